@@ -1,0 +1,98 @@
+"""A distributed Kafka Connect worker that runs Debezium's PostgreSQL connector."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import httpx
+
+from rig import install, postgres
+from rig.ports import HOST, Ports
+from rig.process import Process, java, write_properties
+
+# What a connector needs in order to hand large rows to headgate and to wait out its restarts.
+THROUGH_HEADGATE = {
+    "producer.override.max.request.size": str(128 << 20),
+    "producer.override.buffer.memory": str(256 << 20),
+    "producer.override.enable.idempotence": "true",
+    "errors.retry.timeout": "-1",
+}
+
+
+class Connect:
+    """A worker whose own clients, and its tasks', all bootstrap from `bootstrap`."""
+
+    def __init__(
+        self, home: Path, bootstrap: str, group: str = "connect-rig", exactly_once: bool = False
+    ) -> None:
+        home.mkdir(parents=True)
+        self._ports = Ports()
+        self.url = f"http://{HOST}:{self._ports[0]}"
+        self._api = httpx.Client(base_url=self.url, timeout=100, trust_env=False)
+        settings: dict[str, object] = {
+            "bootstrap.servers": bootstrap,
+            "group.id": group,
+            "listeners": self.url,
+            "plugin.path": install.connect_plugins(),
+            "plugin.discovery": "service_load",
+            "key.converter": "org.apache.kafka.connect.json.JsonConverter",
+            "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+            "exactly.once.source.support": "enabled" if exactly_once else "disabled",
+            "offset.flush.interval.ms": 500,
+            "offset.storage.partitions": 1,
+            "status.storage.partitions": 1,
+            "scheduled.rebalance.max.delay.ms": 0,
+        }
+        for store in ("config", "offset", "status"):
+            settings[f"{store}.storage.topic"] = f"{group}-{store}"
+            settings[f"{store}.storage.replication.factor"] = -1
+        properties = home / "worker.properties"
+        write_properties(properties, settings)
+        main = "org.apache.kafka.connect.cli.ConnectDistributed"
+        command = java(install.kafka_class_path(), main, heap="2g")
+        self.process = Process([*command, properties], home / "connect.log")
+        try:
+            self.process.wait_for("Connect is healthy", self._healthy)
+        except BaseException:
+            self.close()
+            raise
+
+    def capture(
+        self, server: postgres.Postgres, database: str, settings: Mapping[str, str]
+    ) -> None:
+        """Starts a connector whose name, slot and topic prefix are all `database`."""
+        config = {
+            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+            "database.hostname": HOST,
+            "database.port": str(server.port),
+            "database.user": postgres.USER,
+            "database.dbname": database,
+            "plugin.name": "pgoutput",
+            "slot.name": database,
+            "topic.prefix": database,
+            "poll.interval.ms": "50",
+            "status.update.interval.ms": "500",
+            **settings,
+        }
+        answer = self._api.put(f"/connectors/{database}/config", json=config)
+        if answer.is_error:
+            raise RuntimeError(f"Connect refused the connector: {answer.text}")
+        self.process.wait_for("the task starts", lambda: self.task(database))
+
+    def task(self, connector: str) -> dict[str, str]:
+        """The task's `state`, and its `trace` if it failed; empty until the task exists."""
+        answer = self._api.get(f"/connectors/{connector}/tasks/0/status")
+        return {} if answer.status_code == httpx.codes.NOT_FOUND else answer.json()
+
+    def restart_task(self, connector: str) -> None:
+        self._api.post(f"/connectors/{connector}/tasks/0/restart").raise_for_status()
+
+    def close(self) -> None:
+        self.process.kill()
+        self._api.close()
+        self._ports.release()
+
+    def _healthy(self) -> bool:
+        try:
+            return self._api.get("/health").is_success
+        except httpx.TransportError:
+            return False
