@@ -1,0 +1,294 @@
+//! Each topic's baselines and pending changes: the fold of the state topic.
+//!
+//! The fold depends only on the records and their order, so every sidecar that has read to the
+//! same offset holds the same ledger. A claim that comes too late changes nothing.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::claim::{Baseline, Decision, LedgerError, Record, Refusal};
+use crate::cdc::Stamp;
+use crate::policy::Side;
+use crate::schema::{Definition, Fingerprint, printable};
+
+/// Earlier schemas remembered for one baseline. One that is older still is judged as a change.
+const MAX_EARLIER_SCHEMAS: usize = 1000;
+
+#[derive(Default)]
+pub struct Ledger {
+    topics: HashMap<String, History>,
+    /// Pending changes opened so far, which gives each its place in line.
+    opened: u64,
+}
+
+/// All that is known of one topic.
+#[derive(Default)]
+pub struct History {
+    pub lineages: Vec<Lineage>,
+    pub pending: Vec<Pending>,
+}
+
+/// A baseline, and the schemas that were the baseline before it.
+pub struct Lineage {
+    pub side: Side,
+    /// Empty unless the topic carries several record types.
+    pub record_type: String,
+    pub revision: u64,
+    pub baseline: Accepted,
+    pub definition: Definition,
+    /// Oldest first.
+    earlier: VecDeque<Accepted>,
+}
+
+#[derive(Copy, Clone)]
+pub struct Accepted {
+    pub fingerprint: Fingerprint,
+    /// Of the first event under this schema.
+    pub first: Stamp,
+    pub by_operator: bool,
+}
+
+/// A refused schema that an operator can approve.
+pub struct Pending {
+    pub id: String,
+    pub topic: String,
+    pub side: Side,
+    pub record_type: String,
+    pub definition: Definition,
+    pub fingerprint: Fingerprint,
+    /// When the state topic got it, in milliseconds since the epoch.
+    pub first_seen_ms: i64,
+    /// What the registry said, if it refused the schema.
+    pub registry_refused: Option<String>,
+    /// A rejected change no longer waits for anyone, but can still be approved.
+    pub is_rejected: bool,
+    source_ts_ms: Option<i64>,
+    place_in_line: u64,
+}
+
+impl Ledger {
+    /// Folds in one record of the state topic. Records must come in offset order.
+    pub fn apply(
+        &mut self,
+        kind: &str,
+        timestamp_ms: i64,
+        value: &[u8],
+    ) -> Result<(), LedgerError> {
+        match kind {
+            Baseline::KIND => self.move_baselines(Baseline::decode(value)?),
+            Refusal::KIND => self.open_change(Refusal::decode(value)?, timestamp_ms),
+            Decision::KIND => self.decide(&Decision::decode(value)?),
+            _ => return Err(LedgerError::UnknownKind(printable(kind, 64))),
+        }
+        Ok(())
+    }
+
+    pub(super) fn history(&self, topic: &str) -> &History {
+        static UNSEEN: History = History {
+            lineages: Vec::new(),
+            pending: Vec::new(),
+        };
+        self.topics.get(topic).unwrap_or(&UNSEEN)
+    }
+
+    /// Every change that has not been approved, rejected ones too, in order of arrival.
+    pub fn pending_changes(&self) -> Vec<&Pending> {
+        let mut all: Vec<_> = self
+            .topics
+            .values()
+            .flat_map(|history| &history.pending)
+            .collect();
+        all.sort_by_key(|pending| pending.place_in_line);
+        all
+    }
+
+    fn move_baselines(&mut self, claim: Baseline) {
+        let history = self.topics.entry(claim.topic).or_default();
+        if claim
+            .moves
+            .iter()
+            .any(|m| history.revision(m.side, &m.record_type) != m.revision)
+        {
+            return;
+        }
+        let first = Stamp {
+            source_ts_ms: claim.source_ts_ms,
+            is_snapshot: claim.snapshot,
+        };
+        for moved in claim.moves {
+            let fingerprint = moved.schema.fingerprint();
+            // A policy has come to accept it. Only an operator can lift the registry's refusal.
+            history.pending.retain(|pending| {
+                !pending.is_for(moved.side, fingerprint) || pending.registry_refused.is_some()
+            });
+            let accepted = Accepted {
+                fingerprint,
+                first,
+                by_operator: false,
+            };
+            history.accept(
+                moved.side,
+                moved.record_type,
+                moved.schema,
+                accepted,
+                moved.refines,
+            );
+        }
+    }
+
+    fn open_change(&mut self, claim: Refusal, timestamp_ms: i64) {
+        let history = self.topics.entry(claim.topic.clone()).or_default();
+        let fingerprint = claim.schema.fingerprint();
+        if let Some(open) = history
+            .pending
+            .iter_mut()
+            .find(|p| p.is_for(claim.side, fingerprint))
+        {
+            open.registry_refused = open.registry_refused.take().or(claim.registry_refused);
+            return;
+        }
+        // A sidecar that had not yet read the approval must not open the change again.
+        let baseline = history
+            .lineage(claim.side, &claim.record_type)
+            .map(|l| l.baseline);
+        if baseline.is_some_and(|baseline| {
+            baseline.fingerprint == fingerprint
+                && (baseline.by_operator || claim.registry_refused.is_none())
+        }) {
+            return;
+        }
+        self.opened += 1;
+        history.pending.push(Pending {
+            id: claim.id,
+            topic: claim.topic,
+            side: claim.side,
+            record_type: claim.record_type,
+            definition: claim.schema,
+            fingerprint,
+            first_seen_ms: timestamp_ms,
+            registry_refused: claim.registry_refused,
+            is_rejected: false,
+            source_ts_ms: claim.source_ts_ms,
+            place_in_line: self.opened,
+        });
+    }
+
+    fn decide(&mut self, decision: &Decision) {
+        let Some(history) = self.topics.get_mut(&decision.topic) else {
+            return;
+        };
+        let Some(at) = history.pending.iter().position(|p| p.id == decision.id) else {
+            return;
+        };
+        if !decision.approved {
+            history.pending[at].is_rejected = true;
+            return;
+        }
+        let change = history.pending.remove(at);
+        let first = Stamp {
+            source_ts_ms: change.source_ts_ms,
+            is_snapshot: false,
+        };
+        let accepted = Accepted {
+            fingerprint: change.fingerprint,
+            first,
+            by_operator: true,
+        };
+        history.accept(
+            change.side,
+            change.record_type,
+            change.definition,
+            accepted,
+            false,
+        );
+    }
+}
+
+impl History {
+    pub fn lineage(&self, side: Side, record_type: &str) -> Option<&Lineage> {
+        self.lineages
+            .iter()
+            .find(|l| l.side == side && l.record_type == record_type)
+    }
+
+    pub fn revision(&self, side: Side, record_type: &str) -> u64 {
+        self.lineage(side, record_type)
+            .map_or(0, |lineage| lineage.revision)
+    }
+
+    pub fn pending(&self, side: Side, fingerprint: Fingerprint) -> Option<&Pending> {
+        self.pending
+            .iter()
+            .find(|pending| pending.is_for(side, fingerprint))
+    }
+
+    fn accept(
+        &mut self,
+        side: Side,
+        record_type: String,
+        definition: Definition,
+        accepted: Accepted,
+        refines: bool,
+    ) {
+        let found = self
+            .lineages
+            .iter_mut()
+            .find(|l| l.side == side && l.record_type == record_type);
+        let Some(lineage) = found else {
+            let (baseline, earlier) = (accepted, VecDeque::new());
+            self.lineages.push(Lineage {
+                side,
+                record_type,
+                revision: 1,
+                baseline,
+                definition,
+                earlier,
+            });
+            return;
+        };
+        lineage.revision += 1;
+        lineage.definition = definition;
+        let baseline = &mut lineage.baseline;
+        if refines || baseline.fingerprint == accepted.fingerprint {
+            baseline.fingerprint = accepted.fingerprint;
+            baseline.by_operator |= accepted.by_operator;
+            if baseline.first.source_ts_ms.is_none() {
+                baseline.first = accepted.first;
+            }
+            return;
+        }
+        lineage
+            .earlier
+            .push_back(std::mem::replace(baseline, accepted));
+        if lineage.earlier.len() > MAX_EARLIER_SCHEMAS {
+            lineage.earlier.pop_front();
+        }
+    }
+}
+
+impl Lineage {
+    /// For an earlier baseline, the `source.ts_ms` up to which its events are history sent again.
+    pub fn superseded_at(&self, fingerprint: Fingerprint) -> Option<i64> {
+        let at = self
+            .earlier
+            .iter()
+            .rposition(|earlier| earlier.fingerprint == fingerprint)?;
+        let mut successors = self.earlier.range(at + 1..).chain([&self.baseline]);
+        Some(
+            successors
+                .find_map(|successor| successor.first.source_ts_ms)
+                .unwrap_or(i64::MAX),
+        )
+    }
+
+    /// Whether the baseline came from an approval or a registration, and no event has yet shown
+    /// when it took over from the one before.
+    pub fn is_undated(&self) -> bool {
+        !self.earlier.is_empty() && self.baseline.first.source_ts_ms.is_none()
+    }
+}
+
+impl Pending {
+    fn is_for(&self, side: Side, fingerprint: Fingerprint) -> bool {
+        self.side == side && self.fingerprint == fingerprint
+    }
+}

@@ -1,0 +1,164 @@
+//! The words of a violation: what is wrong, where, and the way out.
+//!
+//! A reason holds names and types but no row data, has no control characters, and is short enough
+//! for a header.
+
+use std::sync::Arc;
+
+use super::ledger::Pending;
+use super::{Rule, Side, Violation};
+use crate::cdc;
+use crate::policy::Policy;
+use crate::schema::{Change, Fault, Schema, SchemaId, printable};
+
+/// Changes spelled out in one reason; the rest are counted.
+const MAX_CHANGES_NAMED: usize = 3;
+
+/// What speaks against a schema, before it is known which pending change holds it.
+pub struct Objection {
+    rule: Rule,
+    path: String,
+    what: String,
+}
+
+impl Objection {
+    pub fn violation(self, change_id: &str, is_rejected: bool) -> Arc<Violation> {
+        let id = printable(change_id, 64);
+        let way_out = match is_rejected {
+            true => format!("Change {id} was rejected, so undo it at the source"),
+            false => format!("Undo the change, or run `headgate changes approve {id}`"),
+        };
+        self.with(&way_out, Some(id))
+    }
+
+    pub fn unrecorded(self) -> Arc<Violation> {
+        self.with(
+            "Too many changes wait on this topic to record another; approve or reject those first",
+            None,
+        )
+    }
+
+    fn with(self, way_out: &str, change: Option<String>) -> Arc<Violation> {
+        let reason = format!("{}. {way_out}", printable(&self.what, 1200));
+        Arc::new(Violation {
+            rule: self.rule,
+            path: self.path,
+            reason,
+            change,
+        })
+    }
+}
+
+/// What the policy has against these changes, if anything.
+pub fn objection(
+    policy: &Policy,
+    side: Side,
+    schema: &Schema,
+    changes: &[Change],
+    baseline_is_from_snapshot: bool,
+) -> Option<Objection> {
+    let mut refused = changes
+        .iter()
+        .filter_map(|change| Some((policy.refuses(side, change)?, change)));
+    let (rule, gravest) = refused.next()?;
+    let mut what = match side {
+        Side::Key => format!("in the key, {gravest}"),
+        Side::Value => gravest.to_string(),
+    };
+    for (_, change) in refused.by_ref().take(MAX_CHANGES_NAMED - 1) {
+        what += &format!("; {change}");
+    }
+    match refused.count() {
+        0 => {}
+        more => what += &format!("; and {more} more"),
+    }
+    what += &match rule {
+        Rule::SchemaFrozen => format!(", but policy `{}` freezes the schema", policy.name),
+        _ => format!(", which policy `{}` does not allow", policy.name),
+    };
+    if cdc::is_inferred_by_outbox(schema) {
+        what += ". The outbox router infers a schema for each event; give such a topic a policy \
+                 with evolution = \"none\"";
+    } else if rule == Rule::FieldRemoved && baseline_is_from_snapshot {
+        what += ". A generated column looks like this too, since only snapshots carry it; that \
+                 needs one approval";
+    }
+    Some(Objection {
+        rule,
+        path: gravest.path.clone(),
+        what,
+    })
+}
+
+pub fn registry_refusal(side: Side, pending: &Pending) -> Objection {
+    let said = pending.registry_refused.as_deref().unwrap_or_default();
+    let what = format!(
+        "the registry refused the {side}'s schema: {}",
+        said.trim_end_matches('.')
+    );
+    Objection {
+        rule: Rule::RegistryRefused,
+        path: String::new(),
+        what,
+    }
+}
+
+fn plain(rule: Rule, reason: String) -> Violation {
+    Violation {
+        rule,
+        path: String::new(),
+        reason,
+        change: None,
+    }
+}
+
+pub fn fault(side: Side, fault: &Fault) -> Violation {
+    let (path, what) = (fault.path(), printable(&fault.what, 600));
+    if fault.is_malformed {
+        return plain(
+            Rule::Malformed,
+            format!("the {side} is malformed: {what}. Fix the producer"),
+        );
+    }
+    let subject = if path.is_empty() {
+        "it".into()
+    } else {
+        format!("`{path}`")
+    };
+    let reason = format!("the {side} does not fit its schema: {subject} {what}. Fix the producer");
+    Violation {
+        rule: Rule::PayloadMismatch,
+        path,
+        reason,
+        change: None,
+    }
+}
+
+pub fn unknown_format() -> Violation {
+    let reason = "the value is not JSON and has no schema id. If the topic holds other data, give \
+                  it a policy with format = \"bytes\"";
+    plain(Rule::UnknownFormat, reason.into())
+}
+
+pub fn unexpected_format(policy: &Policy, found: impl std::fmt::Display) -> Violation {
+    let reason = format!(
+        "the value is {found}, not the format that policy `{}` sets. Fix the producer's converter, \
+         or the policy",
+        policy.name
+    );
+    plain(Rule::FormatChanged, reason)
+}
+
+pub fn unknown_schema(side: Side, id: SchemaId, has_registry: bool) -> Violation {
+    let reason = match has_registry {
+        true => format!(
+            "the {side} names schema {id}, which the registry does not have. Check that the \
+             producer and headgate use the same registry"
+        ),
+        false => format!(
+            "the {side} names schema {id}, but headgate knows no such schema. Most likely it was \
+             started without --registry"
+        ),
+    };
+    plain(Rule::UnknownSchema, reason)
+}

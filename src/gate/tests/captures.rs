@@ -1,0 +1,106 @@
+//! Holds the gate against real Debezium output.
+
+use base64::prelude::*;
+use serde_json::Value;
+
+use super::*;
+
+fn read(file: &str) -> String {
+    std::fs::read_to_string(format!(
+        "{}/tests/captures/{file}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
+}
+
+fn lines(file: &str) -> Vec<Value> {
+    read(file)
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+pub struct Captured {
+    pub topic: String,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Captured {
+    pub fn event(&self) -> Event<'_> {
+        event(self.key.as_deref(), self.value.as_deref())
+    }
+}
+
+impl Scene {
+    /// Registers a capture's schemas and gives its records.
+    pub fn load(&mut self, file: &str) -> Vec<Captured> {
+        if file.ends_with(".avro.jsonl") {
+            for line in lines(&file.replace(".avro.", ".avro-schemas.")) {
+                let id = line["id"].as_u64().unwrap() as u32;
+                self.register(id, SchemaType::Avro, line["schema"].as_str().unwrap());
+            }
+        }
+        let bytes = |line: &Value, name: &str| match line[format!("{name}_base64")].as_str() {
+            Some(encoded) => Some(BASE64_STANDARD.decode(encoded).unwrap()),
+            None => line[name].as_str().map(Vec::from),
+        };
+        let record = |line: &Value| Captured {
+            topic: line["topic"].as_str().unwrap().to_owned(),
+            key: bytes(line, "key"),
+            value: bytes(line, "value"),
+        };
+        lines(file).iter().map(record).collect()
+    }
+
+    /// Each violation with its line.
+    pub fn play(&mut self, file: &str) -> Vec<(usize, Arc<Violation>)> {
+        let records = self.load(file);
+        let verdicts = records
+            .iter()
+            .map(|record| self.settle(&record.topic, &record.event()));
+        (1..)
+            .zip(verdicts)
+            .filter_map(|(line, verdict)| Some((line, verdict?)))
+            .collect()
+    }
+}
+
+#[test]
+fn every_capture_gets_exactly_its_verdicts() {
+    let table = read("verdicts.tsv");
+    let rows: Vec<Vec<_>> = table
+        .lines()
+        .skip(1)
+        .map(|row| row.split('\t').collect())
+        .collect();
+    assert!(rows.len() > 60);
+    for row in rows.iter().filter(|row| !row[0].contains(".plain.")) {
+        let found = Scene::default().play(row[0]);
+        let found: Vec<_> = found
+            .iter()
+            .map(|(line, v)| format!("{line}:{}", v.rule))
+            .collect();
+        assert_eq!(found.join(" "), row[2].trim_matches('-'), "{}", row[0]);
+    }
+}
+
+#[test]
+fn a_generated_column_is_named_as_the_likely_cause() {
+    let reason = &Scene::default().play("edge.schemas.jsonl")[0].1.reason;
+    assert!(
+        reason.starts_with("`g` was removed") && reason.contains("generated column"),
+        "{reason}"
+    );
+}
+
+#[test]
+fn an_expanded_outbox_is_told_its_policy_and_passes_under_it() {
+    let file = "outbox-expanded.schemas.jsonl";
+    let reason = &Scene::default().play(file)[0].1.reason;
+    assert!(reason.contains(r#"evolution = "none""#), "{reason}");
+
+    let mut scene = Scene::with_policy("evolution = 'none'");
+    assert_eq!(scene.play(file), []);
+    assert_eq!(scene.state_topic, []);
+}

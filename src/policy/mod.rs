@@ -1,0 +1,185 @@
+//! Policies: what each topic's records must satisfy, and what happens to those that do not.
+//!
+//! Exactly one policy governs a topic, or none. Which one never depends on the order of files.
+
+mod file;
+mod rule;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+pub use file::PolicyErrors;
+pub use rule::Rule;
+
+use crate::schema::{Change, ChangeKind};
+
+#[derive(Clone, PartialEq, Debug)]
+pub struct Policy {
+    pub name: String,
+    pub mode: Mode,
+    pub oversize: Oversize,
+    pub evolution: Evolution,
+    pub allow: Vec<Rule>,
+    pub format: Expected,
+    /// Each record type on the topic has a baseline of its own.
+    pub several_types: bool,
+    /// A change that this policy accepts is registered even if the registry finds it incompatible.
+    pub override_registry: bool,
+}
+
+/// What becomes of a record that violates.
+#[derive(Copy, Clone, PartialEq, Eq, Debug)]
+pub enum Mode {
+    DeadLetter,
+    Observe,
+    Block,
+}
+
+/// What becomes of a record that is too large for its topic.
+#[derive(Copy, Clone, PartialEq, Eq, Debug)]
+pub enum Oversize {
+    Chunk,
+    DeadLetter,
+}
+
+#[derive(Copy, Clone, PartialEq, Eq, Debug)]
+pub enum Evolution {
+    Additive,
+    Frozen,
+    /// Each record is checked against its own schema only, and no baseline is kept.
+    None,
+}
+
+/// The format that a topic's values must have.
+#[derive(Copy, Clone, PartialEq, Eq, Debug)]
+pub enum Expected {
+    Auto,
+    Bytes,
+    Json,
+    ConnectJson,
+    Avro,
+    JsonSchema,
+    Protobuf,
+}
+
+/// A record's key and value are judged apart. The serialised names are in the state topic.
+#[derive(Copy, Clone, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    Key,
+    Value,
+}
+
+impl std::fmt::Display for Side {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Key => "key",
+            Self::Value => "value",
+        })
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            name: "default".into(),
+            mode: Mode::DeadLetter,
+            oversize: Oversize::Chunk,
+            evolution: Evolution::Additive,
+            allow: Vec::new(),
+            format: Expected::Auto,
+            several_types: false,
+            override_registry: false,
+        }
+    }
+}
+
+impl Policy {
+    pub fn allows(&self, rule: Rule) -> bool {
+        self.allow.contains(&rule)
+    }
+
+    /// The rule under which this policy refuses a change, if it does.
+    pub fn refuses(&self, side: Side, change: &Change) -> Option<Rule> {
+        let rule = match (side, change.kind) {
+            (_, ChangeKind::FormatChanged) | (Side::Value, _) => Rule::broken_by(change.kind),
+            (Side::Key, ChangeKind::DefaultChanged) => None,
+            (Side::Key, _) => Some(Rule::KeyChanged),
+        };
+        let rule = match self.evolution {
+            Evolution::Additive => rule,
+            Evolution::Frozen => rule.or(Some(Rule::SchemaFrozen)),
+            Evolution::None => None,
+        };
+        rule.filter(|rule| !self.allows(*rule))
+    }
+}
+
+/// Topics of Kafka, Connect and Debezium themselves, which hold no change events.
+fn is_infrastructure(topic: &str) -> bool {
+    topic.starts_with('_') || topic.starts_with("connect-") || topic.contains("schema-history")
+}
+
+#[derive(Debug)]
+struct Glob {
+    matcher: WildMatch,
+    is_catch_all: bool,
+    policy: Arc<Policy>,
+}
+
+/// All policies in force.
+#[derive(Debug)]
+pub struct Policies {
+    own_topics: Vec<String>,
+    by_topic: HashMap<String, Arc<Policy>>,
+    /// The most specific first.
+    globs: Vec<Glob>,
+    default: Arc<Policy>,
+}
+
+impl Policies {
+    /// Reads `(file name, text)` pairs, and reports every mistake in them at once.
+    pub fn parse(files: &[(String, String)], own_topics: &[&str]) -> Result<Self, PolicyErrors> {
+        let literals = |pattern: &str| pattern.chars().filter(|c| !matches!(c, '*' | '?')).count();
+        let (mut globs, exact): (Vec<_>, Vec<_>) = file::read_all(files, own_topics)?
+            .into_iter()
+            .partition(|(pattern, _)| pattern.contains(['*', '?']));
+        globs.sort_by_cached_key(|(pattern, _)| {
+            (
+                Reverse(literals(pattern)),
+                pattern.matches('*').count(),
+                pattern.clone(),
+            )
+        });
+        let globs = globs.into_iter().map(|(pattern, policy)| Glob {
+            matcher: WildMatch::new(&pattern),
+            is_catch_all: literals(&pattern) == 0,
+            policy,
+        });
+        Ok(Self {
+            own_topics: own_topics.iter().map(|topic| (*topic).to_owned()).collect(),
+            by_topic: exact.into_iter().collect(),
+            globs: globs.collect(),
+            default: Arc::default(),
+        })
+    }
+
+    /// `None` for a topic whose records pass untouched.
+    pub fn governing(&self, topic: &str) -> Option<Arc<Policy>> {
+        if self.own_topics.iter().any(|own| own == topic) {
+            return None;
+        }
+        if let Some(policy) = self.by_topic.get(topic) {
+            return Some(Arc::clone(policy));
+        }
+        match self.globs.iter().find(|glob| glob.matcher.matches(topic)) {
+            Some(glob) if !glob.is_catch_all => Some(Arc::clone(&glob.policy)),
+            _ if is_infrastructure(topic) => None,
+            glob => Some(Arc::clone(glob.map_or(&self.default, |glob| &glob.policy))),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The rules that a record can break. Their names appear in dead letters, metrics and policy
+//! files, and never change.
+
+use crate::schema::ChangeKind;
+
+macro_rules! rules {
+    ($($variant:ident = $name:literal,)*) => {
+        #[derive(Copy, Clone, PartialEq, Eq, Hash, Debug)]
+        pub enum Rule { $($variant,)* }
+
+        impl Rule {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+rules! {
+    FieldRemoved = "field-removed",
+    RequiredFieldAdded = "required-field-added",
+    MadeOptional = "made-optional",
+    MadeRequired = "made-required",
+    TypeWidened = "type-widened",
+    TypeNarrowed = "type-narrowed",
+    TypeChanged = "type-changed",
+    EnumValueRemoved = "enum-value-removed",
+    MeaningChanged = "meaning-changed",
+    KeyChanged = "key-changed",
+    FormatChanged = "format-changed",
+    SchemaFrozen = "schema-frozen",
+    UnknownFormat = "unknown-format",
+    Malformed = "malformed",
+    UnknownSchema = "unknown-schema",
+    PayloadMismatch = "payload-mismatch",
+    RegistryRefused = "registry-refused",
+    Oversize = "oversize",
+    BrokerRefused = "broker-refused",
+}
+
+impl Rule {
+    /// The rule that a change to a value's schema breaks, unless it is additive.
+    pub fn broken_by(change: ChangeKind) -> Option<Self> {
+        Some(match change {
+            ChangeKind::FormatChanged => Self::FormatChanged,
+            ChangeKind::FieldRemoved => Self::FieldRemoved,
+            ChangeKind::TypeChanged => Self::TypeChanged,
+            ChangeKind::MeaningChanged => Self::MeaningChanged,
+            ChangeKind::TypeNarrowed => Self::TypeNarrowed,
+            ChangeKind::TypeWidened => Self::TypeWidened,
+            ChangeKind::RequiredFieldAdded => Self::RequiredFieldAdded,
+            ChangeKind::MadeRequired => Self::MadeRequired,
+            ChangeKind::MadeOptional => Self::MadeOptional,
+            ChangeKind::EnumValueRemoved => Self::EnumValueRemoved,
+            ChangeKind::OptionalFieldAdded
+            | ChangeKind::EnumValueAdded
+            | ChangeKind::CapacityRaised
+            | ChangeKind::FieldsReordered
+            | ChangeKind::DefaultChanged => return None,
+        })
+    }
+
+    /// Whether a policy's `allow` list may name it. The others are not headgate's to waive.
+    pub fn can_be_allowed(self) -> bool {
+        !matches!(
+            self,
+            Self::SchemaFrozen | Self::RegistryRefused | Self::Oversize | Self::BrokerRefused
+        )
+    }
+}
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,244 @@
+//! Checks Avro's binary encoding against a compiled schema.
+//!
+//! A valid payload is walked without allocating. Types that take no bytes are compiled away, so
+//! every step consumes input or goes deeper, and time is bounded by the payload's length.
+
+use crate::schema::fault::ITEMS;
+use crate::schema::{Fault, Leaf};
+
+/// Records, arrays and maps inside each other.
+const MAX_DEPTH: usize = 256;
+/// Items that take no bytes, in one payload. They cost a consumer memory all the same.
+const MAX_EMPTY_ITEMS: u64 = 1 << 20;
+
+/// One type. An index points into the matching list of the [`Program`].
+#[derive(Copy, Clone, PartialEq)]
+pub enum Op {
+    /// Null, or any other type that takes no bytes.
+    Empty,
+    Boolean,
+    Int,
+    Long,
+    Bytes,
+    String,
+    Fixed(u32),
+    Enum(u32),
+    Array(u32),
+    Map(u32),
+    Union(u32),
+    Record(u32),
+}
+
+/// The fields that take bytes.
+#[derive(Default)]
+pub struct Record {
+    pub ops: Vec<Op>,
+    pub names: Vec<Box<str>>,
+}
+
+pub struct Program {
+    pub root: Op,
+    pub records: Vec<Record>,
+    pub unions: Vec<Box<[Op]>>,
+    pub items: Vec<Op>,
+}
+
+type Walked<T = ()> = Result<T, Box<Fault>>;
+
+impl Program {
+    pub fn validate(&self, payload: &[u8]) -> Walked {
+        // Confluent's serializers write a schema of just `bytes` raw, with no length.
+        if self.root == Op::Bytes {
+            return Ok(());
+        }
+        let mut walk = Walk::new(self, payload);
+        walk.value(self.root)?;
+        match walk.rest.len() {
+            0 => Ok(()),
+            left => Err(Fault::mismatch(format!("has {left} bytes left over"))),
+        }
+    }
+
+    pub fn leaf(&self, payload: &[u8], path: &[&str]) -> Option<Leaf> {
+        let mut walk = Walk::new(self, payload);
+        let mut op = walk.branch(self.root).ok()?;
+        for step in path {
+            let Op::Record(index) = op else { return None };
+            let record = &self.records[index as usize];
+            let at = record.names.iter().position(|name| **name == **step)?;
+            record.ops[..at]
+                .iter()
+                .try_for_each(|op| walk.value(*op))
+                .ok()?;
+            op = walk.branch(record.ops[at]).ok()?;
+        }
+        match op {
+            Op::Int | Op::Long => walk.long().ok().map(Leaf::Integer),
+            Op::String => Some(Leaf::Text(
+                String::from_utf8_lossy(walk.bytes().ok()?).into(),
+            )),
+            _ => None,
+        }
+    }
+}
+
+struct Walk<'a> {
+    program: &'a Program,
+    rest: &'a [u8],
+    depth: usize,
+    empty_items: u64,
+}
+
+impl<'a> Walk<'a> {
+    fn new(program: &'a Program, rest: &'a [u8]) -> Self {
+        Self {
+            program,
+            rest,
+            depth: 0,
+            empty_items: 0,
+        }
+    }
+
+    /// Reads a union's index, if `op` is one. Unions never hold unions.
+    #[inline]
+    fn branch(&mut self, op: Op) -> Walked<Op> {
+        let Op::Union(index) = op else { return Ok(op) };
+        let branches = &self.program.unions[index as usize];
+        let chosen = usize::try_from(self.long()?)
+            .ok()
+            .and_then(|at| branches.get(at));
+        chosen
+            .copied()
+            .ok_or_else(|| Fault::mismatch("names a branch that its union lacks"))
+    }
+
+    #[inline]
+    fn value(&mut self, op: Op) -> Walked {
+        let require = |holds: bool, what: &'static str| match holds {
+            true => Ok(()),
+            false => Err(Fault::mismatch(what)),
+        };
+        match self.branch(op)? {
+            Op::Empty => Ok(()),
+            Op::Boolean => require(self.take(1)?[0] <= 1, "is not a boolean"),
+            Op::Int => require(
+                i32::try_from(self.long()?).is_ok(),
+                "does not fit in an int",
+            ),
+            Op::Long => self.long().map(drop),
+            Op::Bytes => self.bytes().map(drop),
+            Op::String => self.string(),
+            Op::Fixed(size) => self.take(size as usize).map(drop),
+            Op::Enum(symbols) => {
+                let known = (0..i64::from(symbols)).contains(&self.long()?);
+                require(known, "names a symbol that its enum lacks")
+            }
+            nested => self.nested(nested),
+        }
+    }
+
+    fn nested(&mut self, op: Op) -> Walked {
+        if self.depth == MAX_DEPTH {
+            return Err(Fault::mismatch(format!(
+                "is nested deeper than the limit of {MAX_DEPTH}"
+            )));
+        }
+        self.depth += 1;
+        let program = self.program;
+        match op {
+            Op::Record(index) => self.record(&program.records[index as usize])?,
+            Op::Array(index) => self.blocks(program.items[index as usize], false)?,
+            Op::Map(index) => self.blocks(program.items[index as usize], true)?,
+            other => self.value(other)?,
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn record(&mut self, record: &Record) -> Walked {
+        for (at, op) in record.ops.iter().enumerate() {
+            self.value(*op)
+                .map_err(|fault| fault.under(&record.names[at]))?;
+        }
+        Ok(())
+    }
+
+    fn blocks(&mut self, item: Op, keyed: bool) -> Walked {
+        loop {
+            let count = self.long()?;
+            if count == 0 {
+                return Ok(());
+            }
+            // A negative count is followed by the block's size, which readers may skip by.
+            let size = if count < 0 { Some(self.long()?) } else { None };
+            let before = self.rest.len();
+            if item == Op::Empty && !keyed {
+                self.empty_items = self.empty_items.saturating_add(count.unsigned_abs());
+                if self.empty_items > MAX_EMPTY_ITEMS {
+                    let what = format!("has more empty items than the limit of {MAX_EMPTY_ITEMS}");
+                    return Err(Fault::mismatch(what));
+                }
+            } else {
+                for _ in 0..count.unsigned_abs() {
+                    if keyed {
+                        self.string()?;
+                    }
+                    self.value(item).map_err(|fault| fault.under(ITEMS))?;
+                }
+            }
+            if size.is_some_and(|size| usize::try_from(size) != Ok(before - self.rest.len())) {
+                return Err(Fault::mismatch("has a block whose stated size is wrong"));
+            }
+        }
+    }
+
+    #[inline]
+    fn long(&mut self) -> Walked<i64> {
+        let zigzag = match self.rest {
+            [byte @ ..0x80, rest @ ..] => {
+                self.rest = rest;
+                u64::from(*byte)
+            }
+            _ => self.long_varint()?,
+        };
+        Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    }
+
+    fn long_varint(&mut self) -> Walked<u64> {
+        let mut value = 0;
+        for (at, byte) in self.rest.iter().take(10).enumerate() {
+            if at == 9 && *byte > 1 {
+                return Err(Fault::mismatch("has a number of more than 64 bits"));
+            }
+            value |= u64::from(byte & 0x7f) << (7 * at);
+            if *byte < 0x80 {
+                self.rest = &self.rest[at + 1..];
+                return Ok(value);
+            }
+        }
+        Err(Fault::mismatch("is cut short"))
+    }
+
+    #[inline]
+    fn take(&mut self, length: usize) -> Walked<&'a [u8]> {
+        self.rest
+            .split_off(..length)
+            .ok_or_else(|| Fault::mismatch("is cut short"))
+    }
+
+    #[inline]
+    fn bytes(&mut self) -> Walked<&'a [u8]> {
+        let length = usize::try_from(self.long()?);
+        self.take(length.map_err(|_| Fault::mismatch("has a negative length"))?)
+    }
+
+    #[inline]
+    fn string(&mut self) -> Walked {
+        let text = self.bytes()?;
+        if (text.len() < 64 && text.is_ascii()) || simdutf8::basic::from_utf8(text).is_ok() {
+            Ok(())
+        } else {
+            Err(Fault::mismatch("is not UTF-8"))
+        }
+    }
+}

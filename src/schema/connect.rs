@@ -1,0 +1,353 @@
+//! Connect JSON: the schema that JsonConverter embeds in each record, and a walk over its payload.
+//!
+//! The walk expects members in the schema's order, as the converter writes them, and looks up any
+//! others by name. It allocates only for a name or a base64 string written with escapes. Its depth
+//! is that of the schema, which serde_json bounds.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+
+use super::fault::ITEMS;
+use super::json::{self, Cursor};
+use super::model::{Field, Kind, Model, Node, Slot, Traits};
+use super::{Fault, Format};
+
+/// Twice MySQL's limit on columns, and five times PostgreSQL's.
+const MAX_FIELDS: usize = 8192;
+const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
+
+/// The check for one value.
+pub struct Program {
+    shape: Shape,
+    /// Connect reads null, and a missing member, as the default where there is one.
+    takes_null: bool,
+}
+
+enum Shape {
+    Boolean,
+    Integer {
+        bits: u8,
+    },
+    Float,
+    String,
+    Bytes,
+    /// Base64, or a number under `decimal.format=NUMERIC`.
+    Decimal,
+    Array(Box<Program>),
+    Map(Box<[Program; 2]>),
+    Struct(Box<Struct>),
+}
+
+struct Struct {
+    members: Vec<Member>,
+    positions: HashMap<Box<[u8]>, usize>,
+    required: usize,
+}
+
+struct Member {
+    /// What the converter writes before the value: `"id":` for the first, then `,"name":`.
+    lead_in: Box<[u8]>,
+    name: Box<str>,
+    program: Program,
+}
+
+pub fn compile(text: &str) -> Result<(Model, Program), String> {
+    let value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    let mut nodes = Vec::new();
+    let (root, program) = schema(&value, &mut nodes)?;
+    nodes.shrink_to_fit();
+    Ok((
+        Model {
+            format: Format::ConnectJson,
+            nodes,
+            root,
+        },
+        program,
+    ))
+}
+
+fn schema(value: &Value, nodes: &mut Vec<Node>) -> Result<(Slot, Program), String> {
+    let object = value.as_object().ok_or("a schema must be an object")?;
+    let text = |key| object.get(key).and_then(Value::as_str);
+    let type_name = text("type").ok_or("`type` is missing")?;
+    let mut inner = |key| schema(object.get(key).ok_or(format!("`{key}` is missing"))?, nodes);
+    let integer = |bits| (Kind::Integer { bits }, Shape::Integer { bits });
+    let (kind, shape) = match type_name {
+        "boolean" => (Kind::Boolean, Shape::Boolean),
+        "int8" => integer(8),
+        "int16" => integer(16),
+        "int32" => integer(32),
+        "int64" => integer(64),
+        "float" | "float32" => (Kind::Float { bits: 32 }, Shape::Float),
+        "double" | "float64" => (Kind::Float { bits: 64 }, Shape::Float),
+        "string" => (Kind::String, Shape::String),
+        "bytes" if text("name") == Some(DECIMAL) => (Kind::Bytes, Shape::Decimal),
+        "bytes" => (Kind::Bytes, Shape::Bytes),
+        "array" => {
+            let (items, program) = inner("items")?;
+            (Kind::Array(items), Shape::Array(Box::new(program)))
+        }
+        "map" => {
+            let ((keys, key), (values, value)) = (inner("keys")?, inner("values")?);
+            (
+                Kind::Map { keys, values },
+                Shape::Map(Box::new([key, value])),
+            )
+        }
+        "struct" => structure(object, nodes)?,
+        other => return Err(format!("`{other}` is not a Connect type")),
+    };
+    let parameters = object.get("parameters").and_then(Value::as_object);
+    let traits = Traits::of_connect(type_name == "struct", text("name"), parameters);
+    nodes.push(Node::new(kind, traits));
+    let nullable = object.get("optional") == Some(&Value::Bool(true));
+    let takes_null = nullable || default(value).is_some();
+    Ok((
+        Slot {
+            node: nodes.len() - 1,
+            nullable,
+        },
+        Program { shape, takes_null },
+    ))
+}
+
+fn default(schema: &Value) -> Option<&Value> {
+    schema.get("default").filter(|value| !value.is_null())
+}
+
+fn structure(object: &Map<String, Value>, nodes: &mut Vec<Node>) -> Result<(Kind, Shape), String> {
+    let listed = object.get("fields").and_then(Value::as_array);
+    let listed = listed.ok_or("a struct has no list of `fields`")?;
+    if listed.len() > MAX_FIELDS {
+        return Err(format!(
+            "a struct has more fields than the limit of {MAX_FIELDS}"
+        ));
+    }
+    let (mut fields, mut members) = (
+        Vec::with_capacity(listed.len()),
+        Vec::with_capacity(listed.len()),
+    );
+    let mut positions = HashMap::with_capacity(listed.len());
+    for (at, field) in listed.iter().enumerate() {
+        let name = field["field"]
+            .as_str()
+            .ok_or("a struct's field has no `field` name")?;
+        if positions.insert(name.as_bytes().into(), at).is_some() {
+            return Err(format!("a struct has two fields named `{name}`"));
+        }
+        let (slot, program) = schema(field, nodes)?;
+        fields.push(Field {
+            name: name.to_owned(),
+            slot,
+            may_be_absent: program.takes_null,
+            default: default(field).map(|value| value.to_string().into()),
+            aliases: Box::default(),
+        });
+        let lead_in = format!("{}{}:", if at == 0 { "" } else { "," }, field["field"]);
+        members.push(Member {
+            lead_in: lead_in.into_bytes().into(),
+            name: name.into(),
+            program,
+        });
+    }
+    let required = members
+        .iter()
+        .filter(|member| !member.program.takes_null)
+        .count();
+    Ok((
+        Kind::Record(fields),
+        Shape::Struct(Box::new(Struct {
+            members,
+            positions,
+            required,
+        })),
+    ))
+}
+
+type Walked = Result<(), Box<Fault>>;
+
+/// Stands for broken grammar until [`Program::validate`] has found out where it is.
+fn grammar<T>(read: Option<T>) -> Result<T, Box<Fault>> {
+    read.ok_or_else(|| Fault::malformed("its JSON is broken"))
+}
+
+impl Program {
+    pub fn validate(&self, payload: &[u8]) -> Walked {
+        json::utf8(payload)?;
+        let mut cursor = Cursor::new(payload);
+        let walked = self.walk(&mut cursor);
+        walked
+            .and_then(|()| grammar(cursor.peek().is_none().then_some(())))
+            .or_else(|fault| {
+                json::well_formed(payload)?;
+                Err(fault)
+            })
+    }
+
+    #[inline]
+    fn walk(&self, cursor: &mut Cursor<'_>) -> Walked {
+        let first = grammar(cursor.peek())?;
+        let fits = match (&self.shape, first) {
+            (_, b'n') => self.takes_null && cursor.eat_exactly(b"null"),
+            (Shape::String, _) => cursor.string().is_some(),
+            (Shape::Integer { bits }, _) => cursor
+                .integer()
+                .is_some_and(|number| matches!(number >> (bits - 1), 0 | -1)),
+            (Shape::Boolean, _) => cursor.eat_exactly(b"true") || cursor.eat_exactly(b"false"),
+            (Shape::Float, b'"') => cursor
+                .string()
+                .is_some_and(|text| ["NaN", "Infinity", "-Infinity"].iter().any(|s| text.is(s))),
+            (Shape::Bytes | Shape::Decimal, b'"') => {
+                cursor.string().is_some_and(|text| is_base64(&text.bytes()))
+            }
+            (Shape::Float | Shape::Decimal, _) => cursor.number().is_some(),
+            (Shape::Struct(structure), b'{') => return structure.walk(cursor),
+            (Shape::Array(item), b'[') => return list(cursor, b'[', b']', |c| item.walk(c)),
+            (Shape::Map(entry), b'{') if matches!(entry[0].shape, Shape::String) => {
+                return list(cursor, b'{', b'}', |cursor| {
+                    grammar(cursor.name())?;
+                    entry[1].walk(cursor)
+                });
+            }
+            (Shape::Map(entry), b'[') => return list(cursor, b'[', b']', |c| pair(c, entry)),
+            _ => false,
+        };
+        if fits {
+            Ok(())
+        } else {
+            Err(self.misfit(first))
+        }
+    }
+
+    #[cold]
+    fn misfit(&self, first: u8) -> Box<Fault> {
+        let expected = match self.shape {
+            Shape::Boolean => "a boolean".into(),
+            Shape::Integer { bits } => format!("a whole number that fits int{bits}"),
+            Shape::Float => "a number".into(),
+            Shape::String => "a string".into(),
+            Shape::Bytes => "base64".into(),
+            Shape::Decimal => "a decimal, as base64 or a number".into(),
+            Shape::Array(_) => "an array".into(),
+            Shape::Map(_) => "a map".into(),
+            Shape::Struct(_) => "a struct".into(),
+        };
+        let found = match first {
+            b'n' => "null",
+            b't' | b'f' => "a boolean",
+            b'"' => "a string",
+            b'[' => "an array",
+            b'{' => "an object",
+            _ => "a number",
+        };
+        Fault::mismatch(format!("is {found} where the schema wants {expected}"))
+    }
+}
+
+fn list(
+    cursor: &mut Cursor<'_>,
+    open: u8,
+    close: u8,
+    mut item: impl FnMut(&mut Cursor<'_>) -> Walked,
+) -> Walked {
+    grammar(cursor.expect(open))?;
+    if cursor.eat(close) {
+        return Ok(());
+    }
+    loop {
+        item(cursor).map_err(|fault| fault.under(ITEMS))?;
+        if !cursor.eat(b',') {
+            return grammar(cursor.expect(close));
+        }
+    }
+}
+
+/// An entry of a map that is written as `[[key, value], …]`.
+fn pair(cursor: &mut Cursor<'_>, [key, value]: &[Program; 2]) -> Walked {
+    let expect = |cursor: &mut Cursor<'_>, byte| {
+        cursor
+            .expect(byte)
+            .ok_or_else(|| Fault::mismatch("is not a pair of a key and a value"))
+    };
+    expect(cursor, b'[')?;
+    key.walk(cursor)?;
+    expect(cursor, b',')?;
+    value.walk(cursor)?;
+    expect(cursor, b']')
+}
+
+impl Struct {
+    fn walk(&self, cursor: &mut Cursor<'_>) -> Walked {
+        grammar(cursor.expect(b'{'))?;
+        for (at, member) in self.members.iter().enumerate() {
+            if !cursor.eat_exactly(&member.lead_in) {
+                return self.walk_by_name(cursor, at);
+            }
+            member
+                .program
+                .walk(cursor)
+                .map_err(|fault| fault.under(&member.name))?;
+        }
+        if cursor.eat(b'}') {
+            Ok(())
+        } else {
+            self.walk_by_name(cursor, self.members.len())
+        }
+    }
+
+    /// Reads the rest of an object whose first `read` members came in order.
+    #[inline(never)]
+    fn walk_by_name(&self, cursor: &mut Cursor<'_>, read: usize) -> Walked {
+        let mut seen = [0u64; MAX_FIELDS / 64];
+        let was_seen = |seen: &[u64], at: usize| at < read || seen[at / 64] >> (at % 64) & 1 == 1;
+        let is_required = |member: &&Member| !member.program.takes_null;
+        let mut required = self.members[..read].iter().filter(is_required).count();
+        let mut is_first = read == 0;
+        while !cursor.eat(b'}') {
+            if !std::mem::take(&mut is_first) {
+                grammar(cursor.expect(b','))?;
+            }
+            let name = grammar(cursor.name())?;
+            let Some(&at) = self.positions.get(&*name.bytes()) else {
+                return Err(Fault::mismatch("is not in the schema").under(&name.decode()));
+            };
+            let member = &self.members[at];
+            if was_seen(&seen, at) {
+                return Err(Fault::mismatch("appears twice").under(&member.name));
+            }
+            seen[at / 64] |= 1 << (at % 64);
+            required += usize::from(is_required(&member));
+            member
+                .program
+                .walk(cursor)
+                .map_err(|fault| fault.under(&member.name))?;
+        }
+        if required == self.required {
+            return Ok(());
+        }
+        let mut members = self.members.iter().enumerate();
+        let missing = members.find(|(at, member)| is_required(member) && !was_seen(&seen, *at));
+        let name = missing.map_or("", |(_, member)| &member.name);
+        Err(Fault::mismatch("is required but missing").under(name))
+    }
+}
+
+/// Standard, padded base64, as Jackson reads it.
+fn is_base64(text: &[u8]) -> bool {
+    const ALPHABET: [bool; 256] = {
+        let mut table = [false; 256];
+        let mut byte = 0u8;
+        while byte < 128 {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'+' || byte == b'/';
+            byte += 1;
+        }
+        table
+    };
+    let digits = text
+        .strip_suffix(b"==")
+        .or(text.strip_suffix(b"="))
+        .unwrap_or(text);
+    let alphabet = &ALPHABET;
+    text.len().is_multiple_of(4) && digits.iter().all(|byte| alphabet[usize::from(*byte)])
+}

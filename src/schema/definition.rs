@@ -1,0 +1,110 @@
+//! A schema as text: what the state topic stores, and how two texts are known to be one schema.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{SchemaType, Source};
+
+/// The serialised names are part of the state topic's format.
+#[derive(Copy, Clone, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    Avro,
+    JsonSchema,
+    Protobuf,
+    ConnectJson,
+    PlainJson,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Avro => "Avro",
+            Self::JsonSchema => "JSON Schema",
+            Self::Protobuf => "Protobuf",
+            Self::ConnectJson => "Connect JSON",
+            Self::PlainJson => "plain JSON",
+        })
+    }
+}
+
+/// A schema that another one refers to by `name`.
+#[derive(Clone, PartialEq, Eq, Debug, Serialize, Deserialize)]
+pub struct Reference {
+    pub name: String,
+    pub text: String,
+}
+
+/// Everything needed to compile a schema, with no registry at hand.
+#[derive(Clone, PartialEq, Eq, Debug, Serialize, Deserialize)]
+pub struct Definition {
+    pub format: Format,
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub references: Vec<Reference>,
+}
+
+/// Identifies a definition. It is never stored, but computed again from the stored text.
+#[derive(Copy, Clone, PartialEq, Eq, Hash, Debug)]
+pub struct Fingerprint(pub [u8; 32]);
+
+impl Definition {
+    pub fn new(format: Format, text: String) -> Self {
+        Self {
+            format,
+            text,
+            references: Vec::new(),
+        }
+    }
+
+    pub fn text_bytes(&self) -> usize {
+        let references = self.references.iter();
+        self.text.len()
+            + references
+                .map(|r| r.name.len() + r.text.len())
+                .sum::<usize>()
+    }
+
+    /// Ignores white space and key order in JSON, which registries and converters choose freely.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let mut hash = Sha256::new();
+        let mut add = |part: &str| {
+            hash.update((part.len() as u64).to_be_bytes());
+            hash.update(part);
+        };
+        add(&self.format.to_string());
+        add(&canonical(&self.text));
+        for reference in &self.references {
+            add(&reference.name);
+            add(&canonical(&reference.text));
+        }
+        Fingerprint(hash.finalize().into())
+    }
+}
+
+fn canonical(text: &str) -> String {
+    match serde_json::from_str::<Value>(text) {
+        Ok(mut value) => {
+            value.sort_all_objects();
+            value.to_string()
+        }
+        Err(_) => text.to_owned(),
+    }
+}
+
+impl From<Source> for Definition {
+    fn from(source: Source) -> Self {
+        let format = match source.schema_type {
+            SchemaType::Avro => Format::Avro,
+            SchemaType::Json => Format::JsonSchema,
+            SchemaType::Protobuf => Format::Protobuf,
+        };
+        Self {
+            references: source.references,
+            ..Self::new(format, source.text)
+        }
+    }
+}

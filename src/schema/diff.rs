@@ -1,0 +1,415 @@
+//! The one comparison of two schemas, whatever their format.
+//!
+//! It lists every difference, harmless ones too; a policy decides which of them matter. Each pair
+//! of types is compared once, from a queue and within a budget, so recursive and shared types cost
+//! no stack and bounded time.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use super::fault::{ITEMS, join_path};
+use super::model::{Field, Kind, Model, Node, NodeId, Slot};
+use super::{Format, printable};
+
+/// Types, fields and enum values looked at before the comparison gives up.
+const MAX_STEPS: usize = 2_000_000;
+/// Past this many changes, only the first of each sort is kept.
+const MAX_CHANGES: usize = 2_000;
+
+/// Sorted with the gravest first.
+#[derive(Copy, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub enum ChangeKind {
+    FormatChanged,
+    FieldRemoved,
+    TypeChanged,
+    MeaningChanged,
+    TypeNarrowed,
+    TypeWidened,
+    RequiredFieldAdded,
+    MadeRequired,
+    MadeOptional,
+    EnumValueRemoved,
+    OptionalFieldAdded,
+    EnumValueAdded,
+    CapacityRaised,
+    FieldsReordered,
+    DefaultChanged,
+}
+
+#[derive(Clone, PartialEq, Debug)]
+pub struct Change {
+    pub kind: ChangeKind,
+    /// Empty for the value as a whole.
+    pub path: String,
+    /// Continues a sentence that starts with the path: "was removed".
+    pub what: String,
+    /// By the format's own rules, a reader with the new schema may fail on old data.
+    pub breaks_reader: bool,
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.path.as_str() {
+            "" => write!(f, "the schema {}", self.what),
+            path => write!(f, "`{path}` {}", self.what),
+        }
+    }
+}
+
+/// The changes from one place in `old` to one in `new`, gravest first. Whether those two places
+/// themselves take null is left to the caller.
+pub fn diff(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
+    let mut differ = Differ {
+        old: old.0,
+        new: new.0,
+        queue: VecDeque::new(),
+        queued: HashSet::new(),
+        places: Vec::new(),
+        steps: 0,
+        sorts: HashSet::new(),
+        changes: Vec::new(),
+    };
+    differ.enqueue(old.1.node, new.1.node, None);
+    while let Some((old, new, place)) = differ.queue.pop_front() {
+        if differ.steps > MAX_STEPS {
+            let what = || "is too intricate to prove that the change is additive".into();
+            differ.note(ChangeKind::TypeChanged, None, true, what);
+            break;
+        }
+        differ.types(old, new, place);
+    }
+    differ.changes.sort_by_key(|change| change.kind);
+    differ.changes
+}
+
+/// An index into [`Differ::places`]; `None` is where the comparison started.
+type Place = Option<usize>;
+
+struct Differ<'a> {
+    old: &'a Model,
+    new: &'a Model,
+    queue: VecDeque<(NodeId, NodeId, Place)>,
+    queued: HashSet<(NodeId, NodeId)>,
+    places: Vec<(Place, &'a str)>,
+    steps: usize,
+    sorts: HashSet<(ChangeKind, bool)>,
+    changes: Vec<Change>,
+}
+
+impl<'a> Differ<'a> {
+    fn enqueue(&mut self, old: NodeId, new: NodeId, place: Place) {
+        self.steps += 1;
+        if self.queued.insert((old, new)) {
+            self.queue.push_back((old, new, place));
+        }
+    }
+
+    fn step(&mut self, from: Place, name: &'a str) -> Place {
+        self.steps += 1 + name.len() / 64;
+        self.places.push((from, name));
+        Some(self.places.len() - 1)
+    }
+
+    fn note(
+        &mut self,
+        kind: ChangeKind,
+        place: Place,
+        breaks: bool,
+        what: impl FnOnce() -> String,
+    ) {
+        if !self.sorts.insert((kind, breaks)) && self.changes.len() >= MAX_CHANGES {
+            return;
+        }
+        let upwards = std::iter::successors(place, |at| self.places[*at].0);
+        let steps: Vec<_> = upwards.take(16).map(|at| self.places[at].1).collect();
+        let path = join_path(steps.into_iter().rev());
+        self.changes.push(Change {
+            kind,
+            path,
+            what: what(),
+            breaks_reader: breaks,
+        });
+    }
+
+    fn slots(&mut self, old: Slot, new: Slot, place: Place) {
+        match (old.nullable, new.nullable) {
+            (false, true) => self.note(ChangeKind::MadeOptional, place, false, || {
+                "was required and may now be null".into()
+            }),
+            (true, false) => self.note(ChangeKind::MadeRequired, place, true, || {
+                "could be null and is now required".into()
+            }),
+            _ => {}
+        }
+        self.enqueue(old.node, new.node, place);
+    }
+
+    fn types(&mut self, old_id: NodeId, new_id: NodeId, place: Place) {
+        let (old, new) = (&self.old.nodes[old_id], &self.new.nodes[new_id]);
+        match (&old.kind, &new.kind) {
+            (Kind::Union(_), _) | (_, Kind::Union(_)) => return self.unions(old_id, new_id, place),
+            (Kind::Record(old), Kind::Record(new)) => self.fields(old, new, place),
+            (Kind::Array(old), Kind::Array(new)) => {
+                let items = self.step(place, ITEMS);
+                self.slots(*old, *new, items);
+            }
+            (
+                Kind::Map { keys, values },
+                Kind::Map {
+                    keys: new_keys,
+                    values: new_values,
+                },
+            ) => {
+                let (at_keys, at_values) = (self.step(place, "(keys)"), self.step(place, ITEMS));
+                self.slots(*keys, *new_keys, at_keys);
+                self.slots(*values, *new_values, at_values);
+            }
+            (from, to) => {
+                if let Some(kind) = kind_change(from, to) {
+                    let breaks = !self.is_promoted(from, to);
+                    self.note(kind, place, breaks, || from_to(old, new));
+                    if kind == ChangeKind::TypeChanged {
+                        return;
+                    }
+                }
+            }
+        }
+        self.names(old, new, place);
+        self.meanings(old, new, place);
+        self.enum_values(old, new, place);
+    }
+
+    /// Whether the format itself converts old values for a reader of the new type.
+    fn is_promoted(&self, old: &Kind, new: &Kind) -> bool {
+        match (self.new.format, old, new) {
+            (Format::Avro, Kind::String, Kind::Bytes)
+            | (Format::Avro, Kind::Bytes, Kind::String) => true,
+            // int8 and int16 are only notes on an Avro int.
+            (Format::Avro, Kind::Integer { bits: ..=32 }, Kind::Integer { .. }) => true,
+            _ => kind_change(old, new) == Some(ChangeKind::TypeWidened),
+        }
+    }
+
+    fn unions(&mut self, old_id: NodeId, new_id: NodeId, place: Place) {
+        let branches = |model: &'a Model, id: NodeId| match &model.nodes[id].kind {
+            Kind::Union(branches) => branches.clone(),
+            _ => vec![id],
+        };
+        let (old, new) = (self.old, self.new);
+        let (before, after) = (branches(old, old_id), branches(new, new_id));
+        self.steps += before.len() * after.len();
+        if self.steps > MAX_STEPS {
+            return self.queue.push_front((old_id, new_id, place));
+        }
+        let mut unmatched = after.clone();
+        for was_id in before {
+            let was = &old.nodes[was_id];
+            let position = |test: fn(&Node, &Node) -> bool| {
+                unmatched.iter().position(|id| test(was, &new.nodes[*id]))
+            };
+            let twin = position(|a, b| same_branch(a, b) && a.traits().name == b.traits().name)
+                .or_else(|| position(same_branch));
+            if let Some(at) = twin {
+                self.enqueue(was_id, unmatched.remove(at), place);
+            } else {
+                let kept = after
+                    .iter()
+                    .any(|id| self.is_promoted(&was.kind, &new.nodes[*id].kind));
+                self.note(ChangeKind::TypeNarrowed, place, !kept, || {
+                    format!("can no longer be {}", describe_branch(was))
+                });
+            }
+        }
+        for id in unmatched {
+            self.note(ChangeKind::TypeWidened, place, false, || {
+                format!("can now also be {}", describe_branch(&new.nodes[id]))
+            });
+        }
+    }
+
+    fn fields(&mut self, old: &'a [Field], new: &'a [Field], place: Place) {
+        let positions: HashMap<&str, usize> = old
+            .iter()
+            .enumerate()
+            .map(|(at, field)| (field.name.as_str(), at))
+            .collect();
+        let mut kept = vec![false; old.len()];
+        let mut order = Vec::new();
+        for field in new {
+            let here = self.step(place, &field.name);
+            if let Some(&at) = positions.get(field.name.as_str()) {
+                kept[at] = true;
+                order.push(at);
+                self.same_field(&old[at], field, here);
+                continue;
+            }
+            // An alias lets new readers follow a rename. Old readers still lose the field.
+            self.steps += field.aliases.len();
+            let renamed = field
+                .aliases
+                .iter()
+                .find_map(|alias| positions.get(alias.as_str()));
+            if let Some(&at) = renamed {
+                self.slots(old[at].slot, field.slot, here);
+            }
+            let kind = self.new.node(field.slot).describe();
+            if field.may_be_absent {
+                self.note(ChangeKind::OptionalFieldAdded, here, false, || {
+                    format!("was added as {kind}")
+                });
+            } else {
+                self.note(
+                    ChangeKind::RequiredFieldAdded,
+                    here,
+                    renamed.is_none(),
+                    || format!("was added as {kind} with no default"),
+                );
+            }
+        }
+        for (field, _) in old.iter().zip(kept).filter(|(_, kept)| !kept) {
+            let here = self.step(place, &field.name);
+            let was = self.old.node(field.slot);
+            self.note(ChangeKind::FieldRemoved, here, false, || {
+                format!("was removed (it was {})", was.describe())
+            });
+        }
+        if !order.is_sorted() {
+            self.note(ChangeKind::FieldsReordered, place, false, || {
+                "has its fields in another order".into()
+            });
+        }
+    }
+
+    fn same_field(&mut self, old: &Field, new: &Field, place: Place) {
+        self.slots(old.slot, new.slot, place);
+        self.steps += old.default.as_ref().map_or(0, |text| text.len() / 64);
+        if old.default != new.default && old.slot.nullable == new.slot.nullable {
+            self.note(ChangeKind::DefaultChanged, place, false, || {
+                "has another default".into()
+            });
+        }
+    }
+
+    /// Avro resolves named types by their short name or an alias; other formats do not care.
+    fn names(&mut self, old: &Node, new: &Node, place: Place) {
+        let (Some(was), Some(is)) = (old.short_name(), new.short_name()) else {
+            return;
+        };
+        // The converter numbers nameless structs as it meets them.
+        let invented = was.starts_with("ConnectDefault") && is.starts_with("ConnectDefault");
+        if self.new.format == Format::Avro && was != is && !invented {
+            self.steps += new.traits().aliases.len();
+            self.note(
+                ChangeKind::MeaningChanged,
+                place,
+                !is_alias(old, new),
+                || {
+                    format!(
+                        "changed its type's name from {} to {}",
+                        printable(was, 80),
+                        printable(is, 80)
+                    )
+                },
+            );
+        }
+    }
+
+    fn meanings(&mut self, old: &Node, new: &Node, place: Place) {
+        let (was, is) = (old.traits(), new.traits());
+        if was.logical != is.logical {
+            return self.note(ChangeKind::MeaningChanged, place, false, || {
+                from_to(old, new)
+            });
+        }
+        if was.scale != is.scale {
+            let [from, to] = [was.scale, is.scale].map(Option::unwrap_or_default);
+            return self.note(ChangeKind::MeaningChanged, place, false, || {
+                format!("changed its scale from {from} to {to}")
+            });
+        }
+        // A length that comes or goes is a connector setting, not a change to the column.
+        if let (Some(from), Some(to)) = (was.capacity, is.capacity)
+            && from != to
+        {
+            let kind = if to > from {
+                ChangeKind::CapacityRaised
+            } else {
+                ChangeKind::TypeNarrowed
+            };
+            self.note(kind, place, false, || {
+                format!("changed its precision or length from {from} to {to}")
+            });
+        }
+    }
+
+    fn enum_values(&mut self, old: &Node, new: &Node, place: Place) {
+        let (Some(was), Some(is)) = (&old.traits().values, &new.traits().values) else {
+            return;
+        };
+        self.steps += was.len() + is.len();
+        let only_in = |these: &[String], those: &[String]| {
+            let those: HashSet<_> = those.iter().collect();
+            let values = these.iter().filter(|value| !those.contains(value));
+            let values: Vec<_> = values.take(20).map(|value| printable(value, 64)).collect();
+            (!values.is_empty()).then(|| printable(&values.join(", "), 200))
+        };
+        if let Some(values) = only_in(was, is) {
+            let breaks = matches!(
+                new.kind,
+                Kind::Enum {
+                    has_fallback: false
+                }
+            );
+            self.note(ChangeKind::EnumValueRemoved, place, breaks, || {
+                format!("no longer allows {values}")
+            });
+        }
+        if let Some(values) = only_in(is, was) {
+            self.note(ChangeKind::EnumValueAdded, place, false, || {
+                format!("now allows {values}")
+            });
+        }
+    }
+}
+
+/// How the encoding changed, leaving aside what a container holds.
+fn kind_change(old: &Kind, new: &Kind) -> Option<ChangeKind> {
+    use std::cmp::Ordering;
+    let width = match (old, new) {
+        (Kind::Integer { bits: a }, Kind::Integer { bits: b })
+        | (Kind::Float { bits: a }, Kind::Float { bits: b }) => b.cmp(a),
+        (Kind::Fixed { size: a }, Kind::Fixed { size: b }) if a != b => {
+            return Some(ChangeKind::TypeChanged);
+        }
+        _ if std::mem::discriminant(old) == std::mem::discriminant(new) => Ordering::Equal,
+        (Kind::Integer { .. }, Kind::Float { .. }) | (_, Kind::Any) => Ordering::Greater,
+        (Kind::Float { .. }, Kind::Integer { .. }) | (Kind::Any, _) => Ordering::Less,
+        _ => return Some(ChangeKind::TypeChanged),
+    };
+    match width {
+        Ordering::Greater => Some(ChangeKind::TypeWidened),
+        Ordering::Less => Some(ChangeKind::TypeNarrowed),
+        Ordering::Equal => None,
+    }
+}
+
+fn same_branch(old: &Node, new: &Node) -> bool {
+    kind_change(&old.kind, &new.kind).is_none()
+        && (old.short_name() == new.short_name() || is_alias(old, new))
+}
+
+fn is_alias(old: &Node, new: &Node) -> bool {
+    new.traits()
+        .aliases
+        .iter()
+        .take(64)
+        .any(|alias| alias.rsplit('.').next() == old.short_name())
+}
+
+fn describe_branch(node: &Node) -> String {
+    node.short_name()
+        .map_or_else(|| node.describe(), |name| printable(name, 80))
+}
+
+fn from_to(old: &Node, new: &Node) -> String {
+    format!("changed from {} to {}", old.describe(), new.describe())
+}

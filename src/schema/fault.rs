@@ -1,0 +1,79 @@
+//! Why a payload was refused. A fault names places and types, never values.
+
+const MAX_PATH_STEPS: usize = 16;
+
+/// The step into the items of an array or the values of a map.
+pub const ITEMS: &str = "[]";
+
+#[derive(Debug)]
+pub struct Fault {
+    /// The bytes or their schema cannot be read at all, as opposed to not fitting each other.
+    pub is_malformed: bool,
+    pub what: String,
+    /// Innermost first, since they are gathered while a walk unwinds.
+    steps: Vec<String>,
+}
+
+impl Fault {
+    #[cold]
+    pub fn mismatch(what: impl Into<String>) -> Box<Self> {
+        Box::new(Self {
+            is_malformed: false,
+            what: what.into(),
+            steps: Vec::new(),
+        })
+    }
+
+    #[cold]
+    pub fn malformed(what: impl Into<String>) -> Box<Self> {
+        Box::new(Self {
+            is_malformed: true,
+            what: what.into(),
+            steps: Vec::new(),
+        })
+    }
+
+    /// Notes that the fault lies under `step`.
+    #[cold]
+    pub fn under(mut self: Box<Self>, step: &str) -> Box<Self> {
+        if self.steps.len() == MAX_PATH_STEPS {
+            self.steps.remove(0);
+        }
+        self.steps.push(printable(step, 128));
+        self
+    }
+
+    pub fn path(&self) -> String {
+        join_path(self.steps.iter().rev().map(String::as_str))
+    }
+}
+
+/// Writes steps as `after.tags[].name`.
+pub fn join_path<'a>(steps: impl Iterator<Item = &'a str>) -> String {
+    let mut path = String::new();
+    for step in steps {
+        if !path.is_empty() && step != ITEMS {
+            path.push('.');
+        }
+        path.push_str(&printable(step, 128));
+    }
+    printable(&path, 256)
+}
+
+/// Makes text from outside fit for a header or a log line: short, and with no control characters.
+pub fn printable(text: &str, max_bytes: usize) -> String {
+    let mut out = String::new();
+    for c in text.chars() {
+        if out.len() >= max_bytes {
+            out.push('…');
+            break;
+        }
+        // Line separators and direction overrides garble a terminal as control characters do.
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}

@@ -1,0 +1,375 @@
+//! Reads JSON in place, by RFC 8259, without allocating or recursing.
+//!
+//! A [`Cursor`] checks grammar only and answers `None` where it is broken. UTF-8 is checked apart,
+//! over the whole text at once, which is far quicker.
+
+use std::borrow::Cow;
+
+use super::{Fault, Leaf};
+
+/// Above Jackson's limit of 1,000, so whatever a Java producer writes is read.
+pub const MAX_DEPTH: usize = 1024;
+
+/// Checks that `bytes` are exactly one JSON value in UTF-8.
+pub fn well_formed(bytes: &[u8]) -> Result<(), Box<Fault>> {
+    scan(bytes, |_, _| {})
+}
+
+/// Like [`well_formed`], and shows `member` each name and value if the text is an object.
+pub fn scan<'a>(
+    bytes: &'a [u8],
+    mut member: impl FnMut(Text<'a>, &'a [u8]),
+) -> Result<(), Box<Fault>> {
+    utf8(bytes)?;
+    let mut cursor = Cursor::new(bytes);
+    let read = match cursor.peek() {
+        Some(b'{') => cursor.members(|name, cursor| {
+            member(name, cursor.value()?);
+            Some(())
+        }),
+        _ => cursor.value().map(drop),
+    };
+    if read.is_some() && cursor.peek().is_none() {
+        return Ok(());
+    }
+    Err(Fault::malformed(if cursor.too_deep {
+        format!("its JSON is nested deeper than the limit of {MAX_DEPTH}")
+    } else if cursor.at >= bytes.len() {
+        format!("its JSON is cut short after {} bytes", bytes.len())
+    } else {
+        format!("its JSON is broken at byte {}", cursor.at)
+    }))
+}
+
+pub fn utf8(bytes: &[u8]) -> Result<(), Box<Fault>> {
+    match simdutf8::compat::from_utf8(bytes) {
+        Ok(_) => Ok(()),
+        Err(error) => {
+            let at = error.valid_up_to();
+            Err(Fault::malformed(format!(
+                "its JSON is not UTF-8 at byte {at}"
+            )))
+        }
+    }
+}
+
+/// The text of the value under a path of member names.
+pub fn find<'a>(mut bytes: &'a [u8], path: &[&str]) -> Option<&'a [u8]> {
+    for step in path {
+        let mut found = None;
+        Cursor::new(bytes).members(|name, cursor| {
+            let value = cursor.value()?;
+            if name.is(step) {
+                found = Some(value);
+            }
+            Some(())
+        })?;
+        bytes = found?;
+    }
+    Some(bytes)
+}
+
+pub fn leaf(bytes: &[u8], path: &[&str]) -> Option<Leaf> {
+    let mut cursor = Cursor::new(find(bytes, path)?);
+    match cursor.peek()? {
+        b'"' => Some(Leaf::Text(cursor.string()?.decode().into_owned())),
+        _ => cursor.integer().map(Leaf::Integer),
+    }
+}
+
+/// A JSON string as it is written.
+#[derive(Copy, Clone)]
+pub struct Text<'a> {
+    quoted: &'a [u8],
+    has_escapes: bool,
+}
+
+impl<'a> Text<'a> {
+    /// The string's bytes. Only one with escapes allocates.
+    #[inline]
+    pub fn bytes(self) -> Cow<'a, [u8]> {
+        if self.has_escapes {
+            Cow::Owned(self.unescape().into_bytes())
+        } else {
+            Cow::Borrowed(self.raw())
+        }
+    }
+
+    pub fn decode(self) -> Cow<'a, str> {
+        if self.has_escapes {
+            Cow::Owned(self.unescape())
+        } else {
+            String::from_utf8_lossy(self.raw())
+        }
+    }
+
+    #[inline]
+    pub fn is(self, other: &str) -> bool {
+        // An escape takes at most six bytes for each one that it stands for.
+        self.raw().len() <= other.len() * 6 && *self.bytes() == *other.as_bytes()
+    }
+
+    /// What stands between the quotes.
+    #[inline]
+    pub fn raw(self) -> &'a [u8] {
+        &self.quoted[1..self.quoted.len() - 1]
+    }
+
+    /// Half a surrogate pair is legal JSON but no Rust string, and stays as it was written.
+    fn unescape(self) -> String {
+        serde_json::from_slice(self.quoted)
+            .unwrap_or_else(|_| String::from_utf8_lossy(self.raw()).into_owned())
+    }
+}
+
+pub struct Cursor<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    too_deep: bool,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self {
+            bytes,
+            at: 0,
+            too_deep: false,
+        }
+    }
+
+    /// The next byte that is not white space.
+    #[inline]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.bytes.get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    pub fn expect(&mut self, byte: u8) -> Option<()> {
+        self.eat(byte).then_some(())
+    }
+
+    /// Moves past `text` if exactly that comes next.
+    #[inline]
+    pub fn eat_exactly(&mut self, text: &[u8]) -> bool {
+        let found = self.bytes[self.at..].starts_with(text);
+        if found {
+            self.at += text.len();
+        }
+        found
+    }
+
+    #[inline]
+    pub fn string(&mut self) -> Option<Text<'a>> {
+        self.expect(b'"')?;
+        let start = self.at - 1;
+        let mut has_escapes = false;
+        loop {
+            self.skip_plain_text();
+            match *self.bytes.get(self.at)? {
+                b'"' => {
+                    self.at += 1;
+                    return Some(Text {
+                        quoted: &self.bytes[start..self.at],
+                        has_escapes,
+                    });
+                }
+                b'\\' => {
+                    has_escapes = true;
+                    self.escape()?;
+                }
+                ..0x20 => return None,
+                _ => self.at += 1,
+            }
+        }
+    }
+
+    /// Moves, eight bytes at a time, towards the next quote, backslash or control character.
+    #[inline]
+    fn skip_plain_text(&mut self) {
+        const ONES: u64 = u64::MAX / 255;
+        while let Some(chunk) = self.bytes[self.at..].first_chunk() {
+            let word = u64::from_le_bytes(*chunk);
+            let quotes = (word ^ (ONES * 0x22)).wrapping_sub(ONES);
+            let backslashes = (word ^ (ONES * 0x5c)).wrapping_sub(ONES);
+            let controls = word.wrapping_sub(ONES * 0x20);
+            let hits = (quotes | backslashes | controls) & !word & (ONES * 0x80);
+            if hits != 0 {
+                self.at += hits.trailing_zeros() as usize / 8;
+                return;
+            }
+            self.at += 8;
+        }
+    }
+
+    fn escape(&mut self) -> Option<()> {
+        self.at += match &self.bytes[self.at + 1..] {
+            [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+            [b'u', rest @ ..] if rest.get(..4)?.iter().all(u8::is_ascii_hexdigit) => 6,
+            _ => return None,
+        };
+        Some(())
+    }
+
+    #[inline]
+    fn eat_any(&mut self, a: u8, b: u8) -> bool {
+        let found = self
+            .bytes
+            .get(self.at)
+            .is_some_and(|next| *next == a || *next == b);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    fn digits(&mut self) -> Option<()> {
+        let start = self.at;
+        while let Some(b'0'..=b'9') = self.bytes.get(self.at) {
+            self.at += 1;
+        }
+        (self.at > start).then_some(())
+    }
+
+    #[inline]
+    pub fn number(&mut self) -> Option<()> {
+        self.eat(b'-');
+        if !self.eat_exactly(b"0") {
+            self.digits()?;
+        }
+        if self.eat_exactly(b".") {
+            self.digits()?;
+        }
+        if self.eat_any(b'e', b'E') {
+            self.eat_any(b'+', b'-');
+            self.digits()?;
+        }
+        Some(())
+    }
+
+    /// A number with no fraction or exponent that fits in 64 bits.
+    #[inline]
+    pub fn integer(&mut self) -> Option<i64> {
+        let negative = self.eat(b'-');
+        let start = self.at;
+        let mut size = 0u64;
+        while let Some(digit @ b'0'..=b'9') = self.bytes.get(self.at) {
+            size = size.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
+            self.at += 1;
+        }
+        match self.at - start {
+            1 => {}
+            2..=19 if self.bytes[start] != b'0' => {}
+            _ => return None,
+        }
+        if let Some(b'.' | b'e' | b'E') = self.bytes.get(self.at) {
+            return None;
+        }
+        if negative {
+            0i64.checked_sub_unsigned(size)
+        } else {
+            i64::try_from(size).ok()
+        }
+    }
+
+    /// A member's name and its colon.
+    #[inline]
+    pub fn name(&mut self) -> Option<Text<'a>> {
+        let name = self.string()?;
+        self.expect(b':')?;
+        Some(name)
+    }
+
+    /// Reads an object. `member` has to read each value.
+    pub fn members(
+        &mut self,
+        mut member: impl FnMut(Text<'a>, &mut Self) -> Option<()>,
+    ) -> Option<()> {
+        self.expect(b'{')?;
+        if self.eat(b'}') {
+            return Some(());
+        }
+        loop {
+            let name = self.name()?;
+            member(name, self)?;
+            if !self.eat(b',') {
+                return self.expect(b'}');
+            }
+        }
+    }
+
+    /// Moves past any one value and gives its text.
+    #[inline]
+    pub fn value(&mut self) -> Option<&'a [u8]> {
+        let first = self.peek()?;
+        let start = self.at;
+        match first {
+            b'{' | b'[' => self.container()?,
+            _ => self.scalar(first)?,
+        }
+        Some(&self.bytes[start..self.at])
+    }
+
+    #[inline]
+    fn scalar(&mut self, first: u8) -> Option<()> {
+        match first {
+            b'"' => self.string().map(drop),
+            b't' => self.eat_exactly(b"true").then_some(()),
+            b'f' => self.eat_exactly(b"false").then_some(()),
+            b'n' => self.eat_exactly(b"null").then_some(()),
+            _ => self.number(),
+        }
+    }
+
+    fn container(&mut self) -> Option<()> {
+        // One bit for each open container, set for an object.
+        let mut objects = [0u64; MAX_DEPTH / 64];
+        let mut depth = 0;
+        loop {
+            match self.peek()? {
+                open @ (b'{' | b'[') => {
+                    if depth == MAX_DEPTH {
+                        self.too_deep = true;
+                        return None;
+                    }
+                    self.at += 1;
+                    let is_object = open == b'{';
+                    if !self.eat(if is_object { b'}' } else { b']' }) {
+                        objects[depth / 64] &= !(1 << (depth % 64));
+                        objects[depth / 64] |= u64::from(is_object) << (depth % 64);
+                        depth += 1;
+                        if is_object {
+                            self.name()?;
+                        }
+                        continue;
+                    }
+                }
+                first => self.scalar(first)?,
+            }
+            loop {
+                let Some(top) = depth.checked_sub(1) else {
+                    return Some(());
+                };
+                let in_object = objects[top / 64] >> (top % 64) & 1 == 1;
+                if self.eat(b',') {
+                    if in_object {
+                        self.name()?;
+                    }
+                    break;
+                }
+                self.expect(if in_object { b'}' } else { b']' })?;
+                depth = top;
+            }
+        }
+    }
+}

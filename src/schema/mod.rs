@@ -1,0 +1,181 @@
+//! Schemas of every format: one model, one diff over it, and a validator for each format.
+//!
+//! A schema is compiled once. Compiling never fails: a schema that cannot be read keeps the
+//! reason, so that it can be cached like any other and its records refused.
+
+mod avro;
+mod connect;
+mod definition;
+mod diff;
+mod fault;
+pub mod json;
+mod model;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use definition::{Definition, Fingerprint, Format, Reference};
+pub use diff::{Change, ChangeKind, diff};
+pub use fault::{Fault, printable};
+pub use model::{Kind, Model, Slot};
+
+/// The most text a schema may have, references included. A Connect envelope around 1,600 columns
+/// with propagated source types takes about 1.3 MiB.
+pub const MAX_SCHEMA_BYTES: usize = 3 << 20;
+
+/// How a record names its schema in a registry.
+#[derive(Copy, Clone, PartialEq, Eq, Hash, Debug)]
+pub enum SchemaId {
+    Id(u32),
+}
+
+impl fmt::Display for SchemaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => id.fmt(f),
+        }
+    }
+}
+
+/// The schema languages that a registry holds.
+#[derive(Copy, Clone, PartialEq, Eq, Hash, Debug)]
+pub enum SchemaType {
+    Avro,
+    Json,
+    Protobuf,
+}
+
+/// A schema as a registry hands it out.
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub struct Source {
+    pub schema_type: SchemaType,
+    pub text: String,
+    /// All transitive references, dependencies first.
+    pub references: Vec<Reference>,
+}
+
+/// A compiled schema that came from a registry.
+pub type Registered = Schema;
+
+/// A schema, ready to validate payloads and to be compared with others.
+pub struct Schema {
+    definition: Definition,
+    fingerprint: Fingerprint,
+    compiled: Result<(Model, Validator), String>,
+}
+
+enum Validator {
+    Avro(avro::Program),
+    Connect(connect::Program),
+    WellFormedJson,
+    Unchecked,
+}
+
+/// A scalar read out of a payload.
+#[derive(PartialEq, Debug)]
+pub enum Leaf {
+    Integer(i64),
+    Text(String),
+}
+
+impl Schema {
+    pub fn compile(source: Source) -> Self {
+        Self::new(source.into())
+    }
+
+    pub fn new(mut definition: Definition) -> Self {
+        if definition.text_bytes() > MAX_SCHEMA_BYTES {
+            definition = Definition::new(definition.format, String::new());
+            let limit = MAX_SCHEMA_BYTES >> 20;
+            return Self {
+                fingerprint: definition.fingerprint(),
+                definition,
+                compiled: Err(format!("it is larger than the limit of {limit} MiB")),
+            };
+        }
+        let compiled = match definition.format {
+            Format::Avro => {
+                avro::compile(&definition).map(|(model, program)| (model, Validator::Avro(program)))
+            }
+            Format::ConnectJson => connect::compile(&definition.text)
+                .map(|(model, program)| (model, Validator::Connect(program))),
+            Format::JsonSchema | Format::PlainJson => Ok((
+                Model::anything(definition.format),
+                Validator::WellFormedJson,
+            )),
+            Format::Protobuf => Ok((Model::anything(definition.format), Validator::Unchecked)),
+        };
+        Self {
+            fingerprint: definition.fingerprint(),
+            definition,
+            compiled: compiled.map_err(|why| printable(&why, 300)),
+        }
+    }
+
+    /// The schema of JSON about which nothing is known.
+    pub fn any_json() -> Arc<Self> {
+        static ANY: std::sync::LazyLock<Arc<Schema>> = std::sync::LazyLock::new(|| {
+            Arc::new(Schema::new(Definition::new(
+                Format::PlainJson,
+                "null".into(),
+            )))
+        });
+        Arc::clone(&ANY)
+    }
+
+    pub fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    pub fn format(&self) -> Format {
+        self.definition.format
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+
+    /// The model, or why the schema cannot be read.
+    pub fn model(&self) -> Result<&Model, &str> {
+        match &self.compiled {
+            Ok((model, _)) => Ok(model),
+            Err(why) => Err(why),
+        }
+    }
+
+    /// Roughly the memory that this holds, for caches that are bounded in bytes.
+    pub fn weight_bytes(&self) -> usize {
+        // A validator mirrors the model, and is smaller.
+        let compiled = self.model().map_or(0, |model| model.weight_bytes() * 3 / 2);
+        size_of::<Self>() + self.definition.text_bytes() + compiled
+    }
+
+    /// Checks that the whole of `payload` is one value of this schema.
+    pub fn validate(&self, payload: &[u8]) -> Result<(), Box<Fault>> {
+        match &self.compiled {
+            Ok((_, Validator::Avro(program))) => program.validate(payload),
+            Ok((_, Validator::Connect(program))) => program.validate(payload),
+            Ok((_, Validator::WellFormedJson)) => json::well_formed(payload),
+            Ok((_, Validator::Unchecked)) => Ok(()),
+            Err(why) => Err(Fault::malformed(format!(
+                "its {} schema cannot be read: {why}",
+                self.format()
+            ))),
+        }
+    }
+
+    /// The integer or text under a path of field names, in a payload that is valid.
+    pub fn leaf(&self, payload: &[u8], path: &[&str]) -> Option<Leaf> {
+        match &self.compiled.as_ref().ok()?.1 {
+            Validator::Avro(program) => program.leaf(payload, path),
+            Validator::Connect(_) | Validator::WellFormedJson => json::leaf(payload, path),
+            Validator::Unchecked => None,
+        }
+    }
+}
+
+impl fmt::Debug for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.definition.fmt(f)
+    }
+}
