@@ -61,6 +61,31 @@ def connect_plugins() -> Path:
 
 
 @functools.cache
+def java_driver_class_path() -> str:
+    source = TESTS / "clients/java/Driver.java"
+    # `path` is off because some of Kafka's dependencies name jars that they do not ship.
+    javac = ["javac", "-Xlint:all,-path", "-Werror", "-proc:none", "-cp", kafka_class_path()]
+    classes = _built(
+        "java-driver",
+        [source, TESTS / "rig/maven/kafka.xml"],
+        lambda into: subprocess.run([*javac, "-d", into, source], check=True),
+    )
+    return f"{classes}:{kafka_class_path()}"
+
+
+@functools.cache
+def franz_go_driver() -> Path:
+    module = TESTS / "clients/franz-go"
+    build = ["go", "build", "-buildvcs=false", "-o"]
+    home = _built(
+        "franz-go-driver",
+        list(module.iterdir()),
+        lambda into: subprocess.run([*build, into / "driver"], cwd=module, check=True),
+    )
+    return home / "driver"
+
+
+@functools.cache
 def postgres_bin() -> Path:
     """The directory of PostgreSQL's server programs: on the PATH, or where Debian puts them."""
     if initdb := shutil.which("initdb"):
@@ -80,3 +105,5 @@ def everything() -> None:
     postgres_bin()
     kafka_class_path()
     connect_plugins()
+    java_driver_class_path()
+    franz_go_driver()

@@ -1,0 +1,148 @@
+"""Fixtures. Brokers and client programs last for the session, and each test has its own topics."""
+
+import signal
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness.cluster import Cluster, unique
+from harness.driver import CLIENTS, Driver
+from harness.raw_producer import RawProducer
+from harness.registry import Registry
+from harness.relay import Relay
+from rig.headgate import Headgate
+
+_GATES = pytest.StashKey[list[Headgate]]()
+
+
+def pytest_configure() -> None:
+    # Ends the run as Ctrl-C does, so that fixtures still stop their servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        for gate in item.stash.get(_GATES, []):
+            if hasattr(gate, "process"):
+                report.sections.append((f"end of {gate.process.log}", gate.log()[-3000:]))
+    return report
+
+
+def _sidecar(home: Path, kafka: str, **flags: object) -> Headgate:
+    name = unique("sidecar")
+    own_topics = {"state_topic": f"{name}.state", "dead_letter_topic": f"{name}.dead-letters"}
+    return Headgate(home / name, kafka, **(own_topics | flags))
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
+    with closing(Cluster(tmp_path_factory.mktemp("kafka"))) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def relay(kafka: Cluster) -> Iterator[Relay]:
+    with closing(Relay(kafka)) as relay:
+        yield relay
+
+
+@pytest.fixture(scope="session")
+def registry() -> Iterator[Registry]:
+    with closing(Registry()) as registry:
+        yield registry
+
+
+@pytest.fixture(scope="session")
+def _shared_gate(
+    tmp_path_factory: pytest.TempPathFactory, kafka: Cluster, registry: Registry
+) -> Iterator[Headgate]:
+    home = tmp_path_factory.mktemp("shared")
+    with closing(_sidecar(home, kafka.bootstrap, registry=registry.url)) as gate:
+        gate.start()
+        yield gate
+
+
+@pytest.fixture
+def gate(request: pytest.FixtureRequest, _shared_gate: Headgate) -> Headgate:
+    """A headgate with the default policy, shared by the tests that do not disturb it."""
+    request.node.stash.setdefault(_GATES, []).append(_shared_gate)
+    return _shared_gate
+
+
+@pytest.fixture
+def new_gate(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Callable[..., Headgate]]:
+    """Starts a headgate of the test's own. `policy` applies to every topic named `test-*`."""
+    with ExitStack() as gates:
+
+        def start(
+            upstream: Cluster | Relay,
+            policy: Mapping[str, object] | None = None,
+            start: bool = True,
+            **flags: object,
+        ) -> Headgate:
+            gate = gates.enter_context(closing(_sidecar(tmp_path, upstream.bootstrap, **flags)))
+            request.node.stash.setdefault(_GATES, []).append(gate)
+            if policy is not None:
+                gate.write_policy("tests", {"topics": ["test-*"], **policy})
+            if start:
+                gate.start()
+            return gate
+
+        yield start
+
+
+@pytest.fixture
+def name(request: pytest.FixtureRequest) -> str:
+    """A topic name after the test, so it starts with `test-`."""
+    return unique(request.node.name)
+
+
+@pytest.fixture
+def topic(kafka: Cluster, name: str) -> str:
+    """A new topic of one partition, with Kafka's default settings."""
+    return kafka.create_topic(name)
+
+
+@pytest.fixture
+def raw() -> Iterator[Callable[..., RawProducer]]:
+    """Connects a `RawProducer` to a headgate or a cluster."""
+    with ExitStack() as producers:
+
+        def connect(server: Any, topic: str, mode: str = "plain") -> RawProducer:
+            return producers.enter_context(closing(RawProducer(server.bootstrap, topic, mode)))
+
+        yield connect
+
+
+@pytest.fixture(scope="session")
+def _drivers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, Driver]]:
+    logs = tmp_path_factory.mktemp("clients")
+    with ExitStack() as drivers:
+        yield {
+            client: drivers.enter_context(closing(Driver(client, logs / f"{client}.log")))
+            for client in CLIENTS
+        }
+
+
+@pytest.fixture(params=CLIENTS)
+def client(request: pytest.FixtureRequest, _drivers: dict[str, Driver]) -> Iterator[Driver]:
+    """Each stock client in turn. `@pytest.mark.parametrize(..., indirect=True)` picks some."""
+    driver = _drivers[request.param]
+    yield driver
+    driver.reset()
+
+
+@pytest.fixture
+def background() -> Iterator[ThreadPoolExecutor]:
+    """Runs a call that is meant to block while the test acts."""
+    pool = ThreadPoolExecutor(max_workers=32)
+    yield pool
+    pool.shutdown(wait=False)
