@@ -1,0 +1,151 @@
+"""PostgreSQL, Debezium, Connect and Kafka, with headgate and without."""
+
+import json
+import random
+from base64 import b64decode
+from contextlib import closing
+
+import pytest
+
+from harness.records import originals
+from harness.relay import Spoil
+from harness.shop import Shop, changes, payload
+from rig.connect import THROUGH_HEADGATE, Connect
+from rig.postgres import Postgres
+from rig.process import wait_for
+
+ATTACHMENT = random.Random(1).randbytes(20_000_000)
+
+
+@pytest.fixture(scope="module")
+def postgres(tmp_path_factory):
+    with closing(Postgres(tmp_path_factory.mktemp("postgres") / "server")) as server:
+        yield server
+
+
+class Pipeline:
+    """A worker that reaches Kafka only through `bootstrap`, and captures a shop of its own."""
+
+    def __init__(self, kafka, postgres, home, bootstrap, name, exactly_once=False):
+        self.kafka = kafka
+        self.postgres = postgres
+        self.shop = Shop(postgres, name)
+        self.group = f"connect-{name}"
+        self.settings = THROUGH_HEADGATE | {
+            "exactly.once.support": "required" if exactly_once else "requested"
+        }
+        self.connect = Connect(home / "connect", bootstrap, self.group, exactly_once)
+
+    def start(self):
+        self.connect.capture(self.postgres, self.shop.name, self.settings)
+        wait_for("the snapshot", lambda: self.kafka.stored(self.shop.topic("orders")))
+
+    def task(self):
+        return self.connect.task(self.shop.name)
+
+    def failures(self):
+        """Every failure that the worker has ever reported for the task."""
+        updates = self.kafka.stored(f"{self.group}-status")
+        statuses = [json.loads(it.value) for it in updates if it.key.startswith(b"status-task-")]
+        assert statuses
+        return [status["trace"] for status in statuses if status["state"] == "FAILED"]
+
+    def trade_until_the_slot_catches_up(self, restart_if_failed=False):
+        """Keeps both tables busy until the slot has confirmed all that was written before."""
+        self.shop.trade()
+        written = self.shop.wal_position()
+
+        def caught_up():
+            task = self.task()
+            if task["state"] == "FAILED":
+                assert restart_if_failed, task["trace"]
+                self.connect.restart_task(self.shop.name)
+            self.shop.trade()
+            return self.shop.confirmed_position() >= written
+
+        wait_for("confirmed_flush_lsn to advance", caught_up)
+
+    def close(self):
+        self.connect.close()
+        self.shop.close()
+
+
+@pytest.mark.parametrize("exactly_once", [False, True], ids=["ordinary", "exactly-once"])
+def test_the_connector_never_stalls_and_no_change_is_lost(
+    kafka, relay, postgres, new_gate, tmp_path, exactly_once
+):
+    gate = new_gate(relay)
+    name = "exactly_once" if exactly_once else "ordinary"
+    with closing(
+        Pipeline(kafka, postgres, tmp_path, gate.bootstrap, name, exactly_once)
+    ) as pipeline:
+        shop = pipeline.shop
+        customers, orders = shop.topic("customers"), shop.topic("orders")
+        pipeline.start()
+        pipeline.trade_until_the_slot_catches_up()
+
+        shop.sql.execute("ALTER TABLE customers ADD COLUMN phone text")
+        shop.insert("customers", phone="555 0100")
+        pipeline.trade_until_the_slot_catches_up()
+
+        shop.sql.execute("ALTER TABLE customers DROP COLUMN email")
+        before_the_drop = list(shop.ledger["customers"])
+        pipeline.trade_until_the_slot_catches_up()
+
+        def last_change_arrived():
+            return shop.ledger["orders"][-1] in changes("orders", kafka.records(orders))
+
+        # With nothing else on its way, the sixth write from here is a chunk of the large row.
+        wait_for("the connector to fall idle", last_change_arrived)
+        with relay.fault(orders, Spoil.HOLD_ACK, skip=5) as fault:
+            large = shop.insert("orders", attachment=ATTACHMENT)
+            shop.trade()
+            fault.wait_until_hit()
+            assert pipeline.failures() == []
+            gate.process.kill()
+        shop.trade()
+        gate.start()
+        pipeline.trade_until_the_slot_catches_up(restart_if_failed=exactly_once)
+        wait_for("the last order", last_change_arrived)
+        wait_for(
+            "the last customer",
+            lambda: (
+                shop.ledger["customers"][-1]
+                in changes("customers", originals(kafka.dead_letters(gate, customers)))
+            ),
+        )
+        assert pipeline.task()["state"] == "RUNNING"
+        assert len(pipeline.failures()) <= exactly_once
+
+    def arrived(table, records):
+        found = changes(table, records)
+        return found if exactly_once else list(dict.fromkeys(found))
+
+    stored_orders, stored_customers = kafka.records(orders), kafka.stored(customers)
+    assert arrived("orders", stored_orders) == shop.ledger["orders"]
+    assert arrived("customers", stored_customers) == before_the_drop
+    assert any(b"555 0100" in (record.value or b"") for record in stored_customers)
+
+    letters = kafka.dead_letters(gate, customers)
+    refused = list(dict.fromkeys(changes("customers", originals(letters))))
+    assert before_the_drop + refused == shop.ledger["customers"]
+    assert {letter["rule"] for letter in letters} == {"field-removed"}
+    assert all("email" in letter["reason"] for letter in letters)
+    assert kafka.dead_letters(gate, orders) == []
+
+    assert sum(record.is_chunk for record in kafka.stored(orders)) >= 20
+    whole = next(it for it in stored_orders if changes("orders", [it]) == [large])
+    assert b64decode(payload(whole)["after"]["attachment"]) == ATTACHMENT
+
+
+def test_without_headgate_the_large_row_fails_the_task(kafka, postgres, tmp_path):
+    with closing(Pipeline(kafka, postgres, tmp_path, kafka.bootstrap, "control")) as pipeline:
+        shop = pipeline.shop
+        pipeline.start()
+        pipeline.trade_until_the_slot_catches_up()
+        large = shop.insert("orders", attachment=ATTACHMENT)
+        written = shop.wal_position()
+        [trace] = wait_for("the task to fail", pipeline.failures)
+        assert "RecordTooLargeException" in trace
+        assert shop.confirmed_position() < written
+        assert large not in changes("orders", kafka.stored(shop.topic("orders")))
