@@ -1,10 +1,44 @@
-//! headgate
+//! headgate: a Kafka sidecar that keeps one bad change event from stalling a CDC pipeline.
+//!
+//! The product is the `headgate` binary, and this library offers nothing but its entry point.
+//! Imports point down this list, and a record walks it once: proxy, conversation, gate, and back.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `cli` | Arguments, wiring, signals and exit codes; the only place that prints |
+//! | `admin` | Probes and metrics over HTTP |
+//! | `proxy` | Sockets for Kafka clients |
+//! | `state`, `registry`, `broker` | The state topic; the registry client; connections to brokers |
+//! | `metrics`, `budget` | What is counted; the memory that may be used |
+//!
+//! Those wait. These use no tokio, socket, file or clock:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `conversation` | Versions, addresses, produce plans and sequence lanes |
+//! | `chunk`, `dead_letter`, `reserved` | The two stored formats, and their header namespace |
+//! | `gate` | From a record, its baseline and its policy to a verdict |
+//! | `policy`, `cdc` | Rules; Debezium's envelope |
+//! | `schema` | One model of a schema, one diff over it, and a validator for each format |
+//! | `wire` | Frames and record batches |
 
-#[allow(dead_code, unused_imports)]
+mod admin;
+mod broker;
+mod budget;
 mod cdc;
+mod chunk;
+mod cli;
+mod conversation;
+mod dead_letter;
 #[allow(dead_code, unused_imports)]
 mod gate;
-#[allow(dead_code, unused_imports)]
+mod metrics;
 mod policy;
-#[allow(dead_code, unused_imports)]
+mod proxy;
+mod registry;
+mod reserved;
 mod schema;
+mod state;
+mod wire;
+
+pub use cli::main;

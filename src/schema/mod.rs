@@ -112,6 +112,14 @@ impl Schema {
         }
     }
 
+    /// Stands for a schema that could not be fetched whole, and refuses records with the cause.
+    pub fn unusable(cause: &str) -> Self {
+        Self {
+            compiled: Err(cause.to_owned()),
+            ..Self::new(Definition::new(Format::Avro, String::new()))
+        }
+    }
+
     /// The schema of JSON about which nothing is known.
     pub fn any_json() -> Arc<Self> {
         static ANY: std::sync::LazyLock<Arc<Schema>> = std::sync::LazyLock::new(|| {

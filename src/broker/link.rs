@@ -1,0 +1,98 @@
+//! One connection to a broker, which carries one client's traffic under that client's identity.
+//!
+//! It has one request outstanding at a time. A broker serves a connection that way in any case.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Request;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::TcpStream;
+
+use super::socket::{self, BUFFER_BYTES};
+use crate::budget::{Pool, Reserved};
+use crate::conversation::versions::BrokerVersions;
+use crate::wire::{RequestHeader, WireError, decode_response};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("the connection failed: {0}")]
+    Io(#[from] io::Error),
+    #[error("the broker's response cannot be read: {0}")]
+    Wire(#[from] WireError),
+    #[error("the answer is not from a Kafka broker's plaintext listener")]
+    NotKafka,
+    #[error("a response of {0} bytes can never fit in memory; raise --memory-budget")]
+    TooLarge(usize),
+}
+
+pub struct Link {
+    stream: BufReader<TcpStream>,
+    responses: Pool,
+    pub versions: BrokerVersions,
+}
+
+impl Link {
+    pub async fn connect(address: &str, responses: &Pool) -> io::Result<Self> {
+        let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+        stream.set_nodelay(true)?;
+        let stream = BufReader::with_capacity(BUFFER_BYTES, stream);
+        Ok(Self {
+            stream,
+            responses: responses.clone(),
+            versions: BrokerVersions::default(),
+        })
+    }
+
+    pub async fn send(&mut self, parts: &[Bytes]) -> io::Result<()> {
+        socket::write_all(self.stream.get_mut(), parts).await
+    }
+
+    /// Reads the response to `request`, however long the broker takes to begin it.
+    pub async fn receive(
+        &mut self,
+        request: &RequestHeader,
+    ) -> Result<(Bytes, Reserved), LinkError> {
+        let (len, correlation_id) = (self.stream.read_i32().await?, self.stream.read_i32().await?);
+        if len < 4 || correlation_id != request.correlation_id {
+            return Err(LinkError::NotKafka);
+        }
+        let held = match len as usize {
+            ..=BUFFER_BYTES => Reserved::default(),
+            len if len <= self.responses.capacity_bytes() => self.responses.reserve(len).await,
+            len => return Err(LinkError::TooLarge(len)),
+        };
+        let mut frame = BytesMut::with_capacity(4 + len as usize);
+        frame.extend_from_slice([len.to_be_bytes(), correlation_id.to_be_bytes()].as_flattened());
+        socket::read_more(&mut self.stream, &mut frame, len as usize - 4).await?;
+        Ok((frame.freeze(), held))
+    }
+
+    /// Makes a request of our own while serving `client`'s, in the version nearest to `wanted`.
+    pub async fn call<R: Request>(
+        &mut self,
+        client: &RequestHeader,
+        wanted: i16,
+        body: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response, LinkError> {
+        let api =
+            ApiKey::try_from(R::KEY).map_err(|()| WireError::Invalid("its API key is unknown"))?;
+        let header = client.for_api(api, self.versions.nearest(api, wanted));
+        self.send(&[header.encode_request(&body(header.version))?])
+            .await?;
+        Ok(decode_response(
+            &self.receive(&header).await?.0,
+            header.version,
+        )?)
+    }
+
+    /// With no request outstanding, resolves when the broker hangs up.
+    pub async fn closed(&mut self) {
+        // Bytes that answer nothing are as final as the end of the stream, or an error.
+        let _ = self.stream.fill_buf().await;
+    }
+}

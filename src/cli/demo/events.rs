@@ -1,0 +1,87 @@
+//! The demo's story: a shop's two tables, as Debezium emits them through Connect's JsonConverter.
+
+use serde_json::{Value, json};
+
+pub const ORDERS: &str = "shop.public.orders";
+pub const DOCUMENTS: &str = "shop.public.documents";
+/// Three times a broker's default limit, and under the 5 MB that the embedded one keeps.
+const LARGE_ROW_BYTES: usize = 3 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Forwarded,
+    Chunked,
+    DeadLettered,
+}
+
+pub struct Event {
+    /// The DDL that came just before it, if any.
+    pub after_ddl: Option<&'static str>,
+    pub description: String,
+    pub topic: &'static str,
+    pub key: Vec<u8>,
+    pub value: Vec<u8>,
+    pub expected: Fate,
+}
+
+pub fn story() -> Vec<Event> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let scan: String = std::iter::repeat_with(|| random.alphanumeric())
+        .take(LARGE_ROW_BYTES)
+        .collect();
+    let added = Some("ALTER TABLE orders ADD COLUMN coupon text");
+    let dropped = Some("ALTER TABLE orders DROP COLUMN total");
+    [
+        (None, ORDERS, json!({"id": 1, "customer": "c-17", "total": 1290}), Fate::Forwarded),
+        (None, DOCUMENTS, json!({"id": 1, "body": "a short note"}), Fate::Forwarded),
+        (added, ORDERS, json!({"id": 2, "customer": "c-4", "total": 450, "coupon": "WINTER"}), Fate::Forwarded),
+        (dropped, ORDERS, json!({"id": 3, "customer": "c-9", "coupon": "SPRING"}), Fate::DeadLettered),
+        (None, DOCUMENTS, json!({"id": 2, "body": scan}), Fate::Chunked),
+        (None, DOCUMENTS, json!({"id": 3, "body": "another note"}), Fate::Forwarded),
+    ]
+    .into_iter()
+    .zip((1_767_225_600_000..).step_by(1000))
+    .map(|((after_ddl, topic, row, expected), ts_ms)| {
+        let table = topic.rsplit('.').next().unwrap_or(topic);
+        let key = json!({
+            "schema": {"type": "struct", "fields": [column("id", &row["id"])], "optional": false, "name": format!("{topic}.Key")},
+            "payload": {"id": row["id"]},
+        });
+        let description = format!("INSERT INTO {table} (id {})", row["id"]);
+        let value = envelope(topic, table, &row, ts_ms);
+        Event { after_ddl, description, topic, key: key.to_string().into(), value: value.to_string().into(), expected }
+    })
+    .collect()
+}
+
+fn column(name: &str, value: &Value) -> Value {
+    json!({"type": if value.is_string() { "string" } else { "int64" }, "optional": name != "id", "field": name})
+}
+
+fn structure(field: &str, name: &str, example: &Value) -> Value {
+    let columns: Vec<_> = example
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| column(name, value))
+        .collect();
+    json!({"type": "struct", "fields": columns, "optional": field != "source", "name": name, "field": field})
+}
+
+fn envelope(topic: &str, table: &str, row: &Value, ts_ms: i64) -> Value {
+    let source = json!({
+        "connector": "postgresql", "name": "shop", "ts_ms": ts_ms, "snapshot": "false", "db": "shop", "schema": "public", "table": table,
+    });
+    let row_name = format!("{topic}.Value");
+    let fields = [
+        structure("before", &row_name, row),
+        structure("after", &row_name, row),
+        structure("source", "io.debezium.connector.postgresql.Source", &source),
+        json!({"type": "string", "optional": false, "field": "op"}),
+        column("ts_ms", &json!(ts_ms)),
+    ];
+    json!({
+        "schema": {"type": "struct", "fields": fields, "optional": false, "name": format!("{topic}.Envelope"), "version": 2},
+        "payload": {"before": null, "after": row, "source": source, "op": "c", "ts_ms": ts_ms},
+    })
+}

@@ -1,0 +1,72 @@
+//! Arguments, wiring, signals and exit codes. The only place that prints.
+
+mod config_file;
+mod demo;
+mod policy_files;
+mod run;
+mod settings;
+mod sidecar;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::settings::Settings;
+
+/// The exit code for "cannot run", which clap also uses for bad arguments.
+const CANNOT_RUN: u8 = 2;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    /// A TOML file of settings, with the flags' names as keys
+    #[arg(long, env = "HEADGATE_CONFIG", global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run the sidecar
+    Run(Box<Settings>),
+    /// See what headgate does, on an embedded broker
+    Demo,
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    execute().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(CANNOT_RUN)
+    })
+}
+
+fn execute() -> anyhow::Result<ExitCode> {
+    let action = parse()?.action;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        match action {
+            Action::Run(settings) => run::run(*settings).await.map(|()| ExitCode::SUCCESS),
+            Action::Demo => demo::run().await,
+        }
+    });
+    // A question to a broker that is down would otherwise hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Parses twice, since the file that the first pass finds changes what the second requires.
+fn parse() -> anyhow::Result<Cli> {
+    let mut command = Cli::command();
+    let first_pass = command.clone().ignore_errors(true).try_get_matches().ok();
+    if let Some(path) = first_pass
+        .as_ref()
+        .and_then(|matches| matches.get_one::<PathBuf>("config"))
+    {
+        command = config_file::apply(command, path)?;
+    }
+    Ok(Cli::from_arg_matches(&command.get_matches())?)
+}

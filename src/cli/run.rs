@@ -1,0 +1,67 @@
+//! `headgate run`: a sidecar, until a signal ends it.
+
+use std::io::IsTerminal;
+
+use anyhow::ensure;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::policy_files;
+use super::settings::{LogFormat, Settings};
+use super::sidecar::Sidecar;
+
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    ensure!(
+        settings.dead_letter_topic != settings.state_topic,
+        "--dead-letter-topic and --state-topic must differ"
+    );
+    start_logging(settings.log_format, settings.log_level);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let mut hangup = signal(SignalKind::hangup())?;
+    let sidecar = Sidecar::start(settings.clone(), policy_files::load(&settings)?).await?;
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hangup.recv() => match policy_files::load(&settings) {
+                Ok(policies) => {
+                    *sidecar.policies.write() = policies;
+                    tracing::info!("policies reloaded");
+                }
+                Err(error) => tracing::error!(error = format!("{error:#}"), "the new policies are refused, and the old ones stay"),
+            },
+        }
+    }
+    tokio::select! {
+        () = sidecar.drain() => {}
+        _ = interrupt.recv() => {}
+    }
+    Ok(())
+}
+
+fn start_logging(format: LogFormat, level: Level) {
+    // Libraries are held to warnings, since their details can quote what passes through them.
+    let filter = Targets::new()
+        .with_default(level.min(Level::WARN))
+        .with_target("headgate", level);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
+    };
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
+}

@@ -1,0 +1,235 @@
+//! Wires a sidecar together, brings it to readiness, watches what that rests on, and drains it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::{Mutex, RwLock};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::settings::Settings;
+use crate::admin::{Admin, Readiness};
+use crate::broker::{Cluster, ClusterError, DeadLetters};
+use crate::budget::Budget;
+use crate::conversation::Producers;
+use crate::gate::Gate;
+use crate::metrics::Metrics;
+use crate::policy::Policies;
+use crate::proxy::{Door, Ports, Proxy};
+use crate::registry::Registry;
+use crate::state::State;
+
+/// Enough for some 25,000 lanes.
+const PRODUCERS_BYTES: usize = 16 << 20;
+const INSPECT_EVERY: Duration = Duration::from_secs(5);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// Inside the 30 seconds that Kubernetes allows by default.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
+
+pub struct Sidecar {
+    /// The bootstrap address.
+    pub address: SocketAddr,
+    pub policies: Arc<RwLock<Policies>>,
+    readiness: watch::Sender<Readiness>,
+    draining: CancellationToken,
+    serving: JoinHandle<()>,
+    _admin: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+/// What exists before Kafka has been reached.
+struct Parts {
+    settings: Settings,
+    budget: Arc<Budget>,
+    metrics: Arc<Metrics>,
+    policies: Arc<RwLock<Policies>>,
+    registry: Option<Arc<Registry>>,
+    readiness: watch::Sender<Readiness>,
+    draining: CancellationToken,
+}
+
+impl Sidecar {
+    /// Binds the ports and returns. Kafka is reached in the background, however long that takes.
+    pub async fn start(settings: Settings, policies: Policies) -> anyhow::Result<Self> {
+        let registry = settings
+            .registry
+            .clone()
+            .map(Registry::new)
+            .transpose()?
+            .map(Arc::new);
+        let listener = bind("--listen", settings.listen).await?;
+        let admin_listener = bind("--admin", settings.admin).await?;
+        let address = listener.local_addr()?;
+        tracing::info!(listen = %address, admin = %admin_listener.local_addr()?, kafka = settings.kafka.join(","), "starting");
+        let parts = Parts {
+            budget: Arc::new(Budget::new(settings.memory_budget)),
+            metrics: Arc::default(),
+            policies: Arc::new(RwLock::new(policies)),
+            registry,
+            readiness: watch::Sender::new(Err("starting".to_owned())),
+            draining: CancellationToken::new(),
+            settings,
+        };
+        let admin = Admin {
+            readiness: parts.readiness.subscribe(),
+            metrics: parts.metrics.clone(),
+            budget: parts.budget.clone(),
+        };
+        Ok(Self {
+            address,
+            policies: parts.policies.clone(),
+            readiness: parts.readiness.clone(),
+            draining: parts.draining.clone(),
+            _admin: AbortOnDropHandle::new(tokio::spawn(
+                axum::serve(admin_listener, admin.router()).into_future(),
+            )),
+            serving: tokio::spawn(parts.serve(listener)),
+        })
+    }
+
+    pub async fn ready(&self) {
+        // We hold a sender, so the channel cannot close.
+        let _ = self.readiness.subscribe().wait_for(Result::is_ok).await;
+    }
+
+    /// Takes no more requests, and answers those that it has read.
+    pub async fn drain(self) {
+        self.draining.cancel();
+        self.readiness
+            .send_modify(|readiness| *readiness = Err("draining".to_owned()));
+        tracing::info!("draining");
+        match timeout(DRAIN_TIMEOUT, self.serving).await {
+            Ok(_) => tracing::info!("stopped"),
+            Err(_) => {
+                tracing::warn!("stopped with requests unanswered, which their clients will retry")
+            }
+        }
+    }
+}
+
+async fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+impl Parts {
+    async fn serve(self, listener: TcpListener) {
+        let (doors, opened) = mpsc::unbounded_channel();
+        let Some(proxy) = self
+            .draining
+            .run_until_cancelled(self.assemble(doors.clone()))
+            .await
+        else {
+            return;
+        };
+        let watching = self.draining.run_until_cancelled(async {
+            let mut bootstrap = Some(Door {
+                listener,
+                node: None,
+            });
+            loop {
+                let readiness = self.inspect(&proxy).await;
+                if let Some(door) = bootstrap.take() {
+                    // Nobody receives once the proxy is draining.
+                    let _ = doors.send(door);
+                }
+                let pause = if readiness.is_ok() {
+                    INSPECT_EVERY
+                } else {
+                    RETRY_EVERY
+                };
+                self.report(readiness.map_err(|error| error.to_string()));
+                sleep(pause).await;
+            }
+        });
+        tokio::join!(proxy.clone().serve(opened), watching);
+    }
+
+    async fn assemble(&self, doors: mpsc::UnboundedSender<Door>) -> Arc<Proxy> {
+        let (settings, budget) = (&self.settings, &self.budget);
+        let cluster = self
+            .until_ok(|| {
+                Cluster::connect(
+                    &settings.kafka,
+                    settings.max_message_bytes,
+                    &budget.responses,
+                )
+            })
+            .await;
+        let state = self
+            .until_ok(|| State::open(&cluster, &settings.state_topic, &budget.outgoing))
+            .await;
+        if timeout(INSPECT_EVERY, state.caught_up()).await.is_err() {
+            self.report(Err(format!(
+                "still reading topic `{}`",
+                settings.state_topic
+            )));
+            state.caught_up().await;
+        }
+        Arc::new(Proxy {
+            budget: budget.clone(),
+            metrics: self.metrics.clone(),
+            policies: self.policies.clone(),
+            registry: self.registry.clone(),
+            cluster,
+            state,
+            dead_letters: Arc::new(DeadLetters::new(
+                &settings.dead_letter_topic,
+                &budget.outgoing,
+            )),
+            gate: Gate::default(),
+            producers: Mutex::new(Producers::new(PRODUCERS_BYTES)),
+            ports: Ports::new(settings.listen, settings.kafka.clone(), doors),
+            advertise: settings.advertise.clone(),
+            draining: self.draining.clone(),
+        })
+    }
+
+    async fn until_ok<T, F: Future<Output = Result<T, ClusterError>>>(
+        &self,
+        step: impl Fn() -> F,
+    ) -> T {
+        loop {
+            match step().await {
+                Ok(value) => return value,
+                Err(error) => self.report(Err(error.to_string())),
+            }
+            sleep(RETRY_EVERY).await;
+        }
+    }
+
+    /// Readiness rests on Kafka and on headgate's two topics, never on the registry.
+    async fn inspect(&self, proxy: &Proxy) -> anyhow::Result<()> {
+        let ports = async {
+            let nodes = proxy.cluster.nodes(&self.settings.state_topic).await?;
+            anyhow::Ok(proxy.ports.learn(nodes, &proxy.state).await?)
+        };
+        let (state, dead_letters, ports) = tokio::join!(
+            proxy.state.inspect(&proxy.cluster),
+            proxy.dead_letters.inspect(&proxy.cluster),
+            ports
+        );
+        state.and(dead_letters)?;
+        ports
+    }
+
+    fn report(&self, readiness: Readiness) {
+        self.readiness.send_if_modified(|current| {
+            if *current == readiness || self.draining.is_cancelled() {
+                return false;
+            }
+            match &readiness {
+                Ok(()) => tracing::info!("ready"),
+                Err(reason) => tracing::warn!(reason, "not ready"),
+            }
+            *current = readiness;
+            true
+        });
+    }
+}

@@ -1,0 +1,137 @@
+//! What the sidecar counts, and its rendering for Prometheus.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use prometheus_client::encoding::{EncodeLabelSet, text};
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::registry::Registry;
+
+use crate::budget::Budget;
+use crate::gate::Rule;
+
+/// Further topics are counted together, under a name that Kafka does not allow.
+const MAX_TOPICS: usize = 20_000;
+const OTHER_TOPICS: &str = "(other)";
+
+/// What became of a record.
+#[derive(Clone, Copy, Debug)]
+pub enum Outcome {
+    Forwarded,
+    Compressed,
+    Chunked,
+    DeadLettered(Rule),
+    Observed(Rule),
+    Blocked(Rule),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct RecordLabels {
+    topic: Arc<String>,
+    verdict: &'static str,
+    rule: &'static str,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    topics: RwLock<HashSet<Arc<String>>>,
+    records: Family<RecordLabels, Counter>,
+    refusals: Family<[(&'static str, i16); 1], Counter>,
+    free_bytes: Family<[(&'static str, &'static str); 1], Gauge>,
+    pub connections: Gauge,
+    pub sequence_resets: Counter,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut metrics = Self {
+            registry: Registry::with_prefix("headgate"),
+            topics: RwLock::default(),
+            records: Family::default(),
+            refusals: Family::default(),
+            free_bytes: Family::default(),
+            connections: Gauge::default(),
+            sequence_resets: Counter::default(),
+        };
+        let registry = &mut metrics.registry;
+        registry.register(
+            "records",
+            "Records by what became of them",
+            metrics.records.clone(),
+        );
+        registry.register(
+            "refused_batches",
+            "Batches answered with an error, by its Kafka code",
+            metrics.refusals.clone(),
+        );
+        registry.register(
+            "memory_free_bytes",
+            "Unreserved bytes in each pool of the budget",
+            metrics.free_bytes.clone(),
+        );
+        registry.register(
+            "connections",
+            "Open client connections",
+            metrics.connections.clone(),
+        );
+        registry.register(
+            "sequence_resets",
+            "Times a broker disputed headgate's sequence numbers",
+            metrics.sequence_resets.clone(),
+        );
+        metrics
+    }
+}
+
+impl Metrics {
+    /// `topic` must be one that a broker has confirmed, so its name needs no escaping.
+    pub fn count(&self, topic: &str, outcome: Outcome, records: usize) {
+        let (verdict, rule) = match outcome {
+            Outcome::Forwarded => ("forwarded", ""),
+            Outcome::Compressed => ("compressed", ""),
+            Outcome::Chunked => ("chunked", ""),
+            Outcome::DeadLettered(rule) => ("dead-lettered", rule.name()),
+            Outcome::Observed(rule) => ("observed", rule.name()),
+            Outcome::Blocked(rule) => ("blocked", rule.name()),
+        };
+        if records > 0 {
+            self.records
+                .get_or_create(&RecordLabels {
+                    topic: self.label(topic),
+                    verdict,
+                    rule,
+                })
+                .inc_by(records as u64);
+        }
+    }
+
+    fn label(&self, topic: &str) -> Arc<String> {
+        let topic = topic.to_owned();
+        if let Some(known) = self.topics.read().get(&topic) {
+            return known.clone();
+        }
+        let mut topics = self.topics.write();
+        let label = Arc::new(if topics.len() < MAX_TOPICS {
+            topic
+        } else {
+            OTHER_TOPICS.to_owned()
+        });
+        topics.insert(label.clone());
+        label
+    }
+
+    pub fn count_refusal(&self, code: i16) {
+        self.refusals.get_or_create(&[("code", code)]).inc();
+    }
+
+    pub fn render(&self, budget: &Budget) -> Result<String, std::fmt::Error> {
+        for (name, pool) in budget.pools() {
+            self.free_bytes
+                .get_or_create(&[("pool", name)])
+                .set(pool.free_bytes() as i64);
+        }
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry).map(|()| page)
+    }
+}

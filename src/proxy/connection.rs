@@ -1,0 +1,275 @@
+//! One client's connection, from accept to close, and every request on it but Produce.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, EndTxnResponse, InitProducerIdResponse};
+use kafka_protocol::protocol::StrBytes;
+use tokio::io::{AsyncWriteExt, BufReader, Interest};
+use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedWriteHalf;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::requests::{self, Content, Incoming, RequestError};
+use super::{Proxy, produce};
+use crate::broker::socket::{self, BUFFER_BYTES};
+use crate::broker::{Link, LinkError, Node};
+use crate::conversation::addresses::{self, Addressed};
+use crate::conversation::versions;
+use crate::wire::{Request, RequestHeader, WireError, decode_response, encode_response};
+
+/// Requests read ahead, so that each of a producer's five in flight has a true arrival time.
+const READ_AHEAD: usize = 4;
+/// How long a long poll may go on, and a last response may take to be read, once no more requests
+/// are taken.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Why a connection ends early.
+#[derive(Debug, thiserror::Error)]
+pub enum Ending {
+    /// A peer went away, which is ordinary.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Fault(String),
+}
+
+impl From<LinkError> for Ending {
+    fn from(error: LinkError) -> Self {
+        match error {
+            LinkError::Io(error) => Self::Io(error),
+            other => Self::Fault(other.to_string()),
+        }
+    }
+}
+
+impl From<RequestError> for Ending {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::Io(error) => Self::Io(error),
+            other => Self::Fault(other.to_string()),
+        }
+    }
+}
+
+impl From<WireError> for Ending {
+    fn from(error: WireError) -> Self {
+        Self::Fault(format!("a message cannot be read: {error}"))
+    }
+}
+
+pub struct Connection {
+    pub proxy: Arc<Proxy>,
+    pub link: Link,
+    pub history: produce::History,
+    client: OwnedWriteHalf,
+    host: StrBytes,
+    /// Cancelled when no more requests will come.
+    last_read: CancellationToken,
+}
+
+pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, peer: SocketAddr, node: Option<i32>) {
+    proxy.metrics.connections.inc();
+    let span = tracing::info_span!("client", %peer);
+    match converse(proxy.clone(), client, node).instrument(span).await {
+        Ok(()) => {}
+        Err(Ending::Io(error)) => tracing::debug!(%peer, node, %error, "a connection ended"),
+        Err(Ending::Fault(cause)) => {
+            tracing::warn!(%peer, node, cause, "closed a client's connection")
+        }
+    }
+    proxy.metrics.connections.dec();
+}
+
+async fn converse(proxy: Arc<Proxy>, client: TcpStream, node: Option<i32>) -> Result<(), Ending> {
+    client.set_nodelay(true)?;
+    let host = match &proxy.advertise {
+        Some(host) => host.clone(),
+        None => client.local_addr()?.ip().to_canonical().to_string(),
+    };
+    let link = proxy.ports.connect(node, &proxy.budget.responses).await?;
+    let (socket, client) = client.into_split();
+    let mut socket = BufReader::with_capacity(BUFFER_BYTES, socket);
+    let last_read = proxy.draining.child_token();
+    let history = produce::History::default();
+    let mut connection = Connection {
+        proxy: proxy.clone(),
+        link,
+        history,
+        client,
+        host: host.into(),
+        last_read: last_read.clone(),
+    };
+
+    let (queue, queued) = mpsc::channel(READ_AHEAD);
+    let reading = async {
+        let read_all = async {
+            // Owned here, so that the queue closes when reading stops.
+            let queue = queue;
+            while let Ok(place) = queue.reserve().await
+                && let Some(request) = requests::read(&mut socket, &proxy.budget.requests).await?
+            {
+                place.send(request);
+            }
+            Ok::<_, Ending>(())
+        };
+        let outcome = last_read.run_until_cancelled(read_all).await;
+        last_read.cancel();
+        outcome.unwrap_or(Ok(()))
+    };
+    let answering = async {
+        let outcome = connection.answer_all(queued).await;
+        last_read.cancel();
+        outcome
+    };
+    let (read, answered) = tokio::join!(reading, answering);
+
+    // Closing with unread bytes resets the connection, which can destroy the last response.
+    if connection.client.shutdown().await.is_ok() {
+        let _ = timeout(
+            GRACE,
+            tokio::io::copy_buf(&mut socket, &mut tokio::io::sink()),
+        )
+        .await;
+    }
+    read.and(answered)
+}
+
+impl Connection {
+    async fn answer_all(&mut self, mut queued: mpsc::Receiver<Incoming>) -> Result<(), Ending> {
+        loop {
+            let incoming = tokio::select! {
+                biased;
+                incoming = queued.recv() => incoming,
+                () = self.link.closed() => None,
+            };
+            let Some(Incoming {
+                content,
+                arrived,
+                held,
+            }) = incoming
+            else {
+                return Ok(());
+            };
+            match content {
+                Content::Produce(request) => produce::serve(self, request, arrived, false).await?,
+                Content::Skimmed(request) => produce::serve(self, request, arrived, true).await?,
+                Content::FromTheFuture(header) => self.reply(versions::step_down(&header)?).await?,
+                Content::Other(request) => self.relay(request).await?,
+            }
+            drop(held);
+        }
+    }
+
+    async fn relay(&mut self, mut request: Request) -> Result<(), Ending> {
+        let mut is_transactional = false;
+        match request.header.api {
+            ApiKey::Fetch => {
+                request.cap_fetch_bytes(self.proxy.budget.responses.capacity_bytes() / 2)?
+            }
+            ApiKey::InitProducerId => is_transactional = request.body().string()?.is_some(),
+            ApiKey::EndTxn if !self.may_end_transaction(&request)? => {
+                let refusal = EndTxnResponse::default()
+                    .with_error_code(ResponseError::UnknownProducerId.code());
+                return Ok(self
+                    .reply(encode_response(&request.header, &refusal)?)
+                    .await?);
+            }
+            _ => {}
+        }
+        let Request { header, frame, .. } = request;
+        self.link.send(&[frame.freeze()]).await?;
+        let (mut frame, _held) = tokio::select! {
+            biased;
+            response = self.link.receive(&header) => response?,
+            () = self.last_read.cancelled().then(|()| sleep(GRACE)) => return Err(io::Error::from(io::ErrorKind::TimedOut).into()),
+        };
+        match header.api {
+            ApiKey::ApiVersions => frame = self.link.versions.learn(&header, &frame)?,
+            ApiKey::DescribeConfigs => frame = addresses::hide_in_settings(&header, &frame)?,
+            ApiKey::InitProducerId if is_transactional => {
+                let issued: InitProducerIdResponse = decode_response(&frame, header.version)?;
+                if issued.error_code == 0 {
+                    self.proxy
+                        .producers
+                        .lock()
+                        .epoch_issued(issued.producer_id.0, issued.producer_epoch);
+                }
+            }
+            _ => {
+                if let Some(response) = Addressed::decode(&header, &frame)? {
+                    frame = self.readdress(&header, response).await?;
+                }
+            }
+        }
+        Ok(self.reply(frame).await?)
+    }
+
+    fn may_end_transaction(&self, request: &Request) -> Result<bool, WireError> {
+        let mut body = request.body();
+        body.string()?;
+        let (producer_id, epoch, is_commit) = (body.i64()?, body.i16()?, body.u8()? != 0);
+        let may_commit = self
+            .proxy
+            .producers
+            .lock()
+            .end_transaction(producer_id, epoch);
+        if is_commit && !may_commit {
+            tracing::warn!(
+                producer_id,
+                epoch,
+                "refused a commit whose sequence numbers are not known here; the producer must abort"
+            );
+        }
+        Ok(may_commit || !is_commit)
+    }
+
+    /// Encodes a response with each broker's address replaced by its port here.
+    pub async fn readdress(
+        &self,
+        request: &RequestHeader,
+        mut response: Addressed,
+    ) -> Result<Bytes, WireError> {
+        let mut nodes = Vec::new();
+        response.retain(|id, host, port| {
+            nodes.push(Node::new(id, host, *port));
+            true
+        });
+        let ports = &self.proxy.ports;
+        if !nodes.is_empty()
+            && let Err(error) = ports.learn(nodes, &self.proxy.state).await
+        {
+            tracing::warn!(%error, "a broker is hidden from clients");
+        }
+        response.retain(|id, host, port| {
+            let own = ports.port(id);
+            (*host, *port) = (self.host.clone(), own.unwrap_or_default().into());
+            own.is_some()
+        });
+        response.encode(request)
+    }
+
+    pub async fn reply(&mut self, frame: Bytes) -> io::Result<()> {
+        socket::write_all(&mut self.client, &[frame]).await
+    }
+
+    /// Whether the client has gone, even with requests of its own still unread.
+    pub fn has_hung_up(&self) -> bool {
+        let closed = |ready: io::Result<tokio::io::Ready>| {
+            ready.is_err() || ready.is_ok_and(|ready| ready.is_read_closed())
+        };
+        self.client
+            .as_ref()
+            .ready(Interest::READABLE)
+            .now_or_never()
+            .is_some_and(closed)
+    }
+}

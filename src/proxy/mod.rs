@@ -1,0 +1,73 @@
+//! Sockets for Kafka clients. Each client connection has one connection to a broker, and its
+//! requests are served in order, one at a time.
+
+mod connection;
+mod ports;
+mod produce;
+mod requests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::ports::{Door, Ports};
+use crate::broker::{Cluster, DeadLetters};
+use crate::budget::Budget;
+use crate::conversation::Producers;
+use crate::gate::Gate;
+use crate::metrics::Metrics;
+use crate::policy::Policies;
+use crate::registry::Registry;
+use crate::state::State;
+
+/// What all connections share.
+pub struct Proxy {
+    pub budget: Arc<Budget>,
+    pub metrics: Arc<Metrics>,
+    pub policies: Arc<RwLock<Policies>>,
+    pub registry: Option<Arc<Registry>>,
+    pub cluster: Cluster,
+    pub state: State,
+    pub dead_letters: Arc<DeadLetters>,
+    pub gate: Gate,
+    pub producers: Mutex<Producers>,
+    pub ports: Ports,
+    /// The host that clients are told; by default, the one they connected to.
+    pub advertise: Option<String>,
+    pub draining: CancellationToken,
+}
+
+impl Proxy {
+    /// Serves each port as it opens. Once draining, returns when every connection has ended.
+    pub async fn serve(self: Arc<Self>, mut doors: mpsc::UnboundedReceiver<Door>) {
+        let tasks = TaskTracker::new();
+        while let Some(Some(door)) = self.draining.run_until_cancelled(doors.recv()).await {
+            tasks.spawn(self.clone().accept(door, tasks.clone()));
+        }
+        tasks.close();
+        tasks.wait().await;
+    }
+
+    async fn accept(self: Arc<Self>, door: Door, tasks: TaskTracker) {
+        while let Some(accepted) = self
+            .draining
+            .run_until_cancelled(door.listener.accept())
+            .await
+        {
+            match accepted {
+                Ok((client, peer)) => {
+                    drop(tasks.spawn(connection::serve(self.clone(), client, peer, door.node)))
+                }
+                Err(error) => {
+                    // Most likely out of file descriptors, which only time mends.
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+    }
+}

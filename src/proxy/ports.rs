@@ -1,0 +1,164 @@
+//! One port for each broker, just above the bootstrap port, and the address behind each.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use crate::broker::{Link, Node};
+use crate::budget::Pool;
+use crate::state::{State, StateError};
+
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PortError {
+    #[error("a new broker has no port yet: {0}")]
+    State(#[from] StateError),
+    #[error("a new broker has no port yet: the state topic does not answer")]
+    Timeout,
+    #[error("cannot open port {port} for broker {node}: {error}; free it, or move --listen")]
+    Bind {
+        node: i32,
+        port: usize,
+        error: io::Error,
+    },
+}
+
+/// An open port, and the broker that it leads to; any broker, for the bootstrap port.
+pub struct Door {
+    pub listener: TcpListener,
+    pub node: Option<i32>,
+}
+
+pub struct Ports {
+    listen: SocketAddr,
+    seeds: Vec<String>,
+    next_seed: AtomicUsize,
+    addresses: RwLock<HashMap<i32, String>>,
+    open: RwLock<HashMap<i32, u16>>,
+    /// Held while ports are being opened.
+    doors: tokio::sync::Mutex<mpsc::UnboundedSender<Door>>,
+}
+
+impl Ports {
+    /// With port 0 in `listen`, the system chooses the brokers' ports too.
+    pub fn new(listen: SocketAddr, seeds: Vec<String>, doors: mpsc::UnboundedSender<Door>) -> Self {
+        Self {
+            listen,
+            seeds,
+            next_seed: 0.into(),
+            addresses: RwLock::default(),
+            open: RwLock::default(),
+            doors: doors.into(),
+        }
+    }
+
+    pub fn port(&self, node: i32) -> Option<u16> {
+        self.open.read().get(&node).copied()
+    }
+
+    /// Notes where these brokers are, and opens a port for any that has none.
+    pub async fn learn(&self, nodes: Vec<Node>, state: &State) -> Result<(), PortError> {
+        let new: Vec<_> = nodes
+            .iter()
+            .map(|node| node.id)
+            .filter(|id| self.port(*id).is_none())
+            .collect();
+        self.addresses
+            .write()
+            .extend(nodes.into_iter().map(|node| (node.id, node.address)));
+        if new.is_empty() {
+            return Ok(());
+        }
+        tokio::time::timeout(CLAIM_TIMEOUT, self.open_for(new, state))
+            .await
+            .unwrap_or(Err(PortError::Timeout))
+    }
+
+    async fn open_for(&self, mut nodes: Vec<i32>, state: &State) -> Result<(), PortError> {
+        let doors = self.doors.lock().await;
+        let order = state.port_order();
+        nodes.retain(|node| !order.contains(node));
+        if !nodes.is_empty() {
+            state.claim_ports(nodes).await?;
+        }
+        let mut outcome = Ok(());
+        for (place, node) in state
+            .port_order()
+            .into_iter()
+            .enumerate()
+            .filter(|(_, node)| self.port(*node).is_none())
+        {
+            let port = if self.listen.port() == 0 {
+                0
+            } else {
+                usize::from(self.listen.port()) + 1 + place
+            };
+            match self.bind(port).await {
+                Ok((listener, port)) => {
+                    tracing::info!(node, port, "opened a port for a broker");
+                    self.open.write().insert(node, port);
+                    // Nobody receives once the proxy is draining.
+                    let _ = doors.send(Door {
+                        listener,
+                        node: Some(node),
+                    });
+                }
+                // The port of a broker that has left matters only if that broker comes back.
+                Err(_) if !self.addresses.read().contains_key(&node) => {}
+                Err(error) => outcome = Err(PortError::Bind { node, port, error }),
+            }
+        }
+        outcome
+    }
+
+    async fn bind(&self, port: usize) -> io::Result<(TcpListener, u16)> {
+        let listener = TcpListener::bind((
+            self.listen.ip(),
+            u16::try_from(port).map_err(io::Error::other)?,
+        ))
+        .await?;
+        let port = listener.local_addr()?.port();
+        Ok((listener, port))
+    }
+
+    /// Connects to `node`, or for the bootstrap port to the first broker that accepts.
+    pub async fn connect(&self, node: Option<i32>, responses: &Pool) -> io::Result<Link> {
+        let candidates: Vec<String> = match node {
+            Some(node) => self
+                .addresses
+                .read()
+                .get(&node)
+                .cloned()
+                .into_iter()
+                .collect(),
+            None => {
+                let mut seeds = self.seeds.clone();
+                seeds
+                    .rotate_left(self.next_seed.fetch_add(1, Ordering::Relaxed) % self.seeds.len());
+                seeds.extend(
+                    self.addresses
+                        .read()
+                        .values()
+                        .filter(|known| !self.seeds.contains(known))
+                        .cloned(),
+                );
+                seeds
+            }
+        };
+        let mut outcome = Err(io::Error::other("the broker is not in the cluster"));
+        for address in candidates {
+            outcome = Link::connect(&address, responses).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+}

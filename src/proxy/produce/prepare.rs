@@ -1,0 +1,279 @@
+//! Takes a batch from its bytes to a plan that can be carried out, with nothing written yet.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::InitProducerIdRequest;
+use tokio::time::timeout_at;
+use uuid::Uuid;
+
+use super::{Attempt, Job, compute, out_of_time};
+use crate::budget::Reserved;
+use crate::conversation::{Fit, Plan, Refusal};
+use crate::metrics::Outcome;
+use crate::policy::{Mode, Oversize, Policy};
+use crate::wire::{BatchError, Codec, InflateError, WireError};
+
+/// What is noted about a record at the most: where it starts, and its dead letter.
+const RECORD_NOTE_BYTES: usize = 64;
+/// No record is shorter, so a batch that claims more of them is broken.
+const MIN_RECORD_BYTES: usize = 7;
+/// The first guess at a batch's inflated size, as a multiple, and the step to each next guess.
+const INFLATION_STEP: usize = 16;
+
+impl Attempt<'_> {
+    /// `group` holds the batches prepared so far. They are delivered first if their memory is needed.
+    pub(super) async fn prepare(
+        &mut self,
+        job: &mut Job,
+        group: &mut Vec<Job>,
+    ) -> Result<(), Refusal> {
+        self.may_proceed()?;
+        if job.policy.is_some() || job.plan.as_ref().is_some_and(|plan| !plan.is_whole()) {
+            self.inflate(job, group).await?;
+        }
+        let plan = match (&job.plan, job.policy.clone()) {
+            (Some(resumed), _) => {
+                self.check_letters_can_be_written(resumed).await?;
+                None
+            }
+            (None, Some(policy)) => Some(self.plan(job, &policy).await?),
+            (None, None) => Some(Plan::untouched()),
+        };
+        self.equip_lane(job).await?;
+        job.plan = job.plan.take().or(plan);
+        Ok(())
+    }
+
+    async fn inflate(&mut self, job: &mut Job, group: &mut Vec<Job>) -> Result<(), Refusal> {
+        let (codec, payload) = (job.batch.codec(), job.batch.payload().clone());
+        let limit = self.proxy.budget.inflated.capacity_bytes();
+        if codec == Codec::None && job.batch.count() > payload.len() / MIN_RECORD_BYTES {
+            return Err(BatchError::from(WireError::Truncated).into());
+        }
+        let notes = job.batch.count().saturating_mul(RECORD_NOTE_BYTES);
+        let never_fits = || {
+            let (topic, reason) = (
+                &*job.target.topic,
+                "the batch can never fit in memory once inflated; raise --memory-budget",
+            );
+            tracing::warn!(topic, limit, "{reason}");
+            Refusal::new(ResponseError::MessageTooLarge, reason)
+        };
+        let room = limit.checked_sub(notes).ok_or_else(never_fits)?;
+        let mut guess = payload.len();
+        let (bytes, held) = loop {
+            if codec == Codec::None {
+                break (payload, self.reserve_inflated(notes, group).await?);
+            }
+            guess = guess.max(1024).saturating_mul(INFLATION_STEP).min(room);
+            let mut held = self.reserve_inflated(notes + guess, group).await?;
+            match compute(guess, || codec.inflate(&payload, guess)) {
+                Ok(bytes) => {
+                    held.shrink_to(notes + bytes.len());
+                    break (bytes.into(), held);
+                }
+                Err(InflateError::TooLarge) if guess < room => {}
+                Err(InflateError::TooLarge) => return Err(never_fits()),
+                Err(InflateError::Corrupt) => {
+                    return Err(
+                        BatchError::from(WireError::Invalid("it cannot be decompressed")).into(),
+                    );
+                }
+            }
+        };
+        job.records = compute(bytes.len(), || job.batch.records(bytes))?;
+        job.inflated = held;
+        Ok(())
+    }
+
+    /// Never waits while this request holds any of the pool, which could deadlock two requests.
+    async fn reserve_inflated(
+        &mut self,
+        bytes: usize,
+        group: &mut Vec<Job>,
+    ) -> Result<Reserved, Refusal> {
+        if let Some(held) = self.proxy.budget.inflated.try_reserve(bytes) {
+            return Ok(held);
+        }
+        self.deliver(std::mem::take(group)).await;
+        timeout_at(self.deadline, self.proxy.budget.inflated.reserve(bytes))
+            .await
+            .map_err(|_| out_of_time())
+    }
+
+    async fn plan(&mut self, job: &Job, policy: &Policy) -> Result<Plan, Refusal> {
+        let findings = self.judge(job, policy).await?;
+        let mut fit = self.fit(job, false).await?;
+        let is_clean = |fit| Plan::is_clean(&job.batch, &job.records, &findings, fit);
+        let mut clean = is_clean(fit);
+        // Asked each time: the limit may have risen, and chunks would not survive compaction.
+        if !clean
+            && (job.batch.len() > fit.max_bytes
+                || !job.records.iter().all(|record| fit.takes(&record)))
+        {
+            fit = self.fit(job, true).await?;
+            clean = is_clean(fit);
+        }
+        if clean {
+            return Ok(Plan::clean(findings, fit));
+        }
+        let plan = self
+            .cutting(job, fit, || {
+                Plan::cut(&job.batch, &job.records, findings, fit, &mut Uuid::new_v4)
+            })
+            .await?;
+        self.check_letters(job, &plan).await?;
+        Ok(plan)
+    }
+
+    /// Plans again what the broker has refused for its size or content.
+    pub(super) async fn revise(
+        &mut self,
+        job: &mut Job,
+        refusal: &Refusal,
+        sent_bytes: usize,
+    ) -> Result<(), Refusal> {
+        let fit = self.fit(job, true).await?;
+        let Some(plan) = &job.plan else {
+            return Err(refusal.clone());
+        };
+        let revise = || {
+            plan.revise(
+                &job.batch,
+                &job.records,
+                (refusal, sent_bytes),
+                fit,
+                &mut Uuid::new_v4,
+            )
+        };
+        let revised = self.cutting(job, fit, revise).await?;
+        self.check_letters(job, &revised).await?;
+        if let Some(lane) = &mut job.lane {
+            lane.give_up_piece()?;
+        }
+        job.plan = Some(revised);
+        self.equip_lane(job).await
+    }
+
+    /// Cutting tries compression, which needs room for its output.
+    async fn cutting(
+        &self,
+        job: &Job,
+        fit: Fit,
+        cut: impl FnOnce() -> Plan,
+    ) -> Result<Plan, Refusal> {
+        let bytes = job.records.len_bytes();
+        let reserve = self
+            .proxy
+            .budget
+            .outgoing
+            .reserve(bytes.min(fit.piece_bytes()));
+        let _held = timeout_at(self.deadline, reserve)
+            .await
+            .map_err(|_| out_of_time())?;
+        Ok(compute(bytes, cut))
+    }
+
+    async fn fit(&mut self, job: &Job, ask: bool) -> Result<Fit, Refusal> {
+        let (proxy, topic) = (self.proxy.clone(), &job.target.topic);
+        let settings = match ask {
+            true => {
+                self.persist("the question of the topic's size limit", || {
+                    proxy.cluster.ask(topic)
+                })
+                .await?
+            }
+            false => proxy.cluster.known(topic),
+        };
+        let no_chunks = if settings.compacted {
+            Some("compaction would destroy its chunks; raise the topic's max.message.bytes")
+        } else if job
+            .policy
+            .as_ref()
+            .is_some_and(|policy| policy.oversize == Oversize::DeadLetter)
+        {
+            Some(
+                "its policy rules chunks out; raise the topic's max.message.bytes, or set oversize = \"chunk\"",
+            )
+        } else {
+            None
+        };
+        Ok(Fit {
+            max_bytes: settings.max_batch_bytes,
+            max_built_bytes: proxy.budget.outgoing.capacity_bytes() / 2,
+            may_compress: !settings.stores_uncompressed,
+            no_chunks,
+        })
+    }
+
+    /// Refuses a new plan whose records may not, or cannot now, go to the dead letters.
+    async fn check_letters(&mut self, job: &Job, plan: &Plan) -> Result<(), Refusal> {
+        if let Some(policy) = job
+            .policy
+            .as_ref()
+            .filter(|policy| policy.mode == Mode::Block)
+            && let Some(first) = plan.findings.letters.first()
+        {
+            for run in plan
+                .findings
+                .letters
+                .chunk_by(|a, b| a.violation.rule == b.violation.rule)
+            {
+                self.proxy.metrics.count(
+                    &job.target.topic,
+                    Outcome::Blocked(run[0].violation.rule),
+                    run.len(),
+                );
+            }
+            let (name, rule, reason) = (
+                &policy.name,
+                first.violation.rule.name(),
+                &first.violation.reason,
+            );
+            return Err(Refusal::try_again(format!(
+                "policy `{name}` blocks this batch for {rule}: {reason}"
+            )));
+        }
+        self.check_letters_can_be_written(plan).await
+    }
+
+    async fn check_letters_can_be_written(&mut self, plan: &Plan) -> Result<(), Refusal> {
+        if !plan.findings.letters.is_empty() {
+            let dead_letters = self.proxy.dead_letters.clone();
+            self.persist("the dead-letter topic", || async { dead_letters.target() })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Gives an idempotent producer's lane an upstream id, asking for one under the client's identity.
+    async fn equip_lane(&mut self, job: &mut Job) -> Result<(), Refusal> {
+        let Some((lane, client)) = job.lane.as_mut().zip(job.batch.stamp()) else {
+            return Ok(());
+        };
+        if lane.stamp().is_none() {
+            self.proxy
+                .producers
+                .lock()
+                .equip(client.producer_id, &job.target, lane, None);
+        }
+        if lane.stamp().is_none() {
+            let issued = self
+                .call(1, |_| {
+                    InitProducerIdRequest::default().with_transactional_id(None)
+                })
+                .await?;
+            if let Some(error) = ResponseError::try_from_code(issued.error_code) {
+                return Err(Refusal::try_again(format!(
+                    "the broker gave no producer id: {error}"
+                )));
+            }
+            self.proxy.producers.lock().equip(
+                client.producer_id,
+                &job.target,
+                lane,
+                Some(issued.producer_id.0),
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,220 @@
+//! Reads a client's requests. The budget is taken before a frame is read, so a full budget stops
+//! the socket being read and TCP pushes back on the client.
+
+use std::io;
+
+use bytes::{Buf, BytesMut};
+use kafka_protocol::messages::ApiKey;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::time::Instant;
+
+use crate::broker::socket::{BUFFER_BYTES, read_more};
+use crate::budget::{Pool, Reserved};
+use crate::conversation::versions;
+use crate::wire::produce::{Cursor, ProduceRequest};
+use crate::wire::{BATCH_HEADER_BYTES, Reader, Request, RequestHeader, WireError};
+
+/// A frame's length, API key and version.
+const PREFIX_BYTES: usize = 8;
+/// Enough for the fields between two batches, or before the first.
+const WINDOW_BYTES: usize = 128 << 10;
+
+pub type Socket = BufReader<OwnedReadHalf>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it does not speak Kafka's protocol in plain text")]
+    NotKafka,
+    #[error("its {0:?} request of version {1} is refused: {2}")]
+    Unsupported(ApiKey, i16, &'static str),
+    #[error("its request cannot be read: {0}")]
+    Wire(#[from] WireError),
+    #[error("its {0:?} request of {1} bytes can never fit in memory; raise --memory-budget")]
+    TooLarge(ApiKey, usize),
+}
+
+pub enum Content {
+    Produce(ProduceRequest),
+    /// A request too large to hold. Of each batch, only the header was kept.
+    Skimmed(ProduceRequest),
+    /// An ApiVersions request whose very header may be unknown here.
+    FromTheFuture(RequestHeader),
+    Other(Request),
+}
+
+pub struct Incoming {
+    pub content: Content,
+    /// When its first bytes came, which is about when the client started its own timer.
+    pub arrived: Instant,
+    pub held: Reserved,
+}
+
+/// `None` if the client has hung up between requests.
+pub async fn read(socket: &mut Socket, pool: &Pool) -> Result<Option<Incoming>, RequestError> {
+    if socket.fill_buf().await?.is_empty() {
+        return Ok(None);
+    }
+    let arrived = Instant::now();
+    let mut frame = BytesMut::new();
+    read_more(socket, &mut frame, PREFIX_BYTES).await?;
+    let mut prefix = Reader::new(&frame, false);
+    let (len, api, version) = (prefix.i32()?, prefix.i16()?, prefix.i16()?);
+    let (10.., Ok(api)) = (len, ApiKey::try_from(api)) else {
+        return Err(RequestError::NotKafka);
+    };
+    versions::check(api, version)
+        .map_err(|cause| RequestError::Unsupported(api, version, cause))?;
+
+    let (len, is_produce) = (len as usize, api == ApiKey::Produce);
+    let unread = len + 4 - PREFIX_BYTES;
+    if len > pool.capacity_bytes() {
+        if !is_produce {
+            return Err(RequestError::TooLarge(api, len));
+        }
+        tracing::warn!(
+            bytes = len,
+            limit = pool.capacity_bytes(),
+            "refusing a Produce request that can never fit in memory; raise --memory-budget"
+        );
+        let content = Content::Skimmed(
+            Skimmer {
+                socket,
+                window: frame,
+                unread,
+            }
+            .skim()
+            .await?,
+        );
+        return Ok(Some(Incoming {
+            content,
+            arrived,
+            held: Reserved::default(),
+        }));
+    }
+    let held = if is_produce || len > BUFFER_BYTES {
+        pool.reserve(len).await
+    } else {
+        Reserved::default()
+    };
+    read_more(socket, &mut frame, unread).await?;
+
+    let content = if api == ApiKey::ApiVersions && Some(version) > versions::max_version(api) {
+        let correlation_id = Reader::new(&frame[PREFIX_BYTES..], false).i32()?;
+        Content::FromTheFuture(RequestHeader {
+            api,
+            version,
+            correlation_id,
+            client_id: None,
+        })
+    } else if is_produce {
+        let Request {
+            header,
+            frame,
+            body_offset,
+        } = Request::decode(frame)?;
+        Content::Produce(ProduceRequest::decode(
+            header,
+            &frame.freeze().slice(body_offset..),
+        )?)
+    } else {
+        Content::Other(Request::decode(frame)?)
+    };
+    Ok(Some(Incoming {
+        content,
+        arrived,
+        held,
+    }))
+}
+
+/// Reads through a Produce request in constant memory. An error must name the request's partitions,
+/// or the client would take it for a broken connection and retry for ever.
+struct Skimmer<'a> {
+    socket: &'a mut Socket,
+    window: BytesMut,
+    unread: usize,
+}
+
+impl Skimmer<'_> {
+    async fn skim(mut self) -> Result<ProduceRequest, RequestError> {
+        let header = self.parse(RequestHeader::decode).await?;
+        let flexible = header.is_flexible();
+        let (terms, mut cursor) = self.read(flexible, Cursor::start).await?;
+        let mut entries = Vec::new();
+        loop {
+            let step = |reader: &mut Reader<'_>| {
+                let mut moved = cursor.clone();
+                Ok((moved.next(reader)?, moved))
+            };
+            let (entry, moved) = self.read(flexible, step).await?;
+            cursor = moved;
+            let Some((target, len)) = entry else { break };
+            let kept = len.min(BATCH_HEADER_BYTES);
+            entries.push((
+                target,
+                self.read(flexible, |reader| Ok(reader.take(kept)?.to_vec()))
+                    .await?
+                    .into(),
+            ));
+            self.skip(len - kept).await?;
+        }
+        self.skip(self.window.len() + self.unread).await?;
+        Ok(ProduceRequest {
+            header,
+            terms,
+            entries,
+        })
+    }
+
+    async fn read<T>(
+        &mut self,
+        flexible: bool,
+        field: impl Fn(&mut Reader<'_>) -> Result<T, WireError>,
+    ) -> Result<T, RequestError> {
+        self.parse(|bytes| {
+            let mut reader = Reader::new(bytes, flexible);
+            Ok((field(&mut reader)?, reader.position()))
+        })
+        .await
+    }
+
+    /// `parser` returns a value and the bytes that it took.
+    async fn parse<T>(
+        &mut self,
+        parser: impl Fn(&[u8]) -> Result<(T, usize), WireError>,
+    ) -> Result<T, RequestError> {
+        loop {
+            match parser(&self.window) {
+                Ok((value, len)) => {
+                    self.window.advance(len);
+                    return Ok(value);
+                }
+                Err(WireError::Truncated) if self.window.len() < WINDOW_BYTES => {
+                    self.widen().await?
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    async fn skip(&mut self, mut len: usize) -> Result<(), RequestError> {
+        while len > self.window.len() {
+            len -= self.window.len();
+            self.window.clear();
+            self.widen().await?;
+        }
+        self.window.advance(len);
+        Ok(())
+    }
+
+    async fn widen(&mut self) -> Result<(), RequestError> {
+        let len = self.unread.min(4 * BUFFER_BYTES);
+        if len == 0 {
+            return Err(WireError::Truncated.into());
+        }
+        self.unread -= len;
+        Ok(read_more(self.socket, &mut self.window, len).await?)
+    }
+}

@@ -1,0 +1,66 @@
+//! The order in which brokers got their ports. Node ids can be sparse and brokers come and go, so
+//! only a stored order keeps each port leading to the same broker after a restart.
+
+use serde::Deserialize;
+use serde::de::Error;
+
+use crate::gate::Claim;
+
+pub const KIND: &str = "broker";
+const VERSION: u32 = 1;
+
+#[derive(Deserialize)]
+struct Stored {
+    version: u32,
+    nodes: Vec<i32>,
+}
+
+pub fn claim(mut nodes: Vec<i32>) -> Claim {
+    nodes.sort_unstable();
+    Claim {
+        kind: KIND,
+        value: serde_json::json!({ "version": VERSION, "nodes": nodes })
+            .to_string()
+            .into_bytes(),
+    }
+}
+
+#[derive(Default)]
+pub struct PortOrder(Vec<i32>);
+
+impl PortOrder {
+    pub fn apply(&mut self, value: &[u8]) -> serde_json::Result<()> {
+        let stored: Stored = serde_json::from_slice(value)?;
+        if stored.version != VERSION {
+            return Err(Error::custom(format!(
+                "version {} needs a newer headgate",
+                stored.version
+            )));
+        }
+        for node in stored.nodes {
+            if !self.0.contains(&node) {
+                self.0.push(node);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn nodes(&self) -> &[i32] {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broker_keeps_its_place_when_one_with_a_lower_id_joins() {
+        let mut order = PortOrder::default();
+        order
+            .apply(br#"{"version":1,"nodes":[1001,1003]}"#)
+            .unwrap();
+        order.apply(&claim(vec![1003, 1002, 7]).value).unwrap();
+        assert_eq!(order.nodes(), [1001, 1003, 7, 1002]);
+    }
+}

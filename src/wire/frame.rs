@@ -1,0 +1,142 @@
+//! Request and response frames. A frame here always includes its four-byte length.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::{ApiKey, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+
+use super::{Reader, WireError};
+
+#[derive(Clone, Debug)]
+pub struct RequestHeader {
+    pub api: ApiKey,
+    pub version: i16,
+    pub correlation_id: i32,
+    pub client_id: Option<Bytes>,
+}
+
+impl RequestHeader {
+    /// Returns the header and the offset of the body in `frame`.
+    pub fn decode(frame: &[u8]) -> Result<(Self, usize), WireError> {
+        let mut reader = Reader::new(frame, false);
+        reader.i32()?;
+        let header = Self {
+            api: ApiKey::try_from(reader.i16()?)
+                .map_err(|()| WireError::Invalid("its API key is unknown"))?,
+            version: reader.i16()?,
+            correlation_id: reader.i32()?,
+            client_id: reader.string()?.map(Bytes::copy_from_slice),
+        };
+        let mut tags = Reader::new(reader.rest(), header.is_flexible());
+        tags.skip_tagged_fields()?;
+        Ok((header, reader.position() + tags.position()))
+    }
+
+    pub fn is_flexible(&self) -> bool {
+        self.api.request_header_version(self.version) >= 2
+    }
+
+    /// The header of a request made on this one's behalf, which counts against the same quota.
+    pub fn for_api(&self, api: ApiKey, version: i16) -> Self {
+        Self {
+            api,
+            version,
+            ..self.clone()
+        }
+    }
+
+    /// Starts a frame whose length is still to be filled in.
+    pub(super) fn start_frame(&self) -> BytesMut {
+        let mut frame = BytesMut::with_capacity(256);
+        frame.put_i32(0);
+        frame.put_i16(self.api as i16);
+        frame.put_i16(self.version);
+        frame.put_i32(self.correlation_id);
+        frame.put_i16(self.client_id.as_ref().map_or(-1, |id| id.len() as i16));
+        frame.put_slice(self.client_id.as_deref().unwrap_or_default());
+        if self.is_flexible() {
+            frame.put_u8(0);
+        }
+        frame
+    }
+
+    pub fn encode_request(&self, body: &impl Encodable) -> Result<Bytes, WireError> {
+        let mut frame = self.start_frame();
+        body.encode(&mut frame, self.version)?;
+        Ok(finish(frame))
+    }
+}
+
+/// A client's request, with only its header decoded.
+pub struct Request {
+    pub header: RequestHeader,
+    pub frame: BytesMut,
+    pub body_offset: usize,
+}
+
+impl Request {
+    pub fn decode(frame: BytesMut) -> Result<Self, WireError> {
+        let (header, body_offset) = RequestHeader::decode(&frame)?;
+        Ok(Self {
+            header,
+            frame,
+            body_offset,
+        })
+    }
+
+    pub fn body(&self) -> Reader<'_> {
+        Reader::new(&self.frame[self.body_offset..], self.header.is_flexible())
+    }
+
+    /// Lowers a Fetch request's `max_bytes`, which bounds its response but for the first batch.
+    pub fn cap_fetch_bytes(&mut self, max_bytes: usize) -> Result<(), WireError> {
+        // The field follows the wait and the minimum, and up to version 14 a replica id.
+        let before = match self.header.version {
+            ..3 => return Ok(()),
+            3..15 => 12,
+            15.. => 8,
+        };
+        let mut body = self.body();
+        body.take(before)?;
+        let capped = body
+            .i32()?
+            .min(i32::try_from(max_bytes).unwrap_or(i32::MAX));
+        (&mut self.frame[self.body_offset + before..]).put_i32(capped);
+        Ok(())
+    }
+}
+
+impl From<anyhow::Error> for WireError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Message(error.to_string())
+    }
+}
+
+/// Decodes a broker's response. Byte fields share `frame` rather than copy it.
+pub fn decode_response<R: Decodable + HeaderVersion>(
+    frame: &Bytes,
+    version: i16,
+) -> Result<R, WireError> {
+    let mut rest = frame.clone();
+    rest.try_get_i32().map_err(|_| WireError::Truncated)?;
+    ResponseHeader::decode(&mut rest, R::header_version(version))?;
+    Ok(R::decode(&mut rest, version)?)
+}
+
+pub fn encode_response<R: Encodable + HeaderVersion>(
+    request: &RequestHeader,
+    body: &R,
+) -> Result<Bytes, WireError> {
+    let mut frame = BytesMut::with_capacity(16 + body.compute_size(request.version)?);
+    frame.put_i32(0);
+    ResponseHeader::default()
+        .with_correlation_id(request.correlation_id)
+        .encode(&mut frame, R::header_version(request.version))?;
+    body.encode(&mut frame, request.version)?;
+    Ok(finish(frame))
+}
+
+fn finish(mut frame: BytesMut) -> Bytes {
+    let len = frame.len() as i32 - 4;
+    frame[..4].copy_from_slice(&len.to_be_bytes());
+    frame.freeze()
+}

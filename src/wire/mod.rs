@@ -1,0 +1,18 @@
+//! Kafka's frames and record batches.
+//!
+//! Whatever a client sends is read here, by code that checks each length against the bytes
+//! present. `kafka-protocol` allocates from counts on the wire, so it decodes only what brokers
+//! answer.
+
+mod batch;
+mod compression;
+mod frame;
+pub mod produce;
+mod reader;
+mod record;
+
+pub use batch::{BATCH_HEADER_BYTES, Batch, BatchError, Encoded, Stamp};
+pub use compression::{Codec, InflateError};
+pub use frame::{Request, RequestHeader, decode_response, encode_response};
+pub use reader::{Reader, WireError};
+pub use record::{Draft, HeaderList, Headers, Record, Records};

@@ -1,0 +1,242 @@
+//! Records inside a batch. Headers stay encoded, which keeps their order and repeated names.
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+
+use super::reader::{length_of, put_varint, varint_len};
+use super::{Reader, WireError};
+
+/// The most that a record's length, attributes, timestamp and offset can take.
+const MAX_PREFIX_BYTES: usize = 5 + 1 + 10 + 5;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+    /// Key, value and headers as Kafka encodes them.
+    pub body: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// The most this takes at any place in a batch.
+    pub fn max_len(&self) -> usize {
+        MAX_PREFIX_BYTES + self.body.len()
+    }
+
+    #[inline]
+    fn read(batch: &mut Reader<'a>, base_timestamp: i64) -> Result<Self, WireError> {
+        let bytes = batch
+            .varbytes()?
+            .ok_or(WireError::Invalid("a record has a negative length"))?;
+        let mut reader = Reader::new(bytes, false);
+        reader.u8()?;
+        let timestamp = base_timestamp.wrapping_add(reader.varint()?);
+        reader.varint()?;
+        Self::from_body(timestamp, reader.rest())
+    }
+
+    #[inline]
+    fn from_body(timestamp: i64, body: &'a [u8]) -> Result<Self, WireError> {
+        let mut reader = Reader::new(body, false);
+        let (key, value) = (reader.varbytes()?, reader.varbytes()?);
+        let count = usize::try_from(reader.varint()?)
+            .map_err(|_| WireError::Invalid("a header count is negative"))?;
+        Ok(Self {
+            timestamp,
+            key,
+            value,
+            headers: Headers {
+                count,
+                bytes: reader.rest(),
+            },
+            body,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Headers<'a> {
+    count: usize,
+    bytes: &'a [u8],
+}
+
+impl<'a> Headers<'a> {
+    pub fn count(self) -> usize {
+        self.count
+    }
+
+    pub fn encoded_len(self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        let mut reader = Reader::new(self.bytes, false);
+        std::iter::from_fn(move || Some((reader.varbytes().ok()??, reader.varbytes().ok()?)))
+    }
+
+    pub fn last(self, name: &str) -> Option<&'a [u8]> {
+        self.iter()
+            .filter(|(found, _)| *found == name.as_bytes())
+            .last()?
+            .1
+    }
+
+    fn check(self) -> Result<(), WireError> {
+        let mut reader = Reader::new(self.bytes, false);
+        for _ in 0..self.count {
+            reader
+                .varbytes()?
+                .ok_or(WireError::Invalid("a header has a null name"))?;
+            reader.varbytes()?;
+        }
+        match reader.rest() {
+            [] => Ok(()),
+            _ => Err(WireError::Invalid(
+                "a record has bytes after its last header",
+            )),
+        }
+    }
+}
+
+/// Headers being put together.
+#[derive(Clone, Debug, Default)]
+pub struct HeaderList {
+    count: usize,
+    bytes: Vec<u8>,
+}
+
+impl HeaderList {
+    pub fn push(&mut self, name: &[u8], value: Option<&[u8]>) {
+        for field in [Some(name), value] {
+            put_varint(&mut self.bytes, length_of(field));
+            self.bytes.extend_from_slice(field.unwrap_or_default());
+        }
+        self.count += 1;
+    }
+
+    pub fn push_text(&mut self, name: &str, value: impl ToString) {
+        self.push(name.as_bytes(), Some(value.to_string().as_bytes()));
+    }
+
+    pub fn extend(&mut self, headers: Headers<'_>) {
+        self.count += headers.count;
+        self.bytes.extend_from_slice(headers.bytes);
+    }
+
+    pub fn view(&self) -> Headers<'_> {
+        Headers {
+            count: self.count,
+            bytes: &self.bytes,
+        }
+    }
+}
+
+/// A record about to be written.
+#[derive(Clone, Debug)]
+pub struct Draft<'a> {
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: HeaderList,
+}
+
+impl Draft<'_> {
+    fn body_len(&self) -> usize {
+        let field_len =
+            |field: Option<&[u8]>| varint_len(length_of(field)) + field.map_or(0, <[u8]>::len);
+        field_len(self.key)
+            + field_len(self.value)
+            + varint_len(self.headers.count as i64)
+            + self.headers.bytes.len()
+    }
+
+    /// The most this takes at any place in a batch.
+    pub fn max_len(&self) -> usize {
+        MAX_PREFIX_BYTES + self.body_len()
+    }
+
+    pub(super) fn write(
+        &self,
+        out: &mut dyn Write,
+        base_timestamp: i64,
+        offset_delta: i64,
+    ) -> io::Result<()> {
+        let timestamp_delta = self.timestamp.wrapping_sub(base_timestamp);
+        let len = 1 + varint_len(timestamp_delta) + varint_len(offset_delta) + self.body_len();
+        let mut numbers = Vec::with_capacity(32);
+        // The attributes byte is unused and zero, which reads the same as a varint.
+        for number in [len as i64, 0, timestamp_delta, offset_delta] {
+            put_varint(&mut numbers, number);
+        }
+        for (len, bytes) in [
+            (length_of(self.key), self.key),
+            (length_of(self.value), self.value),
+            (self.headers.count as i64, Some(&self.headers.bytes[..])),
+        ] {
+            put_varint(&mut numbers, len);
+            out.write_all(&numbers)?;
+            out.write_all(bytes.unwrap_or_default())?;
+            numbers.clear();
+        }
+        Ok(())
+    }
+}
+
+/// A batch's records, inflated and known to be well formed.
+#[derive(Default)]
+pub struct Records {
+    bytes: Bytes,
+    base_timestamp: i64,
+    starts: Vec<u32>,
+}
+
+impl Records {
+    pub(super) fn index(
+        bytes: Bytes,
+        base_timestamp: i64,
+        count: usize,
+    ) -> Result<Self, WireError> {
+        let mut starts = Vec::with_capacity(count.min(bytes.len()));
+        let mut reader = Reader::new(&bytes, false);
+        for _ in 0..count {
+            starts.push(
+                u32::try_from(reader.position())
+                    .map_err(|_| WireError::Invalid("it inflates past 4 GiB"))?,
+            );
+            Record::read(&mut reader, base_timestamp)?.headers.check()?;
+        }
+        if !reader.rest().is_empty() {
+            return Err(WireError::Invalid("it has bytes after its last record"));
+        }
+        Ok(Self {
+            bytes,
+            base_timestamp,
+            starts,
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.starts.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.starts.is_empty()
+    }
+
+    pub fn len_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Record<'_> {
+        let mut reader = Reader::new(&self.bytes[self.starts[index] as usize..], false);
+        Record::read(&mut reader, self.base_timestamp).expect("`index` has read this record")
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+}
