@@ -137,7 +137,7 @@ mod tests {
         let file =
             "kafka = [\"a:1\", \"b:2\"]\nmemory-budget = \"64MiB\"\nmax-message-bytes = 5000";
         let settings = settings(file, &["--max-message-bytes", "9000"]);
-        assert_eq!(settings.kafka, ["a:1", "b:2"]);
+        assert_eq!(settings.target.kafka, ["a:1", "b:2"]);
         assert_eq!(
             (settings.memory_budget, settings.max_message_bytes),
             (64 << 20, Some(9000))
@@ -151,7 +151,7 @@ mod tests {
             &[],
         );
         assert_eq!(
-            (settings.kafka, settings.memory_budget),
+            (settings.target.kafka, settings.memory_budget),
             (vec!["a:1".to_owned(), "b:2".to_owned()], 64 << 20)
         );
     }

@@ -6,6 +6,7 @@ mod policy_files;
 mod run;
 mod settings;
 mod sidecar;
+mod target;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

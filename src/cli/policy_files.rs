@@ -18,7 +18,10 @@ pub fn load(settings: &Settings) -> anyhow::Result<Policies> {
     let files = folder.map(read_folder).transpose()?.unwrap_or_default();
     let policies = Policies::parse(
         &files,
-        &[&settings.dead_letter_topic, &settings.state_topic],
+        &[
+            &settings.target.dead_letter_topic,
+            &settings.target.state_topic,
+        ],
     )?;
     tracing::info!(
         files = files.len(),

@@ -14,7 +14,7 @@ use super::sidecar::Sidecar;
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     ensure!(
-        settings.dead_letter_topic != settings.state_topic,
+        settings.target.dead_letter_topic != settings.target.state_topic,
         "--dead-letter-topic and --state-topic must differ"
     );
     start_logging(settings.log_format, settings.log_level);

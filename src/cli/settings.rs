@@ -5,8 +5,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use reqwest::Url;
 
+use super::target::Target;
 use crate::budget;
 
 /// Below this, a chunk's headers leave little room for content.
@@ -14,9 +14,8 @@ const MIN_MESSAGE_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {
-    /// Brokers to bootstrap from
-    #[arg(long, env = "HEADGATE_KAFKA", value_name = "HOST:PORT", required = true, value_delimiter = ',', value_parser = broker)]
-    pub kafka: Vec<String>,
+    #[command(flatten)]
+    pub target: Target,
 
     /// The bootstrap address for clients; each broker gets one of the ports above it
     #[arg(long, env = "HEADGATE_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9192", value_parser = local_address)]
@@ -34,10 +33,6 @@ pub struct Settings {
     #[arg(long, env = "HEADGATE_REGISTRY_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9191", value_parser = local_address)]
     pub registry_listen: SocketAddr,
 
-    /// A Confluent-compatible schema registry; user:password@ in the URL is sent as basic auth
-    #[arg(long, env = "HEADGATE_REGISTRY", hide_env_values = true, value_name = "URL", value_parser = HttpUrl)]
-    pub registry: Option<Url>,
-
     /// A folder of policy files [default: ./policies, if it exists]
     #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
     pub policies: Option<PathBuf>,
@@ -49,14 +44,6 @@ pub struct Settings {
     /// Memory for requests, responses and the batches made from them
     #[arg(long, env = "HEADGATE_MEMORY_BUDGET", value_name = "SIZE", default_value = "512MiB", value_parser = size(budget::MIN_BYTES, budget::MAX_BYTES))]
     pub memory_budget: usize,
-
-    /// Where refused records go
-    #[arg(long, env = "HEADGATE_DEAD_LETTER_TOPIC", value_name = "TOPIC", default_value = "headgate.dead-letters", value_parser = topic)]
-    pub dead_letter_topic: String,
-
-    /// Where baselines and pending changes are kept
-    #[arg(long, env = "HEADGATE_STATE_TOPIC", value_name = "TOPIC", default_value = "headgate.state", value_parser = topic)]
-    pub state_topic: String,
 
     /// The form of log lines, which go to standard error
     #[arg(
@@ -84,18 +71,6 @@ pub enum LogFormat {
     Json,
 }
 
-fn broker(text: &str) -> Result<String, &'static str> {
-    let text = text.trim();
-    match text.rsplit_once(':') {
-        Some((host, port))
-            if !host.is_empty() && !host.contains(['/', ' ']) && port.parse::<u16>().is_ok() =>
-        {
-            Ok(text.to_owned())
-        }
-        _ => Err("expected HOST:PORT, such as kafka:9092"),
-    }
-}
-
 fn local_address(text: &str) -> Result<SocketAddr, String> {
     let found = text
         .trim()
@@ -118,19 +93,6 @@ fn host(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn topic(text: &str) -> Result<String, &'static str> {
-    match (1..=249).contains(&text.len())
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-    {
-        true => Ok(text.to_owned()),
-        false => {
-            Err("a topic's name is up to 249 ASCII letters, digits, dots, dashes and underscores")
-        }
-    }
-}
-
 fn size(min: u64, max: u64) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {
         let ByteSize(bytes) = text
@@ -141,27 +103,5 @@ fn size(min: u64, max: u64) -> impl Fn(&str) -> Result<usize, String> + Clone {
             .filter(|bytes| (min..=max).contains(bytes))
             .and_then(|bytes| bytes.try_into().ok());
         bytes.ok_or_else(|| format!("must be between {} and {}", ByteSize(min), ByteSize(max)))
-    }
-}
-
-/// Parses a URL without quoting it in the error, since it can hold a password.
-#[derive(Clone)]
-struct HttpUrl;
-
-impl clap::builder::TypedValueParser for HttpUrl {
-    type Value = Url;
-
-    fn parse_ref(
-        &self,
-        _: &clap::Command,
-        _: Option<&clap::Arg>,
-        value: &std::ffi::OsStr,
-    ) -> Result<Url, clap::Error> {
-        let url = value
-            .to_str()
-            .and_then(|text| Url::parse(text).ok())
-            .filter(|url| ["http", "https"].contains(&url.scheme()));
-        let message = "--registry expects one http or https URL, such as http://registry:8081\n";
-        url.ok_or_else(|| clap::Error::raw(clap::error::ErrorKind::ValueValidation, message))
     }
 }

@@ -57,6 +57,7 @@ impl Sidecar {
     /// Binds the ports and returns. Kafka is reached in the background, however long that takes.
     pub async fn start(settings: Settings, policies: Policies) -> anyhow::Result<Self> {
         let registry = settings
+            .target
             .registry
             .clone()
             .map(Registry::new)
@@ -65,7 +66,7 @@ impl Sidecar {
         let listener = bind("--listen", settings.listen).await?;
         let admin_listener = bind("--admin", settings.admin).await?;
         let address = listener.local_addr()?;
-        tracing::info!(listen = %address, admin = %admin_listener.local_addr()?, kafka = settings.kafka.join(","), "starting");
+        tracing::info!(listen = %address, admin = %admin_listener.local_addr()?, kafka = settings.target.kafka.join(","), "starting");
         let parts = Parts {
             budget: Arc::new(Budget::new(settings.memory_budget)),
             metrics: Arc::default(),
@@ -156,19 +157,19 @@ impl Parts {
         let cluster = self
             .until_ok(|| {
                 Cluster::connect(
-                    &settings.kafka,
+                    &settings.target.kafka,
                     settings.max_message_bytes,
                     &budget.responses,
                 )
             })
             .await;
         let state = self
-            .until_ok(|| State::open(&cluster, &settings.state_topic, &budget.outgoing))
+            .until_ok(|| State::open(&cluster, &settings.target.state_topic, &budget.outgoing))
             .await;
         if timeout(INSPECT_EVERY, state.caught_up()).await.is_err() {
             self.report(Err(format!(
                 "still reading topic `{}`",
-                settings.state_topic
+                settings.target.state_topic
             )));
             state.caught_up().await;
         }
@@ -180,12 +181,12 @@ impl Parts {
             cluster,
             state,
             dead_letters: Arc::new(DeadLetters::new(
-                &settings.dead_letter_topic,
+                &settings.target.dead_letter_topic,
                 &budget.outgoing,
             )),
             gate: Gate::default(),
             producers: Mutex::new(Producers::new(PRODUCERS_BYTES)),
-            ports: Ports::new(settings.listen, settings.kafka.clone(), doors),
+            ports: Ports::new(settings.listen, settings.target.kafka.clone(), doors),
             advertise: settings.advertise.clone(),
             draining: self.draining.clone(),
         })
@@ -207,7 +208,10 @@ impl Parts {
     /// Readiness rests on Kafka and on headgate's two topics, never on the registry.
     async fn inspect(&self, proxy: &Proxy) -> anyhow::Result<()> {
         let ports = async {
-            let nodes = proxy.cluster.nodes(&self.settings.state_topic).await?;
+            let nodes = proxy
+                .cluster
+                .nodes(&self.settings.target.state_topic)
+                .await?;
             anyhow::Ok(proxy.ports.learn(nodes, &proxy.state).await?)
         };
         let (state, dead_letters, ports) = tokio::join!(

@@ -34,8 +34,8 @@ async fn play() -> anyhow::Result<ExitCode> {
     let kafka = broker.bootstrap_servers();
     let settings = settings(&kafka)?;
     let (dead_letter_topic, state_topic) = (
-        settings.dead_letter_topic.clone(),
-        settings.state_topic.clone(),
+        settings.target.dead_letter_topic.clone(),
+        settings.target.state_topic.clone(),
     );
     let topics = [ORDERS, DOCUMENTS, &dead_letter_topic];
     for topic in topics {

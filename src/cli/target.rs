@@ -1,0 +1,70 @@
+//! The settings that say which pipeline is meant. A sidecar and every operating command take them
+//! alike, so one `--config` file or one environment serves all.
+
+use reqwest::Url;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Target {
+    /// Brokers to bootstrap from
+    #[arg(long, env = "HEADGATE_KAFKA", value_name = "HOST:PORT", required = true, value_delimiter = ',', value_parser = broker)]
+    pub kafka: Vec<String>,
+
+    /// A Confluent-compatible schema registry; user:password@ in the URL is sent as basic auth
+    #[arg(long, env = "HEADGATE_REGISTRY", hide_env_values = true, value_name = "URL", value_parser = HttpUrl)]
+    pub registry: Option<Url>,
+
+    /// Where refused records go
+    #[arg(long, env = "HEADGATE_DEAD_LETTER_TOPIC", value_name = "TOPIC", default_value = "headgate.dead-letters", value_parser = topic)]
+    pub dead_letter_topic: String,
+
+    /// Where baselines and pending changes are kept
+    #[arg(long, env = "HEADGATE_STATE_TOPIC", value_name = "TOPIC", default_value = "headgate.state", value_parser = topic)]
+    pub state_topic: String,
+}
+
+fn broker(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    match text.rsplit_once(':') {
+        Some((host, port))
+            if !host.is_empty() && !host.contains(['/', ' ']) && port.parse::<u16>().is_ok() =>
+        {
+            Ok(text.to_owned())
+        }
+        _ => Err("expected HOST:PORT, such as kafka:9092"),
+    }
+}
+
+pub fn topic(text: &str) -> Result<String, &'static str> {
+    match (1..=249).contains(&text.len())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+    {
+        true => Ok(text.to_owned()),
+        false => {
+            Err("a topic's name is up to 249 ASCII letters, digits, dots, dashes and underscores")
+        }
+    }
+}
+
+/// Parses a URL without quoting it in the error, since it can hold a password.
+#[derive(Clone)]
+struct HttpUrl;
+
+impl clap::builder::TypedValueParser for HttpUrl {
+    type Value = Url;
+
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &std::ffi::OsStr,
+    ) -> Result<Url, clap::Error> {
+        let url = value
+            .to_str()
+            .and_then(|text| Url::parse(text).ok())
+            .filter(|url| ["http", "https"].contains(&url.scheme()));
+        let message = "--registry expects one http or https URL, such as http://registry:8081\n";
+        url.ok_or_else(|| clap::Error::raw(clap::error::ErrorKind::ValueValidation, message))
+    }
+}
