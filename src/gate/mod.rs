@@ -5,6 +5,7 @@
 //! won or lost, is never asked for again.
 
 mod cache;
+mod changes;
 mod claim;
 mod ledger;
 mod reader;
@@ -15,8 +16,9 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use changes::Admission;
 pub use claim::{Claim, LedgerError};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, Pending};
 
 pub use crate::policy::{Rule, Side};
 

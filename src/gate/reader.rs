@@ -149,15 +149,7 @@ impl<'a> Reader<'a> {
     }
 
     fn expect(&self, found: Format) -> Result<(), Stop> {
-        let fits = match self.topic.policy.format {
-            Expected::Auto | Expected::Bytes => true,
-            Expected::Json => found == Format::PlainJson,
-            Expected::ConnectJson => found == Format::ConnectJson,
-            Expected::Avro => found == Format::Avro,
-            Expected::JsonSchema => found == Format::JsonSchema,
-            Expected::Protobuf => found == Format::Protobuf,
-        };
-        match fits || self.side == Side::Key {
+        match self.topic.policy.format.admits(found) || self.side == Side::Key {
             true => Ok(()),
             false => Err(reason::unexpected_format(self.topic.policy, found).into()),
         }

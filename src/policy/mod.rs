@@ -4,6 +4,8 @@
 
 mod file;
 mod rule;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -15,7 +17,7 @@ use wildmatch::WildMatch;
 pub use file::PolicyErrors;
 pub use rule::Rule;
 
-use crate::schema::{Change, ChangeKind};
+use crate::schema::{Change, ChangeKind, Format};
 
 #[derive(Clone, PartialEq, Debug)]
 pub struct Policy {
@@ -64,6 +66,19 @@ pub enum Expected {
     Avro,
     JsonSchema,
     Protobuf,
+}
+
+impl Expected {
+    pub fn admits(self, found: Format) -> bool {
+        match self {
+            Self::Auto | Self::Bytes => true,
+            Self::Json => found == Format::PlainJson,
+            Self::ConnectJson => found == Format::ConnectJson,
+            Self::Avro => found == Format::Avro,
+            Self::JsonSchema => found == Format::JsonSchema,
+            Self::Protobuf => found == Format::Protobuf,
+        }
+    }
 }
 
 /// A record's key and value are judged apart. The serialised names are in the state topic.

@@ -60,6 +60,21 @@ impl Definition {
         }
     }
 
+    /// The schema as a registry would hold it. Embedded and learned schemas have no such form.
+    pub fn source(&self) -> Option<Source> {
+        let schema_type = match self.format {
+            Format::Avro => SchemaType::Avro,
+            Format::JsonSchema => SchemaType::Json,
+            Format::Protobuf => SchemaType::Protobuf,
+            Format::ConnectJson | Format::PlainJson => return None,
+        };
+        Some(Source {
+            schema_type,
+            text: self.text.clone(),
+            references: self.references.clone(),
+        })
+    }
+
     pub fn text_bytes(&self) -> usize {
         let references = self.references.iter();
         self.text.len()

@@ -10,6 +10,8 @@ mod diff;
 mod fault;
 pub mod json;
 mod model;
+#[cfg(test)]
+pub mod tests;
 
 use std::fmt;
 use std::sync::Arc;
@@ -151,6 +153,14 @@ impl Schema {
         }
     }
 
+    /// The fault of every payload, if the schema cannot be read.
+    pub fn unreadable(&self) -> Option<Box<Fault>> {
+        let (format, why) = (self.format(), self.model().err()?);
+        Some(Fault::malformed(format!(
+            "its {format} schema cannot be read: {why}"
+        )))
+    }
+
     /// Roughly the memory that this holds, for caches that are bounded in bytes.
     pub fn weight_bytes(&self) -> usize {
         // A validator mirrors the model, and is smaller.
@@ -165,10 +175,7 @@ impl Schema {
             Ok((_, Validator::Connect(program))) => program.validate(payload),
             Ok((_, Validator::WellFormedJson)) => json::well_formed(payload),
             Ok((_, Validator::Unchecked)) => Ok(()),
-            Err(why) => Err(Fault::malformed(format!(
-                "its {} schema cannot be read: {why}",
-                self.format()
-            ))),
+            Err(_) => self.unreadable().map_or(Ok(()), Err),
         }
     }
 
@@ -179,6 +186,34 @@ impl Schema {
             Validator::Connect(_) | Validator::WellFormedJson => json::leaf(payload, path),
             Validator::Unchecked => None,
         }
+    }
+}
+
+/// Whether `reader` can read whatever `writer` writes, by the format's own rules, as a registry's
+/// compatibility levels ask. These are laxer than an additive policy: a dropped field or another
+/// scale is no obstacle. BACKWARD is `can_read(new, old)`, and FORWARD is `can_read(old, new)`.
+///
+/// The error has one line for each obstacle, worded as a change from `writer` to `reader`.
+pub fn can_read(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
+    let (new, old) = match (reader.model(), writer.model()) {
+        (Ok(new), Ok(old)) if new.format == old.format => (new, old),
+        (Ok(new), Ok(old)) => {
+            return Err(vec![format!("{} cannot read {}", new.format, old.format)]);
+        }
+        (Err(why), _) | (_, Err(why)) => {
+            return Err(vec![format!("a schema cannot be read: {why}")]);
+        }
+    };
+    let changes = diff((old, old.root), (new, new.root));
+    let breaking = changes.iter().filter(|change| change.breaks_reader);
+    let mut obstacles: Vec<_> = breaking.map(ToString::to_string).collect();
+    if old.root.nullable && !new.root.nullable {
+        obstacles.push("the schema no longer takes null".into());
+    }
+    if obstacles.is_empty() {
+        Ok(())
+    } else {
+        Err(obstacles)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Holds the gate against real Debezium output.
 
 use base64::prelude::*;
-use serde_json::Value;
 
 use super::*;
 

@@ -1,8 +1,14 @@
 //! Scenarios for the gate, with a list standing in for the state topic.
 
+mod baselines;
 mod captures;
+mod changes;
+mod formats;
+mod state;
 
 use std::collections::HashMap;
+
+use serde_json::{Value, json};
 
 use super::*;
 use crate::policy::Policies;
@@ -64,6 +70,26 @@ impl Scene {
         self.state_topic.push(claim);
     }
 
+    /// Sends a record to the topic `t`.
+    fn send(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Option<Arc<Violation>> {
+        self.settle("t", &event(key, value))
+    }
+
+    /// The rule that a value breaks, or "pass".
+    fn rule(&mut self, value: &[u8]) -> &'static str {
+        name(self.send(None, Some(value)))
+    }
+
+    fn approve_all(&mut self) {
+        let claims: Vec<_> = self
+            .ledger
+            .pending_changes()
+            .iter()
+            .map(|c| c.approve("ada"))
+            .collect();
+        claims.into_iter().for_each(|claim| self.apply(claim));
+    }
+
     fn settle(&mut self, topic: &str, event: &Event<'_>) -> Option<Arc<Violation>> {
         loop {
             match self.ask(topic, event) {
@@ -88,4 +114,69 @@ fn event<'a>(key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Event<'a> {
         value,
         header: &|_| None,
     }
+}
+
+fn name(violation: Option<Arc<Violation>>) -> &'static str {
+    violation.map_or("pass", |violation| violation.rule.name())
+}
+
+fn framed(id: u32, payload: &[u8]) -> Vec<u8> {
+    [&[0], &id.to_be_bytes()[..], payload].concat()
+}
+
+fn connect(schema: &Value, payload: &Value) -> Vec<u8> {
+    json!({"schema": schema, "payload": payload})
+        .to_string()
+        .into_bytes()
+}
+
+/// The schema and payload of a struct with columns such as `"id:int32 note:int64?"`.
+fn row(columns: &str) -> (Value, Value) {
+    let (mut fields, mut payload) = (Vec::new(), json!({}));
+    for (name, kind) in columns
+        .split(' ')
+        .map(|column| column.split_once(':').unwrap())
+    {
+        let optional = kind.ends_with('?');
+        let kind = kind.trim_end_matches('?');
+        fields.push(json!({"field": name, "type": kind, "optional": optional}));
+        payload[name] = if kind == "string" {
+            json!("secret")
+        } else {
+            json!(7)
+        };
+    }
+    (
+        json!({"type": "struct", "fields": fields, "optional": true}),
+        payload,
+    )
+}
+
+fn bare(columns: &str) -> Vec<u8> {
+    let (schema, payload) = row(columns);
+    connect(&schema, &payload)
+}
+
+/// A Debezium event in Connect JSON.
+fn envelope(columns: &str, op: &str, source_ts_ms: i64) -> Vec<u8> {
+    let (row, after) = row(columns);
+    let field = |name: &str| {
+        let mut schema = row.clone();
+        schema["field"] = name.into();
+        schema
+    };
+    let schema = json!({"type": "struct", "fields": [
+        field("before"),
+        field("after"),
+        {"field": "source", "type": "struct", "fields": [{"field": "ts_ms", "type": "int64"}]},
+        {"field": "op", "type": "string"},
+    ]});
+    connect(
+        &schema,
+        &json!({"before": null, "after": after, "source": {"ts_ms": source_ts_ms}, "op": op}),
+    )
+}
+
+fn update(columns: &str, source_ts_ms: i64) -> Vec<u8> {
+    envelope(columns, "u", source_ts_ms)
 }

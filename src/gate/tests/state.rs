@@ -1,0 +1,147 @@
+//! The ledger's records: their released format, and agreement between sidecars.
+
+use super::*;
+
+const INT: &str = r#"{"type":"int32"}"#;
+const BASELINE: &str = r#"{"version":1,"topic":"t","moves":[{"side":"value","revision":0,"schema":{"format":"connect-json","text":"{\"type\":\"int32\"}"}}]}"#;
+const CHANGE: &str = r#"{"version":1,"id":"0123456789ab","topic":"t","side":"value","schema":{"format":"connect-json","text":"{\"type\":\"int64\"}"}}"#;
+const APPROVAL: &str =
+    r#"{"version":1,"id":"0123456789ab","topic":"t","approved":true,"by":"ada"}"#;
+
+fn number(schema: &str) -> Vec<u8> {
+    format!(r#"{{"schema":{schema},"payload":1}}"#).into_bytes()
+}
+
+#[test]
+fn version_1_records_are_written_and_read_as_released() {
+    let mut scene = Scene::default();
+    scene.rule(&number(INT));
+    assert_eq!(
+        scene.state_topic,
+        [Claim {
+            kind: "baseline",
+            value: BASELINE.into()
+        }]
+    );
+
+    let long = number(r#"{"type":"int64"}"#);
+    scene.ledger.apply("change", 0, CHANGE.as_bytes()).unwrap();
+    assert_eq!(
+        scene.send(None, Some(&long)).unwrap().change.as_deref(),
+        Some("0123456789ab")
+    );
+
+    let approval = scene.ledger.pending_changes()[0].approve("ada");
+    assert_eq!(
+        approval,
+        Claim {
+            kind: "decision",
+            value: APPROVAL.into()
+        }
+    );
+    scene.apply(approval);
+    assert_eq!(scene.rule(&long), "pass");
+}
+
+#[test]
+fn every_optional_field_of_version_1_is_read() {
+    let baseline = r#"{"version":1,"topic":"t","source_ts_ms":5,"snapshot":true,"moves":[{"side":"key",
+        "record_type":"R","revision":0,"refines":true,"schema":{"format":"avro","text":"\"F\"",
+        "references":[{"name":"F","text":"{\"type\":\"fixed\",\"name\":\"F\",\"size\":1}"}]}}]}"#;
+    let change = r#"{"version":1,"id":"c","topic":"t","side":"key","record_type":"R","source_ts_ms":6,
+        "registry_refused":"no","schema":{"format":"avro","text":"\"int\""},"added_later":1}"#;
+    let (gate, mut ledger) = (Gate::default(), Ledger::default());
+    ledger.apply("baseline", 0, baseline.as_bytes()).unwrap();
+    ledger.apply("change", 0, change.as_bytes()).unwrap();
+
+    let first = ledger
+        .history("t")
+        .lineage(Side::Key, "R")
+        .unwrap()
+        .baseline
+        .first;
+    assert_eq!(
+        first,
+        Stamp {
+            source_ts_ms: Some(5),
+            is_snapshot: true
+        }
+    );
+    let pending = ledger.pending_changes()[0];
+    assert_eq!(pending.registry_refused.as_deref(), Some("no"));
+    assert_eq!(
+        gate.describe(&ledger, pending),
+        ["the schema changed from fixed(1) to int32"]
+    );
+}
+
+#[test]
+fn a_record_that_cannot_be_read_is_an_error_that_says_why() {
+    let mut ledger = Ledger::default();
+    let mut error = |kind, value: &str| {
+        ledger
+            .apply(kind, 0, value.as_bytes())
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(error("baseline", r#"{"version":2}"#).contains("upgrade headgate"));
+    assert!(error("baseline", r#"{"version":1}"#).contains("missing field `topic`"));
+    assert!(error("mystery", "{}").contains("unknown kind `mystery`"));
+}
+
+#[test]
+fn of_two_first_baselines_the_lower_offset_wins_on_both_sides_at_once() {
+    let mut scene = Scene::default();
+    let (ours, theirs) = (bare("id:int32"), bare("id:string"));
+    let claims =
+        [event(None, Some(&theirs)), event(Some(&ours), Some(&ours))].map(|e| scene.ask("t", &e));
+    for verdict in claims {
+        let Verdict::NeedsClaim(claim) = verdict else {
+            panic!("no claim")
+        };
+        scene.apply(claim);
+    }
+    assert_eq!(scene.ledger.history("t").revision(Side::Key, ""), 0);
+    assert_eq!(scene.rule(&theirs), "pass");
+    assert_eq!(scene.rule(&ours), "type-changed");
+}
+
+#[test]
+fn judging_makes_progress_and_survives_a_restart_whatever_other_sidecars_claim() {
+    let mut random = crate::schema::tests::seeded();
+    let shapes = [
+        "a:int32",
+        "a:int32 b:int32?",
+        "a:int32 b:int32? c:int32?",
+        "a:int64",
+        "b:int32? a:int32",
+    ];
+    for _ in 0..30 {
+        let (mut scene, mut in_flight) = (Scene::default(), Vec::new());
+        let mut records = Vec::new();
+        for _ in 0..20 {
+            let key = bare(shapes[random.usize(..2)]);
+            let value = update(random.choice(shapes).unwrap(), random.i64(0..20));
+            match (
+                random.u8(..4),
+                scene.ask("t", &event(Some(&key), Some(&value))),
+            ) {
+                (0, Verdict::NeedsClaim(claim)) => in_flight.push(claim),
+                (1, _) => in_flight.drain(..).for_each(|claim| scene.apply(claim)),
+                (2, _) => scene.approve_all(),
+                // This asserts that no claim is asked for twice.
+                _ => drop(scene.send(Some(&key), Some(&value))),
+            }
+            records.push((key, value));
+        }
+        let mut restarted = Scene::default();
+        scene
+            .state_topic
+            .iter()
+            .for_each(|claim| restarted.apply(claim.clone()));
+        for (key, value) in &records {
+            let event = event(Some(key), Some(value));
+            assert_eq!(restarted.ask("t", &event), scene.ask("t", &event));
+        }
+    }
+}

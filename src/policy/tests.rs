@@ -1,0 +1,137 @@
+use super::*;
+
+fn parse(files: &[(&str, &str)]) -> Result<Policies, String> {
+    let files: Vec<_> = files
+        .iter()
+        .map(|(name, text)| ((*name).into(), (*text).into()))
+        .collect();
+    Policies::parse(&files, &["headgate.state"]).map_err(|errors| errors.to_string())
+}
+
+fn governors<const N: usize>(files: &[(&str, &str)], topics: [&str; N]) -> [String; N] {
+    let policies = parse(files).unwrap();
+    topics.map(|topic| {
+        policies
+            .governing(topic)
+            .map_or("-".into(), |policy| policy.name.clone())
+    })
+}
+
+#[test]
+fn with_no_files_the_default_governs_all_but_infrastructure() {
+    let topics = [
+        "orders",
+        "_schemas",
+        "connect-offsets",
+        "db.schema-history.x",
+        "headgate.state",
+    ];
+    assert_eq!(governors(&[], topics), ["default", "-", "-", "-", "-"]);
+}
+
+#[test]
+fn the_most_specific_pattern_wins_in_any_file_order() {
+    let mut files = [
+        ("all.toml", "topics = ['*']"),
+        ("shop.toml", "topics = ['shop.*', '_audit*', 'head*']"),
+        (
+            "public.toml",
+            "topics = ['shop.public.*', 'shop.public.orders*']",
+        ),
+        ("dir/orders.toml", "topics = ['shop.public.orders']"),
+    ];
+    let topics = [
+        "x",
+        "shop.a",
+        "shop.public.a",
+        "shop.public.orders",
+        "_audit",
+        "_x",
+        "headgate.state",
+    ];
+    for _ in 0..2 {
+        assert_eq!(
+            governors(&files, topics),
+            ["all", "shop", "public", "orders", "shop", "-", "-"]
+        );
+        files.reverse();
+    }
+}
+
+#[test]
+fn a_file_means_the_same_however_an_editor_saved_it() {
+    let plain = "topics = [\"t\"]\nmode = \"observe\"\nallow = [\"type-widened\"]\noversize = \"dead-letter\"\n";
+    let policy = |text: &str| parse(&[("p.toml", text)]).unwrap().governing("t").unwrap();
+    let expected = policy(plain);
+    assert_eq!(
+        (expected.mode, expected.oversize),
+        (Mode::Observe, Oversize::DeadLetter)
+    );
+    assert_eq!(expected.allow, [Rule::TypeWidened]);
+    for saved in [
+        format!("\u{feff}{}", plain.replace('\n', "\r\n\r\n")),
+        plain
+            .replace("observe", "Observe")
+            .replace("type-widened", "TYPE_WIDENED"),
+    ] {
+        assert_eq!(policy(&saved), expected);
+    }
+}
+
+#[test]
+fn every_mistake_is_reported_with_its_line_and_the_likely_fix() {
+    let first = "topics = ['a', 'shop\\..*']\nMode = 'block'\nevolution = 'aditive'\nallow = 'x'\n\n[extra]\n";
+    let errors = parse(&[
+        ("a.toml", first),
+        (
+            "b.toml",
+            "# comment\ntopics = ['a', 'headgate.state']\nformat = 'xml'\nallow = ['feild-removed']",
+        ),
+        ("c.toml", "mode = 3"),
+        ("d.toml", "topics = ['d']\nmode = observe"),
+    ]);
+    let errors = errors.unwrap_err();
+    let expected = [
+        r"a.toml:1: `shop\..*` can match no topic because of '\\'",
+        "a.toml:2: unknown key `Mode`; did you mean `mode`?",
+        "a.toml:3: `evolution` cannot be `aditive`; did you mean `additive`?",
+        r#"a.toml:4: `allow` must be a list of strings, such as ["type-widened"]"#,
+        "a.toml:6: unknown section `extra`",
+        "b.toml:3: `format` cannot be `xml`; use one of auto, bytes, json,",
+        "b.toml:4: `allow` cannot be `feild-removed`; did you mean `field-removed`?",
+        "b.toml:2: `a` is also in a.toml",
+        "b.toml:2: `headgate.state` is headgate's own topic",
+        r#"c.toml:1: `mode` must be a string such as "dead-letter", but its type is integer"#,
+        "c.toml:1: `topics` is missing",
+        "d.toml:2: not valid TOML",
+    ];
+    assert_eq!(errors.lines().count(), expected.len(), "{errors}");
+    for (line, start) in errors.lines().zip(expected) {
+        assert!(line.starts_with(start), "{line}");
+    }
+}
+
+#[test]
+fn every_rule_is_documented() {
+    let manual = include_str!("../../docs/policies.md");
+    for rule in Rule::ALL {
+        assert!(manual.contains(&format!("| `{rule}` |")), "{rule}");
+    }
+}
+
+#[test]
+fn the_shipped_examples_load_and_govern_only_example_topics() {
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/policies")).unwrap();
+    let read = |path: std::path::PathBuf| {
+        (
+            path.display().to_string(),
+            std::fs::read_to_string(path).unwrap(),
+        )
+    };
+    let files: Vec<_> = folder.map(|entry| read(entry.unwrap().path())).collect();
+    let patterns = file::read_all(&files, &[]).unwrap();
+    assert!(patterns.len() >= 4);
+    for (pattern, _) in patterns {
+        assert!(pattern.starts_with("example."), "{pattern}");
+    }
+}
