@@ -38,21 +38,13 @@ def listed_by(gate):
 def test_every_address_in_every_version_is_headgates(trio, new_gate):
     gate = new_gate(trio, advertise="localhost")
     expected = {node: f"localhost:{gate.port + node}" for node in (1, 2, 3)}
-    flags = {
-        "allow_auto_topic_creation": (4, 13),
-        "include_cluster_authorized_operations": (8, 10),
-        "include_topic_authorized_operations": (8, 13),
-    }
     with wire.Connection(gate.bootstrap) as connection:
         for version in range(14):
-            fields = {flag: False for flag, (low, high) in flags.items() if low <= version <= high}
-            brokers = connection.call("metadata", version, **fields).brokers
+            brokers = connection.call("metadata", version).brokers
             assert {node.node_id: wire.address_of(node) for node in brokers} == expected
 
         for version in range(3):
-            answer = connection.call(
-                "describe_cluster", version, include_cluster_authorized_operations=False
-            )
+            answer = connection.call("describe_cluster", version)
             assert {node.broker_id: wire.address_of(node) for node in answer.brokers} == expected
 
         def coordinator(version):
@@ -82,7 +74,7 @@ def test_leader_hints_in_produce_and_fetch_point_at_headgate(trio, new_gate, nam
         return {node.node_id: wire.address_of(node) for node in answer.node_endpoints}
 
     new_leader = {3: stand_ins(gate)[3]}
-    assert hints("fetch", 16, wire.fetch_request(topic_id)) == new_leader
+    assert hints("fetch", 16, wire.fetch_request(topic_id, leader_epoch=0)) == new_leader
     for records in ([good(2)], [good(2), bad(3)], [good(2, 2 * MIB)]):
         request = wire.produce_request({(topic, 0): wire.batch(records)})
         assert hints("produce", 11, request) == new_leader

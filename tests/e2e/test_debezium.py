@@ -32,7 +32,9 @@ class Pipeline:
         self.shop = Shop(postgres, name)
         self.group = f"connect-{name}"
         self.settings = THROUGH_HEADGATE | {
-            "exactly.once.support": "required" if exactly_once else "requested"
+            "exactly.once.support": "required" if exactly_once else "requested",
+            # A failed exactly-once task says so only after its open transaction has timed out.
+            "producer.override.transaction.timeout.ms": "30000",
         }
         self.connect = Connect(home / "connect", bootstrap, self.group, exactly_once)
 

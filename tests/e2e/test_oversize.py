@@ -97,13 +97,19 @@ def test_records_at_the_very_limit_are_neither_refused_nor_cut_early(kafka, new_
     assert kafka.records(topic) == [fits, too_large]
 
 
-@pytest.mark.parametrize("part", ["key", "header"])
-def test_a_record_whose_bulk_is_not_its_value_is_chunked_too(kafka, gate, topic, raw, part):
-    bulk = b"k" + random.Random(1).randbytes(2 * MIB)
-    changes = {"key": bulk} if part == "key" else {"headers": (("bulk", bulk),)}
-    sent = [replace(good(1), **changes), replace(good(2), value=None, **changes)]
+def test_a_record_whose_bulk_is_a_header_is_chunked_too(kafka, gate, topic, raw):
+    headers = (("bulk", random.Random(1).randbytes(2 * MIB)),)
+    sent = [replace(good(1), headers=headers), replace(good(2), value=None, headers=headers)]
     raw(gate, topic).produce(sent)
     assert kafka.records(topic) == sent
+
+
+def test_a_key_that_no_chunk_could_carry_is_kept_in_a_dead_letter(kafka, new_gate, topic, raw):
+    gate = new_gate(kafka)
+    sent = replace(good(1), key=b"k" + random.Random(1).randbytes(2 * MIB))
+    raw(gate, topic).produce([sent])
+    [letter] = kafka.dead_letters(gate, topic)
+    assert (letter.original, letter["rule"]) == (sent, "oversize")
 
 
 def test_a_large_record_is_judged_whole_and_its_dead_letter_chunked(kafka, new_gate, topic, raw):

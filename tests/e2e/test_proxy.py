@@ -141,7 +141,8 @@ def test_a_newer_api_versions_request_is_told_to_step_down(gate):
     with wire.Connection(gate.bootstrap) as connection:
         request = bytearray(connection.frame("api_versions", 0))
         request[6:8] = (99).to_bytes(2)
-        connection.socket.sendall(request)
+        no_tagged_fields = b"\0"
+        connection.socket.sendall(wire.sized(request[4:] + no_tagged_fields))
         refusal = connection.receive()
         assert refusal.error_code == ErrorCode.unsupported_version
         assert 18 in [api.api_key for api in refusal.api_keys]

@@ -3,9 +3,10 @@
 import itertools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from kio.schema.errors import ErrorCode
 
 from harness import wire
@@ -60,7 +61,7 @@ class Cluster(Kafka):
     def configure(self, topic: str, key: str, value: object) -> None:
         change = {"name": key, "config_operation": 0, "value": str(value)}
         resource = {"resource_type": _TOPIC_RESOURCE, "resource_name": topic, "configs": [change]}
-        self._call("incremental_alter_configs", 1, resources=[resource], validate_only=False)
+        self._call("incremental_alter_configs", 1, resources=[resource])
         wait_for(f"{key} to change", lambda: self.config(topic)[key] == str(value))
         self._wait_for_metadata()
 
@@ -135,6 +136,7 @@ class Cluster(Kafka):
                 "bootstrap.servers": self.bootstrap,
                 "group.id": "inspector",
                 "enable.auto.commit": False,
+                "auto.offset.reset": "earliest",
                 "enable.partition.eof": True,
                 "check.crcs": True,
                 "fetch.wait.max.ms": 5,
@@ -153,7 +155,9 @@ class Cluster(Kafka):
         return join_chunks(self.stored(topic))
 
     def dead_letters(self, gate: Headgate, topic: str) -> list[DeadLetter]:
-        letters = map(DeadLetter, self.records(gate.dead_letter_topic))
+        # Each chunk of a dead letter is stamped as it is written; the record's time is a header.
+        stored = [replace(it, timestamp=-1) for it in self.stored(gate.dead_letter_topic)]
+        letters = map(DeadLetter, join_chunks(stored))
         return [letter for letter in letters if letter["topic"] == topic]
 
     def _wait_for_metadata(self) -> None:
@@ -195,7 +199,7 @@ class Cluster(Kafka):
 
 
 def _read_to_end(consumer: Consumer, topic: str, unread: set[int]) -> list[Record]:
-    consumer.assign([TopicPartition(topic, index, OFFSET_BEGINNING) for index in unread])
+    consumer.assign([TopicPartition(topic, index, 0) for index in unread])
     records = []
     while unread:
         message: Any = consumer.poll(PATIENCE_S)

@@ -101,7 +101,7 @@ def _unpack(body: bytes, shell: Record) -> Record:
     at += size
     headers = tuple(((sized() or b"").decode(), sized()) for _ in range(count))
     assert at == len(body)
-    return replace(shell, key=key, value=value, headers=headers)
+    return replace(shell, key=key, value=value, headers=headers + shell.headers)
 
 
 def _without(prefix: str, headers: Headers) -> Headers:

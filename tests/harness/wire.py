@@ -30,13 +30,15 @@ _TRANSACTIONAL = 0x10
 
 
 def build(schema: Any, given: Mapping[str, Any]) -> Any:
-    """A kio message from nested dictionaries and lists. Arrays left out are empty."""
+    """A kio message from dictionaries and lists. Left out, an array is empty and a flag off."""
     values = dict(given)
     for field in dataclasses.fields(schema):
         kind = field.type
         if type(None) in typing.get_args(kind):
             kind = typing.get_args(kind)[0]
-        if typing.get_origin(kind) is tuple and (items := given.get(field.name, ())) is not None:
+        if kind is bool:
+            values.setdefault(field.name, False)
+        elif typing.get_origin(kind) is tuple and (items := given.get(field.name, ())) is not None:
             item = typing.get_args(kind)[0]
             values[field.name] = tuple(build(item, i) if isinstance(i, dict) else i for i in items)
     return schema(**values)
@@ -139,8 +141,13 @@ def produce_request(
     }
 
 
-def fetch_request(topic_id: object, offset: int = 0) -> dict[str, Any]:
-    partition = {"partition": 0, "fetch_offset": offset, "partition_max_bytes": 64 << 20}
+def fetch_request(topic_id: object, leader_epoch: int = -1) -> dict[str, Any]:
+    partition = {
+        "partition": 0,
+        "current_leader_epoch": leader_epoch,
+        "fetch_offset": 0,
+        "partition_max_bytes": 64 << 20,
+    }
     return {
         "max_wait": timedelta(0),
         "min_bytes": 0,
@@ -191,13 +198,7 @@ class Connection:
 
     def metadata(self, *topics: str) -> Any:
         wanted = [{"name": topic, "topic_id": None} for topic in topics]
-        return self.call(
-            "metadata",
-            12,
-            topics=wanted,
-            allow_auto_topic_creation=False,
-            include_topic_authorized_operations=False,
-        )
+        return self.call("metadata", 12, topics=wanted)
 
     def brokers(self) -> dict[int, str]:
         return {node.node_id: address_of(node) for node in self.metadata().brokers}

@@ -38,6 +38,7 @@ _SETTINGS = {
     "transaction.state.log.num.partitions": 1,
     "transaction.state.log.min.isr": 1,
     "group.initial.rebalance.delay.ms": 0,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
     "auto.leader.rebalance.enable": "false",
     "broker.heartbeat.interval.ms": 500,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
@@ -118,16 +119,18 @@ class Kafka:
         controller = self.brokers.get(1, broker)
         bound = {"DIRECT": broker.port, "RELAYED": broker.relayed_port, "SASL": broker.sasl_port}
         advertised = bound | {"RELAYED": broker.relay_port, "SASL": broker.relay_port}
+        of_controller = {}
         if broker is controller:
             bound["CONTROLLER"] = broker.controller_port
+            of_controller["default.replication.factor"] = self._replicas
         return {
+            **of_controller,
             "node.id": broker.node_id,
             "process.roles": "broker,controller" if broker is controller else "broker",
             "controller.quorum.voters": f"1@{HOST}:{controller.controller_port}",
             "listeners": _listeners(bound),
             "advertised.listeners": _listeners(advertised),
             "log.dirs": broker.home / "data",
-            "default.replication.factor": self._replicas,
             "offsets.topic.replication.factor": self._replicas,
             "transaction.state.log.replication.factor": self._replicas,
         }
