@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use crate::chunk::{Cut, Layout};
+use crate::chunk::Cut;
+use crate::content::Layout;
 use crate::gate::Violation;
 use crate::reserved;
 use crate::wire::produce::TopicPartition;
@@ -134,7 +135,7 @@ impl<'a> DeadLetter<'a> {
     /// The records to write, in order: one, or its chunks.
     pub fn drafts(&self) -> impl Iterator<Item = Draft<'a>> {
         (0..self.cut.as_ref().map_or(1, Cut::count)).map(|index| match &self.cut {
-            Some(cut) => cut.chunk(&self.record, index, Some(self.labels.view())),
+            Some(cut) => cut.chunk(&self.record, index, None, Some(self.labels.view())),
             None => {
                 let mut draft = reserved::escape(&self.record);
                 draft.headers.extend(self.labels.view());

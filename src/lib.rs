@@ -8,15 +8,16 @@
 //! | `cli` | Arguments, wiring, signals and exit codes; the only place that prints |
 //! | `admin` | Probes and metrics over HTTP |
 //! | `proxy` | Sockets for Kafka clients |
-//! | `state`, `registry`, `broker` | The state topic; the registry client; connections to brokers |
+//! | `state`, `registry`, `broker`, `store` | The state topic; the registry client; connections to brokers; object storage |
 //! | `metrics`, `budget` | What is counted; the memory that may be used |
 //!
 //! Those wait. These use no tokio, socket, file or clock:
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `conversation` | Versions, addresses, produce plans and sequence lanes |
-//! | `chunk`, `dead_letter`, `reserved` | The two stored formats, and their header namespace |
+//! | `conversation` | Versions, addresses, produce plans, sequence lanes and the search for chunks |
+//! | `dead_letter`, `chunk`, `claim` | The three stored formats |
+//! | `content`, `reserved` | What chunks and claim checks share; the `headgate.` header namespace |
 //! | `gate` | From a record, its baseline and its policy to a verdict |
 //! | `policy`, `cdc` | Rules; Debezium's envelope |
 //! | `schema` | One model of a schema, one diff over it, and a validator for each format |
@@ -27,7 +28,9 @@ mod broker;
 mod budget;
 mod cdc;
 mod chunk;
+mod claim;
 mod cli;
+mod content;
 mod conversation;
 mod dead_letter;
 #[allow(dead_code, unused_imports)]
@@ -39,6 +42,7 @@ mod registry;
 mod reserved;
 mod schema;
 mod state;
+mod store;
 mod wire;
 
 pub use cli::main;

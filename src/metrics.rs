@@ -9,6 +9,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge}
 use prometheus_client::registry::Registry;
 
 use crate::budget::Budget;
+use crate::content::Damage;
 use crate::gate::Rule;
 
 /// Further topics are counted together, under a name that Kafka does not allow.
@@ -21,6 +22,7 @@ pub enum Outcome {
     Forwarded,
     Compressed,
     Chunked,
+    ClaimChecked,
     DeadLettered(Rule),
     Observed(Rule),
     Blocked(Rule),
@@ -33,12 +35,23 @@ struct RecordLabels {
     rule: &'static str,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct DamageLabels {
+    topic: Arc<String>,
+    cause: &'static str,
+}
+
+type ByTopic = Family<[(&'static str, Arc<String>); 1], Counter>;
+
 pub struct Metrics {
     registry: Registry,
     topics: RwLock<HashSet<Arc<String>>>,
     records: Family<RecordLabels, Counter>,
     refusals: Family<[(&'static str, i16); 1], Counter>,
     free_bytes: Family<[(&'static str, &'static str); 1], Gauge>,
+    restored: ByTopic,
+    held_fetches: ByTopic,
+    damaged: Family<DamageLabels, Counter>,
     pub connections: Gauge,
     pub sequence_resets: Counter,
 }
@@ -51,6 +64,9 @@ impl Default for Metrics {
             records: Family::default(),
             refusals: Family::default(),
             free_bytes: Family::default(),
+            restored: Family::default(),
+            held_fetches: Family::default(),
+            damaged: Family::default(),
             connections: Gauge::default(),
             sequence_resets: Counter::default(),
         };
@@ -80,6 +96,21 @@ impl Default for Metrics {
             "Times a broker disputed headgate's sequence numbers",
             metrics.sequence_resets.clone(),
         );
+        registry.register(
+            "restored_records",
+            "Records put together again for a consumer",
+            metrics.restored.clone(),
+        );
+        registry.register(
+            "damaged_records",
+            "Records that could not be put together again",
+            metrics.damaged.clone(),
+        );
+        registry.register(
+            "held_fetches",
+            "Fetches cut short at a record that cannot be had for now",
+            metrics.held_fetches.clone(),
+        );
         metrics
     }
 }
@@ -91,6 +122,7 @@ impl Metrics {
             Outcome::Forwarded => ("forwarded", ""),
             Outcome::Compressed => ("compressed", ""),
             Outcome::Chunked => ("chunked", ""),
+            Outcome::ClaimChecked => ("claim-checked", ""),
             Outcome::DeadLettered(rule) => ("dead-lettered", rule.name()),
             Outcome::Observed(rule) => ("observed", rule.name()),
             Outcome::Blocked(rule) => ("blocked", rule.name()),
@@ -119,6 +151,27 @@ impl Metrics {
         });
         topics.insert(label.clone());
         label
+    }
+
+    pub fn count_restored(&self, topic: &str) {
+        self.restored
+            .get_or_create(&[("topic", self.label(topic))])
+            .inc();
+    }
+
+    pub fn count_held_fetch(&self, topic: &str) {
+        self.held_fetches
+            .get_or_create(&[("topic", self.label(topic))])
+            .inc();
+    }
+
+    pub fn count_damage(&self, topic: &str, damage: Damage) {
+        self.damaged
+            .get_or_create(&DamageLabels {
+                topic: self.label(topic),
+                cause: damage.name(),
+            })
+            .inc();
     }
 
     pub fn count_refusal(&self, code: i16) {

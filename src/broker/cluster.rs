@@ -9,7 +9,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::client::DefaultClientContext;
+use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use tokio::time::{sleep, timeout};
@@ -166,11 +166,40 @@ impl Cluster {
     }
 
     async fn metadata(&self, topic: &str) -> Result<Metadata, KafkaError> {
-        let (admin, topic) = (self.admin.clone(), topic.to_owned());
-        let fetch = tokio::task::spawn_blocking(move || {
-            admin.inner().fetch_metadata(Some(&topic), TIMEOUT)
-        });
-        fetch.await.unwrap_or(Err(KafkaError::Canceled))
+        let topic = topic.to_owned();
+        self.blocking(move |client| client.fetch_metadata(Some(&topic), TIMEOUT))
+            .await
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&Client) -> Result<T, KafkaError> + Send + 'static,
+    ) -> Result<T, KafkaError> {
+        let admin = self.admin.clone();
+        tokio::task::spawn_blocking(move || ask(admin.inner()))
+            .await
+            .unwrap_or(Err(KafkaError::Canceled))
+    }
+
+    pub async fn id(&self) -> Result<String, ClusterError> {
+        let timed_out = KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut);
+        Ok(self
+            .blocking(|client| client.fetch_cluster_id(TIMEOUT).ok_or(timed_out))
+            .await?)
+    }
+
+    /// How many partitions a topic has, or `None` if the cluster says that there is no such topic.
+    pub async fn partitions(&self, topic: &str) -> Result<Option<i32>, ClusterError> {
+        let metadata = self.metadata(topic).await?;
+        let found = metadata
+            .topics()
+            .first()
+            .ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::BadMessage))?;
+        match found.error().map(RDKafkaErrorCode::from) {
+            None => Ok(Some(found.partitions().len() as i32)),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+            Some(code) => Err(KafkaError::MetadataFetch(code).into()),
+        }
     }
 
     /// The live brokers. Metadata is always about some topic, or else about all.

@@ -58,6 +58,10 @@ impl DeadLetters {
         }
     }
 
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
     /// Creates the topic if it is missing, and follows changes to it.
     pub async fn inspect(&self, cluster: &Cluster) -> Result<(), ClusterError> {
         match cluster.ensure(&self.topic, OwnTopic::DeadLetters).await {

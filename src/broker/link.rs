@@ -57,13 +57,21 @@ impl Link {
         &mut self,
         request: &RequestHeader,
     ) -> Result<(Bytes, Reserved), LinkError> {
+        self.receive_within(&self.responses.clone(), request).await
+    }
+
+    async fn receive_within(
+        &mut self,
+        pool: &Pool,
+        request: &RequestHeader,
+    ) -> Result<(Bytes, Reserved), LinkError> {
         let (len, correlation_id) = (self.stream.read_i32().await?, self.stream.read_i32().await?);
         if len < 4 || correlation_id != request.correlation_id {
             return Err(LinkError::NotKafka);
         }
         let held = match len as usize {
             ..=BUFFER_BYTES => Reserved::default(),
-            len if len <= self.responses.capacity_bytes() => self.responses.reserve(len).await,
+            len if len <= pool.capacity_bytes() => pool.reserve(len).await,
             len => return Err(LinkError::TooLarge(len)),
         };
         let mut frame = BytesMut::with_capacity(4 + len as usize);
@@ -79,15 +87,27 @@ impl Link {
         wanted: i16,
         body: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, LinkError> {
+        Ok(self
+            .call_within(&self.responses.clone(), client, wanted, body)
+            .await?
+            .0)
+    }
+
+    /// As `call`, for a caller that holds another response, and so must not wait on that one's pool.
+    pub async fn call_within<R: Request>(
+        &mut self,
+        pool: &Pool,
+        client: &RequestHeader,
+        wanted: i16,
+        body: impl FnOnce(i16) -> R,
+    ) -> Result<(R::Response, Reserved), LinkError> {
         let api =
             ApiKey::try_from(R::KEY).map_err(|()| WireError::Invalid("its API key is unknown"))?;
         let header = client.for_api(api, self.versions.nearest(api, wanted));
         self.send(&[header.encode_request(&body(header.version))?])
             .await?;
-        Ok(decode_response(
-            &self.receive(&header).await?.0,
-            header.version,
-        )?)
+        let (frame, held) = self.receive_within(pool, &header).await?;
+        Ok((decode_response(&frame, header.version)?, held))
     }
 
     /// With no request outstanding, resolves when the broker hangs up.

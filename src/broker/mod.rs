@@ -6,11 +6,13 @@ mod link;
 mod reader;
 pub mod socket;
 mod topic;
+#[allow(dead_code)]
+pub mod whole;
 mod writer;
 
 pub use cluster::{Cluster, ClusterError, Node};
 pub use dead_letters::DeadLetters;
 pub use link::{Link, LinkError};
-pub use reader::{Reader, read_from_start};
+pub use reader::{Reader, ends_of, read_from_start};
 pub use topic::OwnTopic;
 pub use writer::{Receipts, Writer};

@@ -1,7 +1,11 @@
 //! headgate's own consumer, which reads given partitions and joins no group.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 /// Leaves errors to the caller of `recv`, who gets them too. The default context logs each one,
@@ -36,4 +40,19 @@ pub fn read_from_start<'a>(
     }
     reader.assign(&assignment)?;
     Ok(reader)
+}
+
+/// Where each assigned partition ends now, at the reader's own isolation level.
+pub async fn ends_of(reader: &Reader) -> KafkaResult<HashMap<i32, i64>> {
+    let mut latest = reader.assignment()?;
+    latest.set_all_offsets(Offset::End)?;
+    let ends =
+        tokio::task::block_in_place(|| reader.offsets_for_times(latest, Duration::from_secs(30)))?;
+    let end = |found: &TopicPartitionListElem<'_>| match found.offset() {
+        Offset::Offset(end) => found.error().map(|()| (found.partition(), end)),
+        _ => Err(KafkaError::OffsetFetch(
+            RDKafkaErrorCode::OffsetNotAvailable,
+        )),
+    };
+    ends.elements().iter().map(end).collect()
 }

@@ -6,6 +6,7 @@ mod policy_files;
 mod run;
 mod settings;
 mod sidecar;
+mod sweep;
 mod target;
 
 use std::path::PathBuf;
@@ -33,6 +34,8 @@ struct Cli {
 enum Action {
     /// Run the sidecar
     Run(Box<Settings>),
+    /// Delete stored bodies that no record points to any more
+    Sweep(Box<sweep::Arguments>),
     /// See what headgate does, on an embedded broker
     Demo,
 }
@@ -47,10 +50,14 @@ pub fn main() -> ExitCode {
 
 fn execute() -> anyhow::Result<ExitCode> {
     let action = parse()?.action;
+    // For every TLS client in the process. Fails only when a provider is installed already.
+    #[expect(deprecated, reason = "ring builds with a C compiler alone")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match action {
             Action::Run(settings) => run::run(*settings).await.map(|()| ExitCode::SUCCESS),
+            Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Demo => demo::run().await,
         }
     });

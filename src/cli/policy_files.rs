@@ -23,6 +23,15 @@ pub fn load(settings: &Settings) -> anyhow::Result<Policies> {
             &settings.target.state_topic,
         ],
     )?;
+    if let Some(policy) = policies
+        .wants_store()
+        .filter(|_| settings.target.store.is_none())
+    {
+        anyhow::bail!(
+            "policy `{}` has oversize = \"claim-check\", which needs --store",
+            policy.name
+        );
+    }
     tracing::info!(
         files = files.len(),
         folder = folder.map(|folder| folder.display().to_string()),

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 
 use super::target::Target;
 use crate::budget;
+use crate::proxy::{OnDamage, Reassemble};
 
 /// Below this, a chunk's headers leave little room for content.
 const MIN_MESSAGE_BYTES: u64 = 4096;
@@ -40,6 +41,30 @@ pub struct Settings {
     /// The largest batch to write, if lower than a topic's own limit [default: ask the broker]
     #[arg(long, env = "HEADGATE_MAX_MESSAGE_BYTES", value_name = "SIZE", value_parser = size(MIN_MESSAGE_BYTES, i32::MAX as u64))]
     pub max_message_bytes: Option<usize>,
+
+    /// The size of one chunk's batch, if lower than its topic's limit
+    #[arg(long, env = "HEADGATE_CHUNK_BYTES", value_name = "SIZE", default_value = "1MiB", value_parser = size(MIN_MESSAGE_BYTES, 8 << 20))]
+    pub chunk_bytes: usize,
+
+    /// Which fetched batches are searched for chunks and claim checks
+    #[arg(
+        long,
+        env = "HEADGATE_REASSEMBLE",
+        value_name = "WHICH",
+        default_value = "on",
+        ignore_case = true
+    )]
+    pub reassemble: Reassemble,
+
+    /// What a consumer gets in place of a record that cannot be put together again
+    #[arg(
+        long,
+        env = "HEADGATE_ON_DAMAGE",
+        value_name = "ACTION",
+        default_value = "skip",
+        ignore_case = true
+    )]
+    pub on_damage: OnDamage,
 
     /// Memory for requests, responses and the batches made from them
     #[arg(long, env = "HEADGATE_MEMORY_BUDGET", value_name = "SIZE", default_value = "512MiB", value_parser = size(budget::MIN_BYTES, budget::MAX_BYTES))]

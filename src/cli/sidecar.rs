@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use object_store::ObjectStore;
 use parking_lot::{Mutex, RwLock};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -24,6 +25,7 @@ use crate::policy::Policies;
 use crate::proxy::{Door, Ports, Proxy};
 use crate::registry::Registry;
 use crate::state::State;
+use crate::store::Store;
 
 /// Enough for some 25,000 lanes.
 const PRODUCERS_BYTES: usize = 16 << 20;
@@ -49,6 +51,7 @@ struct Parts {
     metrics: Arc<Metrics>,
     policies: Arc<RwLock<Policies>>,
     registry: Option<Arc<Registry>>,
+    objects: Option<Arc<dyn ObjectStore>>,
     readiness: watch::Sender<Readiness>,
     draining: CancellationToken,
 }
@@ -63,6 +66,13 @@ impl Sidecar {
             .map(Registry::new)
             .transpose()?
             .map(Arc::new);
+        let objects = settings
+            .target
+            .store
+            .as_ref()
+            .map(|store| store.open())
+            .transpose()
+            .context("cannot open --store")?;
         let listener = bind("--listen", settings.listen).await?;
         let admin_listener = bind("--admin", settings.admin).await?;
         let address = listener.local_addr()?;
@@ -72,6 +82,7 @@ impl Sidecar {
             metrics: Arc::default(),
             policies: Arc::new(RwLock::new(policies)),
             registry,
+            objects,
             readiness: watch::Sender::new(Err("starting".to_owned())),
             draining: CancellationToken::new(),
             settings,
@@ -173,6 +184,10 @@ impl Parts {
             )));
             state.caught_up().await;
         }
+        let mut store = None;
+        if let Some(objects) = self.objects.clone() {
+            store = Some(Store::new(objects, self.until_ok(|| cluster.id()).await));
+        }
         Arc::new(Proxy {
             budget: budget.clone(),
             metrics: self.metrics.clone(),
@@ -184,10 +199,14 @@ impl Parts {
                 &settings.target.dead_letter_topic,
                 &budget.outgoing,
             )),
+            store,
             gate: Gate::default(),
             producers: Mutex::new(Producers::new(PRODUCERS_BYTES)),
             ports: Ports::new(settings.listen, settings.target.kafka.clone(), doors),
             advertise: settings.advertise.clone(),
+            chunk_bytes: settings.chunk_bytes,
+            reassemble: settings.reassemble,
+            on_damage: settings.on_damage,
             draining: self.draining.clone(),
         })
     }

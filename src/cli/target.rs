@@ -3,6 +3,10 @@
 
 use reqwest::Url;
 
+use crate::broker::{Cluster, ClusterError};
+use crate::budget::{Budget, MIN_BYTES};
+use crate::store::Location;
+
 #[derive(Clone, Debug, clap::Args)]
 pub struct Target {
     /// Brokers to bootstrap from
@@ -13,6 +17,10 @@ pub struct Target {
     #[arg(long, env = "HEADGATE_REGISTRY", hide_env_values = true, value_name = "URL", value_parser = HttpUrl)]
     pub registry: Option<Url>,
 
+    /// Object storage for claim checks: s3://BUCKET/PREFIX, or a directory that all sidecars share
+    #[arg(long, env = "HEADGATE_STORE", value_name = "LOCATION")]
+    pub store: Option<Location>,
+
     /// Where refused records go
     #[arg(long, env = "HEADGATE_DEAD_LETTER_TOPIC", value_name = "TOPIC", default_value = "headgate.dead-letters", value_parser = topic)]
     pub dead_letter_topic: String,
@@ -20,6 +28,18 @@ pub struct Target {
     /// Where baselines and pending changes are kept
     #[arg(long, env = "HEADGATE_STATE_TOPIC", value_name = "TOPIC", default_value = "headgate.state", value_parser = topic)]
     pub state_topic: String,
+}
+
+impl Target {
+    /// For a command that does not wait for Kafka to come up.
+    pub async fn cluster(&self) -> Result<Cluster, ClusterError> {
+        Cluster::connect(
+            &self.kafka,
+            None,
+            &Budget::new(MIN_BYTES as usize).responses,
+        )
+        .await
+    }
 }
 
 fn broker(text: &str) -> Result<String, &'static str> {

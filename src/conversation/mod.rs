@@ -3,6 +3,7 @@
 
 pub mod addresses;
 mod answer;
+pub mod fetch;
 mod lane;
 mod pieces;
 mod plan;
@@ -11,6 +12,6 @@ pub mod versions;
 
 pub use answer::{Ack, Answer, Refusal, produce_response};
 pub use lane::{Admission, Lane};
-pub use pieces::Fit;
+pub use pieces::{Fit, Overflow};
 pub use plan::{Findings, Letter, Plan};
 pub use producers::{LaneGuard, Producers};

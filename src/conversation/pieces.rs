@@ -1,4 +1,5 @@
-//! Cuts a batch into pieces that its topic takes: split first, then compress, then chunk.
+//! Cuts a batch into pieces that its topic takes: split first, then compress, then chunk or
+//! leave a claim check.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -6,8 +7,10 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Letter;
-use crate::chunk::{Cut, Layout};
+use super::{Findings, Letter};
+use crate::chunk::Cut;
+use crate::claim::Check;
+use crate::content::Layout;
 use crate::gate::{Rule, Violation};
 use crate::reserved;
 use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, Encoded, Record, Records};
@@ -21,8 +24,17 @@ pub struct Fit {
     pub max_built_bytes: usize,
     /// False where the broker would undo our compression.
     pub may_compress: bool,
-    /// Why chunks are ruled out, and the way out, if they are.
-    pub no_chunks: Option<&'static str>,
+    pub overflow: Overflow,
+}
+
+/// What becomes of a record that does not fit even when compressed.
+#[derive(Clone, Copy, Debug)]
+pub enum Overflow {
+    /// Chunks in batches of up to this size.
+    Chunks(usize),
+    ClaimCheck,
+    /// With the cause, and the way out.
+    DeadLetter(&'static str),
 }
 
 impl Fit {
@@ -57,6 +69,14 @@ pub enum Piece {
         record: usize,
         cut: Arc<Cut>,
         next: usize,
+        /// The offset of the chunk before `next`.
+        previous: Option<i64>,
+        len: usize,
+    },
+    /// A pointer to a record's body in the store.
+    Pointer {
+        record: usize,
+        check: Arc<Check>,
         len: usize,
     },
 }
@@ -66,7 +86,9 @@ impl Piece {
         match self {
             Self::Whole => 0..count,
             Self::Records { range, .. } => range.clone(),
-            Self::Compressed { record, .. } | Self::Chunks { record, .. } => *record..record + 1,
+            Self::Compressed { record, .. }
+            | Self::Chunks { record, .. }
+            | Self::Pointer { record, .. } => *record..record + 1,
         }
     }
 
@@ -74,9 +96,10 @@ impl Piece {
     pub fn built_bytes(&self) -> usize {
         match self {
             Self::Whole => 0,
-            Self::Records { len, .. } | Self::Compressed { len, .. } | Self::Chunks { len, .. } => {
-                *len
-            }
+            Self::Records { len, .. }
+            | Self::Compressed { len, .. }
+            | Self::Chunks { len, .. }
+            | Self::Pointer { len, .. } => *len,
         }
     }
 
@@ -89,6 +112,11 @@ impl Piece {
         let mut codecs = [batch.codec(), Codec::None].into_iter();
         match self {
             Self::Whole => Some(batch.whole()),
+            Self::Pointer { record, check, len } => batch.rebuild(
+                Codec::None,
+                std::iter::once(check.pointer(&records.get(*record), None)),
+                *len,
+            ),
             Self::Records { len, .. } => {
                 codecs.find_map(|codec| batch.rebuild(codec, good(), *len))
             }
@@ -97,11 +125,12 @@ impl Piece {
                 record,
                 cut,
                 next,
+                previous,
                 len,
             } => codecs.find_map(|codec| {
                 batch.rebuild(
                     codec,
-                    std::iter::once(cut.chunk(&records.get(*record), *next, None)),
+                    std::iter::once(cut.chunk(&records.get(*record), *next, *previous, None)),
                     *len,
                 )
             }),
@@ -122,15 +151,16 @@ fn max_len(record: &Record<'_>) -> usize {
     record.max_len() + reserved::growth(record.headers)
 }
 
-/// Cuts the good records from `first` on. Those that cannot be written at all join `letters`.
+/// Cuts the good records from `first` on. Those that cannot be written at all become letters.
 pub fn cut(
     batch: &Batch,
     records: &Records,
     first: usize,
-    letters: &mut Vec<Letter>,
+    findings: &mut Findings,
     fit: Fit,
-    new_group: &mut dyn FnMut() -> Uuid,
+    new_id: &mut dyn FnMut() -> Uuid,
 ) -> VecDeque<Piece> {
+    let Findings { topic, letters, .. } = findings;
     let mut pieces = VecDeque::new();
     let mut oversized = Vec::new();
     for index in good_in(first..records.len(), letters) {
@@ -147,7 +177,7 @@ pub fn cut(
                 });
             }
             _ => match compress(batch, &record, index, fit)
-                .map_or_else(|| chunk(&record, index, fit, new_group()), Ok)
+                .map_or_else(|| overflow(&record, index, topic, fit, new_id()), Ok)
             {
                 Ok(piece) => pieces.push_back(piece),
                 Err(violation) => oversized.push(Letter::new(index, Arc::new(violation))),
@@ -181,7 +211,13 @@ fn compress(batch: &Batch, record: &Record<'_>, index: usize, fit: Fit) -> Optio
     })
 }
 
-fn chunk(record: &Record<'_>, index: usize, fit: Fit, group: Uuid) -> Result<Piece, Violation> {
+fn overflow(
+    record: &Record<'_>,
+    index: usize,
+    topic: &str,
+    fit: Fit,
+    id: Uuid,
+) -> Result<Piece, Violation> {
     let oversize = |cause| Violation {
         rule: Rule::Oversize,
         path: String::new(),
@@ -192,20 +228,32 @@ fn chunk(record: &Record<'_>, index: usize, fit: Fit, group: Uuid) -> Result<Pie
         ),
         change: None,
     };
-    if let Some(cause) = fit.no_chunks {
-        return Err(oversize(cause));
-    }
-    let len = fit.fill_bytes();
-    let cut = [Layout::Value, Layout::Record { keyed: true }]
-        .into_iter()
-        .find_map(|layout| Cut::new(record, layout, 0, len, group))
-        .ok_or_else(|| {
-            oversize("its key leaves no room for a chunk; raise the topic's max.message.bytes")
-        })?;
-    Ok(Piece::Chunks {
-        record: index,
-        cut: Arc::new(cut),
-        next: 0,
-        len,
+    let full = fit.fill_bytes();
+    let piece = match fit.overflow {
+        Overflow::DeadLetter(cause) => return Err(oversize(cause)),
+        Overflow::ClaimCheck => {
+            Check::new(record, topic, 0, full, id).map(|check| Piece::Pointer {
+                record: index,
+                check: Arc::new(check),
+                len: full,
+            })
+        }
+        // A large key or large headers may leave room only in a batch of the full size.
+        Overflow::Chunks(bytes) => Layout::KEYED
+            .into_iter()
+            .flat_map(|layout| [(layout, bytes.min(full)), (layout, full)])
+            .find_map(|(layout, len)| {
+                let cut = Arc::new(Cut::new(record, layout, 0, len, id)?);
+                Some(Piece::Chunks {
+                    record: index,
+                    cut,
+                    next: 0,
+                    previous: None,
+                    len,
+                })
+            }),
+    };
+    piece.ok_or_else(|| {
+        oversize("its key alone leaves no room; raise the topic's max.message.bytes")
     })
 }

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
@@ -37,6 +38,7 @@ impl Letter {
 /// What judging a batch found.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
+    pub topic: Arc<str>,
     /// The policy that judged it.
     pub policy: Arc<str>,
     /// Sorted by index.
@@ -55,6 +57,7 @@ pub struct Plan {
     end_offset: Option<i64>,
     pub compressed: usize,
     pub chunked: usize,
+    pub claim_checked: usize,
 }
 
 impl Plan {
@@ -68,6 +71,7 @@ impl Plan {
             end_offset: None,
             compressed: 0,
             chunked: 0,
+            claim_checked: 0,
         }
     }
 
@@ -93,9 +97,9 @@ impl Plan {
         records: &Records,
         mut findings: Findings,
         fit: Fit,
-        new_group: &mut dyn FnMut() -> Uuid,
+        new_id: &mut dyn FnMut() -> Uuid,
     ) -> Self {
-        let pieces = pieces::cut(batch, records, 0, &mut findings.letters, fit, new_group);
+        let pieces = pieces::cut(batch, records, 0, &mut findings, fit, new_id);
         Self {
             pieces,
             ..Self::clean(findings, fit)
@@ -115,6 +119,17 @@ impl Plan {
         self.pieces
             .front()?
             .build(batch, records, &self.findings.letters)
+    }
+
+    /// The bodies that must be in the store before the remaining pieces are written.
+    pub fn bodies(&self, records: &Records) -> Vec<(Uuid, Bytes)> {
+        let body = |piece: &Piece| match piece {
+            Piece::Pointer { record, check, .. } => {
+                Some((check.id, records.share(check.body(&records.get(*record)))))
+            }
+            _ => None,
+        };
+        self.pieces.iter().filter_map(body).collect()
     }
 
     /// Records that the broker has stored the next piece.
@@ -150,12 +165,18 @@ impl Plan {
         }
 
         match &mut piece {
-            Piece::Chunks { cut, next, .. } if *next + 1 < cut.count() => {
-                *next += 1;
+            Piece::Chunks {
+                cut,
+                next,
+                previous,
+                ..
+            } if *next + 1 < cut.count() => {
+                (*next, *previous) = (*next + 1, self.end_offset.map(|end| end - 1));
                 self.pieces.push_front(piece);
             }
             Piece::Chunks { .. } => self.chunked += 1,
             Piece::Compressed { .. } => self.compressed += 1,
+            Piece::Pointer { .. } => self.claim_checked += 1,
             Piece::Whole | Piece::Records { .. } => {}
         }
     }
@@ -180,7 +201,7 @@ impl Plan {
         records: &Records,
         (refusal, sent_bytes): (&Refusal, usize),
         topic: Fit,
-        new_group: &mut dyn FnMut() -> Uuid,
+        new_id: &mut dyn FnMut() -> Uuid,
     ) -> Self {
         let mut plan = self.clone();
         let (Some(piece), Some(before)) = (self.pieces.front(), self.fit) else {
@@ -210,10 +231,12 @@ impl Plan {
             match piece {
                 Piece::Whole => {}
                 Piece::Compressed { .. } => fit.may_compress = false,
-                Piece::Records { len, .. } | Piece::Chunks { len, .. } => fit.max_bytes = len / 2,
+                Piece::Records { len, .. }
+                | Piece::Chunks { len, .. }
+                | Piece::Pointer { len, .. } => fit.max_bytes = len / 2,
             }
         }
-        plan.pieces = pieces::cut(batch, records, range.start, letters, fit, new_group);
+        plan.pieces = pieces::cut(batch, records, range.start, &mut plan.findings, fit, new_id);
         plan.fit = Some(fit);
         plan
     }
@@ -272,13 +295,14 @@ pub mod tests {
     };
 
     use super::*;
+    use crate::conversation::Overflow;
     use crate::wire::Codec;
 
     pub const FIT: Fit = Fit {
         max_bytes: 2000,
         max_built_bytes: usize::MAX,
         may_compress: true,
-        no_chunks: None,
+        overflow: Overflow::Chunks(usize::MAX),
     };
 
     pub fn noise(seed: u64, len: usize) -> Vec<u8> {
@@ -429,7 +453,7 @@ pub mod tests {
         let mut plan = plan_of(
             &batch,
             Fit {
-                no_chunks: Some("the topic is compacted"),
+                overflow: Overflow::DeadLetter("the topic is compacted"),
                 ..FIT
             },
         );

@@ -44,7 +44,9 @@ pub fn check(api: ApiKey, version: i16) -> Result<(), &'static str> {
     match (api, version) {
         (_, ..0) => Err("its version is negative"),
         (ApiKey::ApiVersions, _) => Ok(()),
-        (ApiKey::Produce, ..3) => Err("message sets from before Kafka 0.11 are not supported"),
+        (ApiKey::Produce, ..3) | (ApiKey::Fetch, ..4) => {
+            Err("message sets from before Kafka 0.11 are not supported")
+        }
         (ApiKey::SaslHandshake, 0) => Err("SASL from before Kafka 1.0 is not supported"),
         _ if max_version(api).is_some_and(|max| version <= max) => Ok(()),
         _ => Err("that version was not advertised"),

@@ -32,6 +32,7 @@ const EVOLUTIONS: &[(&str, Evolution)] = &[
 ];
 const OVERSIZES: &[(&str, Oversize)] = &[
     ("chunk", Oversize::Chunk),
+    ("claim-check", Oversize::ClaimCheck),
     ("dead-letter", Oversize::DeadLetter),
 ];
 const FORMATS: &[(&str, Expected)] = &[

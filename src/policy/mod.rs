@@ -45,6 +45,7 @@ pub enum Mode {
 #[derive(Copy, Clone, PartialEq, Eq, Debug)]
 pub enum Oversize {
     Chunk,
+    ClaimCheck,
     DeadLetter,
 }
 
@@ -181,6 +182,16 @@ impl Policies {
             globs: globs.collect(),
             default: Arc::default(),
         })
+    }
+
+    /// A policy that cannot work without object storage, if there is one.
+    pub fn wants_store(&self) -> Option<&Policy> {
+        let all = self
+            .by_topic
+            .values()
+            .chain(self.globs.iter().map(|glob| &glob.policy));
+        all.map(|policy| &**policy)
+            .find(|policy| policy.oversize == Oversize::ClaimCheck)
     }
 
     /// `None` for a topic whose records pass untouched.

@@ -1,4 +1,5 @@
-//! One client's connection, from accept to close, and every request on it but Produce.
+//! One client's connection, from accept to close, and every request on it but Produce and
+//! Fetch.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,8 +9,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ApiKey, EndTxnResponse, InitProducerIdResponse};
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::{
+    ApiKey, DescribeClusterResponse, EndTxnResponse, FindCoordinatorResponse,
+    InitProducerIdResponse, MetadataResponse,
+};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 use tokio::io::{AsyncWriteExt, BufReader, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
@@ -19,10 +23,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::requests::{self, Content, Incoming, RequestError};
-use super::{Proxy, produce};
+use super::{Proxy, fetch, produce};
 use crate::broker::socket::{self, BUFFER_BYTES};
 use crate::broker::{Link, LinkError, Node};
-use crate::conversation::addresses::{self, Addressed};
+use crate::budget::Reserved;
+use crate::conversation::addresses::{self, NamesBrokers};
 use crate::conversation::versions;
 use crate::wire::{Request, RequestHeader, WireError, decode_response, encode_response};
 
@@ -70,6 +75,7 @@ pub struct Connection {
     pub proxy: Arc<Proxy>,
     pub link: Link,
     pub history: produce::History,
+    pub fetched: fetch::History,
     client: OwnedWriteHalf,
     host: StrBytes,
     /// Cancelled when no more requests will come.
@@ -104,6 +110,7 @@ async fn converse(proxy: Arc<Proxy>, client: TcpStream, node: Option<i32>) -> Re
         proxy: proxy.clone(),
         link,
         history,
+        fetched: fetch::History::default(),
         client,
         host: host.into(),
         last_read: last_read.clone(),
@@ -162,36 +169,32 @@ impl Connection {
             match content {
                 Content::Produce(request) => produce::serve(self, request, arrived, false).await?,
                 Content::Skimmed(request) => produce::serve(self, request, arrived, true).await?,
-                Content::FromTheFuture(header) => self.reply(versions::step_down(&header)?).await?,
+                Content::FromTheFuture(header) => {
+                    self.reply(&[versions::step_down(&header)?]).await?
+                }
+                Content::Other(request) if request.header.api == ApiKey::Fetch => {
+                    fetch::serve(self, request).await?
+                }
                 Content::Other(request) => self.relay(request).await?,
             }
             drop(held);
         }
     }
 
-    async fn relay(&mut self, mut request: Request) -> Result<(), Ending> {
+    async fn relay(&mut self, request: Request) -> Result<(), Ending> {
         let mut is_transactional = false;
         match request.header.api {
-            ApiKey::Fetch => {
-                request.cap_fetch_bytes(self.proxy.budget.responses.capacity_bytes() / 2)?
-            }
             ApiKey::InitProducerId => is_transactional = request.body().string()?.is_some(),
             ApiKey::EndTxn if !self.may_end_transaction(&request)? => {
                 let refusal = EndTxnResponse::default()
                     .with_error_code(ResponseError::UnknownProducerId.code());
                 return Ok(self
-                    .reply(encode_response(&request.header, &refusal)?)
+                    .reply(&[encode_response(&request.header, &refusal)?])
                     .await?);
             }
             _ => {}
         }
-        let Request { header, frame, .. } = request;
-        self.link.send(&[frame.freeze()]).await?;
-        let (mut frame, _held) = tokio::select! {
-            biased;
-            response = self.link.receive(&header) => response?,
-            () = self.last_read.cancelled().then(|()| sleep(GRACE)) => return Err(io::Error::from(io::ErrorKind::TimedOut).into()),
-        };
+        let (header, mut frame, _held) = self.exchange(request).await?;
         match header.api {
             ApiKey::ApiVersions => frame = self.link.versions.learn(&header, &frame)?,
             ApiKey::DescribeConfigs => frame = addresses::hide_in_settings(&header, &frame)?,
@@ -204,13 +207,50 @@ impl Connection {
                         .epoch_issued(issued.producer_id.0, issued.producer_epoch);
                 }
             }
-            _ => {
-                if let Some(response) = Addressed::decode(&header, &frame)? {
-                    frame = self.readdress(&header, response).await?;
-                }
+            ApiKey::Metadata => {
+                frame = self
+                    .readdress_frame::<MetadataResponse>(&header, &frame)
+                    .await?
             }
+            ApiKey::FindCoordinator => {
+                frame = self
+                    .readdress_frame::<FindCoordinatorResponse>(&header, &frame)
+                    .await?
+            }
+            ApiKey::DescribeCluster => {
+                frame = self
+                    .readdress_frame::<DescribeClusterResponse>(&header, &frame)
+                    .await?
+            }
+            _ => {}
         }
-        Ok(self.reply(frame).await?)
+        Ok(self.reply(&[frame]).await?)
+    }
+
+    /// Passes a request on as it is, and returns the broker's response.
+    pub async fn exchange(
+        &mut self,
+        request: Request,
+    ) -> Result<(RequestHeader, Bytes, Reserved), Ending> {
+        let Request { header, frame, .. } = request;
+        self.link.send(&[frame.freeze()]).await?;
+        let given_up = self.given_up();
+        let (frame, held) = tokio::select! {
+            biased;
+            response = self.link.receive(&header) => response?,
+            ending = given_up => return Err(ending),
+        };
+        Ok((header, frame, held))
+    }
+
+    /// Resolves when a response is no longer worth waiting for.
+    pub fn given_up(&self) -> impl Future<Output = Ending> + use<> {
+        let last_read = self.last_read.clone();
+        async move {
+            last_read.cancelled().await;
+            sleep(GRACE).await;
+            Ending::Io(io::ErrorKind::TimedOut.into())
+        }
     }
 
     fn may_end_transaction(&self, request: &Request) -> Result<bool, WireError> {
@@ -232,12 +272,21 @@ impl Connection {
         Ok(may_commit || !is_commit)
     }
 
-    /// Encodes a response with each broker's address replaced by its port here.
-    pub async fn readdress(
+    async fn readdress_frame<R>(
         &self,
         request: &RequestHeader,
-        mut response: Addressed,
-    ) -> Result<Bytes, WireError> {
+        frame: &Bytes,
+    ) -> Result<Bytes, WireError>
+    where
+        R: NamesBrokers + Decodable + Encodable + HeaderVersion,
+    {
+        let mut response: R = decode_response(frame, request.version)?;
+        self.readdress(&mut response).await;
+        encode_response(request, &response)
+    }
+
+    /// Replaces each broker's address with its port here.
+    pub async fn readdress(&self, response: &mut impl NamesBrokers) {
         let mut nodes = Vec::new();
         response.retain(|id, host, port| {
             nodes.push(Node::new(id, host, *port));
@@ -254,11 +303,10 @@ impl Connection {
             (*host, *port) = (self.host.clone(), own.unwrap_or_default().into());
             own.is_some()
         });
-        response.encode(request)
     }
 
-    pub async fn reply(&mut self, frame: Bytes) -> io::Result<()> {
-        socket::write_all(&mut self.client, &[frame]).await
+    pub async fn reply(&mut self, parts: &[Bytes]) -> io::Result<()> {
+        socket::write_all(&mut self.client, parts).await
     }
 
     /// Whether the client has gone, even with requests of its own still unread.

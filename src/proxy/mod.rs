@@ -2,6 +2,8 @@
 //! requests are served in order, one at a time.
 
 mod connection;
+mod fetch;
+mod heavy;
 mod ports;
 mod produce;
 mod requests;
@@ -14,6 +16,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::fetch::{OnDamage, Reassemble};
 pub use self::ports::{Door, Ports};
 use crate::broker::{Cluster, DeadLetters};
 use crate::budget::Budget;
@@ -23,6 +26,7 @@ use crate::metrics::Metrics;
 use crate::policy::Policies;
 use crate::registry::Registry;
 use crate::state::State;
+use crate::store::Store;
 
 /// What all connections share.
 pub struct Proxy {
@@ -33,11 +37,15 @@ pub struct Proxy {
     pub cluster: Cluster,
     pub state: State,
     pub dead_letters: Arc<DeadLetters>,
+    pub store: Option<Store>,
     pub gate: Gate,
     pub producers: Mutex<Producers>,
     pub ports: Ports,
     /// The host that clients are told; by default, the one they connected to.
     pub advertise: Option<String>,
+    pub chunk_bytes: usize,
+    pub reassemble: Reassemble,
+    pub on_damage: OnDamage,
     pub draining: CancellationToken,
 }
 

@@ -8,20 +8,20 @@ use super::{Codec, Draft, Records, WireError};
 pub const BATCH_HEADER_BYTES: usize = 61;
 
 // Where each field of the header starts.
-const LENGTH: usize = 8;
-const MAGIC: usize = 16;
-const CRC: usize = 17;
-const ATTRIBUTES: usize = 21;
-const LAST_OFFSET_DELTA: usize = 23;
-const BASE_TIMESTAMP: usize = 27;
-const PRODUCER_ID: usize = 43;
-const PRODUCER_EPOCH: usize = 51;
-const BASE_SEQUENCE: usize = 53;
-const COUNT: usize = 57;
+pub(super) const LENGTH: usize = 8;
+pub(super) const MAGIC: usize = 16;
+pub(super) const CRC: usize = 17;
+pub(super) const ATTRIBUTES: usize = 21;
+pub(super) const LAST_OFFSET_DELTA: usize = 23;
+pub(super) const BASE_TIMESTAMP: usize = 27;
+pub(super) const PRODUCER_ID: usize = 43;
+pub(super) const PRODUCER_EPOCH: usize = 51;
+pub(super) const BASE_SEQUENCE: usize = 53;
+pub(super) const COUNT: usize = 57;
 
-const CODEC_BITS: i16 = 0x07;
-const TRANSACTIONAL_BIT: i16 = 0x10;
-const CONTROL_BIT: i16 = 0x20;
+pub(super) const CODEC_BITS: i16 = 0x07;
+pub(super) const TRANSACTIONAL_BIT: i16 = 0x10;
+pub(super) const CONTROL_BIT: i16 = 0x20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {

@@ -86,23 +86,6 @@ impl Request {
     pub fn body(&self) -> Reader<'_> {
         Reader::new(&self.frame[self.body_offset..], self.header.is_flexible())
     }
-
-    /// Lowers a Fetch request's `max_bytes`, which bounds its response but for the first batch.
-    pub fn cap_fetch_bytes(&mut self, max_bytes: usize) -> Result<(), WireError> {
-        // The field follows the wait and the minimum, and up to version 14 a replica id.
-        let before = match self.header.version {
-            ..3 => return Ok(()),
-            3..15 => 12,
-            15.. => 8,
-        };
-        let mut body = self.body();
-        body.take(before)?;
-        let capped = body
-            .i32()?
-            .min(i32::try_from(max_bytes).unwrap_or(i32::MAX));
-        (&mut self.frame[self.body_offset + before..]).put_i32(capped);
-        Ok(())
-    }
 }
 
 impl From<anyhow::Error> for WireError {

@@ -6,13 +6,16 @@
 
 mod batch;
 mod compression;
+pub mod fetch;
 mod frame;
 pub mod produce;
 mod reader;
 mod record;
+mod stored;
 
 pub use batch::{BATCH_HEADER_BYTES, Batch, BatchError, Encoded, Stamp};
 pub use compression::{Codec, InflateError};
 pub use frame::{Request, RequestHeader, decode_response, encode_response};
 pub use reader::{Reader, WireError};
 pub use record::{Draft, HeaderList, Headers, Record, Records};
+pub use stored::StoredBatch;

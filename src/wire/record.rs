@@ -13,6 +13,8 @@ const MAX_PREFIX_BYTES: usize = 5 + 1 + 10 + 5;
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub timestamp: i64,
+    /// From its batch's base offset.
+    pub offset_delta: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: Headers<'a>,
@@ -34,18 +36,28 @@ impl<'a> Record<'a> {
         let mut reader = Reader::new(bytes, false);
         reader.u8()?;
         let timestamp = base_timestamp.wrapping_add(reader.varint()?);
-        reader.varint()?;
-        Self::from_body(timestamp, reader.rest())
+        let offset_delta = reader.varint()?;
+        Ok(Self {
+            offset_delta,
+            ..Self::split(timestamp, reader.rest())?
+        })
+    }
+
+    /// Reads a key, value and headers in Kafka's encoding.
+    pub fn from_body(timestamp: i64, body: &'a [u8]) -> Result<Self, WireError> {
+        let record = Self::split(timestamp, body)?;
+        record.headers.check().map(|()| record)
     }
 
     #[inline]
-    fn from_body(timestamp: i64, body: &'a [u8]) -> Result<Self, WireError> {
+    fn split(timestamp: i64, body: &'a [u8]) -> Result<Self, WireError> {
         let mut reader = Reader::new(body, false);
         let (key, value) = (reader.varbytes()?, reader.varbytes()?);
         let count = usize::try_from(reader.varint()?)
             .map_err(|_| WireError::Invalid("a header count is negative"))?;
         Ok(Self {
             timestamp,
+            offset_delta: 0,
             key,
             value,
             headers: Headers {
@@ -185,6 +197,28 @@ impl Draft<'_> {
     }
 }
 
+/// Encodes the only record of a batch as parts, which share its key and value.
+pub(super) fn record_parts(
+    key: Option<Bytes>,
+    value: Option<Bytes>,
+    headers: HeaderList,
+) -> Vec<Bytes> {
+    let varint = |number| {
+        let mut bytes = Vec::new();
+        put_varint(&mut bytes, number);
+        Bytes::from(bytes)
+    };
+    // Attributes, timestamp delta and offset delta are all zero.
+    let mut parts = vec![Bytes::new(), Bytes::from_static(&[0; 3])];
+    for field in [key, value] {
+        parts.push(varint(length_of(field.as_deref())));
+        parts.extend(field);
+    }
+    parts.extend([varint(headers.count as i64), headers.bytes.into()]);
+    parts[0] = varint(parts.iter().map(Bytes::len).sum::<usize>() as i64);
+    parts
+}
+
 /// A batch's records, inflated and known to be well formed.
 #[derive(Default)]
 pub struct Records {
@@ -224,6 +258,11 @@ impl Records {
 
     pub fn is_empty(&self) -> bool {
         self.starts.is_empty()
+    }
+
+    /// A field of one of these records, with no copy.
+    pub fn share(&self, field: &[u8]) -> Bytes {
+        self.bytes.slice_ref(field)
     }
 
     pub fn len_bytes(&self) -> usize {

@@ -39,6 +39,7 @@ impl Attempt<'_> {
     pub(super) async fn judge(&mut self, job: &Job, policy: &Policy) -> Result<Findings, Refusal> {
         let (proxy, arrived) = (self.proxy.clone(), self.arrived);
         let findings = Findings {
+            topic: job.target.topic.clone(),
             policy: policy.name.as_str().into(),
             ..Findings::default()
         };

@@ -20,22 +20,20 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Proxy;
 use super::connection::{Connection, Ending};
+use super::heavy::compute;
 use crate::broker::LinkError;
 use crate::budget::Reserved;
-use crate::conversation::addresses::Addressed;
 use crate::conversation::{Admission, Answer, LaneGuard, Plan, Refusal, produce_response};
 use crate::metrics::Outcome;
 use crate::policy::Policy;
 use crate::wire::produce::{ProduceRequest, Terms, TopicPartition};
-use crate::wire::{Batch, Records, RequestHeader};
+use crate::wire::{Batch, Records, RequestHeader, encode_response};
 
 /// Stands in for a request's timeout where it has none, or where nobody waits for an answer.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest that one request waits for something that is down. Its other batches wait too.
 const PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// Work on more bytes than this leaves its thread's other connections to another thread.
-const HEAVY_BYTES: usize = 1 << 20;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// What a connection remembers from one request to the next.
@@ -256,9 +254,10 @@ impl Attempt<'_> {
         }
         count(Outcome::Compressed, plan.compressed);
         count(Outcome::Chunked, plan.chunked);
+        count(Outcome::ClaimChecked, plan.claim_checked);
         count(
             Outcome::Forwarded,
-            job.batch.count() - letters.len() - plan.compressed - plan.chunked,
+            job.batch.count() - letters.len() - plan.compressed - plan.chunked - plan.claim_checked,
         );
         if let Some(letter) = letters.first() {
             self.warn(
@@ -328,14 +327,13 @@ impl Attempt<'_> {
             }
         }
         if self.terms.acks != 0 {
-            let response = produce_response(answers.into_iter())
+            let mut response = produce_response(answers.into_iter())
                 .with_throttle_time_ms(self.extras.throttle_time_ms)
                 .with_node_endpoints(self.extras.node_endpoints);
-            let frame = self
-                .connection
-                .readdress(&self.header, Addressed::Produce(response))
+            self.connection.readdress(&mut response).await;
+            self.connection
+                .reply(&[encode_response(&self.header, &response)?])
                 .await?;
-            self.connection.reply(frame).await?;
         }
         self.ending.map_or(Ok(()), Err)
     }
@@ -430,13 +428,4 @@ fn out_of_time() -> Refusal {
     Refusal::try_again(
         "the request's timeout passed while it waited for memory or for earlier requests",
     )
-}
-
-/// Runs work whose cost grows with `bytes`.
-fn compute<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes > HEAVY_BYTES {
-        tokio::task::block_in_place(work)
-    } else {
-        work()
-    }
 }

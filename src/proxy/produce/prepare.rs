@@ -7,17 +7,16 @@ use uuid::Uuid;
 
 use super::{Attempt, Job, compute, out_of_time};
 use crate::budget::Reserved;
-use crate::conversation::{Fit, Plan, Refusal};
+use crate::conversation::{Fit, Overflow, Plan, Refusal};
 use crate::metrics::Outcome;
 use crate::policy::{Mode, Oversize, Policy};
+use crate::proxy::heavy::Inflation;
 use crate::wire::{BatchError, Codec, InflateError, WireError};
 
 /// What is noted about a record at the most: where it starts, and its dead letter.
 const RECORD_NOTE_BYTES: usize = 64;
 /// No record is shorter, so a batch that claims more of them is broken.
 const MIN_RECORD_BYTES: usize = 7;
-/// The first guess at a batch's inflated size, as a multiple, and the step to each next guess.
-const INFLATION_STEP: usize = 16;
 
 impl Attempt<'_> {
     /// `group` holds the batches prepared so far. They are delivered first if their memory is needed.
@@ -33,6 +32,7 @@ impl Attempt<'_> {
         let plan = match (&job.plan, job.policy.clone()) {
             (Some(resumed), _) => {
                 self.check_letters_can_be_written(resumed).await?;
+                self.store_bodies(job, resumed).await?;
                 None
             }
             (None, Some(policy)) => Some(self.plan(job, &policy).await?),
@@ -50,34 +50,22 @@ impl Attempt<'_> {
             return Err(BatchError::from(WireError::Truncated).into());
         }
         let notes = job.batch.count().saturating_mul(RECORD_NOTE_BYTES);
-        let never_fits = || {
-            let (topic, reason) = (
-                &*job.target.topic,
-                "the batch can never fit in memory once inflated; raise --memory-budget",
-            );
-            tracing::warn!(topic, limit, "{reason}");
-            Refusal::new(ResponseError::MessageTooLarge, reason)
-        };
-        let room = limit.checked_sub(notes).ok_or_else(never_fits)?;
-        let mut guess = payload.len();
-        let (bytes, held) = loop {
-            if codec == Codec::None {
-                break (payload, self.reserve_inflated(notes, group).await?);
+        let refusal = |error| match error {
+            InflateError::Corrupt => {
+                BatchError::from(WireError::Invalid("it cannot be decompressed")).into()
             }
-            guess = guess.max(1024).saturating_mul(INFLATION_STEP).min(room);
-            let mut held = self.reserve_inflated(notes + guess, group).await?;
-            match compute(guess, || codec.inflate(&payload, guess)) {
-                Ok(bytes) => {
-                    held.shrink_to(notes + bytes.len());
-                    break (bytes.into(), held);
-                }
-                Err(InflateError::TooLarge) if guess < room => {}
-                Err(InflateError::TooLarge) => return Err(never_fits()),
-                Err(InflateError::Corrupt) => {
-                    return Err(
-                        BatchError::from(WireError::Invalid("it cannot be decompressed")).into(),
-                    );
-                }
+            InflateError::TooLarge => {
+                let reason =
+                    "the batch can never fit in memory once inflated; raise --memory-budget";
+                tracing::warn!(topic = &*job.target.topic, limit, "{reason}");
+                Refusal::new(ResponseError::MessageTooLarge, reason)
+            }
+        };
+        let mut inflation = Inflation::new(codec, payload, notes, limit).map_err(refusal)?;
+        let (bytes, held) = loop {
+            let held = self.reserve_inflated(inflation.next_bytes(), group).await?;
+            if let Some(inflated) = inflation.attempt(held).map_err(refusal)? {
+                break inflated;
             }
         };
         job.records = compute(bytes.len(), || job.batch.records(bytes))?;
@@ -122,6 +110,7 @@ impl Attempt<'_> {
             })
             .await?;
         self.check_letters(job, &plan).await?;
+        self.store_bodies(job, &plan).await?;
         Ok(plan)
     }
 
@@ -147,6 +136,7 @@ impl Attempt<'_> {
         };
         let revised = self.cutting(job, fit, revise).await?;
         self.check_letters(job, &revised).await?;
+        self.store_bodies(job, &revised).await?;
         if let Some(lane) = &mut job.lane {
             lane.give_up_piece()?;
         }
@@ -184,24 +174,25 @@ impl Attempt<'_> {
             }
             false => proxy.cluster.known(topic),
         };
-        let no_chunks = if settings.compacted {
-            Some("compaction would destroy its chunks; raise the topic's max.message.bytes")
-        } else if job
+        let oversize = job
             .policy
             .as_ref()
-            .is_some_and(|policy| policy.oversize == Oversize::DeadLetter)
-        {
-            Some(
+            .map_or(Oversize::Chunk, |policy| policy.oversize);
+        let overflow = match (oversize, settings.compacted, &proxy.store) {
+            (Oversize::DeadLetter, ..) => Overflow::DeadLetter(
                 "its policy rules chunks out; raise the topic's max.message.bytes, or set oversize = \"chunk\"",
-            )
-        } else {
-            None
+            ),
+            (Oversize::ClaimCheck, _, Some(_)) | (_, true, Some(_)) => Overflow::ClaimCheck,
+            (_, true, None) => Overflow::DeadLetter(
+                "compaction would destroy its chunks; set --store, or raise the topic's max.message.bytes",
+            ),
+            (_, false, _) => Overflow::Chunks(proxy.chunk_bytes),
         };
         Ok(Fit {
             max_bytes: settings.max_batch_bytes,
             max_built_bytes: proxy.budget.outgoing.capacity_bytes() / 2,
             may_compress: !settings.stores_uncompressed,
-            no_chunks,
+            overflow,
         })
     }
 
@@ -241,6 +232,28 @@ impl Attempt<'_> {
             let dead_letters = self.proxy.dead_letters.clone();
             self.persist("the dead-letter topic", || async { dead_letters.target() })
                 .await?;
+        }
+        Ok(())
+    }
+
+    /// Makes each claim check's body durable. A retry stores them again, so that none is old enough
+    /// to be swept by the time its pointer lands.
+    async fn store_bodies(&mut self, job: &Job, plan: &Plan) -> Result<(), Refusal> {
+        let (proxy, bodies, topic) = (
+            self.proxy.clone(),
+            plan.bodies(&job.records),
+            &job.target.topic,
+        );
+        let Some(store) = proxy.store.as_ref().filter(|_| !bodies.is_empty()) else {
+            return Ok(());
+        };
+        self.confirm_right(topic).await?;
+        self.persist("the store", || store.prepare()).await?;
+        for (id, body) in bodies {
+            let stored = timeout_at(self.deadline, store.put(topic, id, body)).await;
+            stored
+                .unwrap_or_else(|elapsed| Err(elapsed.into()))
+                .map_err(Refusal::try_again)?;
         }
         Ok(())
     }

@@ -3,25 +3,19 @@
 //! `docs/formats.md` specifies it. Stored chunks must stay readable, so a change here needs a new
 //! `VERSION`.
 
-use sha2::{Digest, Sha256};
+mod assembly;
+
 use uuid::Uuid;
 
-use crate::reserved;
-use crate::wire::{BATCH_HEADER_BYTES, Draft, HeaderList, Headers, Record};
+pub use self::assembly::{Assembly, Label};
+use crate::content::{Layout, Namespace, Seal};
+use crate::wire::{BATCH_HEADER_BYTES, Draft, Headers, Record};
 
+pub const HEADERS: Namespace = Namespace("headgate.chunk.");
 const VERSION: u32 = 1;
 /// Room for the batch's header, the record's own framing and the `headgate.chunk.*` headers.
-const FRAMING_BYTES: usize = BATCH_HEADER_BYTES + 384;
+const FRAMING_BYTES: usize = BATCH_HEADER_BYTES + 448;
 const MIN_CHUNK_BYTES: usize = 64;
-
-/// What is cut up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    /// The value. Each chunk repeats the key and the headers.
-    Value,
-    /// Key, value and headers as Kafka encodes them, when the headers cannot be repeated.
-    Record { keyed: bool },
-}
 
 /// Where one record is cut. The same record and cut always give the same chunks.
 #[derive(Debug)]
@@ -29,8 +23,7 @@ pub struct Cut {
     group: Uuid,
     layout: Layout,
     chunk_bytes: usize,
-    count: usize,
-    checksum: [u8; 32],
+    seal: Seal,
 }
 
 impl Cut {
@@ -43,85 +36,58 @@ impl Cut {
         max_bytes: usize,
         group: Uuid,
     ) -> Option<Self> {
-        let key_len = record.key.map_or(0, <[u8]>::len);
-        let repeated = match layout {
-            Layout::Value => {
-                record.value?;
-                key_len + record.headers.encoded_len() + reserved::growth(record.headers)
-            }
-            Layout::Record { keyed } => key_len * usize::from(keyed),
-        };
         let room = max_bytes.checked_sub(FRAMING_BYTES + labels_len)?;
         let chunk_bytes = room
-            .checked_sub(repeated)
+            .checked_sub(layout.repeated_bytes(record)?)
             .filter(|left| *left >= MIN_CHUNK_BYTES.max(room / 4))?;
-        let content = content(record, layout);
-        let count = content.len().div_ceil(chunk_bytes).max(1);
         Some(Self {
             group,
             layout,
             chunk_bytes,
-            count,
-            checksum: Sha256::digest(content).into(),
+            seal: Seal::of(layout.content(record)),
         })
     }
 
     pub fn count(&self) -> usize {
-        self.count
+        self.seal.length.div_ceil(self.chunk_bytes).max(1)
     }
 
+    /// `previous` is the offset of the chunk before this one, if the writer has waited for it.
     pub fn chunk<'a>(
         &self,
         record: &Record<'a>,
         index: usize,
+        previous: Option<i64>,
         labels: Option<Headers<'_>>,
     ) -> Draft<'a> {
-        let mut draft = match self.layout {
-            Layout::Value => reserved::escape(record),
-            Layout::Record { keyed } => Draft {
-                timestamp: record.timestamp,
-                key: record.key.filter(|_| keyed),
-                value: None,
-                headers: HeaderList::default(),
-            },
-        };
-        let content = content(record, self.layout);
-        draft.value = Some(
-            content
-                .chunks(self.chunk_bytes)
-                .nth(index)
-                .unwrap_or_default(),
-        );
+        let part = self
+            .layout
+            .content(record)
+            .chunks(self.chunk_bytes)
+            .nth(index);
+        let mut draft = self
+            .layout
+            .stand_in(record, part.unwrap_or_default(), labels);
         let headers = &mut draft.headers;
-        if let Some(labels) = labels {
-            headers.extend(labels);
+        HEADERS.put(headers, "version", VERSION);
+        HEADERS.put(headers, "group", self.group);
+        HEADERS.put(headers, "index", index);
+        HEADERS.put(headers, "count", self.count());
+        HEADERS.put_layout(headers, self.layout);
+        if let Some(offset) = previous {
+            HEADERS.put(headers, "previous", offset);
         }
-        headers.push_text("headgate.chunk.version", VERSION);
-        headers.push_text("headgate.chunk.group", self.group);
-        headers.push_text("headgate.chunk.index", index);
-        headers.push_text("headgate.chunk.count", self.count);
-        if self.layout != Layout::Value {
-            headers.push_text("headgate.chunk.layout", "record");
-        }
-        if index + 1 == self.count {
-            headers.push_text("headgate.chunk.length", content.len());
-            headers.push_text("headgate.chunk.checksum", hex::encode(self.checksum));
+        if index + 1 == self.count() {
+            HEADERS.put_seal(headers, &self.seal);
         }
         draft
-    }
-}
-
-fn content<'a>(record: &Record<'a>, layout: Layout) -> &'a [u8] {
-    match layout {
-        Layout::Value => record.value.unwrap_or_default(),
-        Layout::Record { .. } => record.body,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::{Batch, Codec};
+    use crate::wire::{Batch, Codec, HeaderList};
 
     #[test]
     fn the_stored_format_does_not_change() {
@@ -134,7 +100,7 @@ mod tests {
             Uuid::from_u128(1),
         )
         .unwrap();
-        let last = cut.chunk(&records.get(0), 1, None);
+        let last = cut.chunk(&records.get(0), 1, Some(40), None);
         let text = |bytes| str::from_utf8(bytes).unwrap();
         let headers: Vec<_> = last
             .headers
@@ -156,6 +122,7 @@ mod tests {
                 ),
                 ("headgate.chunk.index", "1"),
                 ("headgate.chunk.count", "2"),
+                ("headgate.chunk.previous", "40"),
                 ("headgate.chunk.length", "100"),
                 (
                     "headgate.chunk.checksum",
@@ -185,7 +152,7 @@ mod tests {
                 }],
             );
             let records = batch.inflated();
-            let (record, max_bytes) = (records.get(0), random.usize(1000..5000));
+            let (record, max_bytes) = (records.get(0), random.usize(1100..5000));
             for (layout, whole) in [
                 (Layout::Value, &value[..]),
                 (Layout::Record { keyed: true }, record.body),
@@ -193,7 +160,7 @@ mod tests {
                 let cut = Cut::new(&record, layout, 0, max_bytes, Uuid::nil()).unwrap();
                 let mut joined = Vec::new();
                 for index in 0..cut.count() {
-                    let chunk = cut.chunk(&record, index, None);
+                    let chunk = cut.chunk(&record, index, Some(i64::MAX), None);
                     assert!(BATCH_HEADER_BYTES + chunk.max_len() <= max_bytes);
                     assert_eq!(
                         chunk

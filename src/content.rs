@@ -1,0 +1,213 @@
+//! What chunks and claim checks have in common. Both carry a record's content apart from it, and
+//! leave in its place a stand-in with its key, its timestamp and a seal over that content.
+
+use std::str::FromStr;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use crate::reserved;
+use crate::wire::{Draft, HeaderList, Headers, Record};
+
+/// No Kafka record is longer.
+const MAX_BYTES: usize = i32::MAX as usize;
+
+/// Why a record cannot be put together again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Damage {
+    #[error("its headers are incomplete or contradict each other")]
+    Label,
+    #[error("its content does not match its checksum")]
+    Checksum,
+    #[error("its first chunks have expired")]
+    Expired,
+    #[error("part of its content is missing")]
+    Missing,
+    #[error("it points to a body that was stored for another topic")]
+    Foreign,
+    /// Not lost, so never skipped.
+    #[error("it was written by a newer headgate")]
+    Newer,
+}
+
+impl Damage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Label => "label",
+            Self::Checksum => "checksum",
+            Self::Expired => "expired",
+            Self::Missing => "missing",
+            Self::Foreign => "foreign",
+            Self::Newer => "newer",
+        }
+    }
+}
+
+/// What the content is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// The value. Each stand-in repeats the key and the headers.
+    Value,
+    /// Key, value and headers as Kafka encodes them, when the headers cannot be repeated.
+    Record { keyed: bool },
+}
+
+impl Layout {
+    /// The layouts for a data topic, where a stand-in must keep its key, in order of preference.
+    pub const KEYED: [Self; 2] = [Self::Value, Self::Record { keyed: true }];
+
+    pub fn content<'a>(self, record: &Record<'a>) -> &'a [u8] {
+        match self {
+            Self::Value => record.value.unwrap_or_default(),
+            Self::Record { .. } => record.body,
+        }
+    }
+
+    /// The bytes of the record that each stand-in repeats, or `None` if the layout cannot hold it.
+    pub fn repeated_bytes(self, record: &Record<'_>) -> Option<usize> {
+        let key_len = record.key.map_or(0, <[u8]>::len);
+        match self {
+            Self::Value => record
+                .value
+                .map(|_| key_len + record.headers.encoded_len() + reserved::growth(record.headers)),
+            Self::Record { keyed } => Some(key_len * usize::from(keyed)),
+        }
+    }
+
+    /// A stand-in with `value`, and `labels` after the record's own headers.
+    pub fn stand_in<'a>(
+        self,
+        record: &Record<'a>,
+        value: &'a [u8],
+        labels: Option<Headers<'_>>,
+    ) -> Draft<'a> {
+        let (key, mut headers) = match self {
+            Self::Value => (record.key, reserved::escape(record).headers),
+            Self::Record { keyed } => (record.key.filter(|_| keyed), HeaderList::default()),
+        };
+        if let Some(labels) = labels {
+            headers.extend(labels);
+        }
+        Draft {
+            timestamp: record.timestamp,
+            key,
+            value: Some(value),
+            headers,
+        }
+    }
+}
+
+/// The headers of one format, which share a prefix.
+#[derive(Clone, Copy)]
+pub struct Namespace(pub &'static str);
+
+impl Namespace {
+    pub fn put(self, headers: &mut HeaderList, name: &str, value: impl ToString) {
+        headers.push_text(&[self.0, name].concat(), value);
+    }
+
+    pub fn put_layout(self, headers: &mut HeaderList, layout: Layout) {
+        if layout != Layout::Value {
+            self.put(headers, "layout", "record");
+        }
+    }
+
+    pub fn put_seal(self, headers: &mut HeaderList, seal: &Seal) {
+        self.put(headers, "length", seal.length);
+        self.put(headers, "checksum", hex::encode(seal.checksum));
+    }
+
+    pub fn is_used_in(self, headers: Headers<'_>) -> bool {
+        headers
+            .iter()
+            .any(|(name, _)| name.starts_with(self.0.as_bytes()))
+    }
+
+    pub fn get<T: FromStr>(self, headers: Headers<'_>, name: &str) -> Result<T, Damage> {
+        let text = headers
+            .last(&[self.0, name].concat())
+            .and_then(|bytes| str::from_utf8(bytes).ok());
+        text.and_then(|text| text.parse().ok()).ok_or(Damage::Label)
+    }
+
+    pub fn check_version(self, headers: Headers<'_>, known: u32) -> Result<(), Damage> {
+        if self.get::<u32>(headers, "version")? > known {
+            Err(Damage::Newer)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn seal(self, headers: Headers<'_>) -> Result<Seal, Damage> {
+        let mut seal = Seal {
+            length: self.get(headers, "length")?,
+            checksum: [0; 32],
+        };
+        let checksum =
+            hex::decode_to_slice(self.get::<String>(headers, "checksum")?, &mut seal.checksum);
+        if checksum.is_ok() && seal.length <= MAX_BYTES {
+            Ok(seal)
+        } else {
+            Err(Damage::Label)
+        }
+    }
+
+    /// Makes the original record from its last stand-in's key and headers, and its content.
+    pub fn restore(
+        self,
+        key: Option<&[u8]>,
+        headers: Headers<'_>,
+        content: Bytes,
+    ) -> Result<Restored, Damage> {
+        if Seal::of(&content) != self.seal(headers)? {
+            return Err(Damage::Checksum);
+        }
+        let mut restored = match headers.last(&[self.0, "layout"].concat()) {
+            None => Restored {
+                key: key.map(Bytes::copy_from_slice),
+                value: Some(content),
+                headers: HeaderList::default(),
+            },
+            Some(b"record") => {
+                let record = Record::from_body(0, &content).map_err(|_| Damage::Label)?;
+                let share = |field: Option<&[u8]>| field.map(|bytes| content.slice_ref(bytes));
+                Restored {
+                    key: share(record.key),
+                    value: share(record.value),
+                    headers: reserved::escape(&record).headers,
+                }
+            }
+            Some(_) => return Err(Damage::Label),
+        };
+        for (name, value) in headers
+            .iter()
+            .filter(|(name, _)| !name.starts_with(self.0.as_bytes()))
+        {
+            restored.headers.push(name, value);
+        }
+        Ok(restored)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seal {
+    pub length: usize,
+    checksum: [u8; 32],
+}
+
+impl Seal {
+    pub fn of(content: &[u8]) -> Self {
+        Self {
+            length: content.len(),
+            checksum: Sha256::digest(content).into(),
+        }
+    }
+}
+
+/// A record that is whole again.
+#[derive(Debug)]
+pub struct Restored {
+    pub key: Option<Bytes>,
+    pub value: Option<Bytes>,
+    pub headers: HeaderList,
+}
