@@ -211,3 +211,84 @@ pub struct Restored {
     pub value: Option<Bytes>,
     pub headers: HeaderList,
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::chunk::{self, Cut};
+    use crate::claim::Check;
+    use crate::wire::{Batch, Codec};
+
+    fn describe(draft: &Draft<'_>, offset: i64, as_hex: bool) -> Value {
+        let text = |bytes| str::from_utf8(bytes).unwrap();
+        let headers: Vec<_> = draft
+            .headers
+            .view()
+            .iter()
+            .map(|(name, value)| [text(name), text(value.unwrap())])
+            .collect();
+        let mut stored =
+            json!({"offset": offset, "key": text(draft.key.unwrap()), "headers": headers});
+        match as_hex {
+            true => stored["value_hex"] = hex::encode(draft.value.unwrap()).into(),
+            false => stored["value"] = text(draft.value.unwrap()).into(),
+        }
+        stored
+    }
+
+    #[test]
+    fn the_documented_vectors_are_what_is_written() {
+        let page = include_str!("../docs/formats.md");
+        let vectors: Vec<Value> =
+            serde_json::from_str(page.split("```").nth(1).unwrap().trim_start_matches("json"))
+                .unwrap();
+        let id = "00000000-0000-4000-8000-000000000001".parse().unwrap();
+        let layouts = [
+            Some(Layout::Value),
+            Some(Layout::Record { keyed: true }),
+            None,
+        ];
+        assert_eq!(vectors.len(), layouts.len());
+        for (vector, layout) in vectors.iter().zip(layouts) {
+            let mut headers = HeaderList::default();
+            headers.push_text("trace", "t-9");
+            let value = vector["original"]["value"].as_str().map(str::as_bytes);
+            let records = Batch::of(
+                Codec::None,
+                [Draft {
+                    timestamp: 1,
+                    key: Some(b"k1"),
+                    value,
+                    headers,
+                }],
+            )
+            .inflated();
+            let record = records.get(0);
+            let stored: Vec<_> = match layout {
+                Some(layout) => {
+                    let max_bytes =
+                        chunk::FRAMING_BYTES + layout.repeated_bytes(&record).unwrap() + 64;
+                    let cut = Cut::new(&record, layout, 0, max_bytes, id).unwrap();
+                    let chunk = |(index, offset)| {
+                        describe(
+                            &cut.chunk(&record, index, (index > 0).then_some(offset - 1), None),
+                            offset,
+                            layout != Layout::Value,
+                        )
+                    };
+                    (0..cut.count()).zip(10..).map(chunk).collect()
+                }
+                None => vec![describe(
+                    &Check::new(&record, "orders", 0, 2000, id)
+                        .unwrap()
+                        .pointer(&record, None),
+                    10,
+                    false,
+                )],
+            };
+            assert_eq!(Value::from(stored), vector["stored"], "{}", vector["name"]);
+        }
+    }
+}

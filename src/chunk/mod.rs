@@ -14,7 +14,7 @@ use crate::wire::{BATCH_HEADER_BYTES, Draft, Headers, Record};
 pub const HEADERS: Namespace = Namespace("headgate.chunk.");
 const VERSION: u32 = 1;
 /// Room for the batch's header, the record's own framing and the `headgate.chunk.*` headers.
-const FRAMING_BYTES: usize = BATCH_HEADER_BYTES + 448;
+pub const FRAMING_BYTES: usize = BATCH_HEADER_BYTES + 448;
 const MIN_CHUNK_BYTES: usize = 64;
 
 /// Where one record is cut. The same record and cut always give the same chunks.
@@ -88,49 +88,6 @@ impl Cut {
 mod tests {
     use super::*;
     use crate::wire::{Batch, Codec, HeaderList};
-
-    #[test]
-    fn the_stored_format_does_not_change() {
-        let records = Batch::of_values(Codec::None, [&[b'a'; 100][..]]).inflated();
-        let cut = Cut::new(
-            &records.get(0),
-            Layout::Value,
-            0,
-            FRAMING_BYTES + 3 + 64,
-            Uuid::from_u128(1),
-        )
-        .unwrap();
-        let last = cut.chunk(&records.get(0), 1, Some(40), None);
-        let text = |bytes| str::from_utf8(bytes).unwrap();
-        let headers: Vec<_> = last
-            .headers
-            .view()
-            .iter()
-            .map(|(name, value)| (text(name), text(value.unwrap())))
-            .collect();
-        assert_eq!(
-            (last.key, last.value),
-            (Some(&b"key"[..]), Some(&[b'a'; 36][..]))
-        );
-        assert_eq!(
-            headers,
-            [
-                ("headgate.chunk.version", "1"),
-                (
-                    "headgate.chunk.group",
-                    "00000000-0000-0000-0000-000000000001"
-                ),
-                ("headgate.chunk.index", "1"),
-                ("headgate.chunk.count", "2"),
-                ("headgate.chunk.previous", "40"),
-                ("headgate.chunk.length", "100"),
-                (
-                    "headgate.chunk.checksum",
-                    "2816597888e4a0d3a36b82b83316ab32680eb8f00f8cd3b904d681246d285a0e"
-                ),
-            ]
-        );
-    }
 
     #[test]
     fn chunks_fit_their_limit_and_join_to_the_original() {

@@ -254,6 +254,8 @@ fn overflow(
             }),
     };
     piece.ok_or_else(|| {
-        oversize("its key alone leaves no room; raise the topic's max.message.bytes")
+        oversize(
+            "its key leaves no room for a chunk or a pointer; raise the topic's max.message.bytes",
+        )
     })
 }

@@ -385,7 +385,7 @@ pub mod tests {
 
     #[test]
     fn a_letters_position_is_the_offset_of_the_next_record() {
-        let large = noise(1, 3000);
+        let large = noise(1, 2500);
         let batch = Batch::of_values(
             Codec::None,
             [
