@@ -137,6 +137,16 @@ def test_a_produce_version_that_was_not_advertised_is_not_forwarded(kafka, gate,
     assert kafka.stored(topic) == []
 
 
+def test_share_groups_are_not_offered_since_they_leak_addresses(kafka, gate):
+    def offered_by(server):
+        with wire.Connection(server.bootstrap) as connection:
+            return {api.api_key for api in connection.call("api_versions", 0).api_keys}
+
+    share_fetch_and_acknowledge = {78, 79}
+    assert share_fetch_and_acknowledge <= offered_by(kafka)
+    assert share_fetch_and_acknowledge.isdisjoint(offered_by(gate))
+
+
 def test_a_newer_api_versions_request_is_told_to_step_down(gate):
     with wire.Connection(gate.bootstrap) as connection:
         request = bytearray(connection.frame("api_versions", 0))
@@ -157,7 +167,9 @@ def test_a_corrupt_batch_is_refused_and_not_repaired(kafka, gate, topic, raw):
 
 
 @pytest.mark.parametrize(
-    "junk", [b"\xff\xff\xff\xff", wire.sized(b"\0"), wire.sized(b"\0\0\0\x09" + b"\xff" * 40)]
+    "junk",
+    [b"\xff" * 40, wire.sized(b"\0") * 8, wire.sized(b"\0\0\0\x09" + b"\xff" * 40)],
+    ids=["negative-length", "no-header", "broken-produce"],
 )
 def test_junk_costs_only_its_own_connection(gate, topic, raw, junk):
     bystander = raw(gate, topic)

@@ -7,6 +7,7 @@ from harness import wire
 from harness.driver import ClientError
 from harness.events import MIB, bad, good
 from harness.records import join_chunks, originals
+from harness.relay import Spoil
 
 LARGE = good(2, 3 * MIB)
 PRODUCE, END_TXN, TXN_OFFSET_COMMIT = 0, 26, 28
@@ -69,6 +70,19 @@ def test_nothing_is_forwarded_in_an_epoch_from_before_a_restart(kafka, new_gate,
     assert kafka.stored(topic) == []
     assert kafka.stored(topic, committed=False) == [good(1)]
     assert kafka.dead_letters(gate, topic) == []
+
+
+def test_a_cut_connection_costs_no_abort_on_a_topic_with_a_low_limit(
+    kafka, relay, new_gate, name, raw
+):
+    gate = new_gate(relay)
+    topic = kafka.create_topic(name, max_message_bytes=50_000)
+    producer = raw(gate, topic, "transactional")
+    producer.begin()
+    with relay.fault(topic, Spoil.CUT, times=1):
+        producer.retry(producer.batch([good(1, 150_000)]))
+    assert producer.end(commit=True) == ErrorCode.none
+    assert kafka.records(topic) == [good(1, 150_000)]
 
 
 @pytest.mark.parametrize("through", ["the-same-sidecar", "another-sidecar"])
