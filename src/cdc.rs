@@ -3,7 +3,9 @@
 //! Only the row is the user's contract. The rest of the envelope changes with Debezium's version
 //! and settings, and is never held against an event.
 
-use crate::schema::{Change, ChangeKind, Kind, Leaf, Model, Schema, Slot, diff};
+use crate::schema::{
+    Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, diff, json,
+};
 
 /// Where an event stands in its table's history.
 #[derive(Copy, Clone, Default, PartialEq, Debug)]
@@ -30,12 +32,63 @@ impl Stamp {
     }
 }
 
+/// The members of a JSON object that tell which converter wrote it, and what it holds.
+#[derive(Default)]
+pub struct JsonParts<'a> {
+    members: usize,
+    schema: Option<&'a [u8]>,
+    payload: Option<&'a [u8]>,
+    after: Option<&'a [u8]>,
+    has_before: bool,
+    has_op: bool,
+    has_source: bool,
+}
+
+impl<'a> JsonParts<'a> {
+    /// Takes any well-formed JSON.
+    pub fn of(bytes: &'a [u8]) -> Result<Self, Box<Fault>> {
+        let mut parts = Self::default();
+        json::scan(bytes, |name, value| {
+            parts.members += 1;
+            match &*name.bytes() {
+                b"schema" => parts.schema = Some(value),
+                b"payload" => parts.payload = Some(value),
+                b"after" => parts.after = Some(value),
+                b"before" => parts.has_before = true,
+                b"op" => parts.has_op = value.starts_with(b"\""),
+                b"source" => parts.has_source = value.starts_with(b"{"),
+                _ => {}
+            }
+        })?;
+        Ok(parts)
+    }
+
+    /// The schema and the payload, if these are all that there is.
+    pub fn connect(&self) -> Option<(&'a [u8], &'a [u8])> {
+        self.schema.zip(self.payload).filter(|_| self.members == 2)
+    }
+
+    pub fn is_envelope(&self) -> bool {
+        self.has_op && self.has_source && self.has_before && self.after.is_some()
+    }
+
+    /// The new row of an envelope. Deletes and truncates have none.
+    pub fn row(&self) -> Option<&'a [u8]> {
+        self.after
+            .filter(|after| self.is_envelope() && after.starts_with(b"{"))
+    }
+}
+
 pub fn is_envelope(schema: &Schema) -> bool {
     schema.model().is_ok_and(|model| row(model).is_some())
 }
 
 /// The row of an envelope. `before` has the same type, so one comparison covers both.
 fn row(model: &Model) -> Option<Slot> {
+    // What is learned from plain JSON is the row already, whatever its columns are called.
+    if model.format == Format::PlainJson {
+        return None;
+    }
     let field = |name| model.field(model.root, name);
     field("op")?;
     field("before")?;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use super::claim::{Decision, Record};
 use super::ledger::Pending;
-use super::standing::Outcome;
+use super::standing::{Outcome, Topic};
 use super::{Claim, Gate, Ledger, Side, Violation, reason};
 use crate::cdc::Stamp;
 use crate::policy::{Expected, Policy};
-use crate::schema::{Schema, printable};
+use crate::schema::protobuf::Outline;
+use crate::schema::{Schema, Selector, printable};
 
 /// What a topic's policy makes of a schema by itself.
 #[derive(Debug, PartialEq)]
@@ -57,8 +58,14 @@ impl Gate {
             None => {}
         }
         let stamp = Stamp::default();
+        let in_use = topic.message_in_use(side, schema);
+        let schema = in_use.as_deref().unwrap_or(schema);
+        // Only a first event can tell which of a file's messages the topic carries.
+        let is_guess = schema.outline().is_some_and(Outline::offers_a_choice)
+            && topic.lineage(side, schema).is_none();
         match topic.standing(side, schema).for_event(stamp) {
             Outcome::Pass | Outcome::Date => Admission::Accepted { baseline: None },
+            Outcome::Move if is_guess => Admission::Accepted { baseline: None },
             Outcome::Move => Admission::Accepted {
                 baseline: Some(topic.move_baselines(vec![topic.move_to(side, schema)], stamp)),
             },
@@ -85,8 +92,12 @@ impl Gate {
         said: &str,
     ) -> Option<Claim> {
         let topic = self.topic(topic, policy, ledger);
-        let pending = topic.history.pending(side, schema.fingerprint());
-        let is_held = pending.is_some_and(|pending| pending.registry_refused.is_some());
+        let in_use = topic.message_in_use(side, schema);
+        let schema = in_use.as_deref().unwrap_or(schema);
+        let is_held = topic
+            .history
+            .refused_by_registry(side, schema.fingerprint())
+            .is_some();
         let is_approved = topic.lineage(side, schema).is_some_and(|lineage| {
             lineage.baseline.by_operator && lineage.baseline.fingerprint == schema.fingerprint()
         });
@@ -104,6 +115,21 @@ impl Gate {
             .map(|lineage| self.changes(lineage, &schema))
             .unwrap_or_default();
         changes.iter().map(ToString::to_string).collect()
+    }
+}
+
+impl Topic<'_> {
+    /// A registration is of a whole Protobuf file. This is the message of it that the baseline is
+    /// of, where that is not the first.
+    fn message_in_use(&self, side: Side, file: &Schema) -> Option<Arc<Schema>> {
+        let outline = file.outline()?;
+        let baseline = &self.history.lineage(side, "")?.definition;
+        let name = match &baseline.message {
+            Some(name) => name.clone(),
+            None => Schema::new(baseline.clone()).outline()?.first()?.to_owned(),
+        };
+        let name = outline.select(&Selector::Name(name))?;
+        (Some(name) != outline.first()).then(|| self.gate.later_message(file, name))
     }
 }
 

@@ -3,21 +3,24 @@
 //! The fold depends only on the records and their order, so every sidecar that has read to the
 //! same offset holds the same ledger. A claim that comes too late changes nothing.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::claim::{Baseline, Decision, LedgerError, Record, Refusal};
 use crate::cdc::Stamp;
 use crate::policy::Side;
-use crate::schema::{Definition, Fingerprint, printable};
+use crate::schema::{Definition, Fingerprint, Format, printable};
 
 /// Earlier schemas remembered for one baseline. One that is older still is judged as a change.
 const MAX_EARLIER_SCHEMAS: usize = 1000;
+/// Fewer of those learned from plain JSON, whose columns have to be kept and not just a hash.
+const MAX_EARLIER_LEARNED: usize = 32;
 
 #[derive(Default)]
 pub struct Ledger {
     topics: HashMap<String, History>,
     /// Pending changes opened so far, which gives each its place in line.
     opened: u64,
+    approved: HashSet<String>,
 }
 
 /// All that is known of one topic.
@@ -37,6 +40,7 @@ pub struct Lineage {
     pub definition: Definition,
     /// Oldest first.
     earlier: VecDeque<Accepted>,
+    earlier_learned: VecDeque<Definition>,
 }
 
 #[derive(Copy, Clone)]
@@ -99,6 +103,10 @@ impl Ledger {
             .collect();
         all.sort_by_key(|pending| pending.place_in_line);
         all
+    }
+
+    pub fn was_approved(&self, change_id: &str) -> bool {
+        self.approved.contains(change_id)
     }
 
     fn move_baselines(&mut self, claim: Baseline) {
@@ -184,6 +192,7 @@ impl Ledger {
             return;
         }
         let change = history.pending.remove(at);
+        self.approved.insert(change.id);
         let first = Stamp {
             source_ts_ms: change.source_ts_ms,
             is_snapshot: false,
@@ -221,6 +230,15 @@ impl History {
             .find(|pending| pending.is_for(side, fingerprint))
     }
 
+    /// A registry refuses a Protobuf file as a whole, whichever message a record names.
+    pub fn refused_by_registry(&self, side: Side, fingerprint: Fingerprint) -> Option<&Pending> {
+        let mut refused = self
+            .pending
+            .iter()
+            .filter(|pending| pending.registry_refused.is_some());
+        refused.find(|pending| pending.side == side && pending.fingerprint.text == fingerprint.text)
+    }
+
     fn accept(
         &mut self,
         side: Side,
@@ -242,11 +260,12 @@ impl History {
                 baseline,
                 definition,
                 earlier,
+                earlier_learned: VecDeque::new(),
             });
             return;
         };
         lineage.revision += 1;
-        lineage.definition = definition;
+        let replaced = std::mem::replace(&mut lineage.definition, definition);
         let baseline = &mut lineage.baseline;
         if refines || baseline.fingerprint == accepted.fingerprint {
             baseline.fingerprint = accepted.fingerprint;
@@ -259,6 +278,10 @@ impl History {
         lineage
             .earlier
             .push_back(std::mem::replace(baseline, accepted));
+        if replaced.format == Format::PlainJson {
+            lineage.earlier_learned.push_front(replaced);
+            lineage.earlier_learned.truncate(MAX_EARLIER_LEARNED);
+        }
         if lineage.earlier.len() > MAX_EARLIER_SCHEMAS {
             lineage.earlier.pop_front();
         }
@@ -278,6 +301,11 @@ impl Lineage {
                 .find_map(|successor| successor.first.source_ts_ms)
                 .unwrap_or(i64::MAX),
         )
+    }
+
+    /// Earlier baselines that were learned from plain JSON, latest first.
+    pub fn earlier_learned(&self) -> impl Iterator<Item = &Definition> {
+        self.earlier_learned.iter()
     }
 
     /// Whether the baseline came from an approval or a registration, and no event has yet shown

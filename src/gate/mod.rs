@@ -7,9 +7,12 @@
 mod cache;
 mod changes;
 mod claim;
+mod framing;
+mod learning;
 mod ledger;
 mod reader;
 mod reason;
+mod show;
 mod standing;
 #[cfg(test)]
 mod tests;
@@ -19,6 +22,7 @@ use std::sync::Arc;
 pub use changes::Admission;
 pub use claim::{Claim, LedgerError};
 pub use ledger::{Ledger, Pending};
+pub use show::Shown;
 
 pub use crate::policy::{Rule, Side};
 
@@ -26,6 +30,7 @@ use crate::cdc::{self, Stamp};
 use crate::policy::{Expected, Policy};
 use crate::schema::{
     Change, Definition, Fingerprint, Format, MAX_SCHEMA_BYTES, Registered, Schema, SchemaId,
+    Selector,
 };
 use cache::Cache;
 use ledger::Lineage;
@@ -33,6 +38,8 @@ use reader::{Known, Reader, Stop};
 use standing::{Outcome, Topic};
 
 const EMBEDDED_CACHE_BYTES: usize = 16 << 20;
+const LEARNED_CACHE_BYTES: usize = 4 << 20;
+const MESSAGE_CACHE_BYTES: usize = 4 << 20;
 const DIFF_CACHE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
@@ -75,6 +82,8 @@ pub enum Verdict {
 /// Holds what is worth keeping between batches. No verdict depends on what is cached.
 pub struct Gate {
     embedded: Cache<Box<[u8]>, Arc<Schema>>,
+    learned: Cache<String, Arc<Schema>>,
+    messages: Cache<(Fingerprint, String), Arc<Schema>>,
     diffs: Cache<(Fingerprint, Fingerprint), Arc<[Change]>>,
 }
 
@@ -82,6 +91,8 @@ impl Default for Gate {
     fn default() -> Self {
         Self {
             embedded: Cache::new(EMBEDDED_CACHE_BYTES),
+            learned: Cache::new(LEARNED_CACHE_BYTES),
+            messages: Cache::new(MESSAGE_CACHE_BYTES),
             diffs: Cache::new(DIFF_CACHE_BYTES),
         }
     }
@@ -130,6 +141,40 @@ impl Gate {
                     text.len() + schema.weight_bytes(),
                 );
             }
+            schema
+        })
+    }
+
+    /// Compiles columns learned from plain JSON.
+    fn learned(&self, definition: &Definition) -> Arc<Schema> {
+        self.learned.get(&definition.text).unwrap_or_else(|| {
+            let schema = Arc::new(Schema::new(definition.clone()));
+            let weight = definition.text.len() + schema.weight_bytes();
+            self.learned
+                .insert(definition.text.clone(), Arc::clone(&schema), weight);
+            schema
+        })
+    }
+
+    /// Compiles the message that a record selects from a Protobuf file.
+    fn message(&self, file: &Arc<Schema>, selector: &Selector) -> Option<Arc<Schema>> {
+        let outline = file.outline()?;
+        match outline.select(selector)? {
+            name if Some(name) == outline.first() => Some(Arc::clone(file)),
+            name => Some(self.later_message(file, name)),
+        }
+    }
+
+    fn later_message(&self, file: &Schema, name: &str) -> Arc<Schema> {
+        let key = (file.fingerprint(), name.to_owned());
+        self.messages.get(&key).unwrap_or_else(|| {
+            let message = Some(name.to_owned());
+            let schema = Arc::new(Schema::new(Definition {
+                message,
+                ..file.definition().clone()
+            }));
+            self.messages
+                .insert(key, Arc::clone(&schema), name.len() + schema.weight_bytes());
             schema
         })
     }
@@ -183,17 +228,13 @@ impl Judge<'_> {
             Stop::NeedsSchema(id) => Err(Verdict::NeedsSchema(id, side)),
         };
 
-        let read = event
-            .value
-            .map_or(Ok(None), |bytes| self.value.value(bytes));
+        let read = self.value.value(event);
         let value = match read.or_else(|stop| unless_allowed(Side::Value, stop)) {
             Ok(payload) => payload.zip(self.value.last.as_ref()),
             Err(verdict) => return verdict,
         };
         let value_schema = value.map(|(_, known)| &*known.schema);
-        let read = event
-            .key
-            .map_or(Ok(None), |bytes| self.key.key(bytes, value_schema));
+        let read = self.key.key(event, &self.value, value_schema);
         let key = match read.or_else(|stop| unless_allowed(Side::Key, stop)) {
             Ok(payload) => payload.and(self.key.last.as_ref()),
             Err(verdict) => return verdict,

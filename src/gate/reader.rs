@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use super::framing::{self, Frame};
 use super::standing::{Outcome, Standing, Topic};
-use super::{Lookup, Side, Violation, reason};
-use crate::cdc;
-use crate::policy::Expected;
-use crate::schema::{Format, Schema, SchemaId, json};
+use super::{Event, Lookup, Side, Violation, reason};
+use crate::cdc::{self, JsonParts};
+use crate::policy::{Evolution, Expected};
+use crate::schema::{Fault, Format, Schema, SchemaId, json};
 
 const SCHEMA_LEAD_IN: &[u8] = b"{\"schema\":";
 const PAYLOAD_LEAD_IN: &[u8] = b",\"payload\":";
@@ -26,13 +27,23 @@ impl From<Violation> for Stop {
     }
 }
 
-/// The valid payload, which is under [`Reader::last`], or `None` if no schema applies.
+/// The valid payload, which is under [`Reader::last`], or `None` if no baseline applies to it.
 type Read<'e> = Result<Option<&'e [u8]>, Stop>;
 
 pub struct Known {
-    id: Option<SchemaId>,
+    origin: Origin,
     pub schema: Arc<Schema>,
     pub standing: Standing,
+}
+
+/// How the next record can be seen to have the same schema.
+#[derive(PartialEq)]
+enum Origin {
+    /// With the bytes that name a Protobuf message.
+    Registry(SchemaId, Vec<u8>),
+    Embedded,
+    LearnedBaseline,
+    Other,
 }
 
 pub struct Reader<'a> {
@@ -40,6 +51,8 @@ pub struct Reader<'a> {
     topic: Topic<'a>,
     schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
     pub last: Option<Known>,
+    /// The last value was a Debezium envelope in plain JSON.
+    saw_plain_envelope: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -53,53 +66,82 @@ impl<'a> Reader<'a> {
             topic,
             schemas,
             last: None,
+            saw_plain_envelope: false,
         }
     }
 
-    pub fn value<'e>(&mut self, bytes: &'e [u8]) -> Read<'e> {
-        let expected = self.topic.policy.format;
-        if let Some((id, payload)) = framed(bytes) {
-            return self.registered(id, payload);
+    pub fn value<'e>(&mut self, event: &Event<'e>) -> Read<'e> {
+        self.saw_plain_envelope = false;
+        let Some(bytes) = event.value else {
+            return Ok(None);
+        };
+        let policy = self.topic.policy;
+        if let Some(frame) = Frame::of(policy.framing, Side::Value, event, bytes) {
+            return self.registered(&frame);
         }
-        if matches!(expected, Expected::Auto | Expected::ConnectJson)
+        if let Some(named) = &policy.schema {
+            // The file is the contract, so there is no baseline to keep.
+            let is_delete = bytes.trim_ascii() == b"null";
+            return if is_delete {
+                Ok(None)
+            } else {
+                named
+                    .validate(bytes)
+                    .map(|()| None)
+                    .map_err(|f| self.fault(&f))
+            };
+        }
+        if matches!(policy.format, Expected::Auto | Expected::ConnectJson)
             && let Some(payload) = self.as_the_converter_writes(bytes)
         {
             return Ok(Some(payload));
         }
-        let parts = Parts::of(bytes).map_err(|fault| {
+        let parts = JsonParts::of(bytes).map_err(|fault| {
             let opens_json = matches!(json::Cursor::new(bytes).peek(), Some(b'{' | b'[' | b'"'));
-            match opens_json || matches!(expected, Expected::Json | Expected::ConnectJson) {
-                true => reason::fault(Side::Value, &fault),
-                false => reason::unknown_format(),
+            match opens_json || matches!(policy.format, Expected::Json | Expected::ConnectJson) {
+                true => self.fault(&fault),
+                false => reason::unknown_format().into(),
             }
         })?;
         match parts.connect() {
             // What ExtractNewRecordState leaves of a delete.
             _ if bytes.trim_ascii() == b"null" => Ok(None),
             Some((b"null", b"null")) => Ok(None),
-            Some((schema, payload)) if expected != Expected::Json && self.is_embedded(schema) => {
-                self.embedded(schema, payload)
+            Some((schema, payload)) if self.is_embedded(schema) => self.embedded(schema, payload),
+            _ => {
+                self.expect(Format::PlainJson)?;
+                self.saw_plain_envelope = parts.is_envelope();
+                match parts.row() {
+                    Some(row) => self.learned(row, bytes),
+                    None => Ok(self.any_json(bytes)),
+                }
             }
-            _ => self.plain(bytes),
         }
     }
 
-    /// Keys are free to be anything, and are checked only when they carry a schema.
-    pub fn key<'e>(&mut self, bytes: &'e [u8], value: Option<&Schema>) -> Read<'e> {
-        if let Some((id, payload)) = framed(bytes) {
-            // A serialised long starts with a zero byte too, and may spell a real id by chance.
-            let may_be_long = bytes.len() == 8 && !self.has_baseline(|_| true);
-            return match may_be_long {
-                true if !value.is_some_and(cdc::is_envelope) => Ok(None),
-                true => self.registered(id, payload).or_else(|stop| match stop {
-                    Stop::Invalid(_) => Ok(None),
-                    stop => Err(stop),
-                }),
-                false => self.registered(id, payload),
-            };
-        }
-        if self.topic.policy.format == Expected::Json {
+    /// Keys are free to be anything, and are checked only when they carry a schema or belong to an
+    /// envelope. `value` has just read the record's value, and found `value_schema`.
+    pub fn key<'e>(
+        &mut self,
+        event: &Event<'e>,
+        value: &Self,
+        value_schema: Option<&Schema>,
+    ) -> Read<'e> {
+        let Some(bytes) = event.key else {
             return Ok(None);
+        };
+        if let Some(frame) = Frame::of(self.topic.policy.framing, Side::Key, event, bytes) {
+            // A serialised long starts like a prefix, and may even spell a real id.
+            if frame.is_in_header || bytes.len() != 8 || self.has_baseline(|_| true) {
+                return self.registered(&frame);
+            }
+            return match value_schema
+                .is_some_and(cdc::is_envelope)
+                .then(|| self.registered(&frame))
+            {
+                None | Some(Err(Stop::Invalid(_))) => Ok(None),
+                Some(read) => read,
+            };
         }
         if let Some(payload) = self.as_the_converter_writes(bytes) {
             return Ok(Some(payload));
@@ -107,15 +149,20 @@ impl<'a> Reader<'a> {
         if json::Cursor::new(bytes).peek() != Some(b'{') {
             return Ok(None);
         }
-        match Parts::of(bytes).map(|parts| parts.connect()) {
+        let is_plain_tombstone =
+            || event.value.is_none() && self.has_baseline(|f| f == Format::PlainJson);
+        match JsonParts::of(bytes).map(|parts| parts.connect()) {
             Ok(Some((schema, payload))) if self.is_embedded(schema) => {
                 self.embedded(schema, payload)
             }
-            Err(fault) if bytes.starts_with(SCHEMA_LEAD_IN) => {
-                Err(reason::fault(Side::Key, &fault).into())
-            }
+            Ok(_) if value.saw_plain_envelope || is_plain_tombstone() => self.learned(bytes, bytes),
+            Err(fault) if bytes.starts_with(SCHEMA_LEAD_IN) => Err(self.fault(&fault)),
             _ => Ok(None),
         }
+    }
+
+    fn fault(&self, fault: &Fault) -> Stop {
+        reason::fault(self.side, fault).into()
     }
 
     fn has_baseline(&self, of: impl Fn(Format) -> bool) -> bool {
@@ -123,17 +170,24 @@ impl<'a> Reader<'a> {
         lineages.any(|lineage| lineage.side == self.side && of(lineage.definition.format))
     }
 
-    fn remember(&mut self, id: Option<SchemaId>, schema: Arc<Schema>) {
+    fn remember(&mut self, origin: Origin, schema: Arc<Schema>) {
         // A schema that cannot be read refuses every payload before its standing matters.
         let standing = match schema.model() {
             Ok(_) => self.topic.standing(self.side, &schema),
             Err(_) => Standing::of(Outcome::Pass),
         };
         self.last = Some(Known {
-            id,
+            origin,
             schema,
             standing,
         });
+    }
+
+    fn last_from(&self, origin: &Origin) -> Option<&Schema> {
+        self.last
+            .as_ref()
+            .filter(|known| known.origin == *origin)
+            .map(|known| &*known.schema)
     }
 
     /// Checks a payload against the schema that was last remembered.
@@ -142,31 +196,55 @@ impl<'a> Reader<'a> {
             return Ok(None);
         };
         self.expect(known.schema.format())?;
-        match known.schema.validate(payload) {
-            Ok(()) => Ok(Some(payload)),
-            Err(fault) => Err(reason::fault(self.side, &fault).into()),
-        }
+        known
+            .schema
+            .validate(payload)
+            .map(|()| Some(payload))
+            .map_err(|fault| self.fault(&fault))
     }
 
     fn expect(&self, found: Format) -> Result<(), Stop> {
-        match self.topic.policy.format.admits(found) || self.side == Side::Key {
+        match self.side == Side::Key || self.topic.policy.format.admits(found) {
             true => Ok(()),
             false => Err(reason::unexpected_format(self.topic.policy, found).into()),
         }
     }
 
-    fn registered<'e>(&mut self, id: SchemaId, payload: &'e [u8]) -> Read<'e> {
-        if self.last.as_ref().is_none_or(|known| known.id != Some(id)) {
-            match (self.schemas)(id, self.side) {
-                Lookup::Found(schema) => self.remember(Some(id), schema),
-                Lookup::NotAsked => return Err(Stop::NeedsSchema(id)),
-                Lookup::Unknown | Lookup::NoRegistry if self.side == Side::Key => return Ok(None),
-                Lookup::Unknown => return Err(reason::unknown_schema(self.side, id, true).into()),
-                Lookup::NoRegistry => {
-                    return Err(reason::unknown_schema(self.side, id, false).into());
-                }
-            }
+    fn registered<'e>(&mut self, frame: &Frame<'e>) -> Read<'e> {
+        let framing = self.topic.policy.framing;
+        let split = |schema: &Schema| match schema.outline() {
+            Some(_) => frame.split_message(framing),
+            None => Some((&[][..], frame.payload)),
+        };
+        if let Some(Known {
+            origin: Origin::Registry(id, last_naming),
+            schema,
+            ..
+        }) = &self.last
+            && *id == frame.id
+            && let Some((naming, payload)) = split(schema)
+            && naming == last_naming
+        {
+            return self.check(payload);
         }
+        let file = match (self.schemas)(frame.id, self.side) {
+            Lookup::Found(schema) => schema,
+            Lookup::NotAsked => return Err(Stop::NeedsSchema(frame.id)),
+            _ if self.side == Side::Key && !frame.is_in_header => return Ok(None),
+            missing => {
+                let has_registry = matches!(missing, Lookup::Unknown);
+                return Err(reason::unknown_schema(self.side, frame.id, has_registry).into());
+            }
+        };
+        let no_message = || self.fault(&Fault::mismatch("names no message of its Protobuf schema"));
+        let (naming, payload) = split(&file).ok_or_else(no_message)?;
+        let schema = match file.outline() {
+            Some(_) => framing::selector(framing, naming)
+                .and_then(|selector| self.topic.gate.message(&file, &selector))
+                .ok_or_else(no_message)?,
+            None => file,
+        };
+        self.remember(Origin::Registry(frame.id, naming.to_vec()), schema);
         self.check(payload)
     }
 
@@ -181,7 +259,11 @@ impl<'a> Reader<'a> {
             Some(payload) => payload,
             None => {
                 let end = memchr::memmem::find(inside, PAYLOAD_LEAD_IN)?;
-                self.remember(None, self.topic.gate.cached_embedded(&inside[..end])?);
+                let schema = &inside[..end];
+                let cached = self
+                    .is_embedded(schema)
+                    .then(|| self.topic.gate.cached_embedded(schema))??;
+                self.remember(Origin::Embedded, cached);
                 &inside[end + PAYLOAD_LEAD_IN.len()..]
             }
         };
@@ -189,72 +271,66 @@ impl<'a> Reader<'a> {
     }
 
     fn last_embedded(&self) -> Option<&[u8]> {
-        let definition = self.last.as_ref()?.schema.definition();
-        (definition.format == Format::ConnectJson).then_some(definition.text.as_bytes())
+        Some(
+            self.last_from(&Origin::Embedded)?
+                .definition()
+                .text
+                .as_bytes(),
+        )
     }
 
     /// A plain row may have just the two columns `schema` and `payload`, so a `schema` that is no
     /// object counts as a broken one only where Connect JSON is expected.
     fn is_embedded(&self, schema: &[u8]) -> bool {
-        schema.starts_with(b"{")
-            || (schema != b"null"
-                && (self.topic.policy.format == Expected::ConnectJson
-                    || self.has_baseline(|format| format == Format::ConnectJson)))
+        match self.topic.policy.format {
+            Expected::Json => false,
+            _ if schema.starts_with(b"{") => true,
+            _ if schema == b"null" => false,
+            expected => {
+                expected == Expected::ConnectJson || self.has_baseline(|f| f == Format::ConnectJson)
+            }
+        }
     }
 
     fn embedded<'e>(&mut self, schema: &[u8], payload: &'e [u8]) -> Read<'e> {
         if self.last_embedded() != Some(schema) {
-            self.remember(None, self.topic.gate.embedded(schema));
+            self.remember(Origin::Embedded, self.topic.gate.embedded(schema));
         }
         self.check(payload)
     }
 
-    /// Well-formed JSON with no schema starts no baseline, but cannot stand in for another format.
-    fn plain<'e>(&mut self, bytes: &'e [u8]) -> Read<'e> {
-        self.expect(Format::PlainJson)?;
-        if !self.has_baseline(|format| format != Format::PlainJson) {
+    /// A row or a key of a plain envelope, inside the well-formed JSON `whole`.
+    fn learned<'e>(&mut self, row: &[u8], whole: &'e [u8]) -> Read<'e> {
+        if self.topic.policy.evolution == Evolution::None {
             return Ok(None);
         }
-        if self
-            .last
-            .as_ref()
-            .is_none_or(|known| known.schema.format() != Format::PlainJson)
+        if self.last_from(&Origin::LearnedBaseline).is_none()
+            && let Some(baseline) = self.topic.learned_baseline(self.side)
         {
-            self.remember(None, Schema::any_json());
+            self.remember(Origin::LearnedBaseline, baseline);
         }
-        Ok(Some(bytes))
-    }
-}
-
-/// Confluent's prefix: a zero byte and a schema id.
-fn framed(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
-    let (id, payload) = bytes.strip_prefix(&[0])?.split_first_chunk()?;
-    Some((SchemaId::Id(u32::from_be_bytes(*id)), payload))
-}
-
-/// The members of a JSON object that tell what kind of record it is.
-#[derive(Default)]
-struct Parts<'e> {
-    members: usize,
-    schema: Option<&'e [u8]>,
-    payload: Option<&'e [u8]>,
-}
-
-impl<'e> Parts<'e> {
-    fn of(bytes: &'e [u8]) -> Result<Self, Box<crate::schema::Fault>> {
-        let mut parts = Self::default();
-        json::scan(bytes, |name, value| {
-            parts.members += 1;
-            match &*name.bytes() {
-                b"schema" => parts.schema = Some(value),
-                b"payload" => parts.payload = Some(value),
-                _ => {}
+        let known = self
+            .last_from(&Origin::LearnedBaseline)
+            .and_then(Schema::columns);
+        if !known.is_some_and(|columns| columns.describe(row)) {
+            let schema = self
+                .topic
+                .learn(self.side, row)
+                .map_err(|fault| self.fault(&fault))?;
+            if let Some(fault) = schema.unreadable() {
+                return Err(self.fault(&fault));
             }
-        })?;
-        Ok(parts)
+            self.remember(Origin::Other, schema);
+        }
+        Ok(Some(whole))
     }
 
-    fn connect(&self) -> Option<(&'e [u8], &'e [u8])> {
-        self.schema.zip(self.payload).filter(|_| self.members == 2)
+    /// Well-formed JSON with no schema starts no baseline, but cannot stand in for another format.
+    fn any_json<'e>(&mut self, bytes: &'e [u8]) -> Option<&'e [u8]> {
+        self.has_baseline(|format| format != Format::PlainJson)
+            .then(|| {
+                self.remember(Origin::Other, Schema::any_json());
+                bytes
+            })
     }
 }

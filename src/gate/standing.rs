@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::claim::{Baseline, Move, Record, Refusal};
 use super::ledger::{History, Lineage};
 use super::{Claim, Gate, Violation, reason};
-use crate::cdc::Stamp;
+use crate::cdc::{self, Stamp};
 use crate::policy::{Evolution, Policy, Side};
 use crate::schema::{Change, Schema, printable};
 
@@ -87,8 +87,7 @@ impl<'a> Topic<'a> {
     }
 
     pub fn standing(&self, side: Side, schema: &Schema) -> Standing {
-        let pending = self.history.pending(side, schema.fingerprint());
-        if let Some(pending) = pending.filter(|pending| pending.registry_refused.is_some()) {
+        if let Some(pending) = self.history.refused_by_registry(side, schema.fingerprint()) {
             let changes = self
                 .lineage(side, schema)
                 .map(|l| self.gate.changes(l, schema));
@@ -110,13 +109,17 @@ impl<'a> Topic<'a> {
             });
         };
         if lineage.baseline.fingerprint == schema.fingerprint() {
-            let wants_date = lineage.is_undated() && crate::cdc::is_envelope(schema);
+            // A key is dated by the value beside it.
+            let has_dates =
+                side == Side::Key || schema.columns().is_some() || cdc::is_envelope(schema);
+            let wants_date = has_dates && lineage.is_undated();
             return Standing::of(if wants_date {
                 Outcome::Date
             } else {
                 Outcome::Pass
             });
         }
+        let pending = self.history.pending(side, schema.fingerprint());
         let superseded_at = lineage.superseded_at(schema.fingerprint());
         let changes = self.gate.changes(lineage, schema);
         let outcome = match (self.objection(side, schema, &changes), pending) {
@@ -179,7 +182,8 @@ impl<'a> Topic<'a> {
         let revision = self.history.revision(side, &self.record_type(schema));
         let hash = Sha256::new()
             .chain_update(format!("{} {side} {revision} ", self.name))
-            .chain_update(schema.fingerprint().0);
+            .chain_update(schema.fingerprint().text)
+            .chain_update(schema.fingerprint().message);
         hex::encode(&hash.finalize()[..6])
     }
 
@@ -204,11 +208,16 @@ impl<'a> Topic<'a> {
 
     pub fn move_to(&self, side: Side, schema: &Schema) -> Move {
         let record_type = self.record_type(schema);
+        // The same columns, of which more kinds are known.
+        let refines = schema.columns().is_some()
+            && self
+                .lineage(side, schema)
+                .is_some_and(|lineage| self.gate.changes(lineage, schema).is_empty());
         Move {
             side,
             revision: self.history.revision(side, &record_type),
             record_type,
-            refines: false,
+            refines,
             schema: schema.definition().clone(),
         }
     }

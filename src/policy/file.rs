@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use toml::{Spanned, Value};
 
-use super::{Evolution, Expected, Mode, Oversize, Policy, Rule};
-use crate::schema::printable;
+use super::{Evolution, Expected, Framing, Mode, Oversize, Policy, Rule};
+use crate::schema::{Schema, SchemaType, folder, printable};
 
 const KEYS: &[&str] = &[
     "topics",
@@ -16,6 +16,8 @@ const KEYS: &[&str] = &[
     "evolution",
     "allow",
     "format",
+    "framing",
+    "schema",
     "oversize",
     "several-types",
     "override-registry",
@@ -34,6 +36,11 @@ const OVERSIZES: &[(&str, Oversize)] = &[
     ("chunk", Oversize::Chunk),
     ("claim-check", Oversize::ClaimCheck),
     ("dead-letter", Oversize::DeadLetter),
+];
+const FRAMINGS: &[(&str, Framing)] = &[
+    ("confluent", Framing::Confluent),
+    ("apicurio", Framing::Apicurio),
+    ("apicurio-2", Framing::Apicurio2),
 ];
 const FORMATS: &[(&str, Expected)] = &[
     ("auto", Expected::Auto),
@@ -58,6 +65,7 @@ impl fmt::Display for PolicyErrors {
 /// Gives each topic pattern with its policy.
 pub fn read_all(
     files: &[(String, String)],
+    schemas: &[(String, String)],
     own_topics: &[&str],
 ) -> Result<Vec<(String, Arc<Policy>)>, PolicyErrors> {
     let mut mistakes = Vec::new();
@@ -70,7 +78,7 @@ pub fn read_all(
             text,
             mistakes: &mut mistakes,
         };
-        let (policy, topics, at) = file.read();
+        let (policy, topics, at) = file.read(schemas);
         let policy = Arc::new(policy);
         for topic in topics {
             if own_topics.contains(&topic.as_str()) {
@@ -115,7 +123,7 @@ impl File<'_> {
     }
 
     /// The policy, its patterns and their offset in the text.
-    fn read(&mut self) -> (Policy, Vec<String>, usize) {
+    fn read(&mut self, schemas: &[(String, String)]) -> (Policy, Vec<String>, usize) {
         let stem = Path::new(self.name)
             .file_stem()
             .unwrap_or_default()
@@ -136,6 +144,7 @@ impl File<'_> {
         entries.sort_by_key(|(key, _)| key.span().start);
 
         let (mut topics, mut topics_at) = (Vec::new(), None);
+        let mut schema_at = 0;
         for (key, value) in entries {
             let (at, key) = (key.span().start, key.get_ref().as_str());
             let mut problems = Vec::new();
@@ -150,6 +159,8 @@ impl File<'_> {
                 "evolution" => entry.choose(EVOLUTIONS, &mut policy.evolution),
                 "format" => entry.choose(FORMATS, &mut policy.format),
                 "oversize" => entry.choose(OVERSIZES, &mut policy.oversize),
+                "framing" => entry.choose(FRAMINGS, &mut policy.framing),
+                "schema" => (policy.schema, schema_at) = (entry.schema(schemas), at),
                 "allow" => policy.allow = entry.rules(),
                 "several-types" => entry.flag(&mut policy.several_types),
                 "override-registry" => entry.flag(&mut policy.override_registry),
@@ -161,6 +172,15 @@ impl File<'_> {
             problems
                 .into_iter()
                 .for_each(|problem| self.report(at, problem));
+        }
+        if policy.schema.is_some() {
+            if !matches!(policy.format, Expected::Auto | Expected::Json) {
+                self.report(
+                    schema_at,
+                    r#"`schema` is for plain JSON, so `format` must be "json" or left out"#.into(),
+                );
+            }
+            policy.format = Expected::Json;
         }
         if topics_at.is_none() {
             self.report(
@@ -225,6 +245,37 @@ impl<'a> Entry<'a> {
             ));
             Vec::new()
         })
+    }
+
+    fn schema(&mut self, schemas: &[(String, String)]) -> Option<Arc<Schema>> {
+        let Some(wanted) = self.value.as_str() else {
+            self.wrong_type(r#"a file name such as "orders.json""#);
+            return None;
+        };
+        let usable = schemas
+            .iter()
+            .filter(|(name, _)| folder::type_of(name) == Some(SchemaType::Json));
+        let names: Vec<_> = usable.clone().map(|(name, _)| name.as_str()).collect();
+        let problem = match usable.clone().find(|(name, _)| name == wanted) {
+            Some((_, text)) => {
+                let schema = Schema::compile(folder::source(SchemaType::Json, text, schemas));
+                match schema.model() {
+                    Ok(_) => return Some(Arc::new(schema)),
+                    Err(why) => format!("the schema {wanted} cannot be read: {why}"),
+                }
+            }
+            None if names.is_empty() => {
+                format!(
+                    "`schema` names {wanted}, but there is no JSON Schema (*.json) to name; is --schemas set?"
+                )
+            }
+            None => format!(
+                "there is no JSON Schema {wanted} in --schemas; {}",
+                suggest(wanted, &names)
+            ),
+        };
+        self.problems.push(problem);
+        None
     }
 
     fn rules(&mut self) -> Vec<Rule> {

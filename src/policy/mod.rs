@@ -17,7 +17,7 @@ use wildmatch::WildMatch;
 pub use file::PolicyErrors;
 pub use rule::Rule;
 
-use crate::schema::{Change, ChangeKind, Format};
+use crate::schema::{Change, ChangeKind, Format, Schema};
 
 #[derive(Clone, PartialEq, Debug)]
 pub struct Policy {
@@ -27,6 +27,9 @@ pub struct Policy {
     pub evolution: Evolution,
     pub allow: Vec<Rule>,
     pub format: Expected,
+    pub framing: Framing,
+    /// The JSON Schema of values that carry none.
+    pub schema: Option<Arc<Schema>>,
     /// Each record type on the topic has a baseline of its own.
     pub several_types: bool,
     /// A change that this policy accepts is registered even if the registry finds it incompatible.
@@ -69,6 +72,16 @@ pub enum Expected {
     Protobuf,
 }
 
+/// How a record names its schema in the registry.
+#[derive(Copy, Clone, PartialEq, Eq, Debug)]
+pub enum Framing {
+    Confluent,
+    /// Apicurio's headers, or a prefix with a four-byte id.
+    Apicurio,
+    /// Apicurio's headers, or a prefix with an eight-byte id.
+    Apicurio2,
+}
+
 impl Expected {
     pub fn admits(self, found: Format) -> bool {
         match self {
@@ -108,6 +121,8 @@ impl Default for Policy {
             evolution: Evolution::Additive,
             allow: Vec::new(),
             format: Expected::Auto,
+            framing: Framing::Confluent,
+            schema: None,
             several_types: false,
             override_registry: false,
         }
@@ -160,8 +175,17 @@ pub struct Policies {
 impl Policies {
     /// Reads `(file name, text)` pairs, and reports every mistake in them at once.
     pub fn parse(files: &[(String, String)], own_topics: &[&str]) -> Result<Self, PolicyErrors> {
+        Self::parse_with_schemas(files, &[], own_topics)
+    }
+
+    /// Like [`Self::parse`], with the schema files that policies may name.
+    pub fn parse_with_schemas(
+        files: &[(String, String)],
+        schemas: &[(String, String)],
+        own_topics: &[&str],
+    ) -> Result<Self, PolicyErrors> {
         let literals = |pattern: &str| pattern.chars().filter(|c| !matches!(c, '*' | '?')).count();
-        let (mut globs, exact): (Vec<_>, Vec<_>) = file::read_all(files, own_topics)?
+        let (mut globs, exact): (Vec<_>, Vec<_>) = file::read_all(files, schemas, own_topics)?
             .into_iter()
             .partition(|(pattern, _)| pattern.contains(['*', '?']));
         globs.sort_by_cached_key(|(pattern, _)| {

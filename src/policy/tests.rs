@@ -1,4 +1,5 @@
 use super::*;
+use crate::schema::folder;
 
 fn parse(files: &[(&str, &str)]) -> Result<Policies, String> {
     let files: Vec<_> = files
@@ -119,17 +120,52 @@ fn every_rule_is_documented() {
     }
 }
 
-#[test]
-fn the_shipped_examples_load_and_govern_only_example_topics() {
-    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/policies")).unwrap();
-    let read = |path: std::path::PathBuf| {
+fn shipped(folder: &str) -> Vec<(String, String)> {
+    let entries = std::fs::read_dir(format!("{}/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let read = |entry: std::fs::DirEntry| {
         (
-            path.display().to_string(),
-            std::fs::read_to_string(path).unwrap(),
+            entry.file_name().into_string().unwrap(),
+            std::fs::read_to_string(entry.path()).unwrap(),
         )
     };
-    let files: Vec<_> = folder.map(|entry| read(entry.unwrap().path())).collect();
-    let patterns = file::read_all(&files, &[]).unwrap();
+    entries.map(|entry| read(entry.unwrap())).collect()
+}
+
+#[test]
+fn the_shipped_schemas_compile() {
+    let files = shipped("schemas");
+    assert!(files.len() >= 4);
+    for (name, text) in &files {
+        let source = folder::source(folder::type_of(name).unwrap(), text, &files);
+        assert_eq!(Schema::compile(source).model().err(), None, "{name}");
+    }
+}
+
+#[test]
+fn a_named_schema_must_exist_and_compile() {
+    let schemas = [("orders.json", "{}"), ("broken.json", r#"{"type":"text"}"#)]
+        .map(|(a, b)| (a.into(), b.into()));
+    let error = |settings: &str, schemas: &[_]| {
+        let file = ("p.toml".into(), format!("topics = ['t']\n{settings}"));
+        Policies::parse_with_schemas(&[file], schemas, &[])
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(error("schema = 'orders'", &schemas).ends_with("did you mean `orders.json`?"));
+    assert!(error("schema = 'orders.json'", &[]).ends_with("is --schemas set?"));
+    assert!(
+        error("schema = 'broken.json'", &schemas)
+            .starts_with("p.toml:2: the schema broken.json cannot be read: at /type")
+    );
+    assert!(
+        error("schema = 'orders.json'\nformat = 'avro'", &schemas).contains("is for plain JSON")
+    );
+}
+
+#[test]
+fn the_shipped_examples_load_and_govern_only_example_topics() {
+    let files = shipped("policies");
+    let patterns = file::read_all(&files, &shipped("schemas"), &[]).unwrap();
     assert!(patterns.len() >= 4);
     for (pattern, _) in patterns {
         assert!(pattern.starts_with("example."), "{pattern}");

@@ -101,12 +101,15 @@ impl Client {
     }
 
     async fn source(&self, id: SchemaId) -> Result<Source, Miss> {
-        let SchemaId::Id(id) = id;
-        // Registries count in signed integers, and answer anything larger as a wrong URL.
-        let id = i32::try_from(id).map_err(|_| Miss::Unknown)?;
+        let (kind, name) = match id {
+            // Registries count in signed integers, and answer anything larger as a wrong URL.
+            SchemaId::Id(number) if i32::try_from(number).is_err() => return Err(Miss::Unknown),
+            SchemaId::Id(_) => ("ids", id.to_string()),
+            SchemaId::Guid(_) => ("guids", id.to_string()),
+        };
         let mut bytes_left = MAX_BYTES;
         let root = self
-            .get(&["schemas", "ids", &id.to_string()], None, &mut bytes_left)
+            .get(&["schemas", kind, &name], None, &mut bytes_left)
             .await?;
         let schema_type = match root.schema_type.as_deref() {
             None | Some("AVRO") => SchemaType::Avro,

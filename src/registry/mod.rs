@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use reqwest::Url;
 use tokio::time::{Instant, sleep};
 
-use self::client::Client;
+pub use self::client::Client;
 pub use self::client::RegistryError;
 use crate::gate::{Lookup, Side};
 use crate::schema::{Registered, SchemaId};

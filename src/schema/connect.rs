@@ -137,12 +137,10 @@ fn structure(object: &Map<String, Value>, nodes: &mut Vec<Node>) -> Result<(Kind
             return Err(format!("a struct has two fields named `{name}`"));
         }
         let (slot, program) = schema(field, nodes)?;
+        let default = default(field).map(|value| value.to_string().into());
         fields.push(Field {
-            name: name.to_owned(),
-            slot,
-            may_be_absent: program.takes_null,
-            default: default(field).map(|value| value.to_string().into()),
-            aliases: Box::default(),
+            default,
+            ..Field::new(name, slot, program.takes_null)
         });
         let lead_in = format!("{}{}:", if at == 0 { "" } else { "," }, field["field"]);
         members.push(Member {

@@ -45,11 +45,18 @@ pub struct Definition {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub references: Vec<Reference>,
+    /// The full name of a Protobuf message, unless it is the file's first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 /// Identifies a definition. It is never stored, but computed again from the stored text.
 #[derive(Copy, Clone, PartialEq, Eq, Hash, Debug)]
-pub struct Fingerprint(pub [u8; 32]);
+pub struct Fingerprint {
+    /// The same for every message of a Protobuf file.
+    pub text: [u8; 32],
+    pub message: [u8; 8],
+}
 
 impl Definition {
     pub fn new(format: Format, text: String) -> Self {
@@ -57,6 +64,7 @@ impl Definition {
             format,
             text,
             references: Vec::new(),
+            message: None,
         }
     }
 
@@ -96,7 +104,14 @@ impl Definition {
             add(&reference.name);
             add(&canonical(&reference.text));
         }
-        Fingerprint(hash.finalize().into())
+        let mut message = [0; 8];
+        if let Some(name) = &self.message {
+            message.copy_from_slice(&Sha256::digest(name)[..8]);
+        }
+        Fingerprint {
+            text: hash.finalize().into(),
+            message,
+        }
     }
 }
 
@@ -110,16 +125,21 @@ fn canonical(text: &str) -> String {
     }
 }
 
+impl From<SchemaType> for Format {
+    fn from(schema_type: SchemaType) -> Self {
+        match schema_type {
+            SchemaType::Avro => Self::Avro,
+            SchemaType::Json => Self::JsonSchema,
+            SchemaType::Protobuf => Self::Protobuf,
+        }
+    }
+}
+
 impl From<Source> for Definition {
     fn from(source: Source) -> Self {
-        let format = match source.schema_type {
-            SchemaType::Avro => Format::Avro,
-            SchemaType::Json => Format::JsonSchema,
-            SchemaType::Protobuf => Format::Protobuf,
-        };
         Self {
             references: source.references,
-            ..Self::new(format, source.text)
+            ..Self::new(source.schema_type.into(), source.text)
         }
     }
 }

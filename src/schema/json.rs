@@ -53,6 +53,25 @@ pub fn utf8(bytes: &[u8]) -> Result<(), Box<Fault>> {
     }
 }
 
+/// About how many names and values a text has, and how deep they nest.
+pub fn measure(payload: &[u8]) -> (usize, usize) {
+    let mut cursor = Cursor::new(payload);
+    let (mut tokens, mut depth, mut deepest) = (0, 0usize, 0);
+    while let Some(byte) = cursor.peek() {
+        match byte {
+            b'"' if cursor.string().is_some() => continue,
+            b'"' => break,
+            b'[' | b'{' => (tokens, depth) = (tokens + 2, depth + 1),
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b',' | b':' => tokens += 1,
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+        cursor.eat(byte);
+    }
+    (tokens, deepest)
+}
+
 /// The text of the value under a path of member names.
 pub fn find<'a>(mut bytes: &'a [u8], path: &[&str]) -> Option<&'a [u8]> {
     for step in path {

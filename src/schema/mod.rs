@@ -4,22 +4,31 @@
 //! reason, so that it can be cached like any other and its records refused.
 
 mod avro;
+pub mod binary;
+mod columns;
 mod connect;
 mod definition;
 mod diff;
 mod fault;
+pub mod folder;
 pub mod json;
+mod json_schema;
 mod model;
+pub mod protobuf;
+mod show;
 #[cfg(test)]
 pub mod tests;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use columns::Columns;
 pub use definition::{Definition, Fingerprint, Format, Reference};
 pub use diff::{Change, ChangeKind, diff};
 pub use fault::{Fault, printable};
 pub use model::{Kind, Model, Slot};
+pub use protobuf::Selector;
+pub use show::parse_json;
 
 /// The most text a schema may have, references included. A Connect envelope around 1,600 columns
 /// with propagated source types takes about 1.3 MiB.
@@ -29,12 +38,14 @@ pub const MAX_SCHEMA_BYTES: usize = 3 << 20;
 #[derive(Copy, Clone, PartialEq, Eq, Hash, Debug)]
 pub enum SchemaId {
     Id(u32),
+    Guid([u8; 16]),
 }
 
 impl fmt::Display for SchemaId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Id(id) => id.fmt(f),
+            Self::Guid(guid) => uuid::Uuid::from_bytes(*guid).fmt(f),
         }
     }
 }
@@ -45,6 +56,18 @@ pub enum SchemaType {
     Avro,
     Json,
     Protobuf,
+}
+
+impl SchemaType {
+    /// Reads a registry's `schemaType`, which is left out for Avro.
+    pub fn from_registry(name: Option<&str>) -> Option<Self> {
+        match name {
+            None | Some("AVRO") => Some(Self::Avro),
+            Some("JSON") => Some(Self::Json),
+            Some("PROTOBUF") => Some(Self::Protobuf),
+            Some(_) => None,
+        }
+    }
 }
 
 /// A schema as a registry hands it out.
@@ -69,8 +92,9 @@ pub struct Schema {
 enum Validator {
     Avro(avro::Program),
     Connect(connect::Program),
-    WellFormedJson,
-    Unchecked,
+    JsonSchema(Box<json_schema::Program>),
+    Protobuf(protobuf::Program, protobuf::Outline),
+    PlainJson(Option<Columns>),
 }
 
 /// A scalar read out of a payload.
@@ -101,11 +125,12 @@ impl Schema {
             }
             Format::ConnectJson => connect::compile(&definition.text)
                 .map(|(model, program)| (model, Validator::Connect(program))),
-            Format::JsonSchema | Format::PlainJson => Ok((
-                Model::anything(definition.format),
-                Validator::WellFormedJson,
-            )),
-            Format::Protobuf => Ok((Model::anything(definition.format), Validator::Unchecked)),
+            Format::JsonSchema => json_schema::compile(&definition)
+                .map(|(model, program)| (model, Validator::JsonSchema(Box::new(program)))),
+            Format::Protobuf => protobuf::compile(&definition)
+                .map(|(model, program, outline)| (model, Validator::Protobuf(program, outline))),
+            Format::PlainJson => columns::compile(&definition.text)
+                .map(|(model, columns)| (model, Validator::PlainJson(columns))),
         };
         Self {
             fingerprint: definition.fingerprint(),
@@ -153,6 +178,22 @@ impl Schema {
         }
     }
 
+    /// The columns, if this was learned from plain JSON.
+    pub fn columns(&self) -> Option<&Columns> {
+        match &self.compiled {
+            Ok((_, Validator::PlainJson(columns))) => columns.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The messages that a record can name, if this is a Protobuf file.
+    pub fn outline(&self) -> Option<&protobuf::Outline> {
+        match &self.compiled {
+            Ok((_, Validator::Protobuf(_, outline))) => Some(outline),
+            _ => None,
+        }
+    }
+
     /// The fault of every payload, if the schema cannot be read.
     pub fn unreadable(&self) -> Option<Box<Fault>> {
         let (format, why) = (self.format(), self.model().err()?);
@@ -163,8 +204,14 @@ impl Schema {
 
     /// Roughly the memory that this holds, for caches that are bounded in bytes.
     pub fn weight_bytes(&self) -> usize {
-        // A validator mirrors the model, and is smaller.
-        let compiled = self.model().map_or(0, |model| model.weight_bytes() * 3 / 2);
+        let compiled = match &self.compiled {
+            Ok((model, Validator::JsonSchema(program))) => {
+                model.weight_bytes() + program.weight_bytes
+            }
+            // The other validators mirror the model, and are smaller.
+            Ok((model, _)) => model.weight_bytes() * 3 / 2,
+            Err(why) => why.len(),
+        };
         size_of::<Self>() + self.definition.text_bytes() + compiled
     }
 
@@ -173,9 +220,24 @@ impl Schema {
         match &self.compiled {
             Ok((_, Validator::Avro(program))) => program.validate(payload),
             Ok((_, Validator::Connect(program))) => program.validate(payload),
-            Ok((_, Validator::WellFormedJson)) => json::well_formed(payload),
-            Ok((_, Validator::Unchecked)) => Ok(()),
+            Ok((_, Validator::JsonSchema(program))) => program.validate(payload),
+            Ok((_, Validator::Protobuf(program, _))) => program.validate(payload),
+            Ok((_, Validator::PlainJson(_))) => json::well_formed(payload),
             Err(_) => self.unreadable().map_or(Ok(()), Err),
+        }
+    }
+
+    /// The payload as JSON for people. A binary one has to be valid.
+    pub fn show(&self, payload: &[u8]) -> Option<serde_json::Value> {
+        let is_valid = || self.validate(payload).ok();
+        match self.compiled.as_ref().ok()? {
+            (model, Validator::Avro(program)) => {
+                is_valid().and_then(|()| avro::show(program, model, payload))
+            }
+            (model, Validator::Protobuf(program, _)) => {
+                is_valid().and_then(|()| protobuf::show(program, model, payload))
+            }
+            _ => parse_json(payload),
         }
     }
 
@@ -183,8 +245,8 @@ impl Schema {
     pub fn leaf(&self, payload: &[u8], path: &[&str]) -> Option<Leaf> {
         match &self.compiled.as_ref().ok()?.1 {
             Validator::Avro(program) => program.leaf(payload, path),
-            Validator::Connect(_) | Validator::WellFormedJson => json::leaf(payload, path),
-            Validator::Unchecked => None,
+            Validator::Protobuf(program, _) => program.leaf(payload, path),
+            _ => json::leaf(payload, path),
         }
     }
 }
@@ -194,6 +256,7 @@ impl Schema {
 /// scale is no obstacle. BACKWARD is `can_read(new, old)`, and FORWARD is `can_read(old, new)`.
 ///
 /// The error has one line for each obstacle, worded as a change from `writer` to `reader`.
+#[allow(dead_code)]
 pub fn can_read(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
     let (new, old) = match (reader.model(), writer.model()) {
         (Ok(new), Ok(old)) if new.format == old.format => (new, old),
@@ -214,6 +277,18 @@ pub fn can_read(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
         Ok(())
     } else {
         Err(obstacles)
+    }
+}
+
+/// Runs a library's compiler, which recurses as deep as a schema within the limits can make it.
+fn with_deep_stack<T>(compile: impl FnOnce() -> T) -> T {
+    const BYTES: usize = 64 << 20;
+    stacker::maybe_grow(BYTES / 2, BYTES, compile)
+}
+
+impl PartialEq for Schema {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
     }
 }
 

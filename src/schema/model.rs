@@ -3,7 +3,7 @@
 //! Types live in one list and point at each other by index, so a recursive or widely shared type
 //! takes no more room than its text, and nothing here recurses.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 use super::{Format, printable};
 
@@ -17,7 +17,7 @@ pub struct Model {
 }
 
 /// A place that holds a value.
-#[derive(Copy, Clone, Debug)]
+#[derive(Copy, Clone, PartialEq, Debug)]
 pub struct Slot {
     pub node: NodeId,
     pub nullable: bool,
@@ -40,6 +40,8 @@ pub enum Kind {
     Float {
         bits: u8,
     },
+    /// A number in plain JSON, which may be whole or not.
+    Number,
     String,
     Bytes,
     Fixed {
@@ -68,6 +70,51 @@ pub struct Field {
     /// As JSON text.
     pub default: Option<Box<str>>,
     pub aliases: Box<[String]>,
+    /// Protobuf's field number.
+    pub number: Option<u32>,
+}
+
+impl Field {
+    pub fn new(name: &str, slot: Slot, may_be_absent: bool) -> Self {
+        Self {
+            name: name.to_owned(),
+            slot,
+            may_be_absent,
+            default: None,
+            aliases: Box::default(),
+            number: None,
+        }
+    }
+}
+
+impl Kind {
+    pub fn is_scalar(&self) -> bool {
+        !matches!(
+            self,
+            Self::Array(_) | Self::Map { .. } | Self::Record(_) | Self::Union(_)
+        )
+    }
+}
+
+/// A JSON Schema keyword that can refuse a value.
+#[derive(PartialEq, Debug)]
+pub struct Constraint {
+    /// With a position or a name where it holds several, as in `allOf/0`.
+    pub keyword: String,
+    pub test: Test,
+}
+
+#[derive(PartialEq, Debug)]
+pub enum Test {
+    Bound {
+        is_upper: bool,
+        value: Number,
+    },
+    /// The keyword's value as JSON text, which can only be compared for equality.
+    Is(String),
+    Schema(Slot),
+    /// A schema whose failure is not the value's.
+    Condition(Slot),
 }
 
 /// What a type means and admits, beyond how it is encoded.
@@ -83,6 +130,9 @@ pub struct Traits {
     pub capacity: Option<i64>,
     /// An enumeration's values.
     pub values: Option<Vec<String>>,
+    /// Protobuf readers convert between types of one encoding, and no others.
+    pub encoding: Option<&'static str>,
+    pub constraints: Vec<Constraint>,
 }
 
 static NO_TRAITS: Traits = Traits {
@@ -92,6 +142,8 @@ static NO_TRAITS: Traits = Traits {
     scale: None,
     capacity: None,
     values: None,
+    encoding: None,
+    constraints: Vec::new(),
 };
 
 impl Traits {
@@ -130,6 +182,7 @@ impl Traits {
             .chain(&self.aliases)
             .chain(self.values.iter().flatten());
         size_of::<Self>()
+            + size_of_val(self.constraints.as_slice())
             + texts
                 .map(|text| size_of::<String>() + text.len())
                 .sum::<usize>()
@@ -148,6 +201,31 @@ impl Node {
         self.traits.as_deref().unwrap_or(&NO_TRAITS)
     }
 
+    /// Empty unless this is a record.
+    pub fn fields(&self) -> &[Field] {
+        match &self.kind {
+            Kind::Record(fields) => fields,
+            _ => &[],
+        }
+    }
+
+    /// A quick likeness, enough to pair the branches of two unions whatever their order.
+    pub fn resembles(&self, other: &Self) -> bool {
+        fn outline(node: &Node) -> impl PartialEq {
+            let traits = node.traits();
+            let first_value = traits.values.as_ref().and_then(|values| values.first());
+            let first_fields: [_; 8] =
+                std::array::from_fn(|at| node.fields().get(at).map(|field| &field.name));
+            (
+                &traits.name,
+                traits.constraints.len(),
+                first_value,
+                first_fields,
+            )
+        }
+        outline(self) == outline(other)
+    }
+
     /// The name without its namespace.
     pub fn short_name(&self) -> Option<&str> {
         self.traits().name.as_deref()?.rsplit('.').next()
@@ -161,6 +239,7 @@ impl Node {
             Kind::Integer { bits } => format!("int{bits}"),
             Kind::Float { bits: 32 } => "float".into(),
             Kind::Float { .. } => "double".into(),
+            Kind::Number => "number".into(),
             Kind::String => "string".into(),
             Kind::Bytes => "bytes".into(),
             Kind::Fixed { size } => format!("fixed({size})"),
@@ -197,10 +276,10 @@ impl Model {
 
     /// The field of that name, if `slot` holds a record that has one.
     pub fn field(&self, slot: Slot, name: &str) -> Option<Slot> {
-        match &self.node(slot).kind {
-            Kind::Record(fields) => fields.iter().find(|f| f.name == name).map(|f| f.slot),
-            _ => None,
-        }
+        let mut fields = self.node(slot).fields().iter();
+        fields
+            .find(|field| field.name == name)
+            .map(|field| field.slot)
     }
 
     pub fn weight_bytes(&self) -> usize {

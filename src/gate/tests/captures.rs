@@ -74,7 +74,7 @@ fn every_capture_gets_exactly_its_verdicts() {
         .map(|row| row.split('\t').collect())
         .collect();
     assert!(rows.len() > 60);
-    for row in rows.iter().filter(|row| !row[0].contains(".plain.")) {
+    for row in rows {
         let found = Scene::default().play(row[0]);
         let found: Vec<_> = found
             .iter()

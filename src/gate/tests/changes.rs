@@ -10,13 +10,13 @@ fn avro(fields: &Value) -> String {
 }
 
 impl Scene {
-    fn admit(&self, id: u32) -> Admission {
+    pub fn admit(&self, id: u32) -> Admission {
         let schema = &self.registry[&SchemaId::Id(id)];
         self.gate
             .judge_schema("t", &self.policy, &self.ledger, Side::Value, schema)
     }
 
-    fn refuse_in_registry(&self, id: u32) -> Option<Claim> {
+    pub fn refuse_in_registry(&self, id: u32) -> Option<Claim> {
         let schema = &self.registry[&SchemaId::Id(id)];
         self.gate.refused_by_registry(
             "t",
@@ -52,6 +52,7 @@ fn a_refused_schema_opens_one_change_that_approval_lifts() {
 
     scene.approve_all();
     assert!(scene.ledger.pending_changes().is_empty());
+    assert!(scene.ledger.was_approved(ids[0].as_ref().unwrap()));
     assert_eq!(scene.rule(&update(ID, 200)), "pass");
     assert_eq!(scene.rule(&update(BOTH, 150)), "pass");
     assert_eq!(scene.rule(&update(BOTH, 400)), "required-field-added");

@@ -165,7 +165,7 @@ fn broken_and_oversized_schemas_are_violations() {
 
 #[test]
 fn records_under_a_known_schema_are_judged_without_allocating() {
-    for file in ["shop.avro.jsonl", "shop.schemas.jsonl"] {
+    for file in ["shop.avro.jsonl", "shop.schemas.jsonl", "shop.plain.jsonl"] {
         let mut scene = Scene::default();
         scene.play(file);
         let mut records = scene.load(file);

@@ -4,6 +4,9 @@ mod baselines;
 mod captures;
 mod changes;
 mod formats;
+mod framings;
+mod plain;
+mod show;
 mod state;
 
 use std::collections::HashMap;

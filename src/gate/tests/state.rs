@@ -76,6 +76,24 @@ fn every_optional_field_of_version_1_is_read() {
 }
 
 #[test]
+fn learned_columns_and_protobuf_messages_are_stored_as_released() {
+    let mut scene = Scene::default();
+    scene.rule(br#"{"before":null,"after":{"id":1,"note":null},"source":{},"op":"c"}"#);
+    scene.register(1, SchemaType::Protobuf, "message A {} message B {}");
+    scene.settle("u", &event(None, Some(&framed(1, &[2, 2]))));
+    let endings = [
+        r#""schema":{"format":"plain-json","text":"[[\"id\",\"number\"],[\"note\",null]]"}}]}"#,
+        r#""schema":{"format":"protobuf","text":"message A {} message B {}","message":"B"}}]}"#,
+    ];
+    for (at, ending) in endings.iter().enumerate() {
+        assert!(
+            scene.state_topic[at].value.ends_with(ending.as_bytes()),
+            "{ending}"
+        );
+    }
+}
+
+#[test]
 fn a_record_that_cannot_be_read_is_an_error_that_says_why() {
     let mut ledger = Ledger::default();
     let mut error = |kind, value: &str| {

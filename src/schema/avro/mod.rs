@@ -1,7 +1,9 @@
 //! Avro: a schema parser that keeps Connect's annotations, and a walk over the binary encoding.
 
 mod parse;
+mod show;
 mod walk;
 
 pub use parse::compile;
+pub use show::show;
 pub use walk::Program;

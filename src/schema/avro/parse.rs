@@ -24,6 +24,7 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
             root: Op::Empty,
             records: vec![],
             unions: vec![],
+            union_slots: vec![],
             items: vec![],
         },
         named: HashMap::new(),
@@ -128,18 +129,18 @@ impl Parser {
     }
 
     fn union(&mut self, branches: &[Value], namespace: &str) -> Parsed {
-        let (mut nodes, mut ops, mut nullable) = (Vec::new(), Vec::new(), false);
-        for branch in branches {
-            let (slot, op) = self.schema(branch, namespace)?;
-            if let Op::Union(_) = op {
-                return Err("a union holds another union".into());
-            }
-            ops.push(op);
-            nullable |= slot.nullable;
-            if !slot.nullable {
-                nodes.push(slot.node);
-            }
+        let parsed = branches.iter().map(|branch| self.schema(branch, namespace));
+        let (slots, ops): (Vec<_>, Vec<_>) = parsed.collect::<Result<_, _>>()?;
+        if ops.iter().any(|op| matches!(op, Op::Union(_))) {
+            return Err("a union holds another union".into());
         }
+        let nullable = slots.iter().any(|slot| slot.nullable);
+        let nodes: Vec<_> = slots
+            .iter()
+            .filter(|slot| !slot.nullable)
+            .map(|slot| slot.node)
+            .collect();
+        self.program.union_slots.push(slots.into());
         let node = match nodes[..] {
             [only] => only,
             _ => self.add(Kind::Union(nodes), Traits::default()).node,
@@ -259,6 +260,7 @@ impl Parser {
                 may_be_absent: default.is_some(),
                 default,
                 aliases: aliases(field).into(),
+                number: None,
             });
         }
         self.nodes[slot.node].kind = Kind::Record(fields);

@@ -4,7 +4,7 @@
 //! every step consumes input or goes deeper, and time is bounded by the payload's length.
 
 use crate::schema::fault::ITEMS;
-use crate::schema::{Fault, Leaf};
+use crate::schema::{Fault, Leaf, Slot, binary};
 
 /// Records, arrays and maps inside each other.
 const MAX_DEPTH: usize = 256;
@@ -40,6 +40,8 @@ pub struct Program {
     pub root: Op,
     pub records: Vec<Record>,
     pub unions: Vec<Box<[Op]>>,
+    /// Each branch's place in the model, for showing a payload.
+    pub union_slots: Vec<Box<[Slot]>>,
     pub items: Vec<Op>,
 }
 
@@ -194,36 +196,12 @@ impl<'a> Walk<'a> {
 
     #[inline]
     fn long(&mut self) -> Walked<i64> {
-        let zigzag = match self.rest {
-            [byte @ ..0x80, rest @ ..] => {
-                self.rest = rest;
-                u64::from(*byte)
-            }
-            _ => self.long_varint()?,
-        };
-        Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-    }
-
-    fn long_varint(&mut self) -> Walked<u64> {
-        let mut value = 0;
-        for (at, byte) in self.rest.iter().take(10).enumerate() {
-            if at == 9 && *byte > 1 {
-                return Err(Fault::mismatch("has a number of more than 64 bits"));
-            }
-            value |= u64::from(byte & 0x7f) << (7 * at);
-            if *byte < 0x80 {
-                self.rest = &self.rest[at + 1..];
-                return Ok(value);
-            }
-        }
-        Err(Fault::mismatch("is cut short"))
+        binary::zigzag(&mut self.rest)
     }
 
     #[inline]
     fn take(&mut self, length: usize) -> Walked<&'a [u8]> {
-        self.rest
-            .split_off(..length)
-            .ok_or_else(|| Fault::mismatch("is cut short"))
+        binary::take(&mut self.rest, length)
     }
 
     #[inline]

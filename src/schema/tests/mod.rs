@@ -3,6 +3,8 @@
 mod avro;
 mod diff;
 mod json;
+mod json_schema;
+mod protobuf;
 
 use serde_json::{Value, json};
 

@@ -4,10 +4,13 @@
 //! of types is compared once, from a queue and within a budget, so recursive and shared types cost
 //! no stack and bounded time.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+mod constraints;
+mod fields;
+
+use std::collections::{HashSet, VecDeque};
 
 use super::fault::{ITEMS, join_path};
-use super::model::{Field, Kind, Model, Node, NodeId, Slot};
+use super::model::{Kind, Model, Node, NodeId, Slot};
 use super::{Format, printable};
 
 /// Types, fields and enum values looked at before the comparison gives up.
@@ -68,11 +71,11 @@ pub fn diff(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
         sorts: HashSet::new(),
         changes: Vec::new(),
     };
-    differ.enqueue(old.1.node, new.1.node, None);
+    differ.enqueue(old.1.node, new.1.node, Place::default());
     while let Some((old, new, place)) = differ.queue.pop_front() {
         if differ.steps > MAX_STEPS {
             let what = || "is too intricate to prove that the change is additive".into();
-            differ.note(ChangeKind::TypeChanged, None, true, what);
+            differ.note(ChangeKind::TypeChanged, Place::default(), true, what);
             break;
         }
         differ.types(old, new, place);
@@ -81,15 +84,20 @@ pub fn diff(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
     differ.changes
 }
 
-/// An index into [`Differ::places`]; `None` is where the comparison started.
-type Place = Option<usize>;
+#[derive(Copy, Clone, Default)]
+struct Place {
+    /// An index into [`Differ::places`]; `None` is where the comparison started.
+    step: Option<usize>,
+    /// Under JSON Schema's `not` or `if`, where admitting more may refuse more.
+    in_condition: bool,
+}
 
 struct Differ<'a> {
     old: &'a Model,
     new: &'a Model,
     queue: VecDeque<(NodeId, NodeId, Place)>,
-    queued: HashSet<(NodeId, NodeId)>,
-    places: Vec<(Place, &'a str)>,
+    queued: HashSet<(NodeId, NodeId, bool)>,
+    places: Vec<(Option<usize>, &'a str)>,
     steps: usize,
     sorts: HashSet<(ChangeKind, bool)>,
     changes: Vec<Change>,
@@ -98,15 +106,18 @@ struct Differ<'a> {
 impl<'a> Differ<'a> {
     fn enqueue(&mut self, old: NodeId, new: NodeId, place: Place) {
         self.steps += 1;
-        if self.queued.insert((old, new)) {
+        if self.queued.insert((old, new, place.in_condition)) {
             self.queue.push_back((old, new, place));
         }
     }
 
     fn step(&mut self, from: Place, name: &'a str) -> Place {
         self.steps += 1 + name.len() / 64;
-        self.places.push((from, name));
-        Some(self.places.len() - 1)
+        self.places.push((from.step, name));
+        Place {
+            step: Some(self.places.len() - 1),
+            ..from
+        }
     }
 
     fn note(
@@ -116,26 +127,39 @@ impl<'a> Differ<'a> {
         breaks: bool,
         what: impl FnOnce() -> String,
     ) {
+        let is_unproved = place.in_condition && kind != ChangeKind::DefaultChanged;
+        let (kind, breaks) = if is_unproved {
+            (ChangeKind::TypeChanged, true)
+        } else {
+            (kind, breaks)
+        };
         if !self.sorts.insert((kind, breaks)) && self.changes.len() >= MAX_CHANGES {
             return;
         }
-        let upwards = std::iter::successors(place, |at| self.places[*at].0);
+        let upwards = std::iter::successors(place.step, |at| self.places[*at].0);
         let steps: Vec<_> = upwards.take(16).map(|at| self.places[at].1).collect();
         let path = join_path(steps.into_iter().rev());
+        let doubt = if is_unproved {
+            " inside a condition, which cannot be proved additive"
+        } else {
+            ""
+        };
         self.changes.push(Change {
             kind,
             path,
-            what: what(),
+            what: what() + doubt,
             breaks_reader: breaks,
         });
     }
 
     fn slots(&mut self, old: Slot, new: Slot, place: Place) {
+        // Protobuf has no null, only fields that are not set.
+        let breaks = self.new.format != Format::Protobuf;
         match (old.nullable, new.nullable) {
             (false, true) => self.note(ChangeKind::MadeOptional, place, false, || {
                 "was required and may now be null".into()
             }),
-            (true, false) => self.note(ChangeKind::MadeRequired, place, true, || {
+            (true, false) => self.note(ChangeKind::MadeRequired, place, breaks, || {
                 "could be null and is now required".into()
             }),
             _ => {}
@@ -146,8 +170,15 @@ impl<'a> Differ<'a> {
     fn types(&mut self, old_id: NodeId, new_id: NodeId, place: Place) {
         let (old, new) = (&self.old.nodes[old_id], &self.new.nodes[new_id]);
         match (&old.kind, &new.kind) {
-            (Kind::Union(_), _) | (_, Kind::Union(_)) => return self.unions(old_id, new_id, place),
-            (Kind::Record(old), Kind::Record(new)) => self.fields(old, new, place),
+            // A kind not yet seen in plain JSON may turn out to be any.
+            (Kind::Any, _) | (_, Kind::Any) if self.new.format == Format::PlainJson => return,
+            _ if old.traits().encoding != new.traits().encoding => {
+                return self.note(ChangeKind::TypeChanged, place, true, || from_to(old, new));
+            }
+            (Kind::Union(_), other) | (other, Kind::Union(_)) if !matches!(other, Kind::Any) => {
+                return self.unions(old_id, new_id, place);
+            }
+            (Kind::Record(_), Kind::Record(_)) => self.fields(old, new, place),
             (Kind::Array(old), Kind::Array(new)) => {
                 let items = self.step(place, ITEMS);
                 self.slots(*old, *new, items);
@@ -176,6 +207,7 @@ impl<'a> Differ<'a> {
         self.names(old, new, place);
         self.meanings(old, new, place);
         self.enum_values(old, new, place);
+        self.constraints(old, new, place);
     }
 
     /// Whether the format itself converts old values for a reader of the new type.
@@ -183,6 +215,8 @@ impl<'a> Differ<'a> {
         match (self.new.format, old, new) {
             (Format::Avro, Kind::String, Kind::Bytes)
             | (Format::Avro, Kind::Bytes, Kind::String) => true,
+            // The encodings have been found equal.
+            (Format::Protobuf, ..) => old.is_scalar() && new.is_scalar(),
             // int8 and int16 are only notes on an Avro int.
             (Format::Avro, Kind::Integer { bits: ..=32 }, Kind::Integer { .. }) => true,
             _ => kind_change(old, new) == Some(ChangeKind::TypeWidened),
@@ -200,20 +234,47 @@ impl<'a> Differ<'a> {
         if self.steps > MAX_STEPS {
             return self.queue.push_front((old_id, new_id, place));
         }
+        // What a union demands of all its branches.
+        static NOTHING: Node = Node {
+            kind: Kind::Any,
+            traits: None,
+        };
+        let [was, is] = [&old.nodes[old_id], &new.nodes[new_id]].map(|node| {
+            if let Kind::Union(_) = node.kind {
+                node
+            } else {
+                &NOTHING
+            }
+        });
+        self.enum_values(was, is, place);
+        self.constraints(was, is, place);
+
         let mut unmatched = after.clone();
         for was_id in before {
             let was = &old.nodes[was_id];
             let position = |test: fn(&Node, &Node) -> bool| {
                 unmatched.iter().position(|id| test(was, &new.nodes[*id]))
             };
-            let twin = position(|a, b| same_branch(a, b) && a.traits().name == b.traits().name)
-                .or_else(|| position(same_branch));
+            let twin = position(|a, b| same_branch(a, b) && a.resembles(b))
+                .or_else(|| {
+                    position(|a, b| same_branch(a, b) && a.traits().name == b.traits().name)
+                })
+                .or_else(|| position(same_branch))
+                .or_else(|| match new.format {
+                    // A title is only a note.
+                    Format::JsonSchema => position(|a, b| kind_change(&a.kind, &b.kind).is_none()),
+                    _ => None,
+                });
             if let Some(at) = twin {
                 self.enqueue(was_id, unmatched.remove(at), place);
             } else {
-                let kept = after
+                let wider = after
                     .iter()
-                    .any(|id| self.is_promoted(&was.kind, &new.nodes[*id].kind));
+                    .find(|id| self.is_promoted(&was.kind, &new.nodes[**id].kind));
+                if let Some(wider) = wider.filter(|_| new.format == Format::JsonSchema) {
+                    self.constraints(was, &new.nodes[*wider], place);
+                }
+                let kept = wider.is_some();
                 self.note(ChangeKind::TypeNarrowed, place, !kept, || {
                     format!("can no longer be {}", describe_branch(was))
                 });
@@ -222,69 +283,6 @@ impl<'a> Differ<'a> {
         for id in unmatched {
             self.note(ChangeKind::TypeWidened, place, false, || {
                 format!("can now also be {}", describe_branch(&new.nodes[id]))
-            });
-        }
-    }
-
-    fn fields(&mut self, old: &'a [Field], new: &'a [Field], place: Place) {
-        let positions: HashMap<&str, usize> = old
-            .iter()
-            .enumerate()
-            .map(|(at, field)| (field.name.as_str(), at))
-            .collect();
-        let mut kept = vec![false; old.len()];
-        let mut order = Vec::new();
-        for field in new {
-            let here = self.step(place, &field.name);
-            if let Some(&at) = positions.get(field.name.as_str()) {
-                kept[at] = true;
-                order.push(at);
-                self.same_field(&old[at], field, here);
-                continue;
-            }
-            // An alias lets new readers follow a rename. Old readers still lose the field.
-            self.steps += field.aliases.len();
-            let renamed = field
-                .aliases
-                .iter()
-                .find_map(|alias| positions.get(alias.as_str()));
-            if let Some(&at) = renamed {
-                self.slots(old[at].slot, field.slot, here);
-            }
-            let kind = self.new.node(field.slot).describe();
-            if field.may_be_absent {
-                self.note(ChangeKind::OptionalFieldAdded, here, false, || {
-                    format!("was added as {kind}")
-                });
-            } else {
-                self.note(
-                    ChangeKind::RequiredFieldAdded,
-                    here,
-                    renamed.is_none(),
-                    || format!("was added as {kind} with no default"),
-                );
-            }
-        }
-        for (field, _) in old.iter().zip(kept).filter(|(_, kept)| !kept) {
-            let here = self.step(place, &field.name);
-            let was = self.old.node(field.slot);
-            self.note(ChangeKind::FieldRemoved, here, false, || {
-                format!("was removed (it was {})", was.describe())
-            });
-        }
-        if !order.is_sorted() {
-            self.note(ChangeKind::FieldsReordered, place, false, || {
-                "has its fields in another order".into()
-            });
-        }
-    }
-
-    fn same_field(&mut self, old: &Field, new: &Field, place: Place) {
-        self.slots(old.slot, new.slot, place);
-        self.steps += old.default.as_ref().map_or(0, |text| text.len() / 64);
-        if old.default != new.default && old.slot.nullable == new.slot.nullable {
-            self.note(ChangeKind::DefaultChanged, place, false, || {
-                "has another default".into()
             });
         }
     }
@@ -316,7 +314,8 @@ impl<'a> Differ<'a> {
     fn meanings(&mut self, old: &Node, new: &Node, place: Place) {
         let (was, is) = (old.traits(), new.traits());
         if was.logical != is.logical {
-            return self.note(ChangeKind::MeaningChanged, place, false, || {
+            let breaks = self.new.format == Format::JsonSchema && is.logical.is_some();
+            return self.note(ChangeKind::MeaningChanged, place, breaks, || {
                 from_to(old, new)
             });
         }
@@ -342,8 +341,20 @@ impl<'a> Differ<'a> {
     }
 
     fn enum_values(&mut self, old: &Node, new: &Node, place: Place) {
-        let (Some(was), Some(is)) = (&old.traits().values, &new.traits().values) else {
-            return;
+        let is_enforced = self.new.format == Format::JsonSchema;
+        let (was, is) = match (&old.traits().values, &new.traits().values) {
+            (Some(was), Some(is)) => (was, is),
+            (None, Some(_)) if is_enforced => {
+                return self.note(ChangeKind::TypeNarrowed, place, true, || {
+                    "became an enum".into()
+                });
+            }
+            (Some(_), None) if is_enforced => {
+                return self.note(ChangeKind::TypeWidened, place, false, || {
+                    "is no longer an enum".into()
+                });
+            }
+            _ => return,
         };
         self.steps += was.len() + is.len();
         let only_in = |these: &[String], those: &[String]| {
@@ -353,12 +364,13 @@ impl<'a> Differ<'a> {
             (!values.is_empty()).then(|| printable(&values.join(", "), 200))
         };
         if let Some(values) = only_in(was, is) {
-            let breaks = matches!(
-                new.kind,
-                Kind::Enum {
-                    has_fallback: false
-                }
-            );
+            let breaks = is_enforced
+                || matches!(
+                    new.kind,
+                    Kind::Enum {
+                        has_fallback: false
+                    }
+                );
             self.note(ChangeKind::EnumValueRemoved, place, breaks, || {
                 format!("no longer allows {values}")
             });

@@ -1,0 +1,102 @@
+//! Payloads as people see them.
+
+use super::*;
+use crate::policy::Framing;
+
+impl Scene {
+    fn show(&self, value: Option<&[u8]>) -> Shown {
+        self.gate.show(
+            &event(None, value),
+            Side::Value,
+            Framing::Confluent,
+            &|id, _| self.lookup(id),
+        )
+    }
+}
+
+#[test]
+fn every_captured_value_can_be_shown_and_avro_reads_as_json_does() {
+    let [avro, connect, plain] = ["avro", "schemas", "plain"].map(|format| {
+        let mut scene = Scene::default();
+        let records = scene.load(&format!("shop.{format}.jsonl"));
+        let shown = records
+            .iter()
+            .map(|record| match scene.show(record.value.as_deref()) {
+                Shown::Json(value) => value,
+                other => panic!("{format}: {other:?}"),
+            });
+        let mut rows = shown
+            .collect::<Vec<_>>()
+            .into_iter()
+            .map(|mut value| value["after"].take());
+        rows.find(|row| row["id"] == 1003).unwrap()
+    });
+    assert_eq!(connect, plain);
+    for column in [
+        "status", "gift", "tags", "note", "receipt", "ship_by", "fx_rate",
+    ] {
+        assert_eq!(avro[column], plain[column], "{column}");
+    }
+    assert_eq!(
+        (&plain["total"], &avro["total"]),
+        (&json!("+fI="), &json!("-15.50"))
+    );
+}
+
+#[test]
+fn binary_formats_are_shown_by_their_schemas() {
+    let mut scene = Scene::default();
+    let avro = json!({"type": "record", "name": "R", "fields": [
+        {"name": "none", "type": "null"},
+        {"name": "f", "type": "float"},
+        {"name": "m", "type": {"type": "map", "values": ["null", "int", {"type": "enum", "name": "E", "symbols": ["A"]}]}},
+    ]});
+    scene.register(1, SchemaType::Avro, &avro.to_string());
+    let value = framed(
+        1,
+        &[&0.1f32.to_le_bytes()[..], b"\x02\x02k\x04\x00\x00"].concat(),
+    );
+    assert_eq!(
+        scene.show(Some(&value)),
+        Shown::Json(json!({"none": null, "f": 0.1, "m": {"k": "A"}}))
+    );
+    assert_eq!(scene.show(Some(&value[..8])), Shown::Bytes);
+
+    let proto = r#"syntax = "proto3"; message First {} enum E { A = 0; B = 1; }
+        message M { repeated sint32 z = 1; M m = 2; E e = 3; string s = 4; sfixed32 x = 5; }"#;
+    scene.register(2, SchemaType::Protobuf, proto);
+    let value = framed(
+        2,
+        b"\x02\x02\x0a\x02\x01\x04\x12\x02\x18\x01\x22\x01s\x2d\xff\xff\xff\xff\x78\x01",
+    );
+    assert_eq!(
+        scene.show(Some(&value)),
+        Shown::Json(json!({"z": [-1, 2], "m": {"e": "B"}, "s": "s", "x": -1}))
+    );
+}
+
+#[test]
+fn a_small_payload_cannot_grow_into_a_huge_or_deep_tree() {
+    let mut scene = Scene::default();
+    let row = json!({"type": "record", "name": "R", "fields": [{"name": "n".repeat(100_000), "type": "int"}]});
+    scene.register(
+        1,
+        SchemaType::Avro,
+        &json!({"type": "array", "items": row}).to_string(),
+    );
+    assert_eq!(
+        scene.show(Some(&framed(
+            1,
+            &[&[0x80, 0x80, 0x01][..], &[0; 8193]].concat()
+        ))),
+        Shown::Bytes
+    );
+
+    let list =
+        json!({"type": "record", "name": "L", "fields": [{"name": "next", "type": ["null", "L"]}]});
+    scene.register(2, SchemaType::Avro, &list.to_string());
+    assert!(matches!(
+        scene.show(Some(&framed(2, &[&[2; 255][..], &[0]].concat()))),
+        Shown::Json(_)
+    ));
+}

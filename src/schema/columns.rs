@@ -1,0 +1,133 @@
+//! The schema that can be learned from a row in plain JSON: its columns, and the JSON kind of each
+//! one that has been seen to hold something.
+//!
+//! Its text, which the state topic stores, is `[["id","number"],["note",null]]`. The text `null`
+//! stands for JSON of which nothing is known.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::json::Cursor;
+use super::model::{Field, Kind, Model, Node, Slot, Traits};
+use super::{Definition, Fault, Format};
+
+const MAX_COLUMNS: usize = 8192;
+
+#[derive(Copy, Clone, PartialEq, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum JsonKind {
+    Boolean,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+impl JsonKind {
+    /// `None` for a value that Debezium may write in columns of several kinds.
+    fn of(value: &[u8]) -> Option<Self> {
+        Some(match value {
+            b"null"
+            | br#""NaN""#
+            | br#""Infinity""#
+            | br#""-Infinity""#
+            | br#""__debezium_unavailable_value""# => {
+                return None;
+            }
+            [b't' | b'f', ..] => Self::Boolean,
+            [b'"', ..] => Self::String,
+            [b'[', ..] => Self::Array,
+            [b'{', ..] => Self::Object,
+            _ => Self::Number,
+        })
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Columns(Vec<(String, Option<JsonKind>)>);
+
+pub fn compile(text: &str) -> Result<(Model, Option<Columns>), String> {
+    let columns: Option<Columns> = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    let mut model = Model::anything(Format::PlainJson);
+    let Some(columns) = columns else {
+        return Ok((model, None));
+    };
+
+    let any = model.root;
+    let mut add = |kind| {
+        model.nodes.push(Node::new(kind, Traits::default()));
+        Slot {
+            node: model.nodes.len() - 1,
+            nullable: true,
+        }
+    };
+    let kinds = [
+        Kind::Boolean,
+        Kind::Number,
+        Kind::String,
+        Kind::Array(any),
+        Kind::Record(Vec::new()),
+    ];
+    let slots = kinds.map(&mut add);
+    let field = |(name, kind): &(String, Option<JsonKind>)| {
+        Field::new(name, kind.map_or(any, |kind| slots[kind as usize]), true)
+    };
+    model.root = add(Kind::Record(columns.0.iter().map(field).collect()));
+    Ok((model, Some(columns)))
+}
+
+impl Columns {
+    /// Reads a well-formed JSON object.
+    pub fn of(row: &[u8]) -> Result<Self, Box<Fault>> {
+        let mut columns = Vec::new();
+        let read = Cursor::new(row).members(|name, cursor| {
+            (columns.len() < MAX_COLUMNS && name.raw().len() <= 4096).then_some(())?;
+            columns.push((name.decode().into_owned(), JsonKind::of(cursor.value()?)));
+            Some(())
+        });
+        let limit = || {
+            format!("its row is past the limit of {MAX_COLUMNS} columns, or of 4 KiB for a name")
+        };
+        read.map(|()| Self(columns))
+            .ok_or_else(|| Fault::malformed(limit()))
+    }
+
+    pub fn definition(&self) -> Definition {
+        let text = serde_json::to_string(self).expect("a list of strings always serialises");
+        Definition::new(Format::PlainJson, text)
+    }
+
+    /// Whether a row has just these columns, and nothing to teach about them.
+    pub fn describe(&self, row: &[u8]) -> bool {
+        let mut columns = self.0.iter();
+        let read = Cursor::new(row).members(|found, cursor| {
+            let (name, kind) = columns.next()?;
+            let fits = JsonKind::of(cursor.value()?).is_none_or(|found| Some(found) == *kind);
+            (fits && found.is(name)).then_some(())
+        });
+        read.is_some() && columns.next().is_none()
+    }
+
+    /// Whether both could be of one table: the same columns, and no kind that differs.
+    pub fn agree_with(&self, other: &Self) -> bool {
+        let agree = |(a, b): (&(String, Option<_>), &(String, Option<_>))| {
+            a.0 == b.0 && a.1.zip(b.1).is_none_or(|(a, b)| a == b)
+        };
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(agree)
+    }
+
+    /// These columns with the kinds of `known`, but for those that contradict it. Unless `learn`,
+    /// a kind that `known` lacks is left out, so the result does not depend on a row's nulls.
+    pub fn over(&self, known: &Self, learn: bool) -> Self {
+        let known: HashMap<_, _> = known.0.iter().map(|(name, kind)| (name, *kind)).collect();
+        let merge = |(name, seen): &(String, Option<JsonKind>)| {
+            let known = known.get(name).copied().flatten();
+            (
+                name.clone(),
+                seen.filter(|_| learn || known.is_some()).or(known),
+            )
+        };
+        Self(self.0.iter().map(merge).collect())
+    }
+}

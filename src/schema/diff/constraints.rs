@@ -1,0 +1,141 @@
+//! Compares what JSON Schema demands of a value beyond its type.
+//!
+//! A constraint that goes or loosens widens the type, and one that comes or tightens narrows it.
+//! Any other change cannot be proved additive, and is reported as that.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+
+use serde_json::Number;
+
+use super::{ChangeKind, Differ, Place};
+use crate::schema::model::{Constraint, Kind, Model, Node, Slot, Test};
+use crate::schema::printable;
+
+impl<'a> Differ<'a> {
+    pub(super) fn constraints(&mut self, old: &'a Node, new: &'a Node, place: Place) {
+        let (before, after) = (&old.traits().constraints, &new.traits().constraints);
+        self.steps += before.len() + after.len();
+        let mut unmatched: HashMap<_, _> = before.iter().map(|c| (&c.keyword, &c.test)).collect();
+        for Constraint { keyword, test } in after {
+            match unmatched.remove(keyword) {
+                Some(was) => self.same_constraint(keyword, was, test, place),
+                None if let Some(was) = fallback(old, keyword) => {
+                    self.same_constraint(keyword, &Test::Schema(was), test, place);
+                }
+                None => self.note(ChangeKind::TypeNarrowed, place, true, || {
+                    format!("gained the constraint `{}`", printable(keyword, 80))
+                }),
+            }
+        }
+        for gone in before
+            .iter()
+            .filter(|constraint| unmatched.contains_key(&constraint.keyword))
+        {
+            if let Some(is) = fallback(new, &gone.keyword) {
+                self.same_constraint(&gone.keyword, &gone.test, &Test::Schema(is), place);
+                continue;
+            }
+            self.note(loosened(&gone.keyword), place, false, || {
+                format!("lost the constraint `{}`", printable(&gone.keyword, 80))
+            });
+        }
+    }
+
+    fn same_constraint(&mut self, keyword: &'a str, old: &Test, new: &Test, place: Place) {
+        let name = printable(keyword, 80);
+        match (old, new) {
+            (Test::Schema(old), Test::Schema(new)) => {
+                let inside = self.step(place, keyword);
+                self.slots(*old, *new, inside);
+            }
+            (Test::Condition(old), Test::Condition(new)) => {
+                let inside = Place {
+                    in_condition: true,
+                    ..self.step(place, keyword)
+                };
+                self.slots(*old, *new, inside);
+            }
+            (
+                Test::Bound {
+                    is_upper,
+                    value: from,
+                },
+                Test::Bound { value: to, .. },
+            ) => {
+                let is_looser = match compare(to, from) {
+                    Ordering::Equal => return,
+                    order => order.is_gt() == *is_upper,
+                };
+                let kind = if is_looser {
+                    loosened(keyword)
+                } else {
+                    ChangeKind::TypeNarrowed
+                };
+                self.note(kind, place, !is_looser, || {
+                    format!("changed its `{name}` from {from} to {to}")
+                });
+            }
+            (Test::Is(old), Test::Is(new)) if old == new => self.steps += old.len() / 64,
+            _ => self.note(ChangeKind::TypeChanged, place, true, || {
+                format!("changed its `{name}` in a way that cannot be proved additive")
+            }),
+        }
+    }
+}
+
+/// More length is additive, as it is in every format.
+fn loosened(keyword: &str) -> ChangeKind {
+    if keyword == "maxLength" {
+        ChangeKind::CapacityRaised
+    } else {
+        ChangeKind::TypeWidened
+    }
+}
+
+fn compare(a: &Number, b: &Number) -> Ordering {
+    match (a.as_i128(), b.as_i128()) {
+        (Some(a), Some(b)) => a.cmp(&b),
+        _ => a
+            .as_f64()
+            .partial_cmp(&b.as_f64())
+            .unwrap_or(Ordering::Equal),
+    }
+}
+
+/// What governs a tuple's position or a pattern's members where `node` does not list them.
+fn fallback(node: &Node, keyword: &str) -> Option<Slot> {
+    match (keyword.split_once('/')?.0, &node.kind) {
+        ("items" | "prefixItems", Kind::Array(items)) => {
+            subschema(node, ["additionalItems", "unevaluatedItems"]).or(Some(*items))
+        }
+        ("patternProperties", _) => unlisted_members(node),
+        _ => None,
+    }
+}
+
+/// What an object demands of members that it does not list, if anything.
+pub(super) fn unlisted_members(object: &Node) -> Option<Slot> {
+    subschema(object, ["additionalProperties", "unevaluatedProperties"])
+}
+
+/// Looks among the first constraints only, so that it takes constant time. A model puts these there.
+fn subschema(node: &Node, keywords: [&str; 2]) -> Option<Slot> {
+    node.traits()
+        .constraints
+        .iter()
+        .take(2)
+        .find_map(|constraint| match constraint.test {
+            Test::Schema(slot) if keywords.contains(&constraint.keyword.as_str()) => Some(slot),
+            _ => None,
+        })
+}
+
+pub(super) fn admits_nothing(model: &Model, slot: Slot) -> bool {
+    !slot.nullable && matches!(&model.node(slot).kind, Kind::Union(branches) if branches.is_empty())
+}
+
+pub(super) fn admits_anything(model: &Model, slot: Slot) -> bool {
+    let node = model.node(slot);
+    matches!(node.kind, Kind::Any) && node.traits.is_none()
+}

@@ -1,0 +1,246 @@
+//! JSON Schema, drafts 4 to 2020-12, validated by the jsonschema crate.
+//!
+//! A `$ref` reaches the schema's own references and the bundled metaschemas, and never a file or a
+//! URL. The crate recurses as the schema does and indexes the whole payload, so both are measured
+//! before it runs.
+
+mod model;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::json::JsonText;
+use jsonschema::{PatternOptions, ValidationError};
+use referencing::{Draft, Registry, Retrieve, Uri};
+use serde_json::Value;
+
+use super::fault::ITEMS;
+use super::model::{Kind, Test};
+use super::{Definition, Fault, Model, json, with_deep_stack};
+
+const BASE_URI: &str = "json-schema:///";
+/// The crate keeps 32 bytes for each name and value of a payload.
+const MAX_TOKENS: usize = 2_000_000;
+/// Subschemas that can be in progress at once, and the stack that each may take.
+const MAX_NESTED_SUBSCHEMAS: usize = 100_000;
+const STACK_BYTES_PER_SUBSCHEMA: usize = 4096;
+const MAX_PATTERNS: usize = 4096;
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+
+pub struct Program {
+    validator: jsonschema::Validator<JsonText>,
+    /// Other member names may be row data, such as a map's keys, and stay out of faults.
+    declared: HashSet<String>,
+    /// No more subschemas than this can be applied, one inside another, to one value.
+    longest_chain: usize,
+    /// For a payload that nests less deep than this, the fault can be found in bounded time.
+    explained_depth: usize,
+    pub weight_bytes: usize,
+}
+
+/// The schema's references, found by the end of the URI that a `$ref` resolves to.
+#[derive(Clone)]
+struct References(Arc<[(String, Value)]>);
+
+impl Retrieve for References {
+    fn retrieve(
+        &self,
+        uri: &Uri<String>,
+    ) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
+        let names_it = |name: &str| {
+            let name = name.trim_start_matches(['.', '/']).trim_end_matches('#');
+            uri.as_str()
+                .strip_suffix(name)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
+        };
+        let found = self
+            .0
+            .iter()
+            .filter(|(name, _)| names_it(name))
+            .max_by_key(|(name, _)| name.len());
+        Ok(found
+            .ok_or("it is not among the schema's references, and is never fetched")?
+            .1
+            .clone())
+    }
+}
+
+pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
+    // Sorted, because texts that differ only in key order are one schema.
+    let parse = |text: &str| {
+        let mut value: Value =
+            serde_json::from_str(text).map_err(|e| format!("it is not JSON: {e}"))?;
+        value.sort_all_objects();
+        Ok::<_, String>(value)
+    };
+    let root = parse(&definition.text)?;
+    let references = definition
+        .references
+        .iter()
+        .map(|r| Ok((r.name.clone(), parse(&r.text)?)));
+    let references = References(references.collect::<Result<_, String>>()?);
+    // Confluent's default.
+    let draft = Draft::Draft7.detect(&root);
+
+    with_deep_stack(|| {
+        let registry = Registry::new()
+            .draft(draft)
+            .retriever(references.clone())
+            .add(BASE_URI, &root);
+        let registry = registry
+            .and_then(|builder| builder.prepare())
+            .map_err(|e| e.to_string())?;
+        let (model, survey) = model::build(&registry, draft)?;
+        if survey.patterns > MAX_PATTERNS {
+            return Err(format!(
+                "it has more patterns than the limit of {MAX_PATTERNS}"
+            ));
+        }
+        let mut options = jsonschema::options_for::<JsonText>()
+            .with_retriever(references.clone())
+            .should_validate_formats(false)
+            .with_pattern_options(PatternOptions::fancy_regex().size_limit(MAX_PATTERN_BYTES));
+        if root.get("$schema").is_none() {
+            options = options.with_draft(draft);
+        }
+        let validator =
+            options
+                .build(&root)
+                .map_err(|error| match error.instance_path().as_str() {
+                    "" => error.to_string(),
+                    path => format!("at {path}, {error}"),
+                })?;
+        // No subschema is applied twice to one value, and the metaschemas have some 200.
+        let texts = definition
+            .references
+            .iter()
+            .map(|r| &r.text)
+            .chain([&definition.text]);
+        let every_subschema = || texts.map(|text| text.matches('{').count()).sum::<usize>() + 200;
+        let program = Program {
+            validator,
+            explained_depth: explained_depth(&model).min(if survey.is_dynamic {
+                8
+            } else {
+                usize::MAX
+            }),
+            declared: survey.declared,
+            longest_chain: if survey.is_dynamic {
+                every_subschema()
+            } else {
+                survey.longest_chain
+            },
+            weight_bytes: definition.text_bytes() * 8 + survey.patterns * (16 << 10),
+        };
+        Ok((model, program))
+    })
+}
+
+impl Program {
+    pub fn validate(&self, payload: &[u8]) -> Result<(), Box<Fault>> {
+        let (tokens, depth) = json::measure(payload);
+        let nested = (depth.min(128) + 1) * self.longest_chain;
+        if tokens > MAX_TOKENS || nested > MAX_NESTED_SUBSCHEMAS {
+            json::well_formed(payload)?;
+            return Err(Fault::mismatch(match tokens > MAX_TOKENS {
+                true => format!("has more names and values than the limit of {MAX_TOKENS}"),
+                false => {
+                    format!("may nest more subschemas than the limit of {MAX_NESTED_SUBSCHEMAS}")
+                }
+            }));
+        }
+        let stack_bytes = (nested + 64) * STACK_BYTES_PER_SUBSCHEMA;
+        stacker::maybe_grow(stack_bytes, stack_bytes, || {
+            let document = JsonText::parse(payload)
+                .map_err(|error| Fault::malformed(format!("its JSON cannot be read: {error}")))?;
+            if self.validator.is_valid(document.root()) {
+                return Ok(());
+            }
+            let error = (depth < self.explained_depth)
+                .then(|| self.validator.validate(document.root()).err())
+                .flatten();
+            Err(error.map_or_else(
+                || Fault::mismatch("is not valid"),
+                |error| self.fault(&error),
+            ))
+        })
+    }
+
+    /// The crate's own messages quote the payload.
+    fn fault(&self, error: &ValidationError<'_>) -> Box<Fault> {
+        let mut fault = match error.kind() {
+            ValidationErrorKind::Required { property } => {
+                Fault::mismatch("is required but missing")
+                    .under(property.as_str().unwrap_or_default())
+            }
+            ValidationErrorKind::FalseSchema => Fault::mismatch("is not allowed by the schema"),
+            kind => Fault::mismatch(format!(
+                "does not satisfy the schema's `{}`",
+                kind.keyword()
+            )),
+        };
+        for step in error
+            .instance_path()
+            .as_str()
+            .split('/')
+            .skip(1)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+        {
+            let name = step.replace("~1", "/").replace("~0", "~");
+            fault = fault.under(if self.declared.contains(&name) {
+                &name
+            } else {
+                ITEMS
+            });
+        }
+        fault
+    }
+}
+
+/// The crate decides validity without repeating itself, but explains a failure by trying every
+/// branch afresh, which shared branches make exponential. This finds the least depth of payload at
+/// which one value could meet too many subschemas.
+fn explained_depth(model: &Model) -> usize {
+    const MAX_SUBSCHEMAS: usize = 500;
+    let mut shallower = vec![0usize; model.nodes.len()];
+    for depth in 0..=128 {
+        // What a node applies in place always comes before it.
+        let mut costs: Vec<usize> = Vec::with_capacity(shallower.len());
+        for node in &model.nodes {
+            let by_kind = match &node.kind {
+                Kind::Union(branches) => branches.iter().map(|branch| costs[*branch]).sum(),
+                Kind::Array(items) => shallower[items.node],
+                _ => node
+                    .fields()
+                    .iter()
+                    .map(|field| shallower[field.slot.node])
+                    .max()
+                    .unwrap_or(0),
+            };
+            let by_constraint = node
+                .traits()
+                .constraints
+                .iter()
+                .map(|constraint| match constraint.test {
+                    Test::Schema(slot) | Test::Condition(slot)
+                        if model::is_in_place(&constraint.keyword) =>
+                    {
+                        costs[slot.node]
+                    }
+                    Test::Schema(slot) => shallower[slot.node],
+                    _ => 0,
+                });
+            costs.push((by_kind + by_constraint.sum::<usize>()).clamp(1, MAX_SUBSCHEMAS));
+        }
+        if costs[model.root.node] == MAX_SUBSCHEMAS {
+            return depth;
+        }
+        if std::mem::replace(&mut shallower, costs) == shallower {
+            break;
+        }
+    }
+    usize::MAX
+}

@@ -1,0 +1,332 @@
+//! Protobuf: `.proto` text or a base64 file descriptor, compiled by protox.
+//!
+//! A registry's schema is a file, and a record names one message in it. The model and the walk are
+//! of that message, by default the first. Imports come only from references and bundled files.
+
+mod bundled;
+mod file;
+mod show;
+mod walk;
+
+use std::collections::HashMap;
+
+use protox::prost_reflect::{
+    Cardinality, FieldDescriptor, Kind as Type, MessageDescriptor, Syntax,
+};
+
+pub use file::descriptor;
+#[allow(unused_imports)]
+pub use file::serialized;
+pub use show::show;
+pub use walk::Program;
+
+use super::model::{Field, Kind, Model, Node, NodeId, Slot, Traits};
+use super::{Definition, Format};
+use walk::{Op, Wire};
+
+/// How a record names its message.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum Selector {
+    /// Positions in the file, and then in each enclosing message.
+    Indexes(Vec<usize>),
+    Name(String),
+}
+
+/// The messages of a file, as a tree.
+pub struct Outline {
+    full_name: String,
+    is_map_entry: bool,
+    nested: Vec<Outline>,
+}
+
+impl Outline {
+    fn of(message: &MessageDescriptor) -> Self {
+        Self {
+            full_name: message.full_name().to_owned(),
+            is_map_entry: message.is_map_entry(),
+            nested: message
+                .child_messages()
+                .map(|child| Self::of(&child))
+                .collect(),
+        }
+    }
+
+    /// The full name of the message that a record selects.
+    pub fn select(&self, selector: &Selector) -> Option<&str> {
+        let found = match selector {
+            Selector::Indexes(indexes) => indexes.iter().try_fold(self, |parent, index| {
+                // Serializers differ on whether the hidden message behind a map counts.
+                let declared = || parent.nested.iter().filter(|m| !m.is_map_entry).nth(*index);
+                parent
+                    .nested
+                    .get(*index)
+                    .filter(|message| !message.is_map_entry)
+                    .or_else(declared)
+            }),
+            Selector::Name(name) => (self.find(&|full| full == name))
+                .or_else(|| self.find(&|full| full.rsplit('.').next() == Some(name))),
+        };
+        found.map(|message| message.full_name.as_str())
+    }
+
+    fn find(&self, is_wanted: &dyn Fn(&str) -> bool) -> Option<&Self> {
+        (self
+            .nested
+            .iter()
+            .find(|message| is_wanted(&message.full_name)))
+        .or_else(|| {
+            self.nested
+                .iter()
+                .find_map(|message| message.find(is_wanted))
+        })
+    }
+
+    pub fn top_level(&self) -> impl Iterator<Item = &str> {
+        self.nested.iter().map(|message| message.full_name.as_str())
+    }
+
+    pub fn first(&self) -> Option<&str> {
+        self.top_level().next()
+    }
+
+    /// Whether a record could name any but the first.
+    pub fn offers_a_choice(&self) -> bool {
+        self.nested.len() > 1
+            || self
+                .nested
+                .iter()
+                .flat_map(|m| &m.nested)
+                .any(|m| !m.is_map_entry)
+    }
+}
+
+pub fn compile(definition: &Definition) -> Result<(Model, Program, Outline), String> {
+    let file = descriptor(definition)?;
+    let nested = file
+        .messages()
+        .map(|message| Outline::of(&message))
+        .collect();
+    let outline = Outline {
+        full_name: String::new(),
+        is_map_entry: false,
+        nested,
+    };
+
+    let mut builder = Builder::default();
+    let root = match &definition.message {
+        Some(name) => Some(
+            file.parent_pool()
+                .get_message_by_name(name)
+                .ok_or(format!("it has no message {name}"))?,
+        ),
+        None => file.messages().next(),
+    };
+    let node = match root {
+        Some(message) => builder.message(&message).0,
+        // A file of only enums is a valid import, though no record can be of it.
+        None => builder.add(Kind::Record(Vec::new()), Traits::default()),
+    };
+    let mut program = Program::default();
+    while let Some((node, message)) = builder.met.get(program.messages.len()).cloned() {
+        let mut descriptors: Vec<_> = message.fields().collect();
+        descriptors.sort_by_key(FieldDescriptor::number);
+        let (fields, steps) = descriptors.iter().map(|field| builder.field(field)).unzip();
+        builder.nodes[node].kind = Kind::Record(fields);
+        program.messages.push(walk::Message::new(steps));
+    }
+    let root = Slot {
+        node,
+        nullable: false,
+    };
+    Ok((
+        Model {
+            format: Format::Protobuf,
+            nodes: builder.nodes,
+            root,
+        },
+        program,
+        outline,
+    ))
+}
+
+#[derive(Default)]
+struct Builder {
+    nodes: Vec<Node>,
+    /// Messages in the order that they were met, which is their order in the program.
+    met: Vec<(NodeId, MessageDescriptor)>,
+    by_name: HashMap<String, (NodeId, usize)>,
+}
+
+impl Builder {
+    fn add(&mut self, kind: Kind, traits: Traits) -> NodeId {
+        self.nodes.push(Node::new(kind, traits));
+        self.nodes.len() - 1
+    }
+
+    /// Adds a named type once, and gives its node and its place among the messages.
+    fn named(&mut self, name: &str, make: impl FnOnce() -> (Kind, Traits)) -> (NodeId, usize) {
+        if let Some(known) = self.by_name.get(name) {
+            return *known;
+        }
+        let (kind, mut traits) = make();
+        // A Timestamp and a Duration have the same fields.
+        let is_well_known = ["google.protobuf.", "google.type.", "confluent.type."]
+            .iter()
+            .any(|p| name.starts_with(p));
+        traits.logical = is_well_known.then(|| name.to_owned());
+        traits.name = Some(name.to_owned());
+        let added = (self.add(kind, traits), self.met.len());
+        self.by_name.insert(name.to_owned(), added);
+        added
+    }
+
+    fn message(&mut self, message: &MessageDescriptor) -> (NodeId, usize) {
+        let (node, index) = self.named(message.full_name(), || (Kind::Any, Traits::default()));
+        if index == self.met.len() {
+            self.met.push((node, message.clone()));
+        }
+        (node, index)
+    }
+
+    fn field(&mut self, field: &FieldDescriptor) -> (Field, walk::Field) {
+        let (mut node, op) = self.value(field);
+        let is_repeated = field.cardinality() == Cardinality::Repeated;
+        let is_required = field.cardinality() == Cardinality::Required;
+        if is_repeated {
+            node = self.add(
+                Kind::Array(Slot {
+                    node,
+                    nullable: false,
+                }),
+                Traits::default(),
+            );
+        }
+        let slot = Slot {
+            node,
+            nullable: field.supports_presence() && !is_required,
+        };
+        let number = field.number();
+        (
+            Field {
+                number: Some(number),
+                ..Field::new(field.name(), slot, !is_required)
+            },
+            walk::Field {
+                number,
+                name: field.name().into(),
+                op,
+                is_repeated,
+                is_required,
+            },
+        )
+    }
+
+    fn value(&mut self, field: &FieldDescriptor) -> (NodeId, Op) {
+        let integer = |bits| Kind::Integer { bits };
+        let is_proto3 = field.parent_file().syntax() == Syntax::Proto3;
+        let (kind, logical, encoding, op) = match field.kind() {
+            Type::Message(message) => {
+                let (node, index) = self.message(&message);
+                return (
+                    node,
+                    if field.is_group() {
+                        Op::Group(index)
+                    } else {
+                        Op::Message(index)
+                    },
+                );
+            }
+            Type::Enum(enumeration) => {
+                let values = enumeration
+                    .values()
+                    .map(|value| format!("{} = {}", value.name(), value.number()));
+                let (node, _) = self.named(enumeration.full_name(), || {
+                    let traits = Traits {
+                        values: Some(values.collect()),
+                        encoding: Some("varint"),
+                        ..Traits::default()
+                    };
+                    (Kind::Enum { has_fallback: true }, traits)
+                });
+                return (node, Op::Scalar(Wire::Varint));
+            }
+            Type::Bool => (Kind::Boolean, None, "varint", Op::Scalar(Wire::Varint)),
+            Type::Int32 => (integer(32), None, "varint", Op::Scalar(Wire::Varint)),
+            Type::Int64 => (integer(64), None, "varint", Op::Scalar(Wire::Varint)),
+            Type::Uint32 => (
+                integer(32),
+                Some("unsigned"),
+                "varint",
+                Op::Scalar(Wire::Varint),
+            ),
+            Type::Uint64 => (
+                integer(64),
+                Some("unsigned"),
+                "varint",
+                Op::Scalar(Wire::Varint),
+            ),
+            Type::Sint32 => (
+                integer(32),
+                Some("zigzag"),
+                "zigzag",
+                Op::Scalar(Wire::Varint),
+            ),
+            Type::Sint64 => (
+                integer(64),
+                Some("zigzag"),
+                "zigzag",
+                Op::Scalar(Wire::Varint),
+            ),
+            Type::Fixed32 => (
+                integer(32),
+                Some("fixed, unsigned"),
+                "fixed32",
+                Op::Scalar(Wire::Fixed32),
+            ),
+            Type::Sfixed32 => (
+                integer(32),
+                Some("fixed"),
+                "fixed32",
+                Op::Scalar(Wire::Fixed32),
+            ),
+            Type::Fixed64 => (
+                integer(64),
+                Some("fixed, unsigned"),
+                "fixed64",
+                Op::Scalar(Wire::Fixed64),
+            ),
+            Type::Sfixed64 => (
+                integer(64),
+                Some("fixed"),
+                "fixed64",
+                Op::Scalar(Wire::Fixed64),
+            ),
+            Type::Float => (
+                Kind::Float { bits: 32 },
+                None,
+                "float",
+                Op::Scalar(Wire::Fixed32),
+            ),
+            Type::Double => (
+                Kind::Float { bits: 64 },
+                None,
+                "double",
+                Op::Scalar(Wire::Fixed64),
+            ),
+            // Only proto3 promises that a string is UTF-8.
+            Type::String => (
+                Kind::String,
+                None,
+                "bytes",
+                if is_proto3 { Op::Text } else { Op::Bytes },
+            ),
+            Type::Bytes => (Kind::Bytes, None, "bytes", Op::Bytes),
+        };
+        let traits = Traits {
+            logical: logical.map(str::to_owned),
+            encoding: Some(encoding),
+            ..Traits::default()
+        };
+        (self.add(kind, traits), op)
+    }
+}
