@@ -1,5 +1,6 @@
 //! Arguments, wiring, signals and exit codes. The only place that prints.
 
+mod check;
 mod config_file;
 mod demo;
 mod policy_files;
@@ -36,6 +37,9 @@ enum Action {
     Run(Box<Settings>),
     /// Delete stored bodies that no record points to any more
     Sweep(Box<sweep::Arguments>),
+    /// Check schemas, events or policies in files, with no broker
+    #[command(subcommand)]
+    Check(Box<check::Check>),
     /// See what headgate does, on an embedded broker
     Demo,
 }
@@ -58,6 +62,7 @@ fn execute() -> anyhow::Result<ExitCode> {
         match action {
             Action::Run(settings) => run::run(*settings).await.map(|()| ExitCode::SUCCESS),
             Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
+            Action::Check(what) => check::run(*what).await,
             Action::Demo => demo::run().await,
         }
     });

@@ -1,27 +1,28 @@
-//! Reads a folder of policy files.
+//! Reads folders of policy files and of schemas.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 
 use super::settings::Settings;
 use crate::policy::Policies;
+use crate::schema;
 
 const DEFAULT_FOLDER: &str = "policies";
+const MAX_SUBFOLDER_DEPTH: usize = 6;
+const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub fn load(settings: &Settings) -> anyhow::Result<Policies> {
-    let folder = settings
-        .policies
-        .as_deref()
-        .or(Some(Path::new(DEFAULT_FOLDER)).filter(|folder| folder.is_dir()));
-    let files = folder.map(read_folder).transpose()?.unwrap_or_default();
-    let policies = Policies::parse(
-        &files,
-        &[
-            &settings.target.dead_letter_topic,
-            &settings.target.state_topic,
-        ],
+    let own_topics = [
+        &*settings.target.dead_letter_topic,
+        &*settings.target.state_topic,
+    ];
+    let policies = read(
+        settings.policies.as_deref(),
+        settings.schemas.as_deref(),
+        &own_topics,
     )?;
     if let Some(policy) = policies
         .wants_store()
@@ -32,6 +33,17 @@ pub fn load(settings: &Settings) -> anyhow::Result<Policies> {
             policy.name
         );
     }
+    Ok(policies)
+}
+
+pub fn read(
+    folder: Option<&Path>,
+    schemas: Option<&Path>,
+    own_topics: &[&str],
+) -> anyhow::Result<Policies> {
+    let folder = folder.or(Some(Path::new(DEFAULT_FOLDER)).filter(|folder| folder.is_dir()));
+    let files = folder.map(read_folder).transpose()?.unwrap_or_default();
+    let policies = Policies::parse_with_schemas(&files, &read_schemas(schemas)?, own_topics)?;
     tracing::info!(
         files = files.len(),
         folder = folder.map(|folder| folder.display().to_string()),
@@ -40,27 +52,59 @@ pub fn load(settings: &Settings) -> anyhow::Result<Policies> {
     Ok(policies)
 }
 
-/// Each `*.toml` file's name and text. Hidden files are editors' and Kubernetes' own.
-fn read_folder(folder: &Path) -> anyhow::Result<Vec<(String, String)>> {
-    let unreadable = |path: &Path| format!("cannot read {}", path.display());
+/// Each `*.toml` file's name and text.
+pub fn read_folder(folder: &Path) -> anyhow::Result<Vec<(String, String)>> {
+    read_files(folder, 0, &|name| {
+        name.to_ascii_lowercase().ends_with(".toml")
+    })
+}
+
+/// Each schema file's path within the folder, and its text. Imports may lie in subfolders.
+pub fn read_schemas(folder: Option<&Path>) -> anyhow::Result<Vec<(String, String)>> {
+    let is_schema = |name: &str| schema::folder::type_of(name).is_some();
+    folder.map_or(Ok(Vec::new()), |folder| {
+        read_files(folder, MAX_SUBFOLDER_DEPTH, &is_schema)
+    })
+}
+
+/// Hidden files are editors' and Kubernetes' own.
+fn read_files(
+    folder: &Path,
+    depth: usize,
+    is_wanted: &dyn Fn(&str) -> bool,
+) -> anyhow::Result<Vec<(String, String)>> {
+    let unreadable = || format!("cannot read {}", folder.display());
     let mut files = Vec::new();
-    for entry in fs::read_dir(folder).with_context(|| unreadable(folder))? {
-        let entry = entry.with_context(|| unreadable(folder))?;
+    for entry in fs::read_dir(folder).with_context(unreadable)? {
+        let entry = entry.with_context(unreadable)?;
         let (name, path) = (
             entry.file_name().to_string_lossy().into_owned(),
             entry.path(),
         );
-        if !name.starts_with('.')
-            && path
-                .extension()
-                .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
-        {
-            files.push((
-                name,
-                fs::read_to_string(&path).with_context(|| unreadable(&path))?,
-            ));
+        if name.starts_with('.') {
+            continue;
+        }
+        if depth > 0 && path.is_dir() {
+            let inside = read_files(&path, depth - 1, is_wanted)?.into_iter();
+            files.extend(inside.map(|(inner, text)| (format!("{name}/{inner}"), text)));
+        } else if is_wanted(&name) {
+            files.push((name, read_text(&path)?));
         }
     }
     files.sort();
     Ok(files)
+}
+
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let read =
+        fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let length = read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        length as u64 <= MAX_FILE_BYTES,
+        "{} is larger than the limit of 16 MiB",
+        path.display()
+    );
+    String::from_utf8(bytes)
+        .map_err(|_| anyhow!("{} is not UTF-8; save it in that encoding", path.display()))
 }

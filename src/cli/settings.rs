@@ -38,6 +38,10 @@ pub struct Settings {
     #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
     pub policies: Option<PathBuf>,
 
+    /// A folder of schema files, which policies can name
+    #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
+    pub schemas: Option<PathBuf>,
+
     /// The largest batch to write, if lower than a topic's own limit [default: ask the broker]
     #[arg(long, env = "HEADGATE_MAX_MESSAGE_BYTES", value_name = "SIZE", value_parser = size(MIN_MESSAGE_BYTES, i32::MAX as u64))]
     pub max_message_bytes: Option<usize>,

@@ -1,0 +1,91 @@
+//! `headgate check`: the sidecar's verdicts on files, with no broker, for a team's CI.
+//!
+//! Exits 0 when all is clean and 1 when something is not. An error, which means that the check
+//! could not be made, is left to the caller.
+
+mod dump;
+mod events;
+mod schemas;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::ensure;
+
+use super::policy_files;
+use crate::policy::Policies;
+
+/// The default names; a dump of these topics holds nothing to judge.
+const OWN_TOPICS: &[&str] = &["headgate.dead-letters", "headgate.state"];
+
+#[derive(clap::Subcommand)]
+pub enum Check {
+    /// Say whether a change to a schema is additive, before the migration runs
+    Schemas(schemas::Args),
+    /// Judge a dump of records, in order and from no baseline
+    Events(events::Args),
+    /// Report every mistake in a folder of policy files
+    Policies {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// A folder of the schemas that policies name
+        #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
+        schemas: Option<PathBuf>,
+    },
+}
+
+/// The policies to judge by.
+#[derive(clap::Args)]
+struct Rules {
+    /// A folder of policy files [default: ./policies, if it exists]
+    #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
+    policies: Option<PathBuf>,
+    /// A folder of the schemas that policies name
+    #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
+    schemas: Option<PathBuf>,
+}
+
+impl Rules {
+    fn load(&self) -> anyhow::Result<Policies> {
+        policy_files::read(
+            self.policies.as_deref(),
+            self.schemas.as_deref(),
+            OWN_TOPICS,
+        )
+    }
+}
+
+pub async fn run(check: Check) -> anyhow::Result<ExitCode> {
+    let out = &mut std::io::stdout();
+    let is_clean = match check {
+        Check::Schemas(args) => schemas::check(&args, out)?,
+        Check::Events(args) => events::check(&args, out).await?,
+        Check::Policies { folder, schemas } => policies(&folder, schemas.as_deref(), out)?,
+    };
+    Ok(if is_clean {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn policies(folder: &Path, schemas: Option<&Path>, out: &mut impl Write) -> anyhow::Result<bool> {
+    let files = policy_files::read_folder(folder)?;
+    ensure!(
+        !files.is_empty(),
+        "{} holds no policy files (*.toml)",
+        folder.display()
+    );
+    let parsed =
+        Policies::parse_with_schemas(&files, &policy_files::read_schemas(schemas)?, OWN_TOPICS);
+    match &parsed {
+        Ok(_) => writeln!(out, "{}, no mistakes", count(files.len(), "policy file"))?,
+        Err(mistakes) => writeln!(out, "{mistakes}")?,
+    }
+    Ok(parsed.is_ok())
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
