@@ -7,8 +7,9 @@
 //! |---|---|
 //! | `cli` | Arguments, wiring, signals and exit codes; the only place that prints |
 //! | `admin` | Probes and metrics over HTTP |
-//! | `proxy` | Sockets for Kafka clients |
-//! | `state`, `registry`, `broker`, `store` | The state topic; the registry client; connections to brokers; object storage |
+//! | `proxy`, `front` | Sockets for Kafka clients; HTTP for registry clients |
+//! | `changes` | Pending changes, as an operator sees and decides them |
+//! | `state`, `registry`, `broker`, `store` | The state topic; the outside or built-in registry; connections to brokers; object storage |
 //! | `metrics`, `budget` | What is counted; the memory that may be used |
 //!
 //! Those wait. These use no tokio, socket, file or clock:
@@ -27,12 +28,14 @@ mod admin;
 mod broker;
 mod budget;
 mod cdc;
+mod changes;
 mod chunk;
 mod claim;
 mod cli;
 mod content;
 mod conversation;
 mod dead_letter;
+mod front;
 #[allow(dead_code, unused_imports)]
 mod gate;
 mod metrics;

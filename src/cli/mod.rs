@@ -1,5 +1,6 @@
 //! Arguments, wiring, signals and exit codes. The only place that prints.
 
+mod changes;
 mod check;
 mod config_file;
 mod demo;
@@ -35,6 +36,9 @@ struct Cli {
 enum Action {
     /// Run the sidecar
     Run(Box<Settings>),
+    /// Read and decide on the schema changes that hold a table
+    #[command(subcommand)]
+    Changes(Box<changes::Action>),
     /// Delete stored bodies that no record points to any more
     Sweep(Box<sweep::Arguments>),
     /// Check schemas, events or policies in files, with no broker
@@ -61,6 +65,7 @@ fn execute() -> anyhow::Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match action {
             Action::Run(settings) => run::run(*settings).await.map(|()| ExitCode::SUCCESS),
+            Action::Changes(action) => changes::run(*action).await,
             Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Check(what) => check::run(*what).await,
             Action::Demo => demo::run().await,

@@ -23,9 +23,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         signal(SignalKind::interrupt())?,
     );
     let mut hangup = signal(SignalKind::hangup())?;
-    let sidecar = Sidecar::start(settings.clone(), policy_files::load(&settings)?).await?;
+    let mut sidecar = Sidecar::start(settings.clone(), policy_files::load(&settings)?).await?;
     loop {
         tokio::select! {
+            refused = sidecar.refused() => return refused,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             _ = hangup.recv() => match policy_files::load(&settings) {

@@ -38,7 +38,7 @@ pub struct Settings {
     #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
     pub policies: Option<PathBuf>,
 
-    /// A folder of schema files, which policies can name
+    /// A folder of schema files, which policies can name and the built-in registry starts with
     #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
     pub schemas: Option<PathBuf>,
 

@@ -14,11 +14,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::policy_files;
 use super::settings::Settings;
 use crate::admin::{Admin, Readiness};
 use crate::broker::{Cluster, ClusterError, DeadLetters};
 use crate::budget::Budget;
 use crate::conversation::Producers;
+use crate::front::{self, Front};
 use crate::gate::Gate;
 use crate::metrics::Metrics;
 use crate::policy::Policies;
@@ -40,8 +42,9 @@ pub struct Sidecar {
     pub policies: Arc<RwLock<Policies>>,
     readiness: watch::Sender<Readiness>,
     draining: CancellationToken,
-    serving: JoinHandle<()>,
+    serving: JoinHandle<anyhow::Result<()>>,
     _admin: AbortOnDropHandle<std::io::Result<()>>,
+    _registry: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 /// What exists before Kafka has been reached.
@@ -50,7 +53,7 @@ struct Parts {
     budget: Arc<Budget>,
     metrics: Arc<Metrics>,
     policies: Arc<RwLock<Policies>>,
-    registry: Option<Arc<Registry>>,
+    registry_port: Arc<front::Port>,
     objects: Option<Arc<dyn ObjectStore>>,
     readiness: watch::Sender<Readiness>,
     draining: CancellationToken,
@@ -59,13 +62,6 @@ struct Parts {
 impl Sidecar {
     /// Binds the ports and returns. Kafka is reached in the background, however long that takes.
     pub async fn start(settings: Settings, policies: Policies) -> anyhow::Result<Self> {
-        let registry = settings
-            .target
-            .registry
-            .clone()
-            .map(Registry::new)
-            .transpose()?
-            .map(Arc::new);
         let objects = settings
             .target
             .store
@@ -75,13 +71,15 @@ impl Sidecar {
             .context("cannot open --store")?;
         let listener = bind("--listen", settings.listen).await?;
         let admin_listener = bind("--admin", settings.admin).await?;
+        let registry_listener = bind("--registry-listen", settings.registry_listen).await?;
+        let registry_address = registry_listener.local_addr()?;
         let address = listener.local_addr()?;
-        tracing::info!(listen = %address, admin = %admin_listener.local_addr()?, kafka = settings.target.kafka.join(","), "starting");
+        tracing::info!(listen = %address, registry_listen = %registry_address, admin = %admin_listener.local_addr()?, kafka = settings.target.kafka.join(","), "starting");
         let parts = Parts {
             budget: Arc::new(Budget::new(settings.memory_budget)),
             metrics: Arc::default(),
             policies: Arc::new(RwLock::new(policies)),
-            registry,
+            registry_port: front::Port::new(registry_address),
             objects,
             readiness: watch::Sender::new(Err("starting".to_owned())),
             draining: CancellationToken::new(),
@@ -100,6 +98,9 @@ impl Sidecar {
             _admin: AbortOnDropHandle::new(tokio::spawn(
                 axum::serve(admin_listener, admin.router()).into_future(),
             )),
+            _registry: AbortOnDropHandle::new(tokio::spawn(
+                axum::serve(registry_listener, parts.registry_port.clone().router()).into_future(),
+            )),
             serving: tokio::spawn(parts.serve(listener)),
         })
     }
@@ -107,6 +108,11 @@ impl Sidecar {
     pub async fn ready(&self) {
         // We hold a sender, so the channel cannot close.
         let _ = self.readiness.subscribe().wait_for(Result::is_ok).await;
+    }
+
+    /// Resolves if what Kafka holds rules out these settings. The sidecar has then stopped.
+    pub async fn refused(&mut self) -> anyhow::Result<()> {
+        (&mut self.serving).await?
     }
 
     /// Takes no more requests, and answers those that it has read.
@@ -131,15 +137,24 @@ async fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 impl Parts {
-    async fn serve(self, listener: TcpListener) {
+    async fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
         let (doors, opened) = mpsc::unbounded_channel();
         let Some(proxy) = self
             .draining
             .run_until_cancelled(self.assemble(doors.clone()))
             .await
         else {
-            return;
+            return Ok(());
         };
+        let proxy = proxy?;
+        let repairing = self.draining.run_until_cancelled(async {
+            loop {
+                if let Err(error) = proxy.registry.repair().await {
+                    tracing::warn!(%error, "cannot put back a lifted compatibility level");
+                }
+                sleep(INSPECT_EVERY).await;
+            }
+        });
         let watching = self.draining.run_until_cancelled(async {
             let mut bootstrap = Some(Door {
                 listener,
@@ -160,10 +175,11 @@ impl Parts {
                 sleep(pause).await;
             }
         });
-        tokio::join!(proxy.clone().serve(opened), watching);
+        tokio::join!(proxy.clone().serve(opened), watching, repairing);
+        Ok(())
     }
 
-    async fn assemble(&self, doors: mpsc::UnboundedSender<Door>) -> Arc<Proxy> {
+    async fn assemble(&self, doors: mpsc::UnboundedSender<Door>) -> anyhow::Result<Arc<Proxy>> {
         let (settings, budget) = (&self.settings, &self.budget);
         let cluster = self
             .until_ok(|| {
@@ -188,11 +204,24 @@ impl Parts {
         if let Some(objects) = self.objects.clone() {
             store = Some(Store::new(objects, self.until_ok(|| cluster.id()).await));
         }
-        Arc::new(Proxy {
+        let state = Arc::new(state);
+        let registry = Arc::new(Registry::new(
+            settings.target.registry.clone(),
+            state.clone(),
+        )?);
+        registry.check_kind()?;
+        let schema_files = policy_files::read_schemas(settings.schemas.as_deref())?;
+        self.registry_port.open(Front::new(
+            registry.clone(),
+            state.clone(),
+            self.policies.clone(),
+            schema_files,
+        ));
+        Ok(Arc::new(Proxy {
             budget: budget.clone(),
             metrics: self.metrics.clone(),
             policies: self.policies.clone(),
-            registry: self.registry.clone(),
+            registry,
             cluster,
             state,
             dead_letters: Arc::new(DeadLetters::new(
@@ -208,7 +237,7 @@ impl Parts {
             reassemble: settings.reassemble,
             on_damage: settings.on_damage,
             draining: self.draining.clone(),
-        })
+        }))
     }
 
     async fn until_ok<T, F: Future<Output = Result<T, ClusterError>>>(

@@ -1,11 +1,20 @@
 //! The settings that say which pipeline is meant. A sidecar and every operating command take them
 //! alike, so one `--config` file or one environment serves all.
 
-use reqwest::Url;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::broker::{Cluster, ClusterError};
+use anyhow::Context;
+use reqwest::Url;
+use tokio::time::timeout;
+
+use crate::broker::{Cluster, ClusterError, OwnTopic};
 use crate::budget::{Budget, MIN_BYTES};
+use crate::registry::Registry;
+use crate::state::State;
 use crate::store::Location;
+
+const READ_STATE_WITHIN: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Target {
@@ -14,6 +23,7 @@ pub struct Target {
     pub kafka: Vec<String>,
 
     /// A Confluent-compatible schema registry; user:password@ in the URL is sent as basic auth
+    /// [default: the built-in registry]
     #[arg(long, env = "HEADGATE_REGISTRY", hide_env_values = true, value_name = "URL", value_parser = HttpUrl)]
     pub registry: Option<Url>,
 
@@ -30,6 +40,13 @@ pub struct Target {
     pub state_topic: String,
 }
 
+/// What an operating command works with.
+pub struct Connection {
+    pub cluster: Cluster,
+    pub state: Arc<State>,
+    pub registry: Arc<Registry>,
+}
+
 impl Target {
     /// For a command that does not wait for Kafka to come up.
     pub async fn cluster(&self) -> Result<Cluster, ClusterError> {
@@ -39,6 +56,29 @@ impl Target {
             &Budget::new(MIN_BYTES as usize).responses,
         )
         .await
+    }
+
+    /// Reads the state topic to its end. Unlike a sidecar, this never creates it.
+    pub async fn connect(&self) -> anyhow::Result<Connection> {
+        let budget = Budget::new(MIN_BYTES as usize);
+        let cluster = self.cluster().await?;
+        cluster.inspect(&self.state_topic, OwnTopic::State).await?;
+        let state = Arc::new(State::open(&cluster, &self.state_topic, &budget.outgoing).await?);
+        // An empty fetch shows the end only after its wait, so asking for the end is quicker.
+        let read = async {
+            if state.refresh().await.is_err() {
+                state.caught_up().await;
+            }
+        };
+        timeout(READ_STATE_WITHIN, read)
+            .await
+            .with_context(|| format!("cannot read topic `{}` to its end", self.state_topic))?;
+        let registry = Arc::new(Registry::new(self.registry.clone(), state.clone())?);
+        Ok(Connection {
+            cluster,
+            state,
+            registry,
+        })
     }
 }
 

@@ -3,58 +3,26 @@
 //! Only the registry's own "not found" means that a schema is unknown. Any other answer is a fault
 //! of the infrastructure, which must never send a record to the dead letters.
 
-use std::collections::HashSet;
-use std::time::Duration;
-
-use reqwest::{StatusCode, Url};
+use axum::http::{HeaderMap, StatusCode};
+use reqwest::Url;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 
-use crate::schema::{Reference, Registered, SchemaId, SchemaType, Source};
+use super::builtin::BuiltIn;
+use super::outside::Outside;
+use super::references::{Gathering, TOO_LARGE};
+use super::{Answer, Call, RegistryError};
+use crate::schema::{Registered, SchemaId, Source};
+use crate::state::catalog::Document;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-const CONCURRENT_FETCHES: usize = 8;
-/// For a schema and its references together, as the registry sends them.
-const MAX_BYTES: usize = 8 << 20;
-const MAX_REFERENCES: usize = 1000;
 /// Subject, version and schema not found.
 const NOT_FOUND_CODES: [u32; 3] = [40401, 40402, 40403];
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("the schema registry cannot be read: {0}")]
-pub struct RegistryError(String);
-
-impl RegistryError {
-    pub(super) fn new(cause: impl Into<anyhow::Error>) -> Self {
-        Self(format!("{:#}", cause.into()))
-    }
-}
-
-impl From<reqwest::Error> for RegistryError {
-    fn from(error: reqwest::Error) -> Self {
-        // The URL can hold a password.
-        Self::new(error.without_url())
-    }
-}
-
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Document {
-    schema: String,
-    schema_type: Option<String>,
-    references: Option<Vec<Link>>,
-}
-
-#[derive(Clone, Deserialize, PartialEq, Eq, Hash)]
-struct Link {
-    name: String,
-    subject: String,
-    version: i32,
-}
-
-#[derive(Deserialize)]
-struct Failure {
-    error_code: u32,
+struct Served {
+    /// Newer registries say where they found an id, which tells its context.
+    subject: Option<String>,
+    #[serde(flatten)]
+    document: Document,
 }
 
 /// Why there is no schema to compile.
@@ -64,141 +32,104 @@ enum Miss {
     Fault(RegistryError),
 }
 
-impl<E: Into<RegistryError>> From<E> for Miss {
-    fn from(error: E) -> Self {
-        Self::Fault(error.into())
+impl From<RegistryError> for Miss {
+    fn from(error: RegistryError) -> Self {
+        match error {
+            RegistryError::TooLarge => Self::Unusable(TOO_LARGE),
+            error => Self::Fault(error),
+        }
     }
 }
 
-pub struct Client {
-    http: reqwest::Client,
-    base: Url,
-    turns: Semaphore,
+pub enum Client {
+    Outside(Outside),
+    BuiltIn(BuiltIn),
 }
 
 impl Client {
-    pub fn new(base: Url) -> Result<Self, RegistryError> {
-        // Fails only when a provider is installed already.
-        #[expect(deprecated, reason = "ring builds with a C compiler alone")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::Client::builder().timeout(TIMEOUT).build()?;
-        Ok(Self {
-            http,
-            base,
-            turns: Semaphore::new(CONCURRENT_FETCHES),
-        })
+    /// For an outside registry. By itself this needs no Kafka.
+    pub fn new(url: Url) -> Result<Self, RegistryError> {
+        Outside::new(url).map(Self::Outside)
+    }
+
+    pub(super) async fn call(&self, call: &Call) -> Result<Answer, RegistryError> {
+        match self {
+            Self::Outside(outside) => outside.call(call).await,
+            Self::BuiltIn(built_in) => built_in.call(call).await,
+        }
     }
 
     /// `None` if the registry says that it has no such schema, or lacks one of its references.
-    pub async fn schema(&self, id: SchemaId) -> Result<Option<Registered>, RegistryError> {
-        let _turn = self.turns.acquire().await;
-        match self.source(id).await {
-            Ok(source) => Ok(Some(Registered::compile(source))),
-            Err(Miss::Unusable(cause)) => Ok(Some(Registered::unusable(cause))),
-            Err(Miss::Unknown) => Ok(None),
-            Err(Miss::Fault(error)) => Err(error),
-        }
-    }
-
-    async fn source(&self, id: SchemaId) -> Result<Source, Miss> {
-        let (kind, name) = match id {
-            // Registries count in signed integers, and answer anything larger as a wrong URL.
-            SchemaId::Id(number) if i32::try_from(number).is_err() => return Err(Miss::Unknown),
-            SchemaId::Id(_) => ("ids", id.to_string()),
-            SchemaId::Guid(_) => ("guids", id.to_string()),
-        };
-        let mut bytes_left = MAX_BYTES;
-        let root = self
-            .get(&["schemas", kind, &name], None, &mut bytes_left)
-            .await?;
-        let schema_type = match root.schema_type.as_deref() {
-            None | Some("AVRO") => SchemaType::Avro,
-            Some("JSON") => SchemaType::Json,
-            Some("PROTOBUF") => SchemaType::Protobuf,
-            Some(_) => {
-                return Err(Miss::Unusable(
-                    "its type is none of AVRO, JSON and PROTOBUF",
-                ));
-            }
-        };
-
-        // Depth first, so that each reference follows those that it needs.
-        let (mut references, mut seen) = (Vec::new(), HashSet::new());
-        let mut path = vec![(None, root.references.unwrap_or_default().into_iter())];
-        while let Some((_, links)) = path.last_mut() {
-            let Some(link) = links.find(|link| seen.insert(link.clone())) else {
-                references.extend(path.pop().and_then(|(reference, _)| reference));
-                continue;
-            };
-            if seen.len() > MAX_REFERENCES {
-                return Err(Miss::Unusable("it has more than 1,000 references"));
-            }
-            let segments = [
-                "subjects",
-                &link.subject,
-                "versions",
-                &link.version.to_string(),
-            ];
-            let document = self
-                .get(&segments, Some("deleted=true"), &mut bytes_left)
-                .await?;
-            let reference = Reference {
-                name: link.name,
-                text: document.schema,
-            };
-            path.push((
-                Some(reference),
-                document.references.unwrap_or_default().into_iter(),
-            ));
-        }
-        Ok(Source {
-            schema_type,
-            text: root.schema,
-            references,
-        })
-    }
-
-    async fn get(
+    /// `subject` tells a registry with contexts which of them the id is from.
+    pub async fn schema(
         &self,
-        segments: &[&str],
-        query: Option<&str>,
-        bytes_left: &mut usize,
-    ) -> Result<Document, Miss> {
-        let mut url = self.base.clone();
-        url.path_segments_mut()
-            .map_err(|()| RegistryError("its URL is not HTTP".into()))?
-            .pop_if_empty()
-            .extend(segments);
-        url.set_query(query);
-        let mut response = self.http.get(url).send().await?;
-        let status = response.status();
-        let fault = || {
-            RegistryError(format!(
-                "it answered {status} to GET /{}, with no schema",
-                segments.join("/")
-            ))
+        id: SchemaId,
+        subject: &str,
+    ) -> Result<Option<Registered>, RegistryError> {
+        compiled(self.source(id, subject).await).await
+    }
+
+    pub(super) async fn compile(
+        &self,
+        subject: &str,
+        document: &Document,
+        caller: Option<&HeaderMap>,
+    ) -> Result<Option<Registered>, RegistryError> {
+        compiled(self.gather(subject, document, caller).await).await
+    }
+
+    async fn source(&self, id: SchemaId, subject: &str) -> Result<Source, Miss> {
+        let plain = match id {
+            // Registries count in signed integers, and answer anything larger as a wrong URL.
+            SchemaId::Id(id) if i32::try_from(id).is_err() => return Err(Miss::Unknown),
+            SchemaId::Id(id) => Call::get(&["schemas", "ids", &id.to_string()]),
+            SchemaId::Guid(_) => Call::get(&["schemas", "guids", &id.to_string()]),
         };
-        let mut body = Vec::new();
-        while let Some(part) = response.chunk().await? {
-            match bytes_left.checked_sub(part.len()) {
-                Some(left) => *bytes_left = left,
-                None if status.is_success() => {
-                    return Err(Miss::Unusable(
-                        "with its references it is larger than 8 MiB",
-                    ));
-                }
-                None => return Err(fault().into()),
+        let (root, subject) = match self.served(plain.clone().with("subject", subject)).await {
+            // The subject is a guess, and a registry may take it for a filter.
+            Err(Miss::Unknown) if matches!(self, Self::Outside(_)) => {
+                (self.served(plain).await?, "")
             }
-            body.extend_from_slice(&part);
-        }
-        let denied = || {
-            serde_json::from_slice(&body)
-                .is_ok_and(|Failure { error_code }| NOT_FOUND_CODES.contains(&error_code))
+            found => (found?, subject),
         };
-        match status {
-            StatusCode::OK => Ok(serde_json::from_slice(&body).map_err(|_| fault())?),
-            StatusCode::NOT_FOUND if denied() => Err(Miss::Unknown),
-            _ => Err(fault().into()),
+        let subject = root.subject.as_deref().unwrap_or(subject);
+        self.gather(subject, &root.document, None).await
+    }
+
+    async fn gather(
+        &self,
+        subject: &str,
+        root: &Document,
+        caller: Option<&HeaderMap>,
+    ) -> Result<Source, Miss> {
+        let mut gathering = Gathering::new(subject, root).map_err(Miss::Unusable)?;
+        while let Some(link) = gathering.wanted() {
+            let version = link.version.to_string();
+            let call = Call::get(&["subjects", &link.subject, "versions", &version]);
+            let call = call.with("deleted", "true").on_behalf_of(caller);
+            let document = self.served(call).await?.document;
+            gathering.supply(link, &document).map_err(Miss::Unusable)?;
         }
+        Ok(gathering.finish())
+    }
+
+    async fn served(&self, call: Call) -> Result<Served, Miss> {
+        let answer = self.call(&call).await?;
+        let is_denial = |code| NOT_FOUND_CODES.contains(&code);
+        if answer.status == StatusCode::NOT_FOUND && answer.error_code().is_some_and(is_denial) {
+            return Err(Miss::Unknown);
+        }
+        Ok(answer.read(&call)?)
+    }
+}
+
+async fn compiled(source: Result<Source, Miss>) -> Result<Option<Registered>, RegistryError> {
+    match source {
+        Ok(source) => tokio::task::spawn_blocking(|| Some(Registered::compile(source)))
+            .await
+            .map_err(RegistryError::unreachable),
+        Err(Miss::Unusable(cause)) => Ok(Some(Registered::unusable(cause))),
+        Err(Miss::Unknown) => Ok(None),
+        Err(Miss::Fault(error)) => Err(error),
     }
 }

@@ -1,263 +1,165 @@
-//! Schemas by id, from a Confluent-compatible registry: compiled once, kept in an LRU that is
-//! bounded in bytes, and fetched once however many wait.
+//! The schema registry, an outside one or the built-in one, behind the Confluent API.
+//!
+//! The same id means different schemas in two registries, so the state topic remembers which kind
+//! gave out its ids, and the other kind answers nothing.
 
+mod api;
+mod builtin;
+mod cache;
 mod client;
+mod force;
+mod outside;
+mod references;
+#[cfg(test)]
+pub mod tests;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
-use lru::LruCache;
-use parking_lot::Mutex;
+use axum::http::{HeaderMap, StatusCode};
 use reqwest::Url;
-use tokio::time::{Instant, sleep};
+use serde::de::DeserializeOwned;
 
+pub use self::api::{Answer, Call, Failure, MAX_BODY_BYTES, split_context};
+use self::builtin::BuiltIn;
+use self::cache::Cache;
 pub use self::client::Client;
-pub use self::client::RegistryError;
-use crate::gate::{Lookup, Side};
 use crate::schema::{Registered, SchemaId};
+use crate::state::catalog::{Catalog, Document, Edit};
+use crate::state::{State, StateError};
 
-const CACHE_BYTES: usize = 16 << 20;
-const ENTRY_BYTES: usize = 128;
-/// A registry's replica can lag behind the one that issued an id, so a "no" is asked twice.
-const SECOND_ASK_AFTER: Duration = Duration::from_millis(500);
-/// How long a "no" counts as the first of those two, and holds for keys, which merely look framed
-/// whenever they are serialised numbers.
-const UNKNOWN_FOR: Duration = Duration::from_secs(30);
-
-#[derive(Clone)]
-enum Entry {
-    Found(Arc<Registered>),
-    Unknown { asked: Instant },
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RegistryError {
+    #[error("the schema registry cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the schema registry answered {status} to {call}: {detail}")]
+    Answered {
+        status: StatusCode,
+        call: String,
+        detail: String,
+    },
+    #[error("the schema registry's answer is larger than 8 MiB")]
+    TooLarge,
+    #[error("the schema registry gave out id {0}, but does not serve it yet")]
+    Lagging(u32),
+    #[error("the registry needs the state topic, but {0}")]
+    State(String),
+    #[error(
+        "the state topic belongs to an outside schema registry, whose ids the built-in one would \
+         give to other schemas; pass --registry, or start afresh with another --state-topic"
+    )]
+    NeedsOutside,
+    #[error(
+        "the state topic holds ids of the built-in schema registry, which mean other schemas in an \
+         outside one; leave --registry out, or start afresh with another --state-topic"
+    )]
+    NeedsBuiltIn,
 }
 
-impl Entry {
-    fn weight_bytes(&self) -> usize {
-        ENTRY_BYTES
-            + if let Self::Found(schema) = self {
-                schema.weight_bytes()
-            } else {
-                0
-            }
+impl RegistryError {
+    fn unreachable(cause: impl Into<anyhow::Error>) -> Self {
+        Self::Unreachable(format!("{:#}", cause.into()))
     }
 
-    /// A value is refused only on a "no" given after it arrived: its id may be new since.
-    fn lookup(&self, side: Side, arrived: Instant) -> Lookup {
-        match self {
-            Self::Found(schema) => Lookup::Found(schema.clone()),
-            Self::Unknown { asked } if *asked >= arrived => Lookup::Unknown,
-            Self::Unknown { asked } if side == Side::Key && arrived - *asked < UNKNOWN_FOR => {
-                Lookup::Unknown
-            }
-            Self::Unknown { .. } => Lookup::NotAsked,
-        }
+    /// Whether the registry denied a call for good, as it does one with too few rights.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Answered { status, .. } if api::is_refusal(*status))
     }
 }
 
-type Fetch = Shared<BoxFuture<'static, Result<Entry, RegistryError>>>;
-
-struct Cache {
-    entries: LruCache<SchemaId, Entry>,
-    weight_bytes: usize,
-    fetches: HashMap<SchemaId, Fetch>,
+impl From<StateError> for RegistryError {
+    fn from(error: StateError) -> Self {
+        Self::State(error.to_string())
+    }
 }
 
 pub struct Registry {
     client: Client,
-    cache: Mutex<Cache>,
-    max_bytes: usize,
+    state: Arc<State>,
+    cache: Cache,
 }
 
 impl Registry {
-    pub fn new(url: Url) -> Result<Self, RegistryError> {
-        let cache = Cache {
-            entries: LruCache::unbounded(),
-            weight_bytes: 0,
-            fetches: HashMap::new(),
-        };
+    /// The registry at `url`, or else the built-in one.
+    pub fn new(url: Option<Url>, state: Arc<State>) -> Result<Self, RegistryError> {
         Ok(Self {
-            client: Client::new(url)?,
-            cache: Mutex::new(cache),
-            max_bytes: CACHE_BYTES,
+            client: match url {
+                Some(url) => Client::new(url)?,
+                None => Client::BuiltIn(BuiltIn::new(state.clone())),
+            },
+            state,
+            cache: Cache::default(),
         })
     }
 
-    /// What is known without asking, for a record that came at `arrived`.
-    pub fn cached(&self, id: SchemaId, side: Side, arrived: Instant) -> Lookup {
-        self.cache
-            .lock()
-            .entries
-            .get(&id)
-            .map_or(Lookup::NotAsked, |entry| entry.lookup(side, arrived))
+    pub fn is_built_in(&self) -> bool {
+        matches!(self.client, Client::BuiltIn(_))
     }
 
-    /// Never gives `NotAsked`. The fetch goes on if its caller gives up.
-    pub async fn fetch(
-        self: &Arc<Self>,
-        id: SchemaId,
-        side: Side,
-        arrived: Instant,
-    ) -> Result<Lookup, RegistryError> {
-        let mut lookup = self.cached(id, side, arrived);
-        while matches!(lookup, Lookup::NotAsked) {
-            let start = || {
-                let task = tokio::spawn(self.clone().fetch_and_keep(id));
-                task.map(|done| done.unwrap_or_else(|error| Err(RegistryError::new(error))))
-                    .boxed()
-                    .shared()
-            };
-            let fetch = self
-                .cache
-                .lock()
-                .fetches
-                .entry(id)
-                .or_insert_with(start)
-                .clone();
-            lookup = fetch.await?.lookup(side, arrived);
-        }
-        Ok(lookup)
+    /// Fails if the state topic holds ids of the other kind of registry.
+    pub fn check_kind(&self) -> Result<(), RegistryError> {
+        check_kind(&self.state.catalog(), self.is_built_in())
     }
 
-    async fn fetch_and_keep(self: Arc<Self>, id: SchemaId) -> Result<Entry, RegistryError> {
-        let fetched = self.ask(id).await;
-        let cache = &mut *self.cache.lock();
-        cache.fetches.remove(&id);
-        let entry = fetched?;
-        cache.weight_bytes += entry.weight_bytes();
-        cache.weight_bytes -= cache
-            .entries
-            .put(id, entry.clone())
-            .map_or(0, |old| old.weight_bytes());
-        while cache.weight_bytes > self.max_bytes
-            && let Some((_, old)) = cache.entries.pop_lru()
-        {
-            cache.weight_bytes -= old.weight_bytes();
-        }
-        Ok(entry)
-    }
-
-    async fn ask(&self, id: SchemaId) -> Result<Entry, RegistryError> {
-        let mut denied = match self.cache.lock().entries.peek(&id) {
-            Some(Entry::Found(schema)) => return Ok(Entry::Found(schema.clone())),
-            Some(Entry::Unknown { asked }) => asked.elapsed() < UNKNOWN_FOR,
-            None => false,
-        };
+    /// Records, once, that ids of an outside registry are in use.
+    pub async fn note_use(&self) -> Result<(), RegistryError> {
         loop {
-            let asked = Instant::now();
-            match self.client.schema(id).await? {
-                Some(schema) => return Ok(Entry::Found(Arc::new(schema))),
-                None if denied => return Ok(Entry::Unknown { asked }),
-                None => denied = true,
-            }
-            sleep(SECOND_ASK_AFTER).await;
+            let claim = {
+                let catalog = self.state.catalog();
+                check_kind(&catalog, self.is_built_in())?;
+                if self.is_built_in() || catalog.is_outside {
+                    return Ok(());
+                }
+                catalog.claim(Edit::Outside)
+            };
+            self.state.settle(&claim).await?;
+        }
+    }
+
+    /// An error means that there is no answer; the registry's own errors are answers.
+    pub async fn call(&self, call: &Call) -> Result<Answer, RegistryError> {
+        self.check_kind()?;
+        self.client.call(call).await
+    }
+
+    /// As [`Client::schema`], and notes that this registry's ids are in use.
+    pub async fn schema(
+        &self,
+        id: SchemaId,
+        subject: &str,
+    ) -> Result<Option<Registered>, RegistryError> {
+        self.check_kind()?;
+        let schema = self.client.schema(id, subject).await?;
+        if schema.is_some() {
+            self.note_use().await?;
+        }
+        Ok(schema)
+    }
+
+    /// Compiles a schema that is at hand, fetching its references for `caller`. `None` if one of
+    /// them is missing.
+    pub async fn compile(
+        &self,
+        subject: &str,
+        document: &Document,
+        caller: Option<&HeaderMap>,
+    ) -> Result<Option<Registered>, RegistryError> {
+        self.check_kind()?;
+        self.client.compile(subject, document, caller).await
+    }
+
+    /// The body of a successful answer, or `None` if the registry refuses the call.
+    pub async fn find<T: DeserializeOwned>(&self, call: &Call) -> Result<Option<T>, RegistryError> {
+        match self.call(call).await?.read(call) {
+            Err(error) if error.is_refusal() => Ok(None),
+            read => read.map(Some),
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
-
-    use axum::extract::Path;
-    use axum::http::StatusCode;
-    use axum::routing::get;
-
-    use super::*;
-
-    /// Serves ids below 100, denies 404 as a registry does, and answers others as a stray web server.
-    async fn registry(max_bytes: usize) -> (Arc<Registry>, Arc<AtomicUsize>) {
-        let asks = Arc::new(AtomicUsize::new(0));
-        let counted = asks.clone();
-        let answer = move |Path(id): Path<u32>| async move {
-            counted.fetch_add(1, Ordering::Relaxed);
-            match id {
-                ..100 => (StatusCode::OK, r#"{"schema":"\"string\""}"#),
-                404 => (
-                    StatusCode::NOT_FOUND,
-                    r#"{"error_code":40403,"message":"Schema not found"}"#,
-                ),
-                _ => (StatusCode::NOT_FOUND, "<h1>Not Found</h1>"),
-            }
-        };
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/api/", listener.local_addr().unwrap());
-        tokio::spawn(
-            axum::serve(
-                listener,
-                axum::Router::new().route("/api/schemas/ids/{id}", get(answer)),
-            )
-            .into_future(),
-        );
-        (
-            Arc::new(Registry {
-                max_bytes,
-                ..Registry::new(url.parse().unwrap()).unwrap()
-            }),
-            asks,
-        )
-    }
-
-    #[tokio::test]
-    async fn many_waiters_share_one_fetch() {
-        let (registry, asks) = registry(CACHE_BYTES).await;
-        let waiters = (0..50).map(|_| registry.fetch(SchemaId::Id(1), Side::Value, Instant::now()));
-        let found = futures_util::future::try_join_all(waiters).await.unwrap();
-        assert!(
-            found
-                .iter()
-                .all(|lookup| matches!(lookup, Lookup::Found(_)))
-        );
-        assert_eq!(asks.load(Ordering::Relaxed), 1);
-    }
-
-    #[tokio::test]
-    async fn an_id_is_unknown_after_two_denials_and_asked_again_for_a_later_value() {
-        let (registry, asks) = registry(CACHE_BYTES).await;
-        let id = SchemaId::Id(404);
-        assert!(matches!(
-            registry.fetch(id, Side::Value, Instant::now()).await,
-            Ok(Lookup::Unknown)
-        ));
-        assert_eq!(asks.load(Ordering::Relaxed), 2);
-        assert!(matches!(
-            registry.cached(id, Side::Value, Instant::now()),
-            Lookup::NotAsked
-        ));
-        assert!(matches!(
-            registry.cached(id, Side::Key, Instant::now()),
-            Lookup::Unknown
-        ));
-    }
-
-    #[tokio::test]
-    async fn a_404_that_is_not_the_registrys_own_is_a_fault() {
-        let (registry, _) = registry(CACHE_BYTES).await;
-        assert!(
-            registry
-                .fetch(SchemaId::Id(500), Side::Value, Instant::now())
-                .await
-                .is_err()
-        );
-    }
-
-    #[tokio::test]
-    async fn the_oldest_schemas_leave_a_full_cache() {
-        let (registry, _) = registry(4096).await;
-        for id in 0..50 {
-            registry
-                .fetch(SchemaId::Id(id), Side::Value, Instant::now())
-                .await
-                .unwrap();
-        }
-        assert!(matches!(
-            registry.cached(SchemaId::Id(0), Side::Value, Instant::now()),
-            Lookup::NotAsked
-        ));
-        assert!(matches!(
-            registry.cached(SchemaId::Id(49), Side::Value, Instant::now()),
-            Lookup::Found(_)
-        ));
+fn check_kind(catalog: &Catalog, is_built_in: bool) -> Result<(), RegistryError> {
+    match is_built_in {
+        true if catalog.is_outside => Err(RegistryError::NeedsOutside),
+        false if catalog.last_id > 0 => Err(RegistryError::NeedsBuiltIn),
+        _ => Ok(()),
     }
 }

@@ -256,7 +256,6 @@ impl Schema {
 /// scale is no obstacle. BACKWARD is `can_read(new, old)`, and FORWARD is `can_read(old, new)`.
 ///
 /// The error has one line for each obstacle, worded as a change from `writer` to `reader`.
-#[allow(dead_code)]
 pub fn can_read(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
     let (new, old) = match (reader.model(), writer.model()) {
         (Ok(new), Ok(old)) if new.format == old.format => (new, old),

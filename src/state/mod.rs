@@ -3,23 +3,38 @@
 //! Every sidecar folds partition 0 in order, so the lowest offset wins any race. Each claim has a
 //! key of its own, which compaction keeps, and its writer acts only on what it has read back.
 
+pub mod catalog;
+mod lifts;
 mod ports;
+mod quarantines;
+mod stored;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use rdkafka::Message;
+use rdkafka::admin::AdminClient;
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::{ClientConfig, Message};
 use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
+use self::catalog::Catalog;
+pub use self::lifts::{Lift, Lifts, SubjectConfig};
 use self::ports::PortOrder;
+pub use self::quarantines::{Quarantine, Quarantines};
 use crate::broker::{Cluster, ClusterError, OwnTopic, Reader, Receipts, Writer, read_from_start};
 use crate::budget::Pool;
 use crate::gate::{Claim, Ledger};
 use crate::wire::{Draft, HeaderList};
+
+/// For callers that have no deadline of their own.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
@@ -29,39 +44,43 @@ pub enum StateError {
     Unfit(String),
     #[error("a record of the state topic cannot be read back: {0}")]
     Unreadable(String),
+    #[error("the end of the state topic cannot be found: {0}")]
+    NoEnd(KafkaError),
+    #[error("Kafka did not answer about the state topic in time")]
+    Slow,
 }
 
-/// Waits to hear that its claim was applied, or why it could not be.
-type Claimant = oneshot::Sender<Result<(), String>>;
+/// Waits to hear what [`Fold::apply`] made of its claim.
+type Claimant = oneshot::Sender<Result<bool, String>>;
 
 /// The fold of the topic so far.
 #[derive(Default)]
 struct Fold {
     ledger: RwLock<Ledger>,
     ports: Mutex<PortOrder>,
+    catalog: RwLock<Catalog>,
+    quarantines: RwLock<Quarantines>,
+    lifts: Mutex<Lifts>,
     /// Our own claims that have not come back yet, by key.
     awaited: Mutex<HashMap<Vec<u8>, Claimant>>,
     caught_up: watch::Sender<bool>,
+    /// The offset of the next record.
+    position: watch::Sender<i64>,
 }
 
 impl Fold {
-    fn apply(&self, key: &[u8], timestamp_ms: i64, value: &[u8]) -> Result<(), String> {
-        match String::from_utf8_lossy(key)
-            .split('/')
-            .next()
-            .unwrap_or_default()
-        {
-            ports::KIND => self
-                .ports
-                .lock()
-                .apply(value)
-                .map_err(|error| error.to_string()),
-            kind => self
-                .ledger
-                .write()
-                .apply(kind, timestamp_ms, value)
-                .map_err(|error| error.to_string()),
+    /// False for an edit of the catalog that came too late.
+    fn apply(&self, key: &[u8], timestamp_ms: i64, value: &[u8]) -> anyhow::Result<bool> {
+        let key = String::from_utf8_lossy(key);
+        match key.split('/').next().unwrap_or_default() {
+            catalog::KIND => return Ok(self.catalog.write().apply(value)?),
+            ports::KIND => self.ports.lock().apply(value)?,
+            quarantines::KIND => self.quarantines.write().open(value)?,
+            quarantines::RELEASE_KIND => self.quarantines.write().release(value)?,
+            lifts::KIND => self.lifts.lock().apply(timestamp_ms, value)?,
+            kind => self.ledger.write().apply(kind, timestamp_ms, value)?,
         }
+        Ok(true)
     }
 
     async fn follow(self: Arc<Self>, consumer: Reader) {
@@ -72,11 +91,14 @@ impl Fold {
                         record.key().unwrap_or_default(),
                         record.timestamp().to_millis(),
                     );
-                    let applied = self.apply(
-                        key,
-                        timestamp_ms.unwrap_or_default(),
-                        record.payload().unwrap_or_default(),
-                    );
+                    let applied = self
+                        .apply(
+                            key,
+                            timestamp_ms.unwrap_or_default(),
+                            record.payload().unwrap_or_default(),
+                        )
+                        .map_err(|error| error.to_string());
+                    self.position.send_replace(record.offset() + 1);
                     if let Err(cause) = &applied {
                         tracing::error!(
                             offset = record.offset(),
@@ -89,11 +111,28 @@ impl Fold {
                         let _ = claimant.send(applied);
                     }
                 }
-                Err(KafkaError::PartitionEOF(_)) => drop(self.caught_up.send_replace(true)),
+                Err(KafkaError::PartitionEOF(_)) => {
+                    // A transaction's marker takes an offset, but is never delivered.
+                    let positions = consumer.position().unwrap_or_default();
+                    for partition in positions.elements() {
+                        let next = partition.offset().to_raw().unwrap_or_default();
+                        self.position
+                            .send_modify(|position| *position = next.max(*position));
+                    }
+                    self.caught_up.send_replace(true);
+                }
                 Err(error) => tracing::warn!(%error, "cannot read the state topic"),
             }
         }
     }
+}
+
+/// Asks for the topic's end, which on the follower's connection would queue behind a fetch.
+struct Lookout {
+    config: ClientConfig,
+    client: Option<Arc<AdminClient<DefaultClientContext>>>,
+    /// The fold has all that was written before this.
+    fresh_as_of: Instant,
 }
 
 pub struct State {
@@ -102,6 +141,7 @@ pub struct State {
     fold: Arc<Fold>,
     /// A producer, or why the topic must not be written.
     writer: Mutex<Result<Arc<Writer>, String>>,
+    lookout: tokio::sync::Mutex<Lookout>,
     _follower: AbortOnDropHandle<()>,
 }
 
@@ -120,6 +160,12 @@ impl State {
             topic: topic.to_owned(),
             pool: pool.clone(),
             writer: Mutex::new(Ok(new_writer(cluster, topic, pool)?)),
+            lookout: Lookout {
+                config: cluster.client_config(),
+                client: None,
+                fresh_as_of: Instant::now(),
+            }
+            .into(),
             _follower: AbortOnDropHandle::new(tokio::spawn(fold.clone().follow(consumer))),
             fold,
         })
@@ -134,6 +180,39 @@ impl State {
             .subscribe()
             .wait_for(|caught_up| *caught_up)
             .await;
+    }
+
+    /// Waits until the fold has all that anyone had written when this was called.
+    pub async fn refresh(&self) -> Result<(), StateError> {
+        let called = Instant::now();
+        let refreshed = async {
+            let mut lookout = self.lookout.lock().await;
+            if lookout.fresh_as_of > called {
+                return Ok(());
+            }
+            let client = match &lookout.client {
+                Some(client) => client.clone(),
+                None => Arc::new(lookout.config.create()?),
+            };
+            lookout.client = Some(client.clone());
+            let (asked, topic) = (Instant::now(), self.topic.clone());
+            let ask = move || client.inner().fetch_watermarks(&topic, 0, PATIENCE);
+            let answer = tokio::task::spawn_blocking(ask).await;
+            let (_, end) = answer.unwrap_or(Err(KafkaError::Canceled))?;
+            // The sender is ours, so the channel cannot close.
+            let _ = self
+                .fold
+                .position
+                .subscribe()
+                .wait_for(|next| *next >= end)
+                .await;
+            lookout.fresh_as_of = asked;
+            Ok(())
+        };
+        let outcome = timeout(PATIENCE, refreshed).await;
+        outcome
+            .or(Err(StateError::Slow))?
+            .map_err(StateError::NoEnd)
     }
 
     /// Checks that the topic still keeps its records. One that has gone is not made anew, since
@@ -159,6 +238,18 @@ impl State {
         self.fold.ledger.read()
     }
 
+    pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
+        self.fold.catalog.read()
+    }
+
+    pub fn quarantines(&self) -> RwLockReadGuard<'_, Quarantines> {
+        self.fold.quarantines.read()
+    }
+
+    pub fn lifts(&self) -> Lifts {
+        self.fold.lifts.lock().clone()
+    }
+
     /// Brokers' node ids, in the order of their ports.
     pub fn port_order(&self) -> Vec<i32> {
         self.fold.ports.lock().nodes().to_vec()
@@ -171,6 +262,16 @@ impl State {
 
     /// Writes a claim and waits until it is part of the fold, whether it won or lost.
     pub async fn claim(&self, claim: &Claim) -> Result<(), StateError> {
+        self.write(claim).await.map(drop)
+    }
+
+    /// As `claim`, but gives up after a while. False for an edit of the catalog that lost.
+    pub async fn settle(&self, claim: &Claim) -> Result<bool, StateError> {
+        let outcome = timeout(PATIENCE, self.write(claim)).await;
+        outcome.unwrap_or(Err(StateError::Slow))
+    }
+
+    async fn write(&self, claim: &Claim) -> Result<bool, StateError> {
         let writer = self.writer.lock().clone().map_err(StateError::Unfit)?;
         let key = format!("{}/{}", claim.kind, Uuid::new_v4()).into_bytes();
         let (sender, read_back) = oneshot::channel();

@@ -1,28 +1,21 @@
 //! The order in which brokers got their ports. Node ids can be sparse and brokers come and go, so
 //! only a stored order keeps each port leading to the same broker after a restart.
 
-use serde::Deserialize;
-use serde::de::Error;
+use serde::{Deserialize, Serialize};
 
+use super::stored;
 use crate::gate::Claim;
 
 pub const KIND: &str = "broker";
-const VERSION: u32 = 1;
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Stored {
-    version: u32,
     nodes: Vec<i32>,
 }
 
 pub fn claim(mut nodes: Vec<i32>) -> Claim {
     nodes.sort_unstable();
-    Claim {
-        kind: KIND,
-        value: serde_json::json!({ "version": VERSION, "nodes": nodes })
-            .to_string()
-            .into_bytes(),
-    }
+    stored::encode(KIND, &Stored { nodes })
 }
 
 #[derive(Default)]
@@ -30,13 +23,7 @@ pub struct PortOrder(Vec<i32>);
 
 impl PortOrder {
     pub fn apply(&mut self, value: &[u8]) -> serde_json::Result<()> {
-        let stored: Stored = serde_json::from_slice(value)?;
-        if stored.version != VERSION {
-            return Err(Error::custom(format!(
-                "version {} needs a newer headgate",
-                stored.version
-            )));
-        }
+        let stored: Stored = stored::decode(value)?;
         for node in stored.nodes {
             if !self.0.contains(&node) {
                 self.0.push(node);

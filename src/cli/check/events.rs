@@ -157,8 +157,8 @@ impl Offline {
                 (Verdict::NeedsClaim(claim), _) => {
                     self.ledger.apply(claim.kind, 0, &claim.value)?
                 }
-                (Verdict::NeedsSchema(id, _), Some(registry)) => {
-                    let found = registry.schema(id).await?;
+                (Verdict::NeedsSchema(id, side), Some(registry)) => {
+                    let found = registry.schema(id, &format!("{topic}-{side}")).await?;
                     self.schemas.insert(
                         id,
                         found.map_or(Lookup::Unknown, |schema| Lookup::Found(schema.into())),

@@ -1,5 +1,6 @@
 //! Puts each record of a batch to the gate, and fetches or claims what the gate asks for.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 use super::{Attempt, Job, compute};
+use crate::changes;
 use crate::conversation::{Findings, Letter, Refusal};
 use crate::gate::{Claim, Event, Lookup, Side, Verdict, Violation};
 use crate::policy::{Mode, Policy};
@@ -61,9 +63,11 @@ impl Attempt<'_> {
                         .await?;
                 }
                 Need::Schemas(wanted) => {
-                    let fetch = async |&(id, side): &(SchemaId, Side)| match &proxy.registry {
-                        Some(registry) => registry.fetch(id, side, arrived).await,
-                        None => Ok(Lookup::NoRegistry),
+                    let fetch = async |&(id, side): &(SchemaId, Side)| {
+                        proxy
+                            .registry
+                            .fetch(&job.target.topic, id, side, arrived)
+                            .await
                     };
                     let found = self
                         .persist("the schema registry", || {
@@ -85,15 +89,21 @@ impl Hearing<'_> {
     /// Judges on from `next`, to the end of the batch or until something is needed.
     fn proceed(&mut self, proxy: &Proxy) -> Option<Need> {
         let (fetched, arrived) = (&self.fetched, self.arrived);
-        let schemas = |id, side| match (fetched.get(&(id, side)), &proxy.registry) {
-            (Some(lookup), _) => lookup.clone(),
-            (None, Some(registry)) => registry.cached(id, side, arrived),
-            (None, None) => Lookup::NoRegistry,
+        let (topic, ledger) = (&self.job.target.topic, proxy.state.ledger());
+        let hold = Cell::new(None);
+        let schemas = |id, side| {
+            let lookup = fetched.get(&(id, side)).cloned();
+            let lookup = lookup.unwrap_or_else(|| proxy.registry.cached(topic, id, side, arrived));
+            let shared = (&*proxy.state, &proxy.gate, &*ledger);
+            if let Lookup::Found(schema) = &lookup
+                && let Some(claim) = changes::hold(shared, topic, self.policy, side, schema)
+            {
+                hold.set(Some(claim));
+                return Lookup::NotAsked;
+            }
+            lookup
         };
-        let ledger = proxy.state.ledger();
-        let mut judge = proxy
-            .gate
-            .batch(&self.job.target.topic, self.policy, &ledger, &schemas);
+        let mut judge = proxy.gate.batch(topic, self.policy, &ledger, &schemas);
         let mut wanted = HashSet::new();
         for index in self.next..self.job.records.len() {
             let record = self.job.records.get(index);
@@ -103,6 +113,9 @@ impl Hearing<'_> {
                 header: &|name| record.headers.last(name),
             }) {
                 Verdict::NeedsSchema(id, side) => {
+                    if let Some(claim) = hold.take() {
+                        return Some(Need::Claim(claim));
+                    }
                     wanted.insert((id, side));
                     if wanted.len() == SCHEMAS_AT_ONCE {
                         break;

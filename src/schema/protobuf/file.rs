@@ -53,7 +53,6 @@ pub fn descriptor(definition: &Definition) -> Result<FileDescriptor, String> {
 }
 
 /// The file as a base64 descriptor, which is the same for its text and for a descriptor of it.
-#[allow(dead_code)]
 pub fn serialized(definition: &Definition) -> Option<String> {
     let mut file = descriptor(definition).ok()?.file_descriptor_proto().clone();
     // The name that Confluent's registry gives every file.

@@ -14,9 +14,7 @@ use protox::prost_reflect::{
     Cardinality, FieldDescriptor, Kind as Type, MessageDescriptor, Syntax,
 };
 
-pub use file::descriptor;
-#[allow(unused_imports)]
-pub use file::serialized;
+pub use file::{descriptor, serialized};
 pub use show::show;
 pub use walk::Program;
 

@@ -1,0 +1,310 @@
+//! `headgate changes`: lists, shows, approves and rejects pending changes, with no sidecar.
+
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+use std::process::ExitCode;
+
+use anyhow::bail;
+use serde::Serialize;
+
+use super::target::{self, Connection, Target};
+use crate::changes::{Approval, Change, ChangeError, Changes, Status, waiting_events};
+use crate::gate::Gate;
+use crate::schema::printable;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// List the schema changes that wait for a decision, oldest first
+    List {
+        /// Only this topic's
+        #[arg(long, value_parser = target::topic)]
+        topic: Option<String>,
+        /// Rejected ones too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Show what a change does, since when, and how many events wait on it
+    Show {
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Make a change's schema the baseline and register it, so that new events flow
+    Approve {
+        /// Do not ask first; off a terminal, nothing is ever asked
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        decision: Decision,
+    },
+    /// Take a change off the list; its events stay refused
+    Reject(Decision),
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = true)]
+pub struct Choice {
+    /// A change's id, from `list` or from a dead letter
+    id: Option<String>,
+    /// Every waiting change of this topic, oldest first
+    #[arg(long, value_parser = target::topic)]
+    topic: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Decision {
+    #[command(flatten)]
+    choice: Choice,
+    /// Who decides, for the record
+    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
+    by: String,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    change: Change,
+    waiting_events: u64,
+}
+
+pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
+    let (Action::List { common, .. }
+    | Action::Show { common, .. }
+    | Action::Approve {
+        decision: Decision { common, .. },
+        ..
+    }
+    | Action::Reject(Decision { common, .. })) = &action;
+    let Connection {
+        cluster,
+        state,
+        registry,
+    } = common.target.connect().await?;
+    let changes = Changes {
+        state: &state,
+        registry: &registry,
+        gate: &Gate::default(),
+    };
+    match &action {
+        Action::List { topic, all, .. } => {
+            let mut listed = changes.list(topic.as_deref());
+            listed.retain(|change| *all || change.status == Status::Waiting);
+            common.print(&listed, table(&listed))?;
+        }
+        Action::Show { choice, .. } => {
+            let chosen = choice.among(changes)?;
+            let ids: Vec<_> = chosen.iter().map(|change| change.id.as_str()).collect();
+            let counts = waiting_events(&cluster, &common.target.dead_letter_topic, &ids).await?;
+            let shown = chosen.into_iter().zip(counts);
+            let shown: Vec<_> = shown
+                .map(|(change, waiting_events)| Shown {
+                    change,
+                    waiting_events,
+                })
+                .collect();
+            let lines = shown
+                .iter()
+                .flat_map(|it| details(&it.change, Some(it.waiting_events)));
+            choice.print(common, &shown, lines.collect())?;
+        }
+        Action::Approve { yes, decision } => {
+            // An approval that was killed after its last step is run again like any other.
+            if let Some(id) = &decision.choice.id
+                && let Err(done @ ChangeError::AlreadyApproved(_)) = changes.get(id)
+            {
+                let json = serde_json::json!({"id": id, "status": Status::Approved});
+                common.print(&json, vec![format!("Nothing to do: {done}.")])?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            let chosen = decision.choice.among(changes)?;
+            if !yes && !chosen.is_empty() && !confirm(&chosen)? {
+                eprintln!("Nothing was approved.");
+                return Ok(ExitCode::FAILURE);
+            }
+            let (mut approvals, mut outcome) = (Vec::new(), Ok(()));
+            for change in &chosen {
+                match changes.approve(&change.id, &decision.by).await {
+                    Ok(approval) => approvals.push(approval),
+                    Err(error) => {
+                        outcome = Err(error);
+                        break;
+                    }
+                }
+            }
+            if outcome.is_ok() || !approvals.is_empty() {
+                decision.choice.print(
+                    common,
+                    &approvals,
+                    approvals.iter().flat_map(receipt).collect(),
+                )?;
+            }
+            outcome?;
+        }
+        Action::Reject(decision) => {
+            let mut rejected = Vec::new();
+            for change in decision.choice.among(changes)? {
+                rejected.push(changes.reject(&change.id, &decision.by).await?);
+            }
+            let line =
+                |it: &Change| format!("Rejected {}. Its events are still refused.", heading(it));
+            decision
+                .choice
+                .print(common, &rejected, rejected.iter().map(line).collect())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Choice {
+    fn among(&self, changes: Changes<'_>) -> anyhow::Result<Vec<Change>> {
+        let Some(id) = &self.id else {
+            let mut all = changes.list(self.topic.as_deref());
+            all.retain(|change| change.status == Status::Waiting);
+            return Ok(all);
+        };
+        let change = changes.get(id)?;
+        if let Some(topic) = self.topic.as_ref().filter(|topic| **topic != change.topic) {
+            bail!("change {} is not on topic `{topic}`", printable(id, 64));
+        }
+        Ok(vec![change])
+    }
+
+    /// In JSON, an id gives an object and a topic an array.
+    fn print<T: Serialize>(
+        &self,
+        common: &Common,
+        items: &[T],
+        lines: Vec<String>,
+    ) -> std::io::Result<()> {
+        match items {
+            [item] if self.id.is_some() => common.print(item, lines),
+            _ => common.print(&items, lines),
+        }
+    }
+}
+
+impl Common {
+    fn print(&self, json: &impl Serialize, lines: Vec<String>) -> std::io::Result<()> {
+        let text = match self.json {
+            true => serde_json::to_string_pretty(json)?,
+            false if lines.is_empty() => "No change waits.".to_owned(),
+            false => for_a_terminal(&lines),
+        };
+        match writeln!(stdout(), "{text}") {
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+            written => written,
+        }
+    }
+}
+
+fn for_a_terminal(lines: &[String]) -> String {
+    let lines: Vec<_> = lines.iter().map(|line| printable(line, 2000)).collect();
+    lines.join("\n").trim_end().to_owned()
+}
+
+fn confirm(chosen: &[Change]) -> std::io::Result<bool> {
+    if !stdin().is_terminal() || !stderr().is_terminal() {
+        return Ok(true);
+    }
+    let lines: Vec<_> = chosen.iter().flat_map(|it| details(it, None)).collect();
+    eprint!("{}\n\nApprove? [y/N] ", for_a_terminal(&lines));
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+fn status(change: &Change) -> &'static str {
+    match change.status {
+        Status::Waiting => "waiting",
+        Status::Rejected => "rejected",
+        Status::Approved => "approved",
+    }
+}
+
+fn heading(change: &Change) -> String {
+    let Change {
+        id, side, topic, ..
+    } = change;
+    match &change.record_type {
+        Some(name) => format!("change {id} to the {side} of {topic} ({name})"),
+        None => format!("change {id} to the {side} of {topic}"),
+    }
+}
+
+fn table(changes: &[Change]) -> Vec<String> {
+    let Some(width) = changes.iter().map(|it| it.topic.len().clamp(5, 249)).max() else {
+        return Vec::new();
+    };
+    let row = |[id, status, since, topic, side, what]: [&str; 6]| {
+        format!("{id:12}  {status:8}  {since:20}  {topic:width$}  {side:5}  {what}")
+    };
+    let rows = changes.iter().map(|it| {
+        let what = match (&it.differences[..], it.quarantines.first()) {
+            ([only], _) => only.clone(),
+            ([gravest, rest @ ..], _) => format!("{gravest}, and {} more", rest.len()),
+            ([], quarantine) => quarantine.map(|it| it.reason.clone()).unwrap_or_default(),
+        };
+        row([
+            &it.id,
+            status(it),
+            &it.since,
+            &it.topic,
+            &it.side.to_string(),
+            &what,
+        ])
+    });
+    let header = row(["ID", "STATUS", "SINCE", "TOPIC", "SIDE", "CHANGE"]);
+    [header].into_iter().chain(rows).collect()
+}
+
+fn details(change: &Change, waiting_events: Option<u64>) -> Vec<String> {
+    let mut lines = vec![
+        format!("{}, in {}", heading(change), change.format),
+        format!("  status      {}", status(change)),
+        format!("  since       {}", change.since),
+    ];
+    lines.extend(waiting_events.map(|count| format!("  events      {count} in the dead letters")));
+    for it in &change.quarantines {
+        lines.push(format!(
+            "  quarantine  id {} under {}",
+            it.id, it.quarantine_subject
+        ));
+        lines.push(format!("  because     {}", it.reason));
+    }
+    if !change.differences.is_empty() {
+        lines.push("  against the baseline:".into());
+    }
+    lines.extend(change.differences.iter().map(|it| format!("    {it}")));
+    lines.push(String::new());
+    lines
+}
+
+fn receipt(approval: &Approval) -> Vec<String> {
+    let mut lines = vec![format!("Approved {}.", heading(&approval.change))];
+    for it in &approval.registered {
+        lines.push(format!(
+            "  Registered under {} as id {}.",
+            it.subject, it.id
+        ));
+    }
+    lines.extend(
+        approval
+            .warnings
+            .iter()
+            .map(|it| format!("  Warning: {it}")),
+    );
+    lines
+}

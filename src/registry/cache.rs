@@ -1,0 +1,271 @@
+//! Schemas by id: compiled once, kept in an LRU that is bounded in bytes, and fetched once however
+//! many wait. Each context of a registry counts its own ids, so an id is cached with its topic.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
+
+use super::{Registry, RegistryError};
+use crate::gate::{Lookup, Side};
+use crate::schema::{Registered, SchemaId};
+
+const CACHE_BYTES: usize = 16 << 20;
+/// With room for a topic's name.
+const ENTRY_BYTES: usize = 384;
+const CONCURRENT_FETCHES: usize = 8;
+/// A registry's replica can lag behind the one that issued an id, so a "no" is asked twice.
+const SECOND_ASK_AFTER: Duration = Duration::from_millis(500);
+/// How long a "no" counts as the first of those two, and holds for keys, which merely look framed
+/// whenever they are serialised numbers.
+const UNKNOWN_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    topic: String,
+    side: Side,
+    id: SchemaId,
+}
+
+#[derive(Clone)]
+enum Entry {
+    Found(Arc<Registered>),
+    Unknown { asked: Instant },
+}
+
+impl Entry {
+    fn weight_bytes(&self) -> usize {
+        match self {
+            Self::Found(schema) => ENTRY_BYTES + schema.weight_bytes(),
+            Self::Unknown { .. } => ENTRY_BYTES,
+        }
+    }
+}
+
+type Fetch = Shared<BoxFuture<'static, Result<Entry, RegistryError>>>;
+
+struct Entries {
+    known: LruCache<Key, Entry>,
+    weight_bytes: usize,
+    fetches: HashMap<Key, Fetch>,
+}
+
+pub struct Cache {
+    entries: Mutex<Entries>,
+    max_bytes: usize,
+    turns: Semaphore,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self {
+            entries: Mutex::new(Entries {
+                known: LruCache::unbounded(),
+                weight_bytes: 0,
+                fetches: HashMap::new(),
+            }),
+            max_bytes: CACHE_BYTES,
+            turns: Semaphore::new(CONCURRENT_FETCHES),
+        }
+    }
+}
+
+impl Registry {
+    /// What is known without asking, for a record that came at `arrived`.
+    pub fn cached(&self, topic: &str, id: SchemaId, side: Side, arrived: Instant) -> Lookup {
+        let topic = topic.to_owned();
+        let key = Key { topic, side, id };
+        let entry = self.cache.entries.lock().known.get(&key).cloned();
+        entry.map_or(Lookup::NotAsked, |entry| self.lookup(entry, side, arrived))
+    }
+
+    /// Never gives `NotAsked`. The fetch goes on if its caller gives up.
+    pub async fn fetch(
+        self: &Arc<Self>,
+        topic: &str,
+        id: SchemaId,
+        side: Side,
+        arrived: Instant,
+    ) -> Result<Lookup, RegistryError> {
+        let mut lookup = self.cached(topic, id, side, arrived);
+        while matches!(lookup, Lookup::NotAsked) {
+            let start = |key: &Key| {
+                let task = tokio::spawn(self.clone().fetch_and_keep(key.clone()));
+                task.map(|done| done.unwrap_or_else(|error| Err(RegistryError::unreachable(error))))
+                    .boxed()
+                    .shared()
+            };
+            let fetch = {
+                let (topic, mut entries) = (topic.to_owned(), self.cache.entries.lock());
+                let fetch = entries.fetches.entry(Key { topic, side, id });
+                fetch.or_insert_with_key(start).clone()
+            };
+            lookup = self.lookup(fetch.await?, side, arrived);
+        }
+        Ok(lookup)
+    }
+
+    /// A value is refused only on a "no" given after it arrived: its id may be new since.
+    fn lookup(&self, entry: Entry, side: Side, arrived: Instant) -> Lookup {
+        let holds =
+            |asked| asked >= arrived || (side == Side::Key && arrived - asked < UNKNOWN_FOR);
+        match entry {
+            Entry::Found(schema) => Lookup::Found(schema),
+            Entry::Unknown { asked } if !holds(asked) => Lookup::NotAsked,
+            _ if self.is_built_in() && self.state.catalog().last_id == 0 => Lookup::NoRegistry,
+            _ => Lookup::Unknown,
+        }
+    }
+
+    async fn fetch_and_keep(self: Arc<Self>, key: Key) -> Result<Entry, RegistryError> {
+        let fetched = self.ask(&key).await;
+        let entries = &mut *self.cache.entries.lock();
+        entries.fetches.remove(&key);
+        let entry = fetched?;
+        entries.weight_bytes += entry.weight_bytes();
+        let replaced = entries.known.put(key, entry.clone());
+        entries.weight_bytes -= replaced.map_or(0, |old| old.weight_bytes());
+        while entries.weight_bytes > self.cache.max_bytes
+            && let Some((_, old)) = entries.known.pop_lru()
+        {
+            entries.weight_bytes -= old.weight_bytes();
+        }
+        Ok(entry)
+    }
+
+    async fn ask(&self, key: &Key) -> Result<Entry, RegistryError> {
+        let mut denied = match self.cache.entries.lock().known.peek(key) {
+            Some(Entry::Found(schema)) => return Ok(Entry::Found(schema.clone())),
+            Some(Entry::Unknown { asked }) => asked.elapsed() < UNKNOWN_FOR,
+            None => false,
+        };
+        loop {
+            let turn = self.cache.turns.acquire().await;
+            let asked = Instant::now();
+            match self.schema(key.id, &self.likely_subject(key)).await? {
+                Some(schema) => return Ok(Entry::Found(Arc::new(schema))),
+                // The built-in registry reads the state topic to its end before it says no.
+                None if denied || self.is_built_in() => return Ok(Entry::Unknown { asked }),
+                None => denied = true,
+            }
+            drop(turn);
+            sleep(SECOND_ASK_AFTER).await;
+        }
+    }
+
+    /// The subject that a stock deserializer would name, unless the id came from quarantine.
+    fn likely_subject(&self, Key { topic, side, id }: &Key) -> String {
+        let quarantines = self.state.quarantines();
+        let quarantined = quarantines.subject_of(topic, *side, *id);
+        quarantined.map_or_else(|| format!("{topic}-{side}"), str::to_owned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::StatusCode;
+    use serde_json::json;
+
+    use super::*;
+    use crate::registry::tests::{Kafka, Stub};
+    use crate::registry::{Answer, Failure};
+
+    /// Serves ids below 100, denies 404 as a registry does, and answers others as a stray web server.
+    async fn registry(kafka: &Kafka, max_bytes: usize) -> (Arc<Registry>, Stub) {
+        let stub = Stub::start(|call| match call.path[2].parse().unwrap() {
+            ..100_u32 if call.parameter("subject") == Some("eu-value") => {
+                Answer::ok(&json!({"schema": "\"int\""}))
+            }
+            ..100 => Answer::ok(&json!({"schema": "\"string\""})),
+            404 => Failure::new(40403, "Schema not found").into(),
+            _ => Answer {
+                status: StatusCode::NOT_FOUND,
+                ..Answer::ok(&"Not Found")
+            },
+        })
+        .await;
+        let mut registry = Registry::new(Some(stub.url.clone()), kafka.state().await).unwrap();
+        registry.cache.max_bytes = max_bytes;
+        (Arc::new(registry), stub)
+    }
+
+    async fn fetch(
+        registry: &Arc<Registry>,
+        topic: &str,
+        id: u32,
+    ) -> Result<Lookup, RegistryError> {
+        let id = SchemaId::Id(id);
+        registry.fetch(topic, id, Side::Value, Instant::now()).await
+    }
+
+    fn cached(registry: &Registry, id: u32, side: Side) -> Lookup {
+        registry.cached("t", SchemaId::Id(id), side, Instant::now())
+    }
+
+    #[tokio::test]
+    async fn many_waiters_share_one_fetch() {
+        let kafka = Kafka::start();
+        let (registry, stub) = registry(&kafka, CACHE_BYTES).await;
+        let waiters = (0..50).map(|_| fetch(&registry, "t", 1));
+        let found = futures_util::future::try_join_all(waiters).await.unwrap();
+        assert!(found.iter().all(|it| matches!(it, Lookup::Found(_))));
+        assert_eq!(stub.calls().len(), 1);
+    }
+
+    #[tokio::test]
+    async fn one_id_in_two_contexts_is_two_schemas() {
+        let kafka = Kafka::start();
+        let (registry, _stub) = registry(&kafka, CACHE_BYTES).await;
+        for (topic, text) in [("t", "\"string\""), ("eu", "\"int\"")] {
+            let found = fetch(&registry, topic, 1).await;
+            assert!(matches!(found, Ok(Lookup::Found(it)) if it.definition().text == text));
+        }
+    }
+
+    #[tokio::test]
+    async fn an_id_is_unknown_after_two_denials_and_asked_again_for_a_later_value() {
+        let kafka = Kafka::start();
+        let (registry, stub) = registry(&kafka, CACHE_BYTES).await;
+        for side in [Side::Value, Side::Key] {
+            let found = registry.fetch("t", SchemaId::Id(404), side, Instant::now());
+            assert!(matches!(found.await, Ok(Lookup::Unknown)));
+        }
+        // Each ask is made with the subject and without.
+        assert_eq!(stub.calls().len(), 8);
+        assert!(matches!(
+            cached(&registry, 404, Side::Value),
+            Lookup::NotAsked
+        ));
+        assert!(matches!(cached(&registry, 404, Side::Key), Lookup::Unknown));
+    }
+
+    #[tokio::test]
+    async fn a_404_that_is_not_the_registrys_own_is_a_fault() {
+        let kafka = Kafka::start();
+        let (registry, _stub) = registry(&kafka, CACHE_BYTES).await;
+        assert!(fetch(&registry, "t", 500).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn the_oldest_schemas_leave_a_full_cache() {
+        let kafka = Kafka::start();
+        let (registry, _stub) = registry(&kafka, 8192).await;
+        for id in 0..50 {
+            fetch(&registry, "t", id).await.unwrap();
+        }
+        assert!(matches!(
+            cached(&registry, 0, Side::Value),
+            Lookup::NotAsked
+        ));
+        assert!(matches!(
+            cached(&registry, 49, Side::Value),
+            Lookup::Found(_)
+        ));
+    }
+}

@@ -1,0 +1,103 @@
+//! HTTP to an outside registry. headgate's own credentials go only with its own calls, so that a
+//! caller can do nothing through headgate that the registry would refuse it.
+
+use std::time::Duration;
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
+use reqwest::Url;
+
+use super::RegistryError;
+use super::api::{Answer, Call, MAX_BODY_BYTES, MEDIA_TYPE};
+
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Headers that describe one connection, or a body's encoding on it.
+const NOT_PASSED_ON: [&str; 12] = [
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "expect",
+    "host",
+    "keep-alive",
+    "origin",
+    "proxy-authorization",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+impl From<reqwest::Error> for RegistryError {
+    fn from(error: reqwest::Error) -> Self {
+        // The URL can hold a password.
+        Self::unreachable(error.without_url())
+    }
+}
+
+pub struct Outside {
+    http: reqwest::Client,
+    base: Url,
+}
+
+impl Outside {
+    pub fn new(base: Url) -> Result<Self, RegistryError> {
+        // Fails only when a provider is installed already.
+        #[expect(deprecated, reason = "ring builds with a C compiler alone")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let http = reqwest::Client::builder().timeout(TIMEOUT).build()?;
+        Ok(Self { http, base })
+    }
+
+    pub async fn call(&self, call: &Call) -> Result<Answer, RegistryError> {
+        let mut headers = call.caller.as_ref().map(end_to_end).unwrap_or_default();
+        if call.body.is_empty() {
+            headers.remove(header::CONTENT_TYPE);
+        } else if !headers.contains_key(header::CONTENT_TYPE) {
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
+        }
+        let url = self.url(call);
+        let url = url.map_err(|()| RegistryError::Unreachable("its URL is not HTTP".into()))?;
+        let request = self.http.request(call.method.clone(), url);
+        let mut response = request
+            .headers(headers)
+            .body(call.body.clone())
+            .send()
+            .await?;
+        let mut body = Vec::new();
+        while let Some(part) = response.chunk().await? {
+            if body.len() + part.len() > MAX_BODY_BYTES {
+                return Err(match response.status() {
+                    status if status.is_success() => RegistryError::TooLarge,
+                    status => RegistryError::Unreachable(format!("it answered {status}")),
+                });
+            }
+            body.extend_from_slice(&part);
+        }
+        Ok(Answer {
+            status: response.status(),
+            headers: end_to_end(response.headers()),
+            body: body.into(),
+        })
+    }
+
+    fn url(&self, call: &Call) -> Result<Url, ()> {
+        let mut url = self.base.clone();
+        if call.caller.is_some() {
+            url.set_username("")?;
+            url.set_password(None)?;
+        }
+        url.path_segments_mut()?.pop_if_empty().extend(&call.path);
+        url.set_query(None);
+        if !call.query.is_empty() {
+            url.query_pairs_mut().extend_pairs(&call.query);
+        }
+        Ok(url)
+    }
+}
+
+fn end_to_end(headers: &HeaderMap) -> HeaderMap {
+    let passes = |name: &HeaderName| !NOT_PASSED_ON.contains(&name.as_str());
+    let kept = headers.iter().filter(|(name, _)| passes(name));
+    kept.map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}

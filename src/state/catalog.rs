@@ -1,0 +1,282 @@
+//! What the built-in registry holds, or the mark that ids come from an outside one.
+//!
+//! An edit spells out every id and number, and names the revision that it was planned against. The
+//! fold only checks that revision, so it never depends on how a release of headgate reads schemas.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::stored;
+use crate::gate::Claim;
+
+pub const KIND: &str = "registry";
+
+/// A schema as the Confluent API carries it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Document {
+    pub schema: String,
+    /// Absent for Avro.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub references: Option<Vec<Link>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule_set: Option<Value>,
+}
+
+impl Document {
+    pub fn links(&self) -> &[Link] {
+        self.references.as_deref().unwrap_or_default()
+    }
+
+    pub fn weight_bytes(&self) -> usize {
+        serde_json::to_vec(self).map_or(0, |json| json.len())
+    }
+}
+
+/// A reference to a version of another subject.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Link {
+    pub name: String,
+    pub subject: String,
+    pub version: i32,
+}
+
+#[derive(Copy, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Level {
+    None,
+    #[default]
+    Backward,
+    BackwardTransitive,
+    Forward,
+    ForwardTransitive,
+    Full,
+    FullTransitive,
+}
+
+#[derive(Copy, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Mode {
+    #[default]
+    ReadWrite,
+    ReadOnly,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    /// Equal for texts that mean the same schema.
+    pub guid: String,
+    #[serde(flatten)]
+    pub document: Document,
+}
+
+#[derive(Copy, Clone)]
+pub struct Version {
+    pub number: i32,
+    pub id: i32,
+    pub is_deleted: bool,
+}
+
+/// A `subject` of `None` means the whole registry.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "edit", rename_all = "kebab-case")]
+pub enum Edit {
+    /// Ids come from an outside registry, for good.
+    Outside,
+    Register {
+        subject: String,
+        number: i32,
+        id: i32,
+        /// Only for a new id.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        entry: Option<Box<Entry>>,
+    },
+    Delete {
+        subject: String,
+        numbers: Vec<i32>,
+        permanent: bool,
+    },
+    Level {
+        subject: Option<String>,
+        level: Option<Level>,
+    },
+    Mode {
+        subject: Option<String>,
+        mode: Option<Mode>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Planned {
+    revision: u64,
+    #[serde(flatten)]
+    edit: Edit,
+}
+
+/// What a version or a setting costs beside its subject's name.
+const ITEM_BYTES: usize = 128;
+
+#[derive(Default)]
+pub struct Catalog {
+    revision: u64,
+    pub is_outside: bool,
+    /// An edit could not be read, so others may know ids that this sidecar does not.
+    pub has_gaps: bool,
+    /// The highest id ever given. Ids are never used twice.
+    pub last_id: i32,
+    pub entries: BTreeMap<i32, Entry>,
+    pub ids_by_guid: HashMap<String, i32>,
+    /// Versions in rising order, and never none.
+    pub subjects: BTreeMap<String, Vec<Version>>,
+    pub levels: HashMap<Option<String>, Level>,
+    pub modes: HashMap<Option<String>, Mode>,
+    entry_bytes: usize,
+}
+
+impl Catalog {
+    /// The claim that makes this edit, unless another gets in first.
+    pub fn claim(&self, edit: Edit) -> Claim {
+        let revision = self.revision;
+        stored::encode(KIND, &Planned { revision, edit })
+    }
+
+    /// Whether the edit took effect.
+    pub(super) fn apply(&mut self, value: &[u8]) -> serde_json::Result<bool> {
+        let planned: Planned = stored::decode(value).inspect_err(|_| self.has_gaps = true)?;
+        if planned.revision != self.revision {
+            return Ok(false);
+        }
+        self.revision += 1;
+        match planned.edit {
+            Edit::Outside => self.is_outside = true,
+            Edit::Register {
+                subject,
+                number,
+                id,
+                entry,
+            } => self.register(subject, number, id, entry.map(|entry| *entry)),
+            Edit::Delete {
+                subject,
+                numbers,
+                permanent,
+            } => self.delete(subject, &numbers, permanent),
+            Edit::Level { subject, level } => set(&mut self.levels, subject, level),
+            Edit::Mode { subject, mode } => set(&mut self.modes, subject, mode),
+        }
+        Ok(true)
+    }
+
+    fn register(&mut self, subject: String, number: i32, id: i32, entry: Option<Entry>) {
+        if let Some(entry) = entry {
+            self.last_id = self.last_id.max(id);
+            self.entry_bytes += entry.document.weight_bytes();
+            self.ids_by_guid.insert(entry.guid.clone(), id);
+            self.entries.insert(id, entry);
+        }
+        self.subjects.entry(subject).or_default().push(Version {
+            number,
+            id,
+            is_deleted: false,
+        });
+    }
+
+    fn delete(&mut self, subject: String, numbers: &[i32], permanent: bool) {
+        let Some(versions) = self.subjects.get_mut(&subject) else {
+            return;
+        };
+        let is_meant = |version: &mut Version| numbers.contains(&version.number);
+        for version in versions.iter_mut() {
+            version.is_deleted |= is_meant(version);
+        }
+        let gone: Vec<_> = versions
+            .extract_if(.., |version| permanent && is_meant(version))
+            .collect();
+        if versions.is_empty() {
+            self.subjects.remove(&subject);
+            let subject = Some(subject);
+            self.levels.remove(&subject);
+            self.modes.remove(&subject);
+        }
+        for Version { id, .. } in gone {
+            if self.versions().all(|(_, version)| version.id != id)
+                && let Some(entry) = self.entries.remove(&id)
+            {
+                self.entry_bytes -= entry.document.weight_bytes();
+                self.ids_by_guid.remove(&entry.guid);
+            }
+        }
+    }
+
+    /// Every version of every subject, deleted ones too.
+    pub fn versions(&self) -> impl Iterator<Item = (&str, Version)> {
+        self.subjects.iter().flat_map(|(subject, versions)| {
+            versions.iter().map(|version| (subject.as_str(), *version))
+        })
+    }
+
+    /// Roughly the memory that this holds.
+    pub fn weight_bytes(&self) -> usize {
+        let settings = self.levels.keys().chain(self.modes.keys()).flatten();
+        let names = self.versions().map(|(subject, _)| subject.len());
+        let names = names.chain(settings.map(String::len));
+        self.entry_bytes + names.map(|len| len + ITEM_BYTES).sum::<usize>()
+    }
+}
+
+fn set<T>(settings: &mut HashMap<Option<String>, T>, subject: Option<String>, value: Option<T>) {
+    match value {
+        Some(value) => settings.insert(subject, value),
+        None => settings.remove(&subject),
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: [&str; 6] = [
+        r#"{"version":1,"revision":0,"edit":"register","subject":"a","number":1,"id":1,"entry":{"guid":"g","schema":"{}","schemaType":"JSON","references":[{"name":"n","subject":"s","version":2}]}}"#,
+        r#"{"version":1,"revision":1,"edit":"register","subject":"b","number":1,"id":1}"#,
+        r#"{"version":1,"revision":2,"edit":"delete","subject":"a","numbers":[1],"permanent":true}"#,
+        r#"{"version":1,"revision":3,"edit":"level","subject":"b","level":"FULL_TRANSITIVE"}"#,
+        r#"{"version":1,"revision":4,"edit":"mode","subject":null,"mode":"READONLY"}"#,
+        r#"{"version":1,"revision":5,"edit":"outside"}"#,
+    ];
+
+    #[test]
+    fn the_stored_format_does_not_change() {
+        let mut catalog = Catalog::default();
+        for record in STORED {
+            let planned: Planned = stored::decode(record.as_bytes()).unwrap();
+            assert_eq!(catalog.claim(planned.edit).value, record.as_bytes());
+            assert!(catalog.apply(record.as_bytes()).unwrap());
+        }
+        assert_eq!(catalog.subjects.keys().collect::<Vec<_>>(), ["b"]);
+        assert_eq!(catalog.entries[&1].document.links()[0].version, 2);
+        assert_eq!(catalog.levels[&Some("b".into())], Level::FullTransitive);
+        assert_eq!(catalog.modes[&None], Mode::ReadOnly);
+        assert!(catalog.is_outside);
+    }
+
+    #[test]
+    fn of_two_claims_to_one_id_only_the_first_counts() {
+        let mut catalog = Catalog::default();
+        let rival = STORED[0].replace(r#""a""#, r#""rival""#);
+        assert!(catalog.apply(STORED[0].as_bytes()).unwrap());
+        assert!(!catalog.apply(rival.as_bytes()).unwrap());
+        assert_eq!(catalog.subjects.keys().collect::<Vec<_>>(), ["a"]);
+    }
+
+    #[test]
+    fn an_edit_from_a_newer_headgate_is_noted_as_a_gap() {
+        let mut catalog = Catalog::default();
+        assert!(catalog.apply(br#"{"version":2}"#).is_err());
+        assert!(catalog.has_gaps);
+    }
+}
