@@ -9,6 +9,7 @@
 //! | `admin` | Probes and metrics over HTTP |
 //! | `proxy`, `front` | Sockets for Kafka clients; HTTP for registry clients |
 //! | `changes` | Pending changes, as an operator sees and decides them |
+//! | `replay` | Dead letters, from reading them to putting them back in their topics |
 //! | `state`, `registry`, `broker`, `store` | The state topic; the outside or built-in registry; connections to brokers; object storage |
 //! | `metrics`, `budget` | What is counted; the memory that may be used |
 //!
@@ -42,6 +43,7 @@ mod metrics;
 mod policy;
 mod proxy;
 mod registry;
+mod replay;
 mod reserved;
 mod schema;
 mod state;

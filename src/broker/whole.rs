@@ -84,43 +84,31 @@ impl Joiner {
     /// `None` for any chunk but a group's last. A group that began before the reader did is
     /// `Damage::Missing`.
     pub fn push(&mut self, record: &BorrowedMessage<'_>) -> Result<Option<Whole>, Damage> {
-        let (partition, offset, headers) =
-            (record.partition(), record.offset(), headers_of(record));
-        let timestamp = record.timestamp().to_millis().unwrap_or(-1);
-        let whole = |first_offset,
-                     Restored {
-                         key,
-                         value,
-                         headers,
-                     }| Whole {
-            partition,
-            offset,
-            first_offset,
-            timestamp,
-            key,
-            value,
-            headers,
-        };
-        let Some(label) = Label::read(headers.view())? else {
-            let copy = |field: Option<&[u8]>| field.map(Bytes::copy_from_slice);
-            return Ok(Some(whole(
-                offset,
-                Restored {
-                    key: copy(record.key()),
-                    value: copy(record.payload()),
-                    headers,
-                },
-            )));
+        self.push_stored(Whole {
+            partition: record.partition(),
+            offset: record.offset(),
+            first_offset: record.offset(),
+            timestamp: record.timestamp().to_millis().unwrap_or(-1),
+            key: record.key().map(Bytes::copy_from_slice),
+            value: record.payload().map(Bytes::copy_from_slice),
+            headers: headers_of(record),
+        })
+    }
+
+    /// As `push`, for a record or chunk that was fetched in another way.
+    pub fn push_stored(&mut self, record: Whole) -> Result<Option<Whole>, Damage> {
+        let Some(label) = Label::read(record.headers.view())? else {
+            return Ok(Some(record));
         };
 
-        let (is_last, key) = (label.is_last(), (partition, label.group));
+        let (is_last, key) = (label.is_last(), (record.partition, label.group));
         let mut group = match self.groups.pop(&key) {
             Some(group) => {
                 self.unfinished_bytes -= GROUP_BYTES + group.content.len();
                 group
             }
             None => Group {
-                first_offset: offset,
+                first_offset: record.offset,
                 next: 0,
                 content: Vec::new(),
             },
@@ -128,17 +116,26 @@ impl Joiner {
         if label.index == group.next {
             group
                 .content
-                .extend_from_slice(record.payload().unwrap_or_default());
+                .extend_from_slice(record.value.as_deref().unwrap_or_default());
             group.next += 1;
         }
         if is_last {
             if group.next != label.count {
                 return Err(Damage::Missing);
             }
-            return Ok(Some(whole(
-                group.first_offset,
-                chunk::HEADERS.restore(record.key(), headers.view(), group.content.into())?,
-            )));
+            let (key, headers) = (record.key.as_deref(), record.headers.view());
+            let Restored {
+                key,
+                value,
+                headers,
+            } = chunk::HEADERS.restore(key, headers, group.content.into())?;
+            return Ok(Some(Whole {
+                first_offset: group.first_offset,
+                key,
+                value,
+                headers,
+                ..record
+            }));
         }
         self.unfinished_bytes += GROUP_BYTES + group.content.len();
         self.groups.put(key, group);

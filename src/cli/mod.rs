@@ -3,8 +3,10 @@
 mod changes;
 mod check;
 mod config_file;
+mod dead_letters;
 mod demo;
 mod policy_files;
+mod replay;
 mod run;
 mod settings;
 mod sidecar;
@@ -39,6 +41,11 @@ enum Action {
     /// Read and decide on the schema changes that hold a table
     #[command(subcommand)]
     Changes(Box<changes::Action>),
+    /// Read, export, discard and trim the records that were refused
+    #[command(subcommand)]
+    DeadLetters(Box<dead_letters::Action>),
+    /// Judge dead letters again, and put those that pass back in their topics
+    Replay(Box<replay::Arguments>),
     /// Delete stored bodies that no record points to any more
     Sweep(Box<sweep::Arguments>),
     /// Check schemas, events or policies in files, with no broker
@@ -66,6 +73,8 @@ fn execute() -> anyhow::Result<ExitCode> {
         match action {
             Action::Run(settings) => run::run(*settings).await.map(|()| ExitCode::SUCCESS),
             Action::Changes(action) => changes::run(*action).await,
+            Action::DeadLetters(action) => dead_letters::run(*action).await,
+            Action::Replay(arguments) => replay::run(*arguments).await,
             Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Check(what) => check::run(*what).await,
             Action::Demo => demo::run().await,

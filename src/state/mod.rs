@@ -33,6 +33,8 @@ use crate::budget::Pool;
 use crate::gate::{Claim, Ledger};
 use crate::wire::{Draft, HeaderList};
 
+/// The kind of replay's marks, which only replay reads.
+pub const RESOLVED_KIND: &str = "resolved";
 /// For callers that have no deadline of their own.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -78,6 +80,7 @@ impl Fold {
             quarantines::KIND => self.quarantines.write().open(value)?,
             quarantines::RELEASE_KIND => self.quarantines.write().release(value)?,
             lifts::KIND => self.lifts.lock().apply(timestamp_ms, value)?,
+            RESOLVED_KIND => {}
             kind => self.ledger.write().apply(kind, timestamp_ms, value)?,
         }
         Ok(true)
@@ -150,18 +153,20 @@ impl State {
     pub async fn open(cluster: &Cluster, topic: &str, pool: &Pool) -> Result<Self, ClusterError> {
         cluster.ensure(topic, OwnTopic::State).await?;
         let mut config = cluster.client_config();
+        // Only marks are written in transactions, and a killed replay leaves one open.
+        config.set("isolation.level", "read_uncommitted");
         if !cluster.has_admin_api() {
             // The embedded broker sits out the whole wait, even once a record has come.
             config.set("fetch.wait.max.ms", "20");
         }
-        let consumer = read_from_start(config, [(topic, 0)])?;
+        let consumer = read_from_start(config.clone(), [(topic, 0)])?;
         let fold = Arc::new(Fold::default());
         Ok(Self {
             topic: topic.to_owned(),
             pool: pool.clone(),
             writer: Mutex::new(Ok(new_writer(cluster, topic, pool)?)),
             lookout: Lookout {
-                config: cluster.client_config(),
+                config,
                 client: None,
                 fresh_as_of: Instant::now(),
             }

@@ -123,6 +123,19 @@ impl Batch {
         Ok(batch)
     }
 
+    /// A transaction's batch with no records and no producer yet, to `rebuild` and `restamp`.
+    pub fn transactional() -> Self {
+        let mut header = [0; BATCH_HEADER_BYTES];
+        header[LENGTH + 4..MAGIC].fill(0xff);
+        header[MAGIC] = 2;
+        (&mut header[ATTRIBUTES..]).put_i16(TRANSACTIONAL_BIT);
+        let payload = Bytes::new();
+        Self {
+            encoded: Encoded { header, payload },
+            codec: Codec::None,
+        }
+    }
+
     pub fn verify(&self) -> Result<(), BatchError> {
         if self.len() != self.encoded.len() {
             return Err(WireError::Invalid("a partition must hold exactly one whole batch").into());

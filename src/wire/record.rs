@@ -228,11 +228,7 @@ pub struct Records {
 }
 
 impl Records {
-    pub(super) fn index(
-        bytes: Bytes,
-        base_timestamp: i64,
-        count: usize,
-    ) -> Result<Self, WireError> {
+    pub fn index(bytes: Bytes, base_timestamp: i64, count: usize) -> Result<Self, WireError> {
         let mut starts = Vec::with_capacity(count.min(bytes.len()));
         let mut reader = Reader::new(&bytes, false);
         for _ in 0..count {

@@ -76,6 +76,10 @@ impl<'a> StoredBatch<'a> {
             .then(|| i64::from_be_bytes(self.field(PRODUCER_ID)))
     }
 
+    pub fn epoch(self) -> i16 {
+        i16::from_be_bytes(self.field(PRODUCER_EPOCH))
+    }
+
     pub fn payload(self) -> &'a [u8] {
         &self.bytes[BATCH_HEADER_BYTES..]
     }

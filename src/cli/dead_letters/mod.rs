@@ -1,0 +1,248 @@
+//! `headgate dead-letters`: lists, shows, exports, discards and trims them, with no sidecar.
+
+pub mod scope;
+pub mod text;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::builder::NonEmptyStringValueParser;
+use serde::Serialize;
+use serde_json::json;
+
+use self::scope::{Choice, Scope};
+use self::text::count;
+use crate::replay::{self, Letters, Pipeline, Status, export_line};
+use crate::schema::printable;
+
+/// The version of what `--json` prints.
+const VERSION: u32 = 1;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Count dead letters by topic, rule and pending change
+    List {
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Show dead letters, oldest first, decoded and with the fault pointed out
+    Show {
+        /// The most to show
+        #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
+        limit: u64,
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Print dead letters as lines of JSON, to correct and give to `replay --file`
+    Export {
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Give up on dead letters for good, and record who did and why
+    Discard {
+        /// Why, for the record
+        #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+        why: String,
+        /// Who decides, for the record
+        #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
+        by: String,
+        /// Every waiting dead letter of every topic
+        #[arg(long)]
+        all: bool,
+        /// Count them, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Delete resolved dead letters from the start of their topic, up to the first that waits
+    Trim {
+        /// Count them, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Reading {
+    /// Those that wait, those that were replayed or discarded, or all
+    #[arg(long, default_value = "waiting", value_parser = status)]
+    status: Status,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+fn status(text: &str) -> Result<Status, &'static str> {
+    match text {
+        "waiting" => Ok(Status::Waiting),
+        "replayed" => Ok(Status::Replayed),
+        "discarded" => Ok(Status::Discarded),
+        "all" => Ok(Status::All),
+        _ => Err("expected waiting, replayed, discarded or all"),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Print JSON
+    #[arg(long, help_heading = None)]
+    json: bool,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+impl Common {
+    /// Prints a line of JSON, or lines of text with their control characters escaped.
+    pub fn print(&self, json: &impl Serialize, lines: Vec<String>) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Versioned<T> {
+            version: u32,
+            #[serde(flatten)]
+            json: T,
+        }
+        let out = &mut io::stdout().lock();
+        if self.json {
+            let version = VERSION;
+            return writeln!(
+                out,
+                "{}",
+                serde_json::to_string(&Versioned { version, json })?
+            );
+        }
+        let mut lines = lines.iter();
+        lines.try_for_each(|line| writeln!(out, "{}", printable(line, 4000)))
+    }
+}
+
+pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
+    use Action::*;
+    let (List { common, .. }
+    | Show { common, .. }
+    | Export { common, .. }
+    | Discard { common, .. }
+    | Trim { common, .. }) = &action;
+    if let Discard { all, choice, .. } = &action {
+        ensure!(
+            *all == choice.is_empty(),
+            "say which to discard: with ids, --topic and the other filters, or else with --all"
+        );
+    }
+    let opened = common.scope.open().await?;
+    match act(&action, common, &opened.pipeline().await?).await {
+        Err(error)
+            if (error.downcast_ref::<io::Error>())
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            Ok(ExitCode::SUCCESS)
+        }
+        outcome => outcome,
+    }
+}
+
+async fn act(
+    action: &Action,
+    common: &Common,
+    pipeline: &Pipeline<'_>,
+) -> anyhow::Result<ExitCode> {
+    match action {
+        Action::List { reading, .. } => {
+            let filter = reading.choice.filter();
+            let letters = Letters::open(pipeline, &filter, reading.status).await?;
+            let listing = letters.group().await?;
+            common.print(&listing, text::listing(&listing))?;
+        }
+        Action::Show { limit, reading, .. } => {
+            return show(pipeline, reading, *limit, common).await;
+        }
+        Action::Export { reading, .. } => export(pipeline, reading).await?,
+        Action::Discard {
+            why,
+            by,
+            dry_run,
+            choice,
+            ..
+        } => {
+            let discarded = replay::discard(pipeline, choice.filter(), by, why, *dry_run).await?;
+            let verb = if *dry_run {
+                "Would discard"
+            } else {
+                "Discarded"
+            };
+            let line = format!("{verb} {}.", count(discarded, "dead letter"));
+            common.print(
+                &json!({"dry_run": dry_run, "discarded": discarded}),
+                vec![line],
+            )?;
+        }
+        Action::Trim { dry_run, .. } => {
+            let done = replay::trim(pipeline, *dry_run).await?;
+            let verb = if *dry_run { "Would trim" } else { "Trimmed" };
+            let mut lines = vec![format!(
+                "{verb} {}.",
+                count(done.trimmed, "resolved dead letter")
+            )];
+            lines.extend((done.held_back > 0).then(|| {
+                format!(
+                    "{} more must stay until the older ones are resolved.",
+                    done.held_back
+                )
+            }));
+            let json =
+                json!({"dry_run": dry_run, "trimmed": done.trimmed, "held_back": done.held_back});
+            common.print(&json, lines)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn show(
+    pipeline: &Pipeline<'_>,
+    reading: &Reading,
+    limit: u64,
+    common: &Common,
+) -> anyhow::Result<ExitCode> {
+    let (filter, mut shown) = (reading.choice.filter(), 0);
+    let mut letters = Letters::open(pipeline, &filter, reading.status).await?;
+    while let Some(letter) = letters.next().await? {
+        if shown == limit {
+            eprintln!("There are more; raise --limit to see them.");
+            break;
+        }
+        let view = letters.view(*letter).await?;
+        common.print(&view, text::letter(&view))?;
+        shown += 1;
+    }
+    if shown > 0 {
+        return Ok(ExitCode::SUCCESS);
+    }
+    match reading.status {
+        Status::Waiting => {
+            eprintln!("No waiting dead letter matches. --status all adds resolved ones.")
+        }
+        _ => eprintln!("No dead letter matches."),
+    }
+    Ok(ExitCode::FAILURE)
+}
+
+async fn export(pipeline: &Pipeline<'_>, reading: &Reading) -> anyhow::Result<()> {
+    let (filter, mut out) = (reading.choice.filter(), BufWriter::new(io::stdout()));
+    let mut letters = Letters::open(pipeline, &filter, reading.status).await?;
+    while let Some(letter) = letters.next().await? {
+        match letter.damage {
+            Some(damage) => eprintln!("Dead letter {} is left out, since {damage}.", letter.id),
+            None => writeln!(out, "{}", export_line(&letter))?,
+        }
+    }
+    Ok(out.flush()?)
+}

@@ -1,0 +1,171 @@
+//! `headgate replay`: puts dead letters back in their topics, with a progress bar and a summary.
+
+use std::fs::File;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::dead_letters::Common;
+use super::dead_letters::scope::Choice;
+use super::dead_letters::text::count;
+use crate::replay::{Corrections, Progress, Replay};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Say what would happen, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// The most records to write in a second
+    #[arg(long, value_name = "N")]
+    rate: Option<NonZeroU32>,
+
+    /// Replay the corrected records of this file from `dead-letters export`; - is standard input
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+
+    /// Also replay dead letters that are so old that they could bring a deleted row back
+    #[arg(long)]
+    force: bool,
+
+    /// Who replays, for the record
+    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
+    by: String,
+
+    #[command(flatten)]
+    choice: Choice,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    dry_run: bool,
+    #[serde(flatten)]
+    progress: &'a Progress,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let replay = Replay {
+        filter: arguments.choice.filter(),
+        corrections: arguments
+            .file
+            .as_deref()
+            .map(read_corrections)
+            .transpose()?,
+        is_dry_run: arguments.dry_run,
+        force: arguments.force,
+        rate: arguments.rate,
+        by: arguments.by,
+    };
+    let opened = arguments.common.scope.open().await?;
+    let pipeline = opened.pipeline().await?;
+
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    let style = "{wide_bar} {human_pos}/{human_len} dead letters, {eta} left";
+    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(style)?);
+    let (progress, mut seen) = watch::channel(Progress::default());
+    let cancel = CancellationToken::new();
+    let mut job = Box::pin(replay.run(&pipeline, &progress, &cancel));
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut job => break outcome,
+            _ = seen.changed() => {
+                let now = seen.borrow_and_update();
+                bar.set_length(now.total);
+                bar.set_position(now.done());
+            }
+            _ = async { tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} } } => {
+                anyhow::ensure!(!cancel.is_cancelled(), "stopped at once; run it again to go on");
+                bar.suspend(|| eprintln!("Stopping once the open transaction is committed."));
+                cancel.cancel();
+            }
+        }
+    };
+    bar.finish_and_clear();
+
+    let progress = progress.borrow().clone();
+    outcome.with_context(|| {
+        let replayed = count(progress.replayed, "dead letter");
+        format!("the replay ended early, after {replayed}, and can be run again")
+    })?;
+    let summary = Summary {
+        dry_run: replay.is_dry_run,
+        progress: &progress,
+    };
+    arguments.common.print(&summary, summary.lines())?;
+    Ok(match progress.left.is_empty() && !progress.stopped {
+        true => ExitCode::SUCCESS,
+        false => ExitCode::FAILURE,
+    })
+}
+
+fn read_corrections(path: &Path) -> anyhow::Result<Corrections> {
+    let read = match path == Path::new("-") {
+        true => Corrections::read(std::io::stdin()),
+        false => {
+            let file = File::open(path);
+            Corrections::read(file.with_context(|| format!("cannot read {}", path.display()))?)
+        }
+    };
+    read.with_context(|| path.display().to_string())
+}
+
+impl Summary<'_> {
+    fn lines(&self) -> Vec<String> {
+        let progress = self.progress;
+        let verb = if self.dry_run {
+            "Would replay"
+        } else {
+            "Replayed"
+        };
+        let mut lines = vec![match progress.total == 0 && !progress.stopped {
+            true => "No dead letter waits.".to_owned(),
+            false => format!("{verb} {}.", count(progress.replayed, "dead letter")),
+        }];
+        let notes = [
+            (progress.rewritten, "newer records written again after them"),
+            (progress.repeated, "skipped as repeats from a retry"),
+            (
+                progress.aborted,
+                "skipped since their transaction was aborted",
+            ),
+            (
+                progress.outranked,
+                "skipped since a truncate came after them",
+            ),
+            (
+                progress.resolved_elsewhere,
+                "resolved by someone else meanwhile",
+            ),
+            (
+                progress.not_waiting,
+                "records of the file match no waiting dead letter",
+            ),
+        ];
+        let notes = notes.into_iter().filter(|(number, _)| *number > 0);
+        lines.extend(notes.map(|(number, what)| format!("{number:>9}  {what}")));
+        for left in &progress.left {
+            lines.push(format!(
+                "{:>9}  left on {}: {}",
+                left.count, left.topic, left.cause
+            ));
+            lines.push(format!("{:>9}  {}", "", left.reason));
+        }
+        if progress.stopped {
+            lines.push("Stopped before the end; run it again to go on.".to_owned());
+        }
+        lines
+    }
+}

@@ -1,0 +1,142 @@
+//! A producer of classic Kafka transactions, with one batch outstanding at a time.
+//!
+//! Starting one fences every earlier producer of the same transactional id, and aborts the
+//! transaction that it left open.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{
+    AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest, ProduceRequest,
+    TransactionalId,
+};
+
+use super::{Brokers, KafkaError, Route, check, name, only, text};
+use crate::wire::{Encoded, Stamp};
+
+impl KafkaError {
+    /// Whether a successor or the transaction's timeout has ended this producer.
+    pub fn is_fenced(&self) -> bool {
+        use ResponseError::*;
+        matches!(
+            self,
+            Self::Refused(
+                _,
+                ProducerFenced | InvalidProducerEpoch | InvalidProducerIdMapping | InvalidTxnState
+            )
+        )
+    }
+}
+
+pub struct Producer<'a> {
+    brokers: &'a Brokers,
+    coordinator: Route,
+    transactional_id: TransactionalId,
+    pub id: i64,
+    epoch: i16,
+    sequences: HashMap<Route, i32>,
+    /// The partitions of the open transaction.
+    joined: HashSet<Route>,
+}
+
+impl<'a> Producer<'a> {
+    pub async fn start(
+        brokers: &'a Brokers,
+        transactional_id: &str,
+        timeout: Duration,
+    ) -> Result<Self, KafkaError> {
+        let coordinator = Route::Coordinator(transactional_id.to_owned());
+        let transactional_id = TransactionalId(text(transactional_id));
+        let request = InitProducerIdRequest::default()
+            .with_transactional_id(Some(transactional_id.clone()))
+            .with_transaction_timeout_ms(timeout.as_millis() as i32);
+        let issued = brokers.ask(&coordinator, 1, request, |answer| {
+            check(answer.error_code).map(|()| (answer.producer_id.0, answer.producer_epoch))
+        });
+        let (id, epoch) = issued.await?;
+        Ok(Self {
+            brokers,
+            coordinator,
+            transactional_id,
+            id,
+            epoch,
+            sequences: HashMap::new(),
+            joined: HashSet::new(),
+        })
+    }
+
+    /// Appends a batch, in a transaction that begins if none is open. Returns its offsets.
+    pub async fn write(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        mut batch: Encoded,
+    ) -> Result<Range<i64>, KafkaError> {
+        let route = Route::Leader(topic.to_owned(), partition);
+        if !self.joined.contains(&route) {
+            self.join(topic, partition).await?;
+            self.joined.insert(route.clone());
+        }
+        let sequence = self.sequences.entry(route.clone()).or_default();
+        batch.restamp(Stamp {
+            producer_id: self.id,
+            epoch: self.epoch,
+            sequence: *sequence,
+        });
+        *sequence = sequence.wrapping_add(batch.count()) & i32::MAX;
+        let data = PartitionProduceData::default()
+            .with_index(partition)
+            .with_records(Some([&batch.header[..], &batch.payload].concat().into()));
+        let data = TopicProduceData::default()
+            .with_name(name(topic))
+            .with_partition_data(vec![data]);
+        let request = ProduceRequest::default()
+            .with_transactional_id(Some(self.transactional_id.clone()))
+            .with_acks(-1)
+            .with_timeout_ms(20_000)
+            .with_topic_data(vec![data]);
+        let first = self.brokers.ask(&route, 7, request, |answer| {
+            let found = only(only(answer.responses)?.partition_responses)?;
+            check(found.error_code).map(|()| found.base_offset)
+        });
+        let first = first.await?;
+        Ok(first..first + i64::from(batch.count()))
+    }
+
+    async fn join(&self, topic: &str, partition: i32) -> Result<(), KafkaError> {
+        let joining = AddPartitionsToTxnTopic::default()
+            .with_name(name(topic))
+            .with_partitions(vec![partition]);
+        let request = AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(self.transactional_id.clone())
+            .with_v3_and_below_producer_id(self.id.into())
+            .with_v3_and_below_producer_epoch(self.epoch)
+            .with_v3_and_below_topics(vec![joining]);
+        let joined = self.brokers.ask(&self.coordinator, 1, request, |answer| {
+            let found = only(only(answer.results_by_topic_v3_and_below)?.results_by_partition)?;
+            check(found.partition_error_code)
+        });
+        joined.await
+    }
+
+    /// Ends the open transaction, if there is one. Its markers are written a moment later.
+    pub async fn end(&mut self, commit: bool) -> Result<(), KafkaError> {
+        if self.joined.is_empty() {
+            return Ok(());
+        }
+        self.joined.clear();
+        let request = EndTxnRequest::default()
+            .with_transactional_id(self.transactional_id.clone())
+            .with_producer_id(self.id.into())
+            .with_producer_epoch(self.epoch)
+            .with_committed(commit);
+        let ended = self.brokers.ask(&self.coordinator, 1, request, |answer| {
+            check(answer.error_code)
+        });
+        ended.await
+    }
+}

@@ -1,0 +1,296 @@
+//! What a partition holds after its dead letters: the committed records that may have to be written
+//! again, by key and rank, and its latest truncate.
+//!
+//! A record of an open transaction is held back, with all that follow it, until its marker comes.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::ops::Range;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::ReplayError;
+use super::hearing::Hearing;
+use super::kafka::{Brokers, Item, Log, Place, detached};
+use super::letter::Content;
+use super::rank::Rank;
+use super::survey::{KeyHash, key_hash};
+use super::truncate::{Source, Truncate};
+use crate::broker::whole::Whole;
+use crate::content::Damage;
+use crate::gate::Side;
+
+/// How long another producer's open transaction is waited for.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The records that matter.
+pub enum Wanted {
+    /// Those that outrank the first letter of their key.
+    Keys(HashMap<KeyHash, Rank>),
+    /// Those that a truncate must not wipe out, and the keys seen among them.
+    After(Truncate, HashSet<KeyHash>),
+}
+
+#[derive(Clone)]
+pub struct Newer {
+    pub place: Place,
+    /// Kept while there is room, which saves reading it again.
+    content: Option<Box<Content>>,
+}
+
+/// A record that has just been found committed.
+pub struct Arrival {
+    pub key: KeyHash,
+    pub rank: Rank,
+    pub newer: Newer,
+}
+
+/// A record on its way in.
+struct Seen {
+    offset: i64,
+    /// The producer, while its transaction is open.
+    transaction: Option<i64>,
+    arrival: Option<Arrival>,
+    truncate: Option<Truncate>,
+}
+
+pub struct Tail<'a> {
+    topic: &'a str,
+    pub partition: i32,
+    log: Log<'a>,
+    /// For reading records again.
+    archive: Log<'a>,
+    wanted: Wanted,
+    room_bytes: usize,
+    queue: VecDeque<Seen>,
+    /// The replay's own writes, which need no reading.
+    own: VecDeque<Range<i64>>,
+    own_end: i64,
+    index: BTreeMap<(KeyHash, Rank), Newer>,
+    pub truncate: Option<Truncate>,
+    /// Whether a record was met whose first chunks lie before where the reading began.
+    pub began_too_late: bool,
+}
+
+impl<'a> Tail<'a> {
+    pub fn new(
+        brokers: &'a Brokers,
+        (topic, partition): (&'a str, i32),
+        from: i64,
+        wanted: Wanted,
+        room_bytes: usize,
+    ) -> Self {
+        Self {
+            topic,
+            partition,
+            log: Log::new(brokers, topic, partition, from),
+            archive: Log::new(brokers, topic, partition, from),
+            wanted,
+            room_bytes,
+            queue: VecDeque::new(),
+            own: VecDeque::new(),
+            own_end: 0,
+            index: BTreeMap::new(),
+            truncate: None,
+            began_too_late: false,
+        }
+    }
+
+    /// Forgets all, to read again from `from`.
+    pub fn rewind(&mut self, from: i64) {
+        self.log.skip_to(from);
+        self.queue.clear();
+        self.index.clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub fn wrote(&mut self, offsets: Range<i64>) {
+        self.own_end = offsets.end;
+        self.own.push_back(offsets);
+    }
+
+    /// Just past the replay's last write.
+    pub fn own_end(&self) -> i64 {
+        self.own_end
+    }
+
+    pub fn newer_than(&self, key: KeyHash, rank: Rank) -> impl Iterator<Item = (Rank, KeyHash)> {
+        let range = self.index.range((key, rank)..(key, Rank::LAST));
+        range.map(|((key, rank), _)| (*rank, *key))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Rank, KeyHash)> {
+        self.index.keys().map(|(key, rank)| (*rank, *key))
+    }
+
+    pub async fn load(&mut self, key: KeyHash, rank: Rank) -> Result<(i64, Content), ReplayError> {
+        let gone = || {
+            interrupted(
+                self.topic,
+                "compaction keeps removing records that it needs",
+            )
+        };
+        let Newer { place, content } = self.index.get(&(key, rank)).ok_or_else(gone)?.clone();
+        let content = match content {
+            Some(content) => *content,
+            None => self.archive.get(place).await?.ok_or_else(gone)?.into(),
+        };
+        Ok((place.offset, content))
+    }
+
+    /// Reads to the partition's end, and waits until all that matters before it is committed or
+    /// aborted. `arrived` hears of each new record's key, rank and offset, and can end the reading.
+    pub async fn catch_up(
+        &mut self,
+        hearing: &mut Hearing<'_>,
+        mut arrived: impl FnMut(KeyHash, Rank, i64) -> bool,
+    ) -> Result<(), ReplayError> {
+        let target = self.log.end().await?.max(self.own_end);
+        let (mut end, mut deadline) = (target, None);
+        loop {
+            while self.read_batch(end, hearing).await? {
+                while let Some(seen) = self.queue.pop_front_if(|seen| seen.transaction.is_none()) {
+                    self.truncate = [self.truncate.take(), seen.truncate]
+                        .into_iter()
+                        .flatten()
+                        .max_by_key(|truncate| truncate.rank);
+                    if let Some(Arrival { key, rank, newer }) = seen.arrival {
+                        // The latest copy is the one that compaction keeps.
+                        self.index.insert((key, rank), newer);
+                        if !arrived(key, rank, seen.offset) {
+                            return Ok(());
+                        }
+                    }
+                }
+            }
+            if self.queue.front().is_none_or(|open| open.offset >= target) {
+                self.log.rest();
+                return Ok(());
+            }
+            if *deadline.get_or_insert(Instant::now() + PATIENCE) < Instant::now() {
+                let cause = "another producer's transaction on it stays open";
+                return Err(interrupted(self.topic, cause));
+            }
+            sleep(Duration::from_millis(5)).await;
+            end = self.log.end().await?;
+        }
+    }
+
+    /// False once `end` is reached.
+    async fn read_batch(
+        &mut self,
+        end: i64,
+        hearing: &mut Hearing<'_>,
+    ) -> Result<bool, ReplayError> {
+        while let Some(own) = self
+            .own
+            .pop_front_if(|own| own.start <= self.log.position())
+        {
+            self.log.skip_to(own.end.max(self.log.position()));
+        }
+        let Some(batch) = self.log.next(end).await? else {
+            return Ok(false);
+        };
+        if let Some(marker) = self.log.marker(&batch)? {
+            self.queue.retain_mut(|seen| {
+                let is_ended = seen.transaction.take_if(|id| *id == marker.producer_id);
+                is_ended.is_none() || marker.is_commit
+            });
+        }
+        for item in self.log.open(&batch)? {
+            match item {
+                Item::Whole(record) => self.consider(record, batch.transaction, hearing).await?,
+                Item::Damaged(chunk, Damage::Newer) => return Err(self.newer(chunk.offset)),
+                // No consumer can read a damaged record either, so it is not history.
+                Item::Damaged(_, damage) => self.began_too_late |= damage == Damage::Missing,
+                Item::Part(_) => {}
+            }
+        }
+        Ok(true)
+    }
+
+    async fn consider(
+        &mut self,
+        record: Whole,
+        transaction: Option<i64>,
+        hearing: &mut Hearing<'_>,
+    ) -> Result<(), ReplayError> {
+        let (key, offset, place) = (
+            key_hash(record.key.as_deref()),
+            record.offset,
+            Place::of(&record),
+        );
+        if record.key.is_some()
+            && matches!(&self.wanted, Wanted::Keys(keys) if !keys.contains_key(&key))
+        {
+            return Ok(());
+        }
+        let rank = Rank::read(offset, record.headers.view()).map_err(|_| self.newer(offset))?;
+        let content = Content::from(detached(&record));
+        let needs_source =
+            matches!(&self.wanted, Wanted::After(t, _) if t.partition != self.partition);
+        let event = match content.value.is_some() && (needs_source || content.key.is_none()) {
+            true => hearing.decode(self.topic, &content, Side::Value).await?,
+            false => None,
+        };
+        let is_wanted = match &mut self.wanted {
+            Wanted::Keys(keys) => keys.get(&key).is_some_and(|first| rank > *first),
+            Wanted::After(truncate, _) if !needs_source => rank > truncate.rank,
+            Wanted::After(truncate, keys) => {
+                let is_later = match event.as_ref().and_then(Source::of) {
+                    Some(source) => !source.is_before(&truncate.source),
+                    // A tombstone has no source, and goes with the delete before it.
+                    None if content.value.is_none() => keys.contains(&key),
+                    None => content.timestamp >= truncate.timestamp || keys.contains(&key),
+                };
+                keys.extend(is_later.then_some(key));
+                is_later
+            }
+        };
+        let truncate = event
+            .as_ref()
+            .and_then(Source::of_truncate)
+            .map(|source| Truncate {
+                partition: self.partition,
+                rank,
+                source,
+                timestamp: content.timestamp,
+            });
+        let arrival = is_wanted.then(|| {
+            let room = (self.room_bytes).checked_sub(size_of::<Content>() + content.len_bytes());
+            self.room_bytes = room.unwrap_or(self.room_bytes);
+            let content = room.map(|_| Box::new(content));
+            let newer = Newer { place, content };
+            Arrival { key, rank, newer }
+        });
+        if arrival.is_some() || truncate.is_some() {
+            self.queue.push_back(Seen {
+                offset,
+                transaction,
+                arrival,
+                truncate,
+            });
+        }
+        Ok(())
+    }
+
+    fn newer(&self, offset: i64) -> ReplayError {
+        self.uncopyable(offset, Damage::Newer.to_string())
+    }
+
+    pub fn uncopyable(&self, offset: i64, cause: String) -> ReplayError {
+        ReplayError::Uncopyable {
+            topic: self.topic.to_owned(),
+            partition: self.partition,
+            offset,
+            cause,
+        }
+    }
+}
+
+pub fn interrupted(topic: &str, cause: &'static str) -> ReplayError {
+    ReplayError::Interrupted(topic.to_owned(), cause)
+}

@@ -1,0 +1,156 @@
+"""From a dropped column back to a correct table, on PostgreSQL, Debezium, Connect and Kafka."""
+
+import json
+import os
+import random
+import signal
+import threading
+from contextlib import closing
+
+from harness.operator import Operator, finish
+from harness.relay import Spoil
+from harness.shop import Shop
+from rig.connect import THROUGH_HEADGATE, Connect
+from rig.postgres import Postgres
+from rig.process import wait_for
+
+HELD_EVENTS = int(os.environ.get("HELD_EVENTS", 100_000))
+PATIENCE_S = 500
+UNCHANGED = "__debezium_unavailable_value"
+# Stored out of line from about 2 KB on, so an update that leaves `doc` alone does not send it.
+TABLE = """
+    CREATE TABLE items (id integer PRIMARY KEY, n integer, doc text, doomed text);
+    ALTER TABLE items ALTER doc SET STORAGE EXTERNAL;
+    INSERT INTO items SELECT id, 0, repeat(md5(id::text), 80) FROM generate_series(1, 200) id;
+"""
+NEW_DOC = "repeat(md5(id || '/' || %(n)s), CASE WHEN id %% 4 = 0 THEN 80 ELSE 1 END)"
+
+
+class Writer:
+    """Random inserts, updates, deletes and key changes, on keys that come back again and again."""
+
+    def __init__(self, sql):
+        self._sql = sql
+        self._rng = random.Random(7)
+        self._keys = max(HELD_EVENTS // 20, 200)
+
+    def write(self, rows):
+        """Runs one statement on up to `rows` rows, and returns how many change events follow."""
+        statement, events_per_row = self._rng.choice(
+            [
+                (
+                    f"INSERT INTO items (id, n, doc) SELECT id, %(n)s, {NEW_DOC} "
+                    "FROM unnest(%(ids)s::int[]) id ON CONFLICT DO NOTHING",
+                    1,
+                ),
+                ("UPDATE items SET n = %(n)s WHERE id = ANY(%(ids)s)", 1),
+                (f"UPDATE items SET doc = {NEW_DOC} WHERE id = ANY(%(ids)s)", 1),
+                ("DELETE FROM items WHERE id = ANY(%(ids)s) AND id %% 3 = %(n)s %% 3", 1),
+                # Sets `doc` too, since Debezium could not otherwise send it under the new key.
+                (
+                    f"UPDATE items old SET id = -id, doc = {NEW_DOC} WHERE id = ANY(%(ids)s) "
+                    "AND id %% 3 = 0 AND NOT EXISTS (SELECT FROM items WHERE id = -old.id)",
+                    2,
+                ),
+            ]
+        )
+        ids = self._rng.sample(range(-self._keys // 4, self._keys), rows)
+        values = {"ids": [it for it in ids if it], "n": self._rng.randrange(1 << 30)}
+        return self._sql.execute(statement, values).rowcount * events_per_row
+
+    def write_until(self, stop):
+        while not stop.wait(0.01):
+            self.write(3)
+
+
+def folds(records):
+    """The table for a consumer that deletes on tombstones, and for one that does on `op: d`."""
+    by_tombstone, by_op = {}, {}
+    for record in records:
+        key = json.loads(record.key)["payload"]["id"]
+        if record.value is None:
+            by_tombstone.pop(key, None)
+            continue
+        event = json.loads(record.value)["payload"]
+        if event["op"] == "d":
+            by_op.pop(key, None)
+            continue
+        for table in (by_tombstone, by_op):
+            n, doc = event["after"]["n"], event["after"]["doc"]
+            table[key] = (n, table.get(key, (n, doc))[1] if doc == UNCHANGED else doc)
+    return by_tombstone, by_op
+
+
+def test_after_approval_and_a_killed_replay_the_topic_equals_the_table(
+    kafka, relay, new_gate, tmp_path, background
+):
+    gate = new_gate(kafka)
+    operator, topic = Operator(gate), kafka.create_topic("replayed.public.items", partitions=3)
+    with (
+        closing(Postgres(tmp_path / "postgres")) as postgres,
+        closing(Shop(postgres, "replayed")) as shop,
+        closing(Connect(tmp_path / "connect", gate.bootstrap, "connect-replayed")) as connect,
+        postgres.connect(shop.name) as sql,
+    ):
+
+        def wait_for_the_connector():
+            shop.trade()
+            written = shop.wal_position()
+
+            def has_caught_up():
+                assert connect.task(shop.name)["state"] == "RUNNING"
+                shop.trade()
+                return shop.confirmed_position() >= written
+
+            wait_for("the connector to catch up", has_caught_up, PATIENCE_S)
+
+        def table():
+            return {
+                id_: (n, doc) for id_, n, doc in shop.sql.execute("SELECT id, n, doc FROM items")
+            }
+
+        sql.execute(TABLE)
+        connect.capture(postgres, shop.name, THROUGH_HEADGATE)
+        wait_for("the snapshot", lambda: kafka.stored(shop.topic("orders")))
+        writer = Writer(sql)
+        for _ in range(20):
+            writer.write(100)
+        wait_for_the_connector()
+
+        sql.execute("ALTER TABLE items DROP COLUMN doomed")
+        held = 0
+        while held < HELD_EVENTS:
+            held += writer.write(200)
+        wait_for_the_connector()
+        [group] = operator.json("dead-letters", "list")["groups"]
+        assert (group["topic"], group["rule"], group["count"]) == (topic, "field-removed", held)
+
+        stop = threading.Event()
+        writing = background.submit(writer.write_until, stop)
+        try:
+            operator.approve(topic)
+            # A transaction has a mark for each partition, so this stops the second one.
+            with relay.fault(gate.state_topic, Spoil.HOLD, skip=4) as fault:
+                through_relay = Operator(gate, kafka=relay.bootstrap)
+                killed = through_relay.start("replay", "--rate", held // 4)
+                wait_for("a second transaction", lambda: fault.hits or killed.poll() is not None)
+                killed.kill()
+                finish(killed, -signal.SIGKILL)
+            summary = operator.replay()
+        finally:
+            stop.set()
+        writing.result()
+        assert summary["replayed"] > 0
+        assert summary["rewritten"] > 0
+        assert operator.waiting("--status", "replayed") > summary["replayed"]
+        wait_for_the_connector()
+        expected = table()
+
+    # The sidecar can dead-letter a few more events before it hears of the approval.
+    operator.replay()
+    assert operator.waiting() == 0
+    stored = kafka.stored(topic)
+    assert any(UNCHANGED.encode() in (record.value or b"") for record in stored)
+    by_tombstone, by_op = folds(stored)
+    assert by_tombstone == expected
+    assert by_op == expected

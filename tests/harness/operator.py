@@ -1,0 +1,85 @@
+"""headgate's operating commands, run against a sidecar's pipeline, and folds of a topic by key."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from harness.records import Record
+from rig.headgate import BINARY, Headgate
+
+_SHARED = ("kafka", "registry", "store", "state_topic", "dead_letter_topic")
+_PATIENCE_S = 900
+
+
+class Operator:
+    def __init__(self, gate: Headgate, **flags: object) -> None:
+        self._gate = gate
+        shared = {name: gate.flags[name] for name in _SHARED if name in gate.flags} | flags
+        self._environment = {
+            **{k: v for k, v in os.environ.items() if not k.startswith("HEADGATE_")},
+            **{f"HEADGATE_{name.upper()}": str(value) for name, value in shared.items()},
+            "HEADGATE_POLICIES": str(gate.policies),
+            "USER": "ada",
+        }
+
+    def start(self, *arguments: object) -> subprocess.Popen[str]:
+        return subprocess.Popen(
+            [BINARY, *map(str, arguments)],
+            env=self._environment,
+            cwd=self._gate.home,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, *arguments: object, code: int = 0) -> str:
+        """What the command prints: its standard output, or its errors if it cannot run."""
+        return finish(self.start(*arguments), code)
+
+    def json(self, *arguments: object, code: int = 0) -> Any:
+        return json.loads(self.run(*arguments, "--json", code=code))
+
+    def replay(self, *arguments: object, code: int = 0) -> dict[str, Any]:
+        """The summary's counts that are not zero, with `left` as a count for each cause."""
+        summary = self.json("replay", *arguments, code=code)
+        summary["left"] = {left["cause"]: left["count"] for left in summary["left"]}
+        skipped = ("version", "total", "dry_run")
+        return {name: value for name, value in summary.items() if value and name not in skipped}
+
+    def waiting(self, *arguments: object) -> int:
+        groups = self.json("dead-letters", "list", *arguments)["groups"]
+        return sum(group["count"] for group in groups)
+
+    def show(self, *arguments: object) -> list[Any]:
+        lines = self.run("dead-letters", "show", "--json", *arguments).splitlines()
+        return [json.loads(line) for line in lines]
+
+    def approve(self, topic: str) -> None:
+        assert self.json("changes", "approve", "--topic", topic)
+
+
+def finish(command: subprocess.Popen[str], code: int = 0) -> str:
+    with command:
+        try:
+            output, errors = command.communicate(timeout=_PATIENCE_S)
+        finally:
+            command.kill()
+    assert command.returncode == code, output + errors
+    return errors if code == 2 else output
+
+
+def unranked(records: Iterable[Record]) -> list[Record]:
+    """Copies as their originals were sent."""
+    return [
+        replace(it, headers=tuple(h for h in it.headers if not h[0].startswith("headgate.replay.")))
+        for it in records
+    ]
+
+
+def fold(records: Iterable[Record]) -> dict[tuple[int, bytes | None], Record]:
+    """Each key's last record, which is all that compaction leaves."""
+    return {(it.partition, it.key): it for it in unranked(records)}
