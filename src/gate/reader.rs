@@ -131,8 +131,9 @@ impl<'a> Reader<'a> {
             return Ok(None);
         };
         if let Some(frame) = Frame::of(self.topic.policy.framing, Side::Key, event, bytes) {
-            // A serialised long starts like a prefix, and may even spell a real id.
-            if frame.is_in_header || bytes.len() != 8 || self.has_baseline(|_| true) {
+            // A serialised long or a binary UUID can start like a prefix, and even spell a real id.
+            let may_be_chance = bytes.len() == 8 || matches!(frame.id, SchemaId::Id(0x100_0000..));
+            if frame.is_in_header || !may_be_chance || self.has_baseline(|_| true) {
                 return self.registered(&frame);
             }
             return match value_schema

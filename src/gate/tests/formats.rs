@@ -78,6 +78,15 @@ fn a_topic_keeps_its_format_until_the_change_is_approved() {
 }
 
 #[test]
+fn a_policy_can_waive_one_kind_of_invalid_record() {
+    let mut scene = Scene::with_policy("allow = ['unknown-format']");
+    assert_eq!(
+        [&b"text"[..], b"{"].map(|value| scene.rule(value)),
+        ["pass", "malformed"]
+    );
+}
+
+#[test]
 fn a_policy_can_set_the_format() {
     let values = [&b"raw"[..], b"{}", &bare("id:int32"), &framed(1, &[2])];
     for (format, rules) in [

@@ -79,7 +79,7 @@ fn a_binary_key_does_not_send_the_caller_to_the_registry() {
     let mut judge = scene
         .gate
         .batch("t", &scene.policy, &scene.ledger, &|_, _| Lookup::NotAsked);
-    for key in [&[1; 20][..], &[0; 8]] {
+    for key in [&[1; 20][..], &[0; 8], &[&[0][..], &[77; 15]].concat()] {
         assert_eq!(judge.judge(&event(Some(key), Some(b"{}"))), Verdict::Pass);
     }
 }

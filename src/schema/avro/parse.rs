@@ -14,8 +14,9 @@ use crate::schema::{Definition, Format};
 type Object = Map<String, Value>;
 type Parsed = Result<(Slot, Op), String>;
 
-/// A namespace is copied into every name under it, so its length must be bounded.
+/// A namespace is copied into every name under it, so both must be bounded.
 const MAX_NAME_BYTES: usize = 1024;
+const MAX_NAMED_TYPES: usize = 10_000;
 
 pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
     let mut parser = Parser {
@@ -178,6 +179,11 @@ impl Parser {
         if name.len() > MAX_NAME_BYTES {
             return Err(format!(
                 "a type's name is longer than the limit of {MAX_NAME_BYTES} bytes"
+            ));
+        }
+        if self.named.len() >= MAX_NAMED_TYPES {
+            return Err(format!(
+                "it has more named types than the limit of {MAX_NAMED_TYPES}"
             ));
         }
         if !self.defined_here.insert(name.clone()) {

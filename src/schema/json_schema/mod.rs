@@ -5,6 +5,7 @@
 //! before it runs.
 
 mod model;
+mod quick;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -26,9 +27,13 @@ const MAX_TOKENS: usize = 2_000_000;
 const MAX_NESTED_SUBSCHEMAS: usize = 100_000;
 const STACK_BYTES_PER_SUBSCHEMA: usize = 4096;
 const MAX_PATTERNS: usize = 4096;
-const MAX_PATTERN_BYTES: usize = 1 << 20;
+/// Shared out among a schema's compiled patterns.
+const MAX_PATTERN_BYTES: usize = 64 << 20;
+/// The crate keeps each keyword's whole location, so one long name is paid for many times.
+const MAX_LOCATION_BYTES: usize = 64 << 20;
 
 pub struct Program {
+    quick: Option<quick::Quick>,
     validator: jsonschema::Validator<JsonText>,
     /// Other member names may be row data, such as a map's keys, and stay out of faults.
     declared: HashSet<String>,
@@ -80,6 +85,18 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
         .iter()
         .map(|r| Ok((r.name.clone(), parse(&r.text)?)));
     let references = References(references.collect::<Result<_, String>>()?);
+    let documents = references
+        .0
+        .iter()
+        .map(|(name, value)| (name.len(), value))
+        .chain([(0, &root)]);
+    if documents
+        .map(|(prefix, value)| location_bytes(value, prefix))
+        .sum::<usize>()
+        > MAX_LOCATION_BYTES
+    {
+        return Err("the paths to its keywords add up to more than the limit of 64 MiB".into());
+    }
     // Confluent's default.
     let draft = Draft::Draft7.detect(&root);
 
@@ -100,7 +117,10 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
         let mut options = jsonschema::options_for::<JsonText>()
             .with_retriever(references.clone())
             .should_validate_formats(false)
-            .with_pattern_options(PatternOptions::fancy_regex().size_limit(MAX_PATTERN_BYTES));
+            .with_pattern_options(
+                PatternOptions::fancy_regex()
+                    .size_limit(MAX_PATTERN_BYTES / survey.patterns.max(8)),
+            );
         if root.get("$schema").is_none() {
             options = options.with_draft(draft);
         }
@@ -119,6 +139,7 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
             .chain([&definition.text]);
         let every_subschema = || texts.map(|text| text.matches('{').count()).sum::<usize>() + 200;
         let program = Program {
+            quick: (!survey.has_inexact_null).then(|| quick::Quick::new(&model)),
             validator,
             explained_depth: explained_depth(&model).min(if survey.is_dynamic {
                 8
@@ -137,8 +158,36 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
     })
 }
 
+fn location_bytes(value: &Value, prefix: usize) -> usize {
+    match value {
+        Value::Object(object) => {
+            let ids = ["$id", "id"]
+                .iter()
+                .filter_map(|key| object.get(*key)?.as_str());
+            let prefix = prefix + ids.map(str::len).sum::<usize>();
+            object
+                .iter()
+                .map(|(key, inner)| location_bytes(inner, prefix + key.len() + 1))
+                .sum::<usize>()
+                + prefix
+        }
+        Value::Array(items) => items
+            .iter()
+            .map(|item| location_bytes(item, prefix + 2))
+            .sum(),
+        _ => prefix,
+    }
+}
+
 impl Program {
     pub fn validate(&self, payload: &[u8]) -> Result<(), Box<Fault>> {
+        match &self.quick {
+            Some(quick) if quick.proves_valid(payload) => Ok(()),
+            _ => self.validate_in_full(payload),
+        }
+    }
+
+    fn validate_in_full(&self, payload: &[u8]) -> Result<(), Box<Fault>> {
         let (tokens, depth) = json::measure(payload);
         let nested = (depth.min(128) + 1) * self.longest_chain;
         if tokens > MAX_TOKENS || nested > MAX_NESTED_SUBSCHEMAS {

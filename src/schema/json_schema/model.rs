@@ -101,6 +101,8 @@ pub struct Survey {
     pub longest_chain: usize,
     /// Some reference is resolved only while validating, and may lead to any subschema.
     pub is_dynamic: bool,
+    /// Somewhere the model says that null fits, though the schema may refuse it.
+    pub has_inexact_null: bool,
 }
 
 pub fn build<'r>(registry: &'r Registry<'r>, draft: Draft) -> Result<(Model, Survey), String> {
@@ -265,6 +267,8 @@ impl<'r> Builder<'r> {
             (_, []) if is_bare => ANYTHING,
             (_, [("$ref" | "allOf", _, only)]) if is_bare => *only,
             _ if is_bare && (all_are("anyOf") || all_are("oneOf")) => {
+                let nullable = applied.iter().filter(|(.., slot)| slot.nullable);
+                self.survey.has_inexact_null |= all_are("oneOf") && nullable.count() > 1;
                 self.union(&applied.iter().map(|(.., slot)| *slot).collect::<Vec<_>>())
             }
             _ => self.typed(sub, applied)?,
@@ -274,8 +278,11 @@ impl<'r> Builder<'r> {
     }
 
     fn union(&mut self, slots: &[Slot]) -> Slot {
-        let is_null =
-            |node: NodeId| matches!(&self.nodes[node].kind, Kind::Union(of) if of.is_empty());
+        let is_null = |node: NodeId| {
+            let node = &self.nodes[node];
+            matches!(&node.kind, Kind::Union(of) if of.is_empty())
+                && node.traits().constraints.is_empty()
+        };
         let branches: Vec<_> = slots
             .iter()
             .map(|slot| slot.node)
@@ -326,6 +333,8 @@ impl<'r> Builder<'r> {
         let values = value.get("const").map(std::slice::from_ref).or(listed);
         let nullable = (is_untyped || type_names.contains(&"null"))
             && values.is_none_or(|values| values.contains(&Value::Null));
+
+        self.survey.has_inexact_null |= nullable && !constraints.is_empty();
 
         let mut branches = Vec::new();
         for type_name in type_names.into_iter().filter(|name| *name != "null") {
@@ -448,10 +457,14 @@ impl<'r> Builder<'r> {
                 ..Field::new(name, slot, !required.remove(name.as_str()))
             });
         }
+        let unlisted = match sub.value.get("additionalProperties") {
+            Some(value) => self.slot(&sub.enter(value)?, 0)?.0,
+            None => ANYTHING,
+        };
         fields.extend(
             required
                 .into_iter()
-                .map(|name| Field::new(name, ANYTHING, false)),
+                .map(|name| Field::new(name, unlisted, false)),
         );
         fields.sort_by(|a, b| a.name.cmp(&b.name));
         self.survey
@@ -483,7 +496,7 @@ fn kind_and_traits(schema: &Value, type_name: &str) -> (Kind, Traits) {
         |title: &&str| title.starts_with("io.debezium.") || title.starts_with("org.apache.kafka.");
     let title = schema["title"]
         .as_str()
-        .filter(|title| is_object || is_semantic(title));
+        .filter(|title| title.len() <= 512 && (is_object || is_semantic(title)));
     let mut traits = Traits::of_connect(is_object, title, schema["connect.parameters"].as_object());
     traits.logical = traits
         .logical

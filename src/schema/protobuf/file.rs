@@ -20,6 +20,7 @@ use crate::schema::{Definition, with_deep_stack};
 const ROOT_FILE: &str = "schema.headgate.proto";
 /// protox follows imports by recursion.
 const MAX_IMPORTS: usize = 1000;
+const MAX_NAME_BYTES_PER_BYTE: usize = 32;
 
 /// The compiled file, with everything that it imports.
 pub fn descriptor(definition: &Definition) -> Result<FileDescriptor, String> {
@@ -73,9 +74,43 @@ impl FileResolver for Files {
             Err(_) => File::from_source(name, &text)?.into(),
         };
         file.name = Some(name.to_owned());
+        // Every declaration is given its full name, so one long package is paid for many times.
+        let scope = file.package().len() + name.len();
+        let declarations = file.extension.len()
+            + file
+                .service
+                .iter()
+                .map(|s| 1 + s.method.len())
+                .sum::<usize>();
+        let longest_service = file
+            .service
+            .iter()
+            .map(|s| s.name().len())
+            .max()
+            .unwrap_or(0);
+        let names = (scope + longest_service) * declarations
+            + name_bytes(scope, &file.message_type, &file.enum_type);
+        if names > MAX_NAME_BYTES_PER_BYTE * text.len() {
+            return Err(protox::Error::new(
+                "its names are too long for how many declarations it has",
+            ));
+        }
         strip_file(&mut file);
         Ok(file.into())
     }
+}
+
+/// The length of the enclosing names, summed over every declaration in a scope.
+fn name_bytes(scope: usize, messages: &[DescriptorProto], enums: &[EnumDescriptorProto]) -> usize {
+    let of_message = |message: &DescriptorProto| {
+        let inner = scope + message.name().len();
+        let members = 1 + message.field.len() + message.extension.len() + message.oneof_decl.len();
+        inner * members + name_bytes(inner, &message.nested_type, &message.enum_type)
+    };
+    let of_enums = enums
+        .iter()
+        .map(|enumeration| scope * (1 + enumeration.value.len()));
+    messages.iter().map(of_message).chain(of_enums).sum()
 }
 
 fn is_built_in(option: &UninterpretedOption) -> bool {

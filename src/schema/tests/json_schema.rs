@@ -293,6 +293,6 @@ fn json_schema_compatibility_is_never_laxer_than_apicurios() {
     // What the diff cannot prove compatible, it refuses.
     let is_laxer = |line: &&String| !line.ends_with(", none") && !line.contains(": both, ");
     assert_eq!(found.iter().filter(is_laxer).collect::<Vec<_>>(), [""; 0]);
-    assert!(found.len() <= 28, "{found:#?}");
+    assert!(found.len() <= 26, "{found:#?}");
     println!("stricter on {} cases", found.len());
 }

@@ -4,14 +4,17 @@ use protox::prost_reflect::DynamicMessage;
 use super::diff::verdict;
 use super::*;
 
+/// `All` spells its map out as entries, since prost does not check the wire type of a real one.
 const EVERYTHING: &str = r#"syntax = "proto3";
     import "google/protobuf/timestamp.proto";
     message All {
         int32 a = 1; sint64 b = 2; double c = 3; fixed32 d = 4; string e = 5; bytes f = 6;
-        repeated int64 g = 7; repeated float h = 8; map<string, All> i = 9; All j = 10;
+        repeated int64 g = 7; repeated float h = 8; repeated Entry i = 9; All j = 10;
         oneof k { bool l = 11; Colour m = 12; }
         google.protobuf.Timestamp n = 300;
     }
+    message Entry { string key = 1; All value = 2; }
+    message Tagged { map<string, All> tags = 1; }
     enum Colour { RED = 0; }"#;
 
 fn file(text: &str) -> Schema {
@@ -64,7 +67,7 @@ fn the_walk_agrees_with_prost_reflect_and_does_not_allocate() {
         assert_eq!(counted.count_total, 0);
         for _ in 0..10 {
             let damaged = damage(&mut random, &payload);
-            let theirs = DynamicMessage::decode(all.clone(), &damaged[..]);
+            let theirs = DynamicMessage::decode(all.clone(), &damaged[..]).map(drop);
             assert_eq!(
                 schema.validate(&damaged).is_ok(),
                 theirs.is_ok(),
@@ -128,6 +131,35 @@ fn nesting_cannot_exhaust_the_stack() {
             .model()
             .err(),
         None
+    );
+}
+
+#[test]
+fn a_long_name_cannot_be_multiplied_into_gigabytes() {
+    let long = "n".repeat(500_000);
+    let messages: String = (0..10_000).map(|n| format!("message M{n} {{}}")).collect();
+    assert!(
+        file(&format!("package {long}; {messages}"))
+            .model()
+            .unwrap_err()
+            .contains("names are too long")
+    );
+
+    let properties: Value = (0..10_000).map(|n| (n.to_string(), json!({}))).collect();
+    let text = json!({"properties": {&long: {"properties": properties}}}).to_string();
+    assert!(
+        Schema::new(Definition::new(Format::JsonSchema, text))
+            .model()
+            .unwrap_err()
+            .contains("limit of 64 MiB")
+    );
+
+    let text = json!({"type": "record", "name": "R", "namespace": long, "fields": []}).to_string();
+    assert!(
+        Schema::new(Definition::new(Format::Avro, text))
+            .model()
+            .unwrap_err()
+            .contains("limit of 1024")
     );
 }
 
