@@ -129,6 +129,17 @@ impl Cluster {
         known.unwrap_or_else(|| self.capped(TopicSettings::ASSUMED))
     }
 
+    /// Asks about a topic that has never been asked about, and settles for the defaults if that fails.
+    pub async fn meet(&self, topic: &str, patience: Duration) {
+        if !self.settings.lock().contains(topic)
+            && !matches!(timeout(patience, self.ask(topic)).await, Ok(Ok(_)))
+        {
+            self.settings
+                .lock()
+                .get_or_insert(topic.to_owned(), || self.capped(TopicSettings::ASSUMED));
+        }
+    }
+
     pub async fn ask(&self, topic: &str) -> Result<TopicSettings, ClusterError> {
         let settings = self.capped(self.describe(topic).await?);
         self.settings.lock().put(topic.to_owned(), settings);

@@ -59,12 +59,17 @@ pub async fn read(socket: &mut Socket, pool: &Pool) -> Result<Option<Incoming>, 
     }
     let arrived = Instant::now();
     let mut frame = BytesMut::new();
-    read_more(socket, &mut frame, PREFIX_BYTES).await?;
-    let mut prefix = Reader::new(&frame, false);
-    let (len, api, version) = (prefix.i32()?, prefix.i16()?, prefix.i16()?);
-    let (10.., Ok(api)) = (len, ApiKey::try_from(api)) else {
+    read_more(socket, &mut frame, 4).await?;
+    // No request is shorter than its header.
+    let len @ 10.. = Reader::new(&frame, false).i32()? else {
         return Err(RequestError::NotKafka);
     };
+    read_more(socket, &mut frame, PREFIX_BYTES - 4).await?;
+    let mut prefix = Reader::new(&frame[4..], false);
+    let (api, version) = (
+        ApiKey::try_from(prefix.i16()?).map_err(|()| RequestError::NotKafka)?,
+        prefix.i16()?,
+    );
     versions::check(api, version)
         .map_err(|cause| RequestError::Unsupported(api, version, cause))?;
 

@@ -102,8 +102,8 @@ struct Delivery<'a> {
     proxy: Arc<Proxy>,
     header: &'a RequestHeader,
     started: Instant,
-    /// What the consumer asked for at most. Only a first restored record may pass it.
-    max_bytes: usize,
+    /// What the response leaves of the consumer's limit. Only a first restored record may pass it.
+    room_bytes: usize,
     restored_bytes: usize,
     held: Vec<Reserved>,
 }
@@ -122,7 +122,7 @@ pub async fn serve(connection: &mut Connection, mut request: Request) -> Result<
         proxy,
         header: &header,
         started: Instant::now(),
-        max_bytes,
+        room_bytes: max_bytes.saturating_sub(frame.len()),
         restored_bytes: 0,
         held: Vec::new(),
     };

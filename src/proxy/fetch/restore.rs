@@ -76,7 +76,7 @@ impl Delivery<'_> {
         if self.restored_bytes == 0 {
             return reserve(pool, length).await;
         }
-        let has_room = self.restored_bytes + length <= self.max_bytes
+        let has_room = self.restored_bytes + length <= self.room_bytes
             && self.started.elapsed() < RESPONSE_TIME;
         has_room
             .then(|| pool.try_reserve(length))

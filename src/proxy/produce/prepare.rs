@@ -90,6 +90,13 @@ impl Attempt<'_> {
 
     async fn plan(&mut self, job: &Job, policy: &Policy) -> Result<Plan, Refusal> {
         let findings = self.judge(job, policy).await?;
+        // Learning a limit by refusal is costly for a lane: after a lost ack it takes a new epoch.
+        if job.lane.is_some() {
+            self.proxy
+                .cluster
+                .meet(&job.target.topic, self.patience)
+                .await;
+        }
         let mut fit = self.fit(job, false).await?;
         let is_clean = |fit| Plan::is_clean(&job.batch, &job.records, &findings, fit);
         let mut clean = is_clean(fit);
