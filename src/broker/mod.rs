@@ -13,6 +13,6 @@ mod writer;
 pub use cluster::{Cluster, ClusterError, Node};
 pub use dead_letters::DeadLetters;
 pub use link::{Link, LinkError};
-pub use reader::{Reader, ends_of, read_from_start};
+pub use reader::{Reader, ends_of, read_from, read_from_start};
 pub use topic::{OwnTopic, TopicSettings};
 pub use writer::{Receipts, Writer};

@@ -22,7 +22,15 @@ pub type Reader = StreamConsumer<Quiet>;
 
 /// Reads each `(topic, partition)` from its start, with a `PartitionEOF` whenever it reaches an end.
 pub fn read_from_start<'a>(
+    config: ClientConfig,
+    partitions: impl IntoIterator<Item = (&'a str, i32)>,
+) -> KafkaResult<Reader> {
+    read_from(config, Offset::Beginning, partitions)
+}
+
+pub fn read_from<'a>(
     mut config: ClientConfig,
+    start: Offset,
     partitions: impl IntoIterator<Item = (&'a str, i32)>,
 ) -> KafkaResult<Reader> {
     let reader: Reader = config
@@ -36,7 +44,7 @@ pub fn read_from_start<'a>(
         .create_with_context(Quiet)?;
     let mut assignment = TopicPartitionList::new();
     for (topic, partition) in partitions {
-        assignment.add_partition_offset(topic, partition, Offset::Beginning)?;
+        assignment.add_partition_offset(topic, partition, start)?;
     }
     reader.assign(&assignment)?;
     Ok(reader)

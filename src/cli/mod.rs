@@ -11,6 +11,7 @@ mod run;
 mod settings;
 mod sidecar;
 mod sweep;
+mod tail;
 mod target;
 
 use std::path::PathBuf;
@@ -46,6 +47,8 @@ enum Action {
     DeadLetters(Box<dead_letters::Action>),
     /// Judge dead letters again, and put those that pass back in their topics
     Replay(Box<replay::Arguments>),
+    /// Print a topic's records, whole and decoded
+    Tail(Box<tail::Arguments>),
     /// Delete stored bodies that no record points to any more
     Sweep(Box<sweep::Arguments>),
     /// Check schemas, events or policies in files, with no broker
@@ -77,6 +80,7 @@ fn execute() -> anyhow::Result<ExitCode> {
             Action::Replay(arguments) => replay::run(*arguments).await,
             Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Check(what) => check::run(*what).await,
+            Action::Tail(arguments) => tail::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Demo => demo::run().await,
         }
     });

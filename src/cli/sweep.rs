@@ -6,7 +6,6 @@ use anyhow::Context;
 use bytesize::ByteSize;
 
 use super::target::{Target, topic};
-use crate::store::Store;
 use crate::store::sweep::{Sweep, Swept};
 
 #[derive(Debug, clap::Args)]
@@ -39,14 +38,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         dry_run,
         json,
     } = arguments;
-    let objects = target
-        .store
-        .as_ref()
-        .context("there is nothing to sweep without --store")?
-        .open()
-        .context("cannot open --store")?;
     let cluster = target.cluster().await?;
-    let store = Store::new(objects, cluster.id().await?);
+    let store = target
+        .open_store(&cluster)
+        .await?
+        .context("there is nothing to sweep without --store")?;
     let sweep = Sweep {
         store: &store,
         cluster: &cluster,

@@ -12,7 +12,7 @@ use crate::broker::{Cluster, ClusterError, OwnTopic};
 use crate::budget::{Budget, MIN_BYTES};
 use crate::registry::Registry;
 use crate::state::State;
-use crate::store::Location;
+use crate::store::{Location, Store};
 
 const READ_STATE_WITHIN: Duration = Duration::from_secs(120);
 
@@ -56,6 +56,16 @@ impl Target {
             &Budget::new(MIN_BYTES as usize).responses,
         )
         .await
+    }
+
+    pub async fn open_store(&self, cluster: &Cluster) -> anyhow::Result<Option<Store>> {
+        let Some(location) = &self.store else {
+            return Ok(None);
+        };
+        Ok(Some(Store::new(
+            location.open().context("cannot open --store")?,
+            cluster.id().await?,
+        )))
     }
 
     /// Reads the state topic to its end. Unlike a sidecar, this never creates it.

@@ -37,7 +37,7 @@ pub enum Check {
 
 /// The policies to judge by.
 #[derive(clap::Args)]
-struct Rules {
+pub struct Rules {
     /// A folder of policy files [default: ./policies, if it exists]
     #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
     policies: Option<PathBuf>,
@@ -47,7 +47,7 @@ struct Rules {
 }
 
 impl Rules {
-    fn load(&self) -> anyhow::Result<Policies> {
+    pub fn load(&self) -> anyhow::Result<Policies> {
         policy_files::read(
             self.policies.as_deref(),
             self.schemas.as_deref(),
