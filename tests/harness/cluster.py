@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -95,6 +96,13 @@ class Cluster(Kafka):
         }
         assert self._call("delete_acls", 3, filters=[every_rule]).filter_results[0].matching_acls
         self._wait_for_metadata()
+
+    def expire(self, topic: str, before: int) -> None:
+        """Moves the start of partition 0, as retention would."""
+        patience = timedelta(seconds=PATIENCE_S)
+        cut = {"name": topic, "partitions": [{"partition_index": 0, "offset": before}]}
+        answer = self._call("delete_records", 2, self.leader(topic), topics=[cut], timeout=patience)
+        assert answer.topics[0].partitions[0].low_watermark == before
 
     def leader(self, topic: str) -> int:
         return int(self._describe(topic).partitions[0].leader_id)

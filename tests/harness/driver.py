@@ -122,9 +122,14 @@ class Driver:
                 tuple((header["key"], _decode(header["value"])) for header in record["headers"]),
                 record["timestamp"],
                 record["partition"],
+                record["offset"],
             )
             for record in self._call("poll", count=count)
         ]
+
+    def seek(self, topic: str, offset: int) -> None:
+        """Moves within partition 0, which the consumer must have polled."""
+        self._call("seek", topic=topic, offset=offset)
 
     def leave(self) -> None:
         """Commits what was polled and leaves the group."""

@@ -141,11 +141,11 @@ def produce_request(
     }
 
 
-def fetch_request(topic_id: object, leader_epoch: int = -1) -> dict[str, Any]:
+def fetch_request(topic_id: object, leader_epoch: int = -1, offset: int = 0) -> dict[str, Any]:
     partition = {
         "partition": 0,
         "current_leader_epoch": leader_epoch,
-        "fetch_offset": 0,
+        "fetch_offset": offset,
         "partition_max_bytes": 64 << 20,
     }
     return {

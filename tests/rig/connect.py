@@ -73,10 +73,13 @@ class Connect:
             "status.update.interval.ms": "500",
             **settings,
         }
-        answer = self._api.put(f"/connectors/{database}/config", json=config)
+        self.start(database, config)
+
+    def start(self, connector: str, config: Mapping[str, str]) -> None:
+        answer = self._api.put(f"/connectors/{connector}/config", json=config)
         if answer.is_error:
             raise RuntimeError(f"Connect refused the connector: {answer.text}")
-        self.process.wait_for("the task starts", lambda: self.task(database))
+        self.process.wait_for("the task starts", lambda: self.task(connector))
 
     def task(self, connector: str) -> dict[str, str]:
         """The task's `state`, and its `trace` if it failed; empty until the task exists."""

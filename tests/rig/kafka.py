@@ -42,6 +42,7 @@ _SETTINGS = {
     "auto.leader.rebalance.enable": "false",
     "broker.heartbeat.interval.ms": 500,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
+    "log.cleaner.backoff.ms": 500,
     "log.index.size.max.bytes": 1 << 20,
     "num.network.threads": 2,
     "num.io.threads": 4,

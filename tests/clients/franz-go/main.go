@@ -24,6 +24,7 @@ type header struct {
 type record struct {
 	Topic     string   `json:"topic"`
 	Partition int32    `json:"partition"`
+	Offset    int64    `json:"offset"`
 	Timestamp int64    `json:"timestamp"`
 	Key       []byte   `json:"key"`
 	Value     []byte   `json:"value"`
@@ -38,6 +39,7 @@ type command struct {
 	RetentionMs     string `json:"retention_ms"`
 	Records         []record
 	Count           int
+	Offset          int64
 	Partitions      int32
 }
 
@@ -104,6 +106,11 @@ func (d *driver) run(c command) (any, error) {
 		return nil, d.join(c)
 	case "poll":
 		return d.poll(c.Count)
+	case "seek":
+		d.consumer.SetOffsets(map[string]map[int32]kgo.EpochOffset{
+			c.Topic: {0: {Epoch: -1, Offset: c.Offset}},
+		})
+		return nil, nil
 	case "leave":
 		defer closeClient(&d.consumer)
 		return nil, d.consumer.CommitUncommittedOffsets(ctx)
@@ -187,6 +194,7 @@ func (d *driver) join(c command) (err error) {
 		kgo.ConsumerGroup(c.Group),
 		kgo.ConsumeTopics(c.Topic),
 		kgo.DisableAutoCommit(),
+		kgo.BrokerMaxReadBytes(200_000_000),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxWait(100*time.Millisecond),
 	)
@@ -206,7 +214,7 @@ func (d *driver) poll(count int) ([]record, error) {
 				headers = append(headers, header(h))
 			}
 			received = append(received,
-				record{r.Topic, r.Partition, r.Timestamp.UnixMilli(), r.Key, r.Value, headers})
+				record{r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), r.Key, r.Value, headers})
 		}
 	}
 	return received, nil

@@ -21,6 +21,7 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
@@ -63,6 +64,9 @@ public final class Driver {
       case "poll" -> {
         return poll(command.get("count").asInt());
       }
+      case "seek" ->
+          consumer.seek(
+              new TopicPartition(command.get("topic").asText(), 0), command.get("offset").asLong());
       case "leave" -> leave();
       case "close" -> close();
       default -> {
@@ -147,7 +151,8 @@ public final class Driver {
 
   record Header(String key, byte[] value) {}
 
-  record Received(int partition, long timestamp, byte[] key, byte[] value, List<Header> headers) {}
+  record Received(
+      int partition, long offset, long timestamp, byte[] key, byte[] value, List<Header> headers) {}
 
   private List<Received> poll(int count) {
     var received = new ArrayList<Received>();
@@ -157,7 +162,12 @@ public final class Driver {
         record.headers().forEach(header -> headers.add(new Header(header.key(), header.value())));
         received.add(
             new Received(
-                record.partition(), record.timestamp(), record.key(), record.value(), headers));
+                record.partition(),
+                record.offset(),
+                record.timestamp(),
+                record.key(),
+                record.value(),
+                headers));
       }
     }
     return received;

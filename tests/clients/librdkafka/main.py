@@ -5,7 +5,7 @@ import sys
 from base64 import b64decode, b64encode
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
 Command = dict[str, Any]
@@ -27,6 +27,7 @@ def _describe(message: Message) -> dict[str, Any]:
     headers: Any = message.headers() or []
     return {
         "partition": message.partition(),
+        "offset": message.offset(),
         "timestamp": message.timestamp()[1],
         "key": _encode(message.key()),
         "value": _encode(message.value()),
@@ -93,6 +94,8 @@ class Driver:
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
             "fetch.wait.max.ms": 100,
+            "receive.message.max.bytes": 200_000_000,
+            "check.crcs": True,
         }
         self._consumer = Consumer(config | command["native"])
         self._consumer.subscribe([command["topic"]])
@@ -105,6 +108,9 @@ class Driver:
                     raise KafkaException(message.error())
                 received.append(_describe(message))
         return received
+
+    def seek(self, command: Command) -> None:
+        self._consumer.seek(TopicPartition(command["topic"], 0, command["offset"]))
 
     def leave(self, _: Command) -> None:
         self._consumer.commit(asynchronous=False)

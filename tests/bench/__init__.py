@@ -1,0 +1,1 @@
+"""Benchmarks on the rig. They print figures and assert only that the data arrived."""
