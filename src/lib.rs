@@ -37,7 +37,6 @@ mod content;
 mod conversation;
 mod dead_letter;
 mod front;
-#[allow(dead_code, unused_imports)]
 mod gate;
 mod metrics;
 mod policy;

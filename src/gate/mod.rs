@@ -20,7 +20,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use changes::Admission;
-pub use claim::{Claim, LedgerError};
+pub use claim::Claim;
 pub use ledger::{Ledger, Pending};
 pub use show::Shown;
 
