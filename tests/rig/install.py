@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,6 +46,23 @@ def _copy_jars(pom: Path, into: Path, *options: str) -> None:
     )
 
 
+def _copy_avro_converter(requirement: Path, into: Path) -> None:
+    wanted = ("avro-1", "common-utils-", "commons-compress-", "guava-", "swagger-annotations-1")
+    wanted_of_confluent = ("kafka-avro-", "kafka-connect-avro-", "kafka-schema-")
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check"]
+    into.mkdir()
+    with tempfile.TemporaryDirectory(dir=RIG_DIR) as scratch:
+        subprocess.run([*download, "--no-deps", "-r", requirement, "-d", scratch], check=True)
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            for member in wheel.namelist():
+                if Path(member).name.startswith(wanted + wanted_of_confluent):
+                    (into / Path(member).name).write_bytes(wheel.read(member))
+    # This release is older than the manifests by which Connect finds plugins.
+    with zipfile.ZipFile(into / "manifest.jar", "w") as jar:
+        service = "META-INF/services/org.apache.kafka.connect.storage.Converter"
+        jar.writestr(service, "io.confluent.connect.avro.AvroConverter\n")
+
+
 @functools.cache
 def kafka_class_path() -> str:
     pom = TESTS / "rig/maven/kafka.xml"
@@ -55,9 +73,13 @@ def kafka_class_path() -> str:
 def connect_plugins() -> Path:
     pom = TESTS / "rig/maven/debezium.xml"
     provided_by_connect = "-DexcludeGroupIds=org.apache.kafka,org.slf4j"
-    return _built(
-        "plugins", [pom], lambda into: _copy_jars(pom, into / "debezium", provided_by_connect)
-    )
+    converter = TESTS / "rig/avro-converter.txt"
+
+    def build(into: Path) -> None:
+        _copy_jars(pom, into / "debezium", provided_by_connect)
+        _copy_avro_converter(converter, into / "avro-converter")
+
+    return _built("plugins", [pom, converter], build)
 
 
 @functools.cache
