@@ -138,6 +138,7 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
             for change in &chosen {
                 match changes.approve(&change.id, &decision.by).await {
                     Ok(approval) => approvals.push(approval),
+                    Err(ChangeError::AlreadyApproved(_)) => {}
                     Err(error) => {
                         outcome = Err(error);
                         break;

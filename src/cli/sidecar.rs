@@ -73,6 +73,11 @@ impl Sidecar {
         let admin_listener = bind("--admin", settings.admin).await?;
         let registry_listener = bind("--registry-listen", settings.registry_listen).await?;
         let registry_address = registry_listener.local_addr()?;
+        let is_itself = |url| front::is_at(url, registry_address);
+        anyhow::ensure!(
+            !settings.target.registry.as_ref().is_some_and(is_itself),
+            "--registry names headgate's own --registry-listen; give the real registry, or leave it out for the built-in one"
+        );
         let address = listener.local_addr()?;
         tracing::info!(listen = %address, registry_listen = %registry_address, admin = %admin_listener.local_addr()?, kafka = settings.target.kafka.join(","), "starting");
         let parts = Parts {

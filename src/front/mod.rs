@@ -10,7 +10,7 @@ mod subject;
 #[cfg(test)]
 mod tests;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -146,6 +146,16 @@ impl Port {
         });
         answering.await.map_err(unavailable)?.map_err(unavailable)
     }
+}
+
+/// Whether `url` plainly leads to a port at `bound`, which would then pass calls on to itself.
+pub fn is_at(url: &reqwest::Url, bound: SocketAddr) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let is_bound = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(address) if !bound.ip().is_unspecified() => address == bound.ip(),
+        _ => origin::is_loopback(host) && (bound.ip().is_loopback() || bound.ip().is_unspecified()),
+    };
+    is_bound && url.port_or_known_default() == Some(bound.port())
 }
 
 fn unavailable(cause: impl std::fmt::Display) -> Failure {

@@ -30,7 +30,7 @@ pub fn check(headers: &HeaderMap, bound: SocketAddr) -> Result<(), &'static str>
     }
 }
 
-fn is_loopback(host: &str) -> bool {
+pub(super) fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
         let address = name.parse::<IpAddr>();

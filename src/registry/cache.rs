@@ -10,7 +10,7 @@ use futures_util::future::{BoxFuture, Shared};
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Registry, RegistryError};
 use crate::gate::{Lookup, Side};
@@ -20,6 +20,7 @@ const CACHE_BYTES: usize = 16 << 20;
 /// With room for a topic's name.
 const ENTRY_BYTES: usize = 384;
 const CONCURRENT_FETCHES: usize = 8;
+const REFRESH_WITHIN: Duration = Duration::from_secs(1);
 /// A registry's replica can lag behind the one that issued an id, so a "no" is asked twice.
 const SECOND_ASK_AFTER: Duration = Duration::from_millis(500);
 /// How long a "no" counts as the first of those two, and holds for keys, which merely look framed
@@ -145,6 +146,9 @@ impl Registry {
             Some(Entry::Unknown { asked }) => asked.elapsed() < UNKNOWN_FOR,
             None => false,
         };
+        // Another sidecar may just have quarantined this id, and its records must not slip by here.
+        // A state topic that is down has taken no such news, so it holds nothing up.
+        let _ = timeout(REFRESH_WITHIN, self.state.refresh()).await;
         loop {
             let turn = self.cache.turns.acquire().await;
             let asked = Instant::now();

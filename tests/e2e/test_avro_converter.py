@@ -47,8 +47,6 @@ def retyped_shop(kafka, postgres, connect):
         for side in ("key", "value"):
             settings[f"{side}.converter"] = "io.confluent.connect.avro.AvroConverter"
             settings[f"{side}.converter.schema.registry.url"] = registry_url
-        # Or the converter's failure would be retried for ever, and the task only look alive.
-        del settings["errors.retry.timeout"]
         connect.capture(postgres, name, settings)
 
         def snapshot_is_stored():

@@ -275,3 +275,27 @@ def test_a_page_on_another_origin_registers_nothing(gate, outside, name):
         answer = RegistryPort(gate).call("POST", *path, content=body, headers=headers)
         assert answer.status_code == 403
     assert name not in outside.get("subjects")
+
+
+def test_a_sidecar_is_not_its_own_outside_registry(kafka, new_gate):
+    gate = new_gate(kafka, start=False)
+    gate.flags["registry"] = RegistryPort(gate).url
+    gate.launch()
+    assert gate.process.wait() == 2
+    assert "own --registry-listen" in gate.log()
+
+
+@pytest.mark.parametrize("kind", ["outside", "built-in"])
+def test_with_an_override_a_column_added_to_an_open_json_object_flows(
+    kafka, new_gate, outside, topic, raw, kind
+):
+    flags = {"registry": outside.url} if kind == "outside" else {}
+    gate = new_gate(kafka, {"override-registry": True}, **flags)
+    front, subject, sent = RegistryPort(gate), f"{topic}-value", []
+    for row in ({"name": "Ada"}, {"name": "Ada", "phone": "555 0100"}):
+        schema = {"type": "object", "properties": {column: {"type": "string"} for column in row}}
+        schema_id = front.register(subject, schema, schemaType="JSON")
+        sent.append(record(len(sent), framed(schema_id, json.dumps(row).encode())))
+        raw(gate, topic).produce(sent[-1:])
+    assert kafka.stored(topic) == sent
+    assert (front.versions(subject), front.level(subject)) == ([1, 2], None)
