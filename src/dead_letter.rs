@@ -25,6 +25,8 @@ pub struct Sender<'a> {
     pub policy: &'a str,
     /// The producer whose transaction the records belonged to.
     pub transaction: Option<Stamp>,
+    /// An idempotent producer's batch, which tells a retry from an equal record sent again.
+    pub batch: Option<Stamp>,
     /// How often each content was seen, so that equal records of one batch get different ids.
     seen: HashMap<u128, u32>,
 }
@@ -35,6 +37,7 @@ impl<'a> Sender<'a> {
             origin,
             policy,
             transaction,
+            batch: None,
             seen: HashMap::new(),
         }
     }
@@ -45,9 +48,13 @@ impl<'a> Sender<'a> {
         (topic.wrapping_add(self.origin.partition as u32) % partitions.max(1)) as i32
     }
 
-    /// Depends on content alone, so that a retry repeats it in any process.
+    /// Depends only on what the client sent, so that a retry repeats it in any process.
     fn id(&mut self, record: &Record<'_>) -> String {
+        let batch = self
+            .batch
+            .map(|it| format!("{} {} {} ", it.producer_id, it.epoch, it.sequence));
         let digest = Sha256::new()
+            .chain_update(batch.unwrap_or_default())
             .chain_update(self.origin.topic.as_bytes())
             .chain_update([0])
             .chain_update(self.origin.partition.to_be_bytes())
@@ -165,6 +172,7 @@ mod tests {
                 sequence: 0,
             }),
         );
+        sender.batch = batch.stamp();
         let violation = Violation {
             rule: Rule::Malformed,
             path: "$".into(),
@@ -216,6 +224,26 @@ mod tests {
         let ids = || letters(&batch, 10_000).iter().map(id).collect::<Vec<_>>();
         assert_eq!(ids(), ids());
         assert_ne!(ids()[0], ids()[1]);
+    }
+
+    #[test]
+    fn an_idempotent_producers_equal_record_in_a_later_batch_is_no_repeat() {
+        let id = |sequence| {
+            let batch = Batch::of_values(Codec::None, [&b"{"[..]]).stamped(Stamp {
+                producer_id: 1,
+                epoch: 0,
+                sequence,
+            });
+            letters(&batch, 10_000)[0]
+                .inflated()
+                .get(0)
+                .headers
+                .last("headgate.id")
+                .unwrap()
+                .to_vec()
+        };
+        assert_eq!(id(0), id(0));
+        assert_ne!(id(0), id(1));
     }
 
     #[test]

@@ -344,6 +344,7 @@ async fn write_letters(
         &findings.policy,
         job.batch.stamp().filter(|_| job.batch.is_transactional()),
     );
+    sender.batch = job.batch.stamp();
     let partition = sender.partition(target.partitions);
     let letters = findings.letters.iter().map(|letter| {
         let (record, position) = (
