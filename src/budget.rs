@@ -45,6 +45,20 @@ impl Budget {
     }
 }
 
+/// Keeps resident memory near the budget. Left alone, glibc learns to keep freed buffers of up to
+/// 32 MiB, in an arena for each thread, and the same bytes are then paid for several times over.
+pub fn tune_allocator() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code)]
+    // SAFETY: `mallopt` takes the allocator's own lock, and only sets thresholds.
+    unsafe {
+        // Just above a broker's default batch, so that ordinary frames are reused and not mapped.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1280 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
+}
+
 #[derive(Clone)]
 pub struct Pool {
     free: Arc<Semaphore>,

@@ -71,6 +71,7 @@ fn execute() -> anyhow::Result<ExitCode> {
     // For every TLS client in the process. Fails only when a provider is installed already.
     #[expect(deprecated, reason = "ring builds with a C compiler alone")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::budget::tune_allocator();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match action {

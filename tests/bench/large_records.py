@@ -1,11 +1,13 @@
 """Measures large records: throughput by chunk size, time by record size, and peak memory.
 
-Prints the tables of docs/large-records.md. Linux only, since peak memory is read from /proc.
+Prints the tables of docs/large-records.md, or those whose functions are named as arguments. Linux
+only, since peak memory is read from /proc.
 """
 
 import hashlib
 import random
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -82,8 +84,7 @@ def peak_mib(gate: Headgate) -> float:
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
-def main(kafka: Cluster, home: Path) -> None:
-    noise = random.Random(1).randbytes(100 * MB)
+def by_record_size(kafka: Cluster, home: Path, noise: bytes) -> None:
     with sidecar(kafka, home) as gate:
         round_trip(kafka, gate, noise)
         print("| Record | Write | Read |\n|--:|--:|--:|")
@@ -91,13 +92,17 @@ def main(kafka: Cluster, home: Path) -> None:
             wrote, got = round_trip(kafka, gate, noise[: size * MB])
             print(f"| {size} MB | {wrote * 1000:.0f} ms | {got * 1000:.0f} ms |")
 
-    print("\n| `--chunk-bytes` | Write | Read |\n|--:|--:|--:|")
+
+def by_chunk_size(kafka: Cluster, home: Path, noise: bytes) -> None:
+    print("| `--chunk-bytes` | Write | Read |\n|--:|--:|--:|")
     for chunk_bytes in ("10KB", "32KiB", "128KiB", "256KiB", "512KiB", "1MiB"):
         with sidecar(kafka, home, chunk_bytes=chunk_bytes) as gate:
             wrote, got = round_trip(kafka, gate, noise[: 20 * MB])
             print(f"| {chunk_bytes} | {20 / wrote:.0f} MB/s | {20 / got:.0f} MB/s |")
 
-    print("\n| `--memory-budget` | Clients at once | Peak resident memory |\n|--:|---|--:|")
+
+def peak_memory(kafka: Cluster, home: Path, noise: bytes) -> None:
+    print("| `--memory-budget` | Clients at once | Peak resident memory |\n|--:|---|--:|")
     for budget_mib, size, clients in ((32, 2, 32), (64, 20, 8), (256, 100, 4), (512, 100, 4)):
         value, topics = noise[: size * MB], [unique("bench") for _ in range(clients)]
         with (
@@ -114,4 +119,7 @@ def main(kafka: Cluster, home: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, closing(Cluster(Path(scratch))) as cluster:
-        main(cluster, Path(scratch))
+        for table in (by_record_size, by_chunk_size, peak_memory):
+            if table.__name__ in sys.argv or len(sys.argv) == 1:
+                table(cluster, Path(scratch), random.Random(1).randbytes(100 * MB))
+                print()

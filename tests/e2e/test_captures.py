@@ -6,7 +6,7 @@ import pytest
 
 from harness import captures
 
-CAPTURES = captures.with_verdicts(".avro.jsonl", ".schemas.jsonl")
+CAPTURES = captures.with_verdicts(".avro.jsonl", ".schemas.jsonl", ".plain.jsonl")
 
 
 def by_topic(kafka, registry, capture, prefix):
