@@ -139,8 +139,8 @@ impl DeadLetters {
                     RDKafkaErrorCode::MessageSizeTooLarge,
                 ))?;
                 for draft in letter.drafts() {
+                    first.get_or_insert_with(|| draft.clone());
                     target.writer.send(partition, &draft, &mut receipts).await?;
-                    first.get_or_insert(draft);
                 }
             }
             receipts.wait().await

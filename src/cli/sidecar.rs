@@ -205,11 +205,12 @@ impl Parts {
             )));
             state.caught_up().await;
         }
+        let state = Arc::new(state);
         let mut store = None;
         if let Some(objects) = self.objects.clone() {
-            store = Some(Store::new(objects, self.until_ok(|| cluster.id()).await));
+            let cluster_id = self.until_ok(|| cluster.id()).await;
+            store = Some(Store::new(objects, cluster_id, state.clone()));
         }
-        let state = Arc::new(state);
         let registry = Arc::new(Registry::new(
             settings.target.registry.clone(),
             state.clone(),

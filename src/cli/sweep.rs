@@ -38,14 +38,14 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         dry_run,
         json,
     } = arguments;
-    let cluster = target.cluster().await?;
+    let connection = target.connect().await?;
     let store = target
-        .open_store(&cluster)
+        .open_store(&connection)
         .await?
         .context("there is nothing to sweep without --store")?;
     let sweep = Sweep {
         store: &store,
-        cluster: &cluster,
+        cluster: &connection.cluster,
         grace,
         dry_run,
     };

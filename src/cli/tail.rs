@@ -72,10 +72,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         rules,
     } = arguments;
     let framing = rules.load()?.governing(&topic).unwrap_or_default().framing;
+    let connection = target.connect().await?;
+    let store = target.open_store(&connection).await?;
     let Connection {
         cluster, registry, ..
-    } = target.connect().await?;
-    let store = target.open_store(&cluster).await?;
+    } = connection;
     let mut unended: Vec<_> = (0..cluster
         .partitions(&topic)
         .await?

@@ -58,13 +58,15 @@ impl Target {
         .await
     }
 
-    pub async fn open_store(&self, cluster: &Cluster) -> anyhow::Result<Option<Store>> {
+    pub async fn open_store(&self, connection: &Connection) -> anyhow::Result<Option<Store>> {
         let Some(location) = &self.store else {
             return Ok(None);
         };
+        let objects = location.open().context("cannot open --store")?;
         Ok(Some(Store::new(
-            location.open().context("cannot open --store")?,
-            cluster.id().await?,
+            objects,
+            connection.cluster.id().await?,
+            connection.state.clone(),
         )))
     }
 

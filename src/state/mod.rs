@@ -35,6 +35,8 @@ use crate::wire::{Draft, HeaderList};
 
 /// The kind of replay's marks, which only replay reads.
 pub const RESOLVED_KIND: &str = "resolved";
+/// Says that the pipeline has a store for claim checks.
+const STORE_KIND: &str = "store";
 /// For callers that have no deadline of their own.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -63,6 +65,7 @@ struct Fold {
     catalog: RwLock<Catalog>,
     quarantines: RwLock<Quarantines>,
     lifts: Mutex<Lifts>,
+    has_store: Mutex<bool>,
     /// Our own claims that have not come back yet, by key.
     awaited: Mutex<HashMap<Vec<u8>, Claimant>>,
     caught_up: watch::Sender<bool>,
@@ -80,6 +83,7 @@ impl Fold {
             quarantines::KIND => self.quarantines.write().open(value)?,
             quarantines::RELEASE_KIND => self.quarantines.write().release(value)?,
             lifts::KIND => self.lifts.lock().apply(timestamp_ms, value)?,
+            STORE_KIND => *self.has_store.lock() = true,
             RESOLVED_KIND => {}
             kind => self.ledger.write().apply(kind, timestamp_ms, value)?,
         }
@@ -263,6 +267,17 @@ impl State {
     /// Gives each of these brokers a place in the order, unless it has one by then.
     pub async fn claim_ports(&self, nodes: Vec<i32>) -> Result<(), StateError> {
         self.claim(&ports::claim(nodes)).await
+    }
+
+    /// Whether any sidecar has ever set a store up.
+    pub fn has_store(&self) -> bool {
+        *self.fold.has_store.lock()
+    }
+
+    pub async fn claim_store(&self) -> Result<(), StateError> {
+        self.settle(&stored::encode(STORE_KIND, &serde_json::Map::new()))
+            .await
+            .map(drop)
     }
 
     /// Writes a claim and waits until it is part of the fold, whether it won or lost.

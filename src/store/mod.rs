@@ -2,13 +2,13 @@
 //!
 //! A store holds one marker, with the id of the cluster that it serves. Without that, an unmounted
 //! directory would look like a store that has lost its bodies, and a sweep for one cluster would
-//! delete another's.
+//! delete another's. The marker is made only once, which the state topic records, so that a sidecar
+//! with a wrong `--store` cannot put bodies where no reader looks.
 
 mod location;
 pub mod sweep;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,6 +20,7 @@ use uuid::Uuid;
 pub use self::location::Location;
 use crate::claim::{Pointer, object_name};
 use crate::content::Damage;
+use crate::state::{State, StateError};
 
 /// No topic has this name.
 const MARKER: &str = "@cluster";
@@ -40,20 +41,22 @@ pub enum StoreError {
         "the store serves cluster {0:?} and not this one; give each cluster its own prefix in --store"
     )]
     OtherCluster(String),
+    #[error(transparent)]
+    State(#[from] StateError),
 }
 
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
     cluster_id: String,
-    was_marked: AtomicBool,
+    state: Arc<State>,
 }
 
 impl Store {
-    pub fn new(objects: Arc<dyn ObjectStore>, cluster_id: String) -> Self {
+    pub fn new(objects: Arc<dyn ObjectStore>, cluster_id: String, state: Arc<State>) -> Self {
         Self {
             objects,
             cluster_id,
-            was_marked: false.into(),
+            state,
         }
     }
 
@@ -61,13 +64,10 @@ impl Store {
     async fn marker(&self) -> Result<String, StoreError> {
         let read = async { self.objects.get(&MARKER.into()).await?.bytes().await };
         match timeout(ANSWER_TIMEOUT, read).await? {
-            Ok(bytes) => {
-                self.was_marked.store(true, Ordering::Relaxed);
-                Ok(String::from_utf8_lossy(bytes.trim_ascii())
-                    .chars()
-                    .take(100)
-                    .collect())
-            }
+            Ok(bytes) => Ok(String::from_utf8_lossy(bytes.trim_ascii())
+                .chars()
+                .take(100)
+                .collect()),
             Err(object_store::Error::NotFound { .. }) => Err(StoreError::Unmarked),
             Err(error) => Err(error.into()),
         }
@@ -85,14 +85,17 @@ impl Store {
     /// Checks that the store answers and is this cluster's. A new store becomes that.
     pub async fn prepare(&self) -> Result<(), StoreError> {
         match self.check_cluster().await {
-            Err(StoreError::Unmarked) if !self.was_marked.load(Ordering::Relaxed) => {
+            Err(StoreError::Unmarked) if !self.state.has_store() => {
                 self.objects
                     .put(&MARKER.into(), self.cluster_id.clone().into())
                     .await?;
-                self.check_cluster().await
             }
-            checked => checked,
+            checked => checked?,
         }
+        if !self.state.has_store() {
+            self.state.claim_store().await?;
+        }
+        Ok(())
     }
 
     /// Returns once the body is durable. Call `prepare` just before.
@@ -128,32 +131,24 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use tempfile::{TempDir, tempdir};
 
-    fn store(folder: &tempfile::TempDir, cluster_id: &str) -> Store {
-        Store::new(
-            folder
-                .path()
-                .to_str()
-                .unwrap()
-                .parse::<Location>()
-                .unwrap()
-                .open()
-                .unwrap(),
-            cluster_id.into(),
-        )
+    use super::*;
+    use crate::registry::tests::Kafka;
+
+    async fn store(folder: &TempDir, cluster_id: &str, kafka: &Kafka) -> Store {
+        let objects = Location::Directory(folder.path().into()).open().unwrap();
+        Store::new(objects, cluster_id.into(), kafka.state().await)
     }
 
-    #[tokio::test]
+    #[tokio::test(flavor = "multi_thread")]
     async fn a_body_is_missing_only_from_a_store_that_is_there() {
-        let (folder, pointer) = (
-            tempfile::tempdir().unwrap(),
-            Pointer {
-                id: Uuid::nil(),
-                length: 4,
-            },
-        );
-        let store = store(&folder, "a");
+        let (folder, kafka) = (tempdir().unwrap(), Kafka::start());
+        let pointer = Pointer {
+            id: Uuid::nil(),
+            length: 4,
+        };
+        let store = store(&folder, "a", &kafka).await;
         assert!(matches!(
             store.get("t", pointer).await,
             Err(StoreError::Unmarked)
@@ -162,17 +157,15 @@ mod tests {
         assert_eq!(store.get("t", pointer).await.unwrap(), Err(Damage::Missing));
         store.put("t", pointer.id, "body".into()).await.unwrap();
         assert_eq!(store.get("t", pointer).await.unwrap(), Ok("body".into()));
-
-        std::fs::remove_file(folder.path().join(MARKER)).unwrap();
-        assert!(matches!(store.prepare().await, Err(StoreError::Unmarked)));
     }
 
-    #[tokio::test]
-    async fn two_clusters_cannot_share_a_store() {
-        let folder = tempfile::tempdir().unwrap();
-        store(&folder, "a").prepare().await.unwrap();
-        assert!(
-            matches!(store(&folder, "b").prepare().await, Err(StoreError::OtherCluster(id)) if id == "a")
-        );
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_pipeline_has_one_store_and_a_store_one_cluster() {
+        let (folder, unmounted, kafka) = (tempdir().unwrap(), tempdir().unwrap(), Kafka::start());
+        store(&folder, "a", &kafka).await.prepare().await.unwrap();
+        let astray = store(&unmounted, "a", &kafka).await.prepare().await;
+        assert!(matches!(astray, Err(StoreError::Unmarked)));
+        let intruder = store(&folder, "b", &Kafka::start()).await.prepare().await;
+        assert!(matches!(intruder, Err(StoreError::OtherCluster(id)) if id == "a"));
     }
 }

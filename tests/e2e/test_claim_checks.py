@@ -53,7 +53,8 @@ def compacted(kafka, name):
 
 
 def sweep(gate, *flags, environment=None):
-    target = [f"--kafka={gate.flags['kafka']}", f"--store={gate.flags['store']}"]
+    shared = ("kafka", "store", "state_topic")
+    target = [f"--{name.replace('_', '-')}={gate.flags[name]}" for name in shared]
     command = [BINARY, "sweep", *target, "--json", *flags]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -125,10 +125,7 @@ impl Scope {
             &own_topics,
         )?;
         let connection = target.connect().await?;
-        let store = match &target.store {
-            Some(location) => Some(Store::new(location.open()?, connection.cluster.id().await?)),
-            None => None,
-        };
+        let store = target.open_store(&connection).await?;
         Ok(Opened {
             target,
             connection,

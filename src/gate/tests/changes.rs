@@ -63,7 +63,7 @@ fn a_rejected_change_stays_refused_and_can_still_be_approved() {
     let mut scene = Scene::default();
     scene.rule(&bare(BOTH));
     scene.rule(&bare(ID));
-    scene.apply(scene.ledger.pending_changes()[0].reject("ada"));
+    scene.apply(scene.ledger.pending_changes()[0].reject("operator"));
     assert!(
         scene
             .send(None, Some(&bare(ID)))
@@ -99,7 +99,7 @@ fn a_change_built_on_an_approved_one_flows_and_stops_waiting() {
     for value in [&bare(BOTH), &bare(ID), &later] {
         scene.rule(value);
     }
-    scene.apply(scene.ledger.pending_changes()[0].approve("ada"));
+    scene.apply(scene.ledger.pending_changes()[0].approve("operator"));
     assert_eq!(scene.rule(&later), "pass");
     assert!(scene.ledger.pending_changes().is_empty());
 }

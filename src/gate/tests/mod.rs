@@ -88,7 +88,7 @@ impl Scene {
             .ledger
             .pending_changes()
             .iter()
-            .map(|c| c.approve("ada"))
+            .map(|c| c.approve("operator"))
             .collect();
         claims.into_iter().for_each(|claim| self.apply(claim));
     }

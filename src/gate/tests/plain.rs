@@ -139,7 +139,7 @@ fn learning_always_settles() {
                         .iter()
                         .find(|change| change.id == id)
                         .unwrap()
-                        .approve("ada"),
+                        .approve("operator"),
                 );
                 assert_eq!(scene.rule(&value), "pass", "{row}");
             }

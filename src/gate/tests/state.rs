@@ -6,7 +6,7 @@ const INT: &str = r#"{"type":"int32"}"#;
 const BASELINE: &str = r#"{"version":1,"topic":"t","moves":[{"side":"value","revision":0,"schema":{"format":"connect-json","text":"{\"type\":\"int32\"}"}}]}"#;
 const CHANGE: &str = r#"{"version":1,"id":"0123456789ab","topic":"t","side":"value","schema":{"format":"connect-json","text":"{\"type\":\"int64\"}"}}"#;
 const APPROVAL: &str =
-    r#"{"version":1,"id":"0123456789ab","topic":"t","approved":true,"by":"ada"}"#;
+    r#"{"version":1,"id":"0123456789ab","topic":"t","approved":true,"by":"operator"}"#;
 
 fn number(schema: &str) -> Vec<u8> {
     format!(r#"{{"schema":{schema},"payload":1}}"#).into_bytes()
@@ -31,7 +31,7 @@ fn version_1_records_are_written_and_read_as_released() {
         Some("0123456789ab")
     );
 
-    let approval = scene.ledger.pending_changes()[0].approve("ada");
+    let approval = scene.ledger.pending_changes()[0].approve("operator");
     assert_eq!(
         approval,
         Claim {
