@@ -84,7 +84,7 @@ pub fn is_envelope(schema: &Schema) -> bool {
 }
 
 /// The row of an envelope. `before` has the same type, so one comparison covers both.
-fn row(model: &Model) -> Option<Slot> {
+pub fn row(model: &Model) -> Option<Slot> {
     // What is learned from plain JSON is the row already, whatever its columns are called.
     if model.format == Format::PlainJson {
         return None;

@@ -6,7 +6,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `cli` | Arguments, wiring, signals and exit codes; the only place that prints |
-//! | `admin` | Probes and metrics over HTTP |
+//! | `admin` | The HTTP API, the console, probes and metrics |
 //! | `proxy`, `front` | Sockets for Kafka clients; HTTP for registry clients |
 //! | `changes` | Pending changes, as an operator sees and decides them |
 //! | `replay` | Dead letters, from reading them to putting them back in their topics |
@@ -20,11 +20,13 @@
 //! | `conversation` | Versions, addresses, produce plans, sequence lanes and the search for chunks |
 //! | `dead_letter`, `chunk`, `claim` | The three stored formats |
 //! | `content`, `reserved` | What chunks and claim checks share; the `headgate.` header namespace |
+//! | `activity` | A topic's recent counts |
 //! | `gate` | From a record, its baseline and its policy to a verdict |
 //! | `policy`, `cdc` | Rules; Debezium's envelope |
 //! | `schema` | One model of a schema, one diff over it, and a validator for each format |
 //! | `wire` | Frames and record batches |
 
+mod activity;
 mod admin;
 mod broker;
 mod budget;

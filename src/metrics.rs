@@ -1,13 +1,15 @@
 //! What the sidecar counts, and its rendering for Prometheus.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use prometheus_client::encoding::{EncodeLabelSet, text};
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
+use crate::activity::{Activity, Counts};
 use crate::budget::Budget;
 use crate::content::Damage;
 use crate::gate::Rule;
@@ -43,9 +45,15 @@ struct DamageLabels {
 
 type ByTopic = Family<[(&'static str, Arc<String>); 1], Counter>;
 
+#[derive(Clone)]
+struct Topic {
+    label: Arc<String>,
+    activity: Arc<Mutex<Activity>>,
+}
+
 pub struct Metrics {
     registry: Registry,
-    topics: RwLock<HashSet<Arc<String>>>,
+    topics: RwLock<HashMap<String, Topic>>,
     records: Family<RecordLabels, Counter>,
     refusals: Family<[(&'static str, i16); 1], Counter>,
     free_bytes: Family<[(&'static str, &'static str); 1], Gauge>,
@@ -127,30 +135,54 @@ impl Metrics {
             Outcome::Observed(rule) => ("observed", rule.name()),
             Outcome::Blocked(rule) => ("blocked", rule.name()),
         };
-        if records > 0 {
-            self.records
-                .get_or_create(&RecordLabels {
-                    topic: self.label(topic),
-                    verdict,
-                    rule,
-                })
-                .inc_by(records as u64);
+        if records == 0 {
+            return;
         }
+        let mut counts = Counts::default();
+        *match outcome {
+            Outcome::DeadLettered(_) => &mut counts.dead_lettered,
+            Outcome::Observed(_) => &mut counts.observed,
+            Outcome::Blocked(_) => &mut counts.blocked,
+            _ => &mut counts.delivered,
+        } = records as u64;
+        let Topic { label, activity } = self.topic(topic);
+        activity.lock().add(now_ms(), counts);
+        self.records
+            .get_or_create(&RecordLabels {
+                topic: label,
+                verdict,
+                rule,
+            })
+            .inc_by(records as u64);
     }
 
-    fn label(&self, topic: &str) -> Arc<String> {
-        let topic = topic.to_owned();
-        if let Some(known) = self.topics.read().get(&topic) {
+    fn topic(&self, name: &str) -> Topic {
+        if let Some(known) = self.topics.read().get(name) {
             return known.clone();
         }
         let mut topics = self.topics.write();
-        let label = Arc::new(if topics.len() < MAX_TOPICS {
-            topic
-        } else {
-            OTHER_TOPICS.to_owned()
+        let name = match topics.len() < MAX_TOPICS {
+            true => name,
+            false => OTHER_TOPICS,
+        };
+        let topic = topics.entry(name.to_owned()).or_insert_with(|| Topic {
+            label: Arc::new(name.to_owned()),
+            activity: Arc::default(),
         });
-        topics.insert(label.clone());
-        label
+        topic.clone()
+    }
+
+    fn label(&self, topic: &str) -> Arc<String> {
+        self.topic(topic).label
+    }
+
+    /// Each topic that a record has been produced to.
+    pub fn activities(&self) -> Vec<(String, Activity)> {
+        let topics = self.topics.read();
+        let all = topics
+            .iter()
+            .map(|(name, it)| (name.clone(), it.activity.lock().clone()));
+        all.filter(|(_, activity)| activity.last_ms > 0).collect()
     }
 
     pub fn count_restored(&self, topic: &str) {
@@ -187,4 +219,8 @@ impl Metrics {
         let mut page = String::new();
         text::encode(&mut page, &self.registry).map(|()| page)
     }
+}
+
+pub fn now_ms() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64)
 }

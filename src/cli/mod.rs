@@ -13,6 +13,7 @@ mod sidecar;
 mod sweep;
 mod tail;
 mod target;
+mod tokens;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

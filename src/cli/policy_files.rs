@@ -1,8 +1,10 @@
-//! Reads folders of policy files and of schemas.
+//! Reads folders of policy files and of schemas, and notices when they change.
 
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 
@@ -13,6 +15,7 @@ use crate::schema;
 const DEFAULT_FOLDER: &str = "policies";
 const MAX_SUBFOLDER_DEPTH: usize = 6;
 const MAX_FILE_BYTES: u64 = 16 << 20;
+const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub fn load(settings: &Settings) -> anyhow::Result<Policies> {
     let own_topics = [
@@ -41,7 +44,7 @@ pub fn read(
     schemas: Option<&Path>,
     own_topics: &[&str],
 ) -> anyhow::Result<Policies> {
-    let folder = folder.or(Some(Path::new(DEFAULT_FOLDER)).filter(|folder| folder.is_dir()));
+    let folder = or_default(folder);
     let files = folder.map(read_folder).transpose()?.unwrap_or_default();
     let policies = Policies::parse_with_schemas(&files, &read_schemas(schemas)?, own_topics)?;
     tracing::info!(
@@ -50,6 +53,53 @@ pub fn read(
         "read the policies"
     );
     Ok(policies)
+}
+
+fn or_default(folder: Option<&Path>) -> Option<&Path> {
+    folder.or(Some(Path::new(DEFAULT_FOLDER)).filter(|folder| folder.is_dir()))
+}
+
+/// Compares the files' contents, which works where notifications do not: on network mounts, and
+/// through the links that Kubernetes swaps.
+pub struct Watch<'a> {
+    settings: &'a Settings,
+    loaded: u64,
+}
+
+impl<'a> Watch<'a> {
+    /// Make it before loading the files, so that no change falls in between.
+    pub fn new(settings: &'a Settings) -> Self {
+        let loaded = digest(settings);
+        Self { settings, loaded }
+    }
+
+    /// Takes the files as they are now for loaded.
+    pub fn catch_up(&mut self) {
+        self.loaded = digest(self.settings);
+    }
+
+    /// Resolves once the files have changed and then stood still, as a half-written one does not.
+    pub async fn changed(&mut self) {
+        let mut before = self.loaded;
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let now = digest(self.settings);
+            if now == before && now != self.loaded {
+                self.loaded = now;
+                return;
+            }
+            before = now;
+        }
+    }
+}
+
+fn digest(settings: &Settings) -> u64 {
+    let policies = or_default(settings.policies.as_deref()).map_or(Ok(Vec::new()), read_folder);
+    let mut hasher = DefaultHasher::new();
+    for files in [policies, read_schemas(settings.schemas.as_deref())] {
+        files.map_err(|error| error.to_string()).hash(&mut hasher);
+    }
+    hasher.finish()
 }
 
 /// Each `*.toml` file's name and text.

@@ -8,9 +8,9 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::policy_files;
 use super::settings::{LogFormat, Settings};
 use super::sidecar::Sidecar;
+use super::{policy_files, tokens};
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     ensure!(
@@ -23,19 +23,26 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         signal(SignalKind::interrupt())?,
     );
     let mut hangup = signal(SignalKind::hangup())?;
-    let mut sidecar = Sidecar::start(settings.clone(), policy_files::load(&settings)?).await?;
+    let mut files = policy_files::Watch::new(&settings);
+    let (policies, tokens) = (policy_files::load(&settings)?, tokens::load(&settings)?);
+    let mut sidecar = Sidecar::start(settings.clone(), policies, tokens).await?;
     loop {
         tokio::select! {
             refused = sidecar.refused() => return refused,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            _ = hangup.recv() => match policy_files::load(&settings) {
-                Ok(policies) => {
-                    *sidecar.policies.write() = policies;
-                    tracing::info!("policies reloaded");
-                }
-                Err(error) => tracing::error!(error = format!("{error:#}"), "the new policies are refused, and the old ones stay"),
-            },
+            _ = hangup.recv() => files.catch_up(),
+            () = files.changed() => {}
+        }
+        match policy_files::load(&settings) {
+            Ok(policies) => {
+                sidecar.rulebook.update(Some(policies));
+                tracing::info!("policies reloaded");
+            }
+            Err(error) => tracing::error!(
+                error = format!("{error:#}"),
+                "the new policies are refused, and the old ones stay"
+            ),
         }
     }
     tokio::select! {

@@ -26,9 +26,17 @@ pub struct Settings {
     #[arg(long, env = "HEADGATE_ADVERTISE", value_name = "HOST", value_parser = host)]
     pub advertise: Option<String>,
 
-    /// The address of /healthz, /readyz and /metrics
+    /// The address of the console, the API, probes and metrics; off loopback it needs a token
     #[arg(long, env = "HEADGATE_ADMIN", value_name = "HOST:PORT", default_value = "127.0.0.1:9190", value_parser = local_address)]
     pub admin: SocketAddr,
+
+    /// A file with the admin's bearer token; HEADGATE_ADMIN_TOKEN can hold the token instead
+    #[arg(long, env = "HEADGATE_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    pub admin_token_file: Option<PathBuf>,
+
+    /// The same for a token that changes nothing and sees no row data, or HEADGATE_ADMIN_READ_TOKEN
+    #[arg(long, env = "HEADGATE_ADMIN_READ_TOKEN_FILE", value_name = "FILE")]
+    pub admin_read_token_file: Option<PathBuf>,
 
     /// The address for schema registry clients
     #[arg(long, env = "HEADGATE_REGISTRY_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9191", value_parser = local_address)]

@@ -1,12 +1,12 @@
 //! Wires a sidecar together, brings it to readiness, watches what that rests on, and drains it.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
 use object_store::ObjectStore;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::policy_files;
 use super::settings::Settings;
-use crate::admin::{Admin, Readiness};
+use crate::admin::{Admin, Backend, Readiness, Tokens};
 use crate::broker::{Cluster, ClusterError, DeadLetters};
 use crate::budget::Budget;
 use crate::conversation::Producers;
@@ -26,7 +26,7 @@ use crate::metrics::Metrics;
 use crate::policy::Policies;
 use crate::proxy::{Door, Ports, Proxy};
 use crate::registry::Registry;
-use crate::state::State;
+use crate::state::{Rulebook, State};
 use crate::store::Store;
 
 /// Enough for some 25,000 lanes.
@@ -39,7 +39,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 pub struct Sidecar {
     /// The bootstrap address.
     pub address: SocketAddr,
-    pub policies: Arc<RwLock<Policies>>,
+    pub rulebook: Arc<Rulebook>,
     readiness: watch::Sender<Readiness>,
     draining: CancellationToken,
     serving: JoinHandle<anyhow::Result<()>>,
@@ -52,7 +52,8 @@ struct Parts {
     settings: Settings,
     budget: Arc<Budget>,
     metrics: Arc<Metrics>,
-    policies: Arc<RwLock<Policies>>,
+    rulebook: Arc<Rulebook>,
+    admin: Arc<Admin>,
     registry_port: Arc<front::Port>,
     objects: Option<Arc<dyn ObjectStore>>,
     readiness: watch::Sender<Readiness>,
@@ -61,7 +62,11 @@ struct Parts {
 
 impl Sidecar {
     /// Binds the ports and returns. Kafka is reached in the background, however long that takes.
-    pub async fn start(settings: Settings, policies: Policies) -> anyhow::Result<Self> {
+    pub async fn start(
+        settings: Settings,
+        policies: Policies,
+        tokens: Tokens,
+    ) -> anyhow::Result<Self> {
         let objects = settings
             .target
             .store
@@ -80,29 +85,32 @@ impl Sidecar {
         );
         let address = listener.local_addr()?;
         tracing::info!(listen = %address, registry_listen = %registry_address, admin = %admin_listener.local_addr()?, kafka = settings.target.kafka.join(","), "starting");
-        let parts = Parts {
-            budget: Arc::new(Budget::new(settings.memory_budget)),
+        let readiness = watch::Sender::new(Err("starting".to_owned()));
+        let admin = Arc::new(Admin {
+            address: admin_listener.local_addr()?,
+            tokens,
+            readiness: readiness.subscribe(),
             metrics: Arc::default(),
-            policies: Arc::new(RwLock::new(policies)),
+            budget: Arc::new(Budget::new(settings.memory_budget)),
+            backend: OnceLock::new(),
+        });
+        let parts = Parts {
+            budget: admin.budget.clone(),
+            metrics: admin.metrics.clone(),
+            rulebook: Arc::new(Rulebook::new(policies, objects.is_some())),
+            admin: admin.clone(),
             registry_port: front::Port::new(registry_address),
             objects,
-            readiness: watch::Sender::new(Err("starting".to_owned())),
+            readiness,
             draining: CancellationToken::new(),
             settings,
         };
-        let admin = Admin {
-            readiness: parts.readiness.subscribe(),
-            metrics: parts.metrics.clone(),
-            budget: parts.budget.clone(),
-        };
         Ok(Self {
             address,
-            policies: parts.policies.clone(),
+            rulebook: parts.rulebook.clone(),
             readiness: parts.readiness.clone(),
             draining: parts.draining.clone(),
-            _admin: AbortOnDropHandle::new(tokio::spawn(
-                axum::serve(admin_listener, admin.router()).into_future(),
-            )),
+            _admin: AbortOnDropHandle::new(tokio::spawn(admin.serve(admin_listener))),
             _registry: AbortOnDropHandle::new(tokio::spawn(
                 axum::serve(registry_listener, parts.registry_port.clone().router()).into_future(),
             )),
@@ -151,7 +159,11 @@ impl Parts {
         else {
             return Ok(());
         };
-        let proxy = proxy?;
+        let (proxy, target) = (proxy?, &self.settings.target);
+        let (dead_letters, state) = (&target.dead_letter_topic, &target.state_topic);
+        self.admin.backend.get_or_init(|| {
+            Backend::new(proxy.clone(), self.rulebook.clone(), dead_letters, state)
+        });
         let repairing = self.draining.run_until_cancelled(async {
             loop {
                 if let Err(error) = proxy.registry.repair().await {
@@ -211,6 +223,8 @@ impl Parts {
             let cluster_id = self.until_ok(|| cluster.id()).await;
             store = Some(Store::new(objects, cluster_id, state.clone()));
         }
+        let following = self.rulebook.follow(&state);
+        tokio::spawn(self.draining.clone().run_until_cancelled_owned(following));
         let registry = Arc::new(Registry::new(
             settings.target.registry.clone(),
             state.clone(),
@@ -220,13 +234,13 @@ impl Parts {
         self.registry_port.open(Front::new(
             registry.clone(),
             state.clone(),
-            self.policies.clone(),
+            self.rulebook.in_force.clone(),
             schema_files,
         ));
         Ok(Arc::new(Proxy {
             budget: budget.clone(),
             metrics: self.metrics.clone(),
-            policies: self.policies.clone(),
+            policies: self.rulebook.in_force.clone(),
             registry,
             cluster,
             state,

@@ -24,13 +24,14 @@ pub struct Ledger {
 }
 
 /// All that is known of one topic.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     pub lineages: Vec<Lineage>,
     pub pending: Vec<Pending>,
 }
 
 /// A baseline, and the schemas that were the baseline before it.
+#[derive(Clone)]
 pub struct Lineage {
     pub side: Side,
     /// Empty unless the topic carries several record types.
@@ -52,6 +53,7 @@ pub struct Accepted {
 }
 
 /// A refused schema that an operator can approve.
+#[derive(Clone)]
 pub struct Pending {
     pub id: String,
     pub topic: String,
@@ -92,6 +94,22 @@ impl Ledger {
             pending: Vec::new(),
         };
         self.topics.get(topic).unwrap_or(&UNSEEN)
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.topics.keys().map(String::as_str)
+    }
+
+    pub fn baselines(&self, topic: &str) -> &[Lineage] {
+        &self.history(topic).lineages
+    }
+
+    /// A ledger of this one topic, to try claims on.
+    pub fn fork(&self, topic: &str) -> Self {
+        Self {
+            topics: HashMap::from([(topic.to_owned(), self.history(topic).clone())]),
+            ..Self::default()
+        }
     }
 
     /// Every change that has not been approved, rejected ones too, in order of arrival.

@@ -54,11 +54,26 @@ const FORMATS: &[(&str, Expected)] = &[
 
 /// Every mistake in a set of policy files. It displays as one `file:line: message` a line.
 #[derive(Debug, thiserror::Error)]
-pub struct PolicyErrors(Vec<String>);
+pub struct PolicyErrors(pub(super) Vec<Mistake>);
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{file}:{line}: {message}")]
+pub struct Mistake {
+    pub file: String,
+    pub line: usize,
+    pub message: String,
+}
+
+impl PolicyErrors {
+    pub fn mistakes(&self) -> &[Mistake] {
+        &self.0
+    }
+}
 
 impl fmt::Display for PolicyErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join("\n"))
+        let lines: Vec<_> = self.0.iter().map(Mistake::to_string).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 
@@ -103,10 +118,15 @@ pub fn read_all(
     }
 }
 
+pub fn policy_name(file_name: &str) -> String {
+    let stem = Path::new(file_name).file_stem().unwrap_or_default();
+    printable(&stem.to_string_lossy(), 128)
+}
+
 struct File<'a> {
     name: &'a str,
     text: &'a str,
-    mistakes: &'a mut Vec<String>,
+    mistakes: &'a mut Vec<Mistake>,
 }
 
 impl File<'_> {
@@ -118,18 +138,17 @@ impl File<'_> {
             .filter(|byte| *byte == b'\n')
             .count()
             + 1;
-        self.mistakes
-            .push(printable(&format!("{}:{line}: {message}", self.name), 1000));
+        self.mistakes.push(Mistake {
+            file: printable(self.name, 300),
+            line,
+            message: printable(&message, 1000),
+        });
     }
 
     /// The policy, its patterns and their offset in the text.
     fn read(&mut self, schemas: &[(String, String)]) -> (Policy, Vec<String>, usize) {
-        let stem = Path::new(self.name)
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy();
         let mut policy = Policy {
-            name: printable(&stem, 128),
+            name: policy_name(self.name),
             ..Policy::default()
         };
         let table: BTreeMap<Spanned<String>, Value> = match toml::from_str(self.text) {

@@ -4,6 +4,7 @@
 
 mod file;
 mod rule;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -14,8 +15,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-pub use file::PolicyErrors;
+pub use file::{Mistake, PolicyErrors};
 pub use rule::Rule;
+use stored::{Files, Standing};
+pub use stored::{Revision, Stored};
 
 use crate::schema::{Change, ChangeKind, Format, Schema};
 
@@ -157,6 +160,7 @@ fn is_infrastructure(topic: &str) -> bool {
 
 #[derive(Debug)]
 struct Glob {
+    pattern: String,
     matcher: WildMatch,
     is_catch_all: bool,
     policy: Arc<Policy>,
@@ -170,6 +174,8 @@ pub struct Policies {
     /// The most specific first.
     globs: Vec<Glob>,
     default: Arc<Policy>,
+    files: Arc<Files>,
+    standings: HashMap<String, Standing>,
 }
 
 impl Policies {
@@ -184,8 +190,26 @@ impl Policies {
         schemas: &[(String, String)],
         own_topics: &[&str],
     ) -> Result<Self, PolicyErrors> {
+        let files = Files {
+            patterns: file::read_all(files, schemas, own_topics)?,
+            policies: files.to_vec(),
+            schemas: schemas.to_vec(),
+        };
+        let own_topics = own_topics.iter().map(|topic| (*topic).to_owned());
+        Ok(Self::rank(
+            files.patterns.clone(),
+            Arc::new(files),
+            own_topics.collect(),
+        ))
+    }
+
+    fn rank(
+        patterns: impl IntoIterator<Item = (String, Arc<Policy>)>,
+        files: Arc<Files>,
+        own_topics: Vec<String>,
+    ) -> Self {
         let literals = |pattern: &str| pattern.chars().filter(|c| !matches!(c, '*' | '?')).count();
-        let (mut globs, exact): (Vec<_>, Vec<_>) = file::read_all(files, schemas, own_topics)?
+        let (mut globs, exact): (Vec<_>, Vec<_>) = patterns
             .into_iter()
             .partition(|(pattern, _)| pattern.contains(['*', '?']));
         globs.sort_by_cached_key(|(pattern, _)| {
@@ -198,14 +222,17 @@ impl Policies {
         let globs = globs.into_iter().map(|(pattern, policy)| Glob {
             matcher: WildMatch::new(&pattern),
             is_catch_all: literals(&pattern) == 0,
+            pattern,
             policy,
         });
-        Ok(Self {
-            own_topics: own_topics.iter().map(|topic| (*topic).to_owned()).collect(),
+        Self {
+            own_topics,
             by_topic: exact.into_iter().collect(),
             globs: globs.collect(),
             default: Arc::default(),
-        })
+            files,
+            standings: HashMap::new(),
+        }
     }
 
     /// A policy that cannot work without object storage, if there is one.
@@ -220,7 +247,7 @@ impl Policies {
 
     /// `None` for a topic whose records pass untouched.
     pub fn governing(&self, topic: &str) -> Option<Arc<Policy>> {
-        if self.own_topics.iter().any(|own| own == topic) {
+        if self.is_own_topic(topic) {
             return None;
         }
         if let Some(policy) = self.by_topic.get(topic) {

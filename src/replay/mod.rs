@@ -38,7 +38,7 @@ use std::time::SystemTime;
 
 use parking_lot::RwLock;
 
-pub use self::browse::{Data, Letters, Listing, View};
+pub use self::browse::{Data, Group, Letters, Listing, View};
 pub use self::file::{Corrections, export_line};
 pub use self::filter::{Filter, Status};
 pub use self::job::{Replay, discard};

@@ -5,6 +5,7 @@
 
 pub mod catalog;
 mod lifts;
+mod policies;
 mod ports;
 mod quarantines;
 mod stored;
@@ -26,11 +27,13 @@ use uuid::Uuid;
 
 use self::catalog::Catalog;
 pub use self::lifts::{Lift, Lifts, SubjectConfig};
+pub use self::policies::Rulebook;
 use self::ports::PortOrder;
 pub use self::quarantines::{Quarantine, Quarantines};
 use crate::broker::{Cluster, ClusterError, OwnTopic, Reader, Receipts, Writer, read_from_start};
 use crate::budget::Pool;
 use crate::gate::{Claim, Ledger};
+use crate::policy::{Revision, Stored};
 use crate::wire::{Draft, HeaderList};
 
 /// The kind of replay's marks, which only replay reads.
@@ -66,6 +69,7 @@ struct Fold {
     quarantines: RwLock<Quarantines>,
     lifts: Mutex<Lifts>,
     has_store: Mutex<bool>,
+    policies: watch::Sender<Stored>,
     /// Our own claims that have not come back yet, by key.
     awaited: Mutex<HashMap<Vec<u8>, Claimant>>,
     caught_up: watch::Sender<bool>,
@@ -74,11 +78,12 @@ struct Fold {
 }
 
 impl Fold {
-    /// False for an edit of the catalog that came too late.
+    /// False for an edit of the catalog or a policy that came too late.
     fn apply(&self, key: &[u8], timestamp_ms: i64, value: &[u8]) -> anyhow::Result<bool> {
         let key = String::from_utf8_lossy(key);
         match key.split('/').next().unwrap_or_default() {
             catalog::KIND => return Ok(self.catalog.write().apply(value)?),
+            Revision::KIND => return Ok(policies::apply(&self.policies, timestamp_ms, value)?),
             ports::KIND => self.ports.lock().apply(value)?,
             quarantines::KIND => self.quarantines.write().open(value)?,
             quarantines::RELEASE_KIND => self.quarantines.write().release(value)?,
@@ -285,7 +290,7 @@ impl State {
         self.write(claim).await.map(drop)
     }
 
-    /// As `claim`, but gives up after a while. False for an edit of the catalog that lost.
+    /// As `claim`, but gives up after a while. False for an edit of the catalog or a policy that lost.
     pub async fn settle(&self, claim: &Claim) -> Result<bool, StateError> {
         let outcome = timeout(PATIENCE, self.write(claim)).await;
         outcome.unwrap_or(Err(StateError::Slow))

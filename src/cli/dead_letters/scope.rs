@@ -125,6 +125,14 @@ impl Scope {
             &own_topics,
         )?;
         let connection = target.connect().await?;
+        let policies = policies.with_stored(&connection.state.policies(), true);
+        if let Some(mistake) = policies
+            .standings()
+            .values()
+            .find_map(|it| it.mistakes.first())
+        {
+            anyhow::bail!("a stored policy cannot be used here: {mistake}");
+        }
         let store = target.open_store(&connection).await?;
         Ok(Opened {
             target,

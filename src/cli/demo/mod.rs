@@ -18,6 +18,7 @@ use rdkafka::{ClientConfig, Message};
 use self::events::{DOCUMENTS, Event, Fate, ORDERS};
 use super::settings::Settings;
 use super::sidecar::Sidecar;
+use crate::admin::Tokens;
 use crate::broker::read_from_start;
 use crate::policy::Policies;
 
@@ -44,6 +45,7 @@ async fn play() -> anyhow::Result<ExitCode> {
     let sidecar = Sidecar::start(
         settings,
         Policies::parse(&[], &[&dead_letter_topic, &state_topic])?,
+        Tokens::default(),
     )
     .await?;
     sidecar.ready().await;

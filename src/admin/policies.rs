@@ -1,0 +1,384 @@
+//! Policies over HTTP: files to read, and stored ones to create, replace, delete and roll back.
+//!
+//! An edit is checked against the state that it is written after, so two made at once on different
+//! sidecars cannot both pass an `If-Match` or take one pattern.
+
+use std::collections::BTreeSet;
+
+use axum::extract::Path;
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
+
+use super::access::Caller;
+use super::problem::{Answer, Mistake, Problem};
+use super::{Backend, Ready, Time};
+use crate::policy::{self, Policies, Stored};
+
+const MAX_TEXT_BYTES: usize = 64 << 10;
+const MAX_POLICIES: usize = 500;
+/// Each try that loses means that another edit won.
+const MAX_TRIES: usize = 50;
+
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Stored,
+    File,
+    BuiltIn,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Policy {
+    name: String,
+    source: Source,
+    /// TOML, as in a policy file.
+    text: String,
+    /// The `ETag` header's value.
+    etag: String,
+    /// The patterns that it holds on this sidecar.
+    patterns: Vec<String>,
+    /// Whether it hides a file of the same name.
+    replaces_file: bool,
+    revision: Option<u64>,
+    /// Older than `revision` if this sidecar cannot use that, for the reasons in `mistakes`.
+    revision_in_force: Option<u64>,
+    mistakes: Vec<Mistake>,
+    changed_at: Option<Time>,
+    changed_by: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PolicyList {
+    policies: Vec<Policy>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Revision {
+    revision: u64,
+    /// Null for a deletion.
+    text: Option<String>,
+    at: Time,
+    by: String,
+    /// The revision that a rollback went back to.
+    restores: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct History {
+    revisions: Vec<Revision>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyText {
+    text: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rollback {
+    revision: u64,
+}
+
+/// The policies at one revision.
+struct Snapshot {
+    stored: Stored,
+    policies: Policies,
+}
+
+impl Snapshot {
+    fn of(backend: &Backend) -> Self {
+        let (stored, rulebook) = (backend.state().policies(), &backend.rulebook);
+        let policies = (rulebook.in_force.read()).with_stored(&stored, rulebook.has_store);
+        Self { stored, policies }
+    }
+
+    fn find(&self, name: &str) -> Option<Policy> {
+        let file = self.policies.files().find(|(other, _)| other == name);
+        let stored = self.stored.current().get(name);
+        let (source, text, etag) = match (stored, &file) {
+            (Some(it), _) => (Source::Stored, it.text.as_deref()?, it.revision.to_string()),
+            (None, Some((_, text))) => {
+                let hash = hex::encode(&Sha256::digest(text)[..8]);
+                (Source::File, *text, format!("file-{hash}"))
+            }
+            (None, None) => return None,
+        };
+        let held = self.policies.patterns().filter(|(_, it)| it.name == name);
+        let held: BTreeSet<_> = held.map(|(pattern, _)| pattern.to_owned()).collect();
+        let standing = self.policies.standings().get(name);
+        Some(Policy {
+            name: name.to_owned(),
+            source,
+            text: text.to_owned(),
+            etag: format!("\"{etag}\""),
+            patterns: held.into_iter().collect(),
+            replaces_file: stored.is_some() && file.is_some(),
+            revision: stored.map(|it| it.revision),
+            revision_in_force: standing.and_then(|it| it.in_force),
+            mistakes: standing.map_or(Vec::new(), |it| Mistake::list(&it.mistakes)),
+            changed_at: stored.map(|it| Time(it.at_ms)),
+            changed_by: stored.map(|it| it.by.clone()),
+        })
+    }
+}
+
+fn no_policy(name: &str) -> Problem {
+    Problem::not_found(format!("there is no policy `{name}`"))
+}
+
+impl IntoResponse for Policy {
+    fn into_response(self) -> Response {
+        ([(header::ETAG, self.etag.clone())], Json(self)).into_response()
+    }
+}
+
+/// List the stored policies and this sidecar's files
+#[utoipa::path(get, path = "/policies", responses((status = OK, body = PolicyList)))]
+pub async fn list_policies(Ready(backend): Ready) -> Json<PolicyList> {
+    let snapshot = Snapshot::of(&backend);
+    let files = snapshot.policies.files().map(|(name, _)| name);
+    let names: BTreeSet<_> = files
+        .chain(snapshot.stored.current().keys().cloned())
+        .collect();
+    let policies = names
+        .iter()
+        .filter_map(|name| snapshot.find(name))
+        .collect();
+    Json(PolicyList { policies })
+}
+
+/// Read a policy
+#[utoipa::path(get, path = "/policies/{name}", responses((status = OK, body = Policy, headers(("ETag" = String)))))]
+pub async fn get_policy(
+    Ready(backend): Ready,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+) -> Answer<Response> {
+    let policy = Snapshot::of(&backend).find(&name);
+    let policy = policy.ok_or_else(|| no_policy(&name))?;
+    Ok(
+        match names(&headers, header::IF_NONE_MATCH, Some(&policy)) {
+            Some(true) => (StatusCode::NOT_MODIFIED, [(header::ETAG, policy.etag)]).into_response(),
+            _ => policy.into_response(),
+        },
+    )
+}
+
+/// Create or replace a policy
+///
+/// Replacing one, a file's too, needs `If-Match`. A policy with a mistake is refused whole.
+#[utoipa::path(
+    put, path = "/policies/{name}",
+    params(("If-Match" = Option<String>, Header), ("If-None-Match" = Option<String>, Header)),
+    request_body(content((PolicyText = "application/json"), (String = "application/toml"))),
+    responses(
+        (status = OK, body = Policy, headers(("ETag" = String))),
+        (status = CREATED, body = Policy, headers(("ETag" = String))),
+    ),
+)]
+pub async fn put_policy(
+    Ready(backend): Ready,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: String,
+) -> Answer<Response> {
+    let media_type = headers.get(header::CONTENT_TYPE).map(|it| it.as_bytes());
+    let text = match media_type.is_some_and(|it| it.starts_with(b"application/json")) {
+        true => {
+            Json::<PolicyText>::from_bytes(body.as_bytes())
+                .map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?
+                .0
+                .text
+        }
+        false => body,
+    };
+    edit(&backend, caller, &name, &headers, Edit::Put(&text)).await
+}
+
+/// Delete a stored policy
+///
+/// A file of the same name then applies again. The history stays.
+#[utoipa::path(delete, path = "/policies/{name}", params(("If-Match" = Option<String>, Header)), responses((status = NO_CONTENT)))]
+pub async fn delete_policy(
+    Ready(backend): Ready,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+) -> Answer<Response> {
+    edit(&backend, caller, &name, &headers, Edit::Delete).await
+}
+
+/// List a stored policy's revisions, newest first
+#[utoipa::path(get, path = "/policies/{name}/history", responses((status = OK, body = History)))]
+pub async fn policy_history(
+    Ready(backend): Ready,
+    Path(name): Path<String>,
+) -> Answer<Json<History>> {
+    let snapshot = Snapshot::of(&backend);
+    let revisions = snapshot.stored.history(&name).map(|it| Revision {
+        revision: it.revision,
+        text: it.text.clone(),
+        at: Time(it.at_ms),
+        by: it.by.clone(),
+        restores: it.restores,
+    });
+    let revisions: Vec<_> = revisions.collect();
+    if revisions.is_empty() && snapshot.find(&name).is_none() {
+        return Err(no_policy(&name));
+    }
+    Ok(Json(History { revisions }))
+}
+
+/// Store an earlier revision's text as a new revision
+#[utoipa::path(
+    post, path = "/policies/{name}/rollback", params(("If-Match" = Option<String>, Header)),
+    responses((status = OK, body = Policy), (status = CREATED, body = Policy)),
+)]
+pub async fn roll_back_policy(
+    Ready(backend): Ready,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    Json(Rollback { revision }): Json<Rollback>,
+) -> Answer<Response> {
+    edit(&backend, caller, &name, &headers, Edit::Restore(revision)).await
+}
+
+#[derive(Clone, Copy)]
+enum Edit<'a> {
+    Put(&'a str),
+    Restore(u64),
+    Delete,
+}
+
+async fn edit(
+    backend: &Backend,
+    caller: Caller,
+    name: &str,
+    headers: &HeaderMap,
+    edit: Edit<'_>,
+) -> Answer<Response> {
+    backend.state().refresh().await?;
+    for _ in 0..MAX_TRIES {
+        let snapshot = Snapshot::of(backend);
+        let old = snapshot.find(name);
+        check_conditions(headers, old.as_ref(), edit)?;
+        let (text, restores) = match edit {
+            Edit::Put(text) => (Some(text), None),
+            Edit::Restore(revision) => (Some(text_of(&snapshot, name, revision)?), Some(revision)),
+            Edit::Delete => (None, None),
+        };
+        match (text, old.as_ref().map(|it| it.source)) {
+            (Some(text), _) => check_policy(backend, &snapshot, name, text)?,
+            (None, Some(Source::Stored)) => {}
+            (None, Some(_)) => {
+                let detail = format!("`{name}` is a file; remove it from the --policies folder");
+                return Err(Problem::new(StatusCode::CONFLICT, detail));
+            }
+            (None, None) => return Err(no_policy(name)),
+        }
+        let revision = policy::Revision {
+            revision: snapshot.stored.next_revision(),
+            name: name.to_owned(),
+            text: text.map(str::to_owned),
+            by: caller.name.clone(),
+            restores,
+            at_ms: 0,
+        };
+        if !backend.state().edit_policy(&revision).await? {
+            continue;
+        }
+        backend.rulebook.update(None);
+        tracing::info!(
+            policy = name,
+            revision = revision.revision,
+            by = caller.name,
+            "a policy was edited"
+        );
+        return Ok(match (text.and(Snapshot::of(backend).find(name)), old) {
+            (Some(new), Some(_)) => new.into_response(),
+            (Some(new), None) => (StatusCode::CREATED, new).into_response(),
+            (None, _) => StatusCode::NO_CONTENT.into_response(),
+        });
+    }
+    let detail = "other edits of policies keep coming first; try again";
+    Err(Problem::new(StatusCode::CONFLICT, detail))
+}
+
+fn text_of<'a>(snapshot: &'a Snapshot, name: &'a str, revision: u64) -> Answer<&'a str> {
+    let found = snapshot
+        .stored
+        .history(name)
+        .find(|it| it.revision == revision);
+    found.and_then(|it| it.text.as_deref()).ok_or_else(|| {
+        Problem::not_found(format!(
+            "policy `{name}` has no revision {revision} with a text"
+        ))
+    })
+}
+
+/// Holds a policy's name and text to their limits.
+pub fn check_text(name: &str, text: &str) -> Answer<()> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if !(1..=128).contains(&name.len()) || name.starts_with('.') || !name.chars().all(is_plain) {
+        return Err(Problem::invalid(
+            "a policy's name is up to 128 ASCII letters, digits, dots, dashes and underscores, and does not start with a dot",
+        ));
+    }
+    if text.len() > MAX_TEXT_BYTES {
+        let detail = "the policy is larger than the limit of 64 KiB";
+        return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+    }
+    Ok(())
+}
+
+fn check_policy(backend: &Backend, snapshot: &Snapshot, name: &str, text: &str) -> Answer<()> {
+    check_text(name, text)?;
+    let stored = snapshot.stored.current();
+    if stored.len() >= MAX_POLICIES && !stored.contains_key(name) {
+        let detail = format!("the limit of {MAX_POLICIES} stored policies is reached; delete one");
+        return Err(Problem::new(StatusCode::CONFLICT, detail));
+    }
+    Ok((snapshot.policies).check(name, text, backend.rulebook.has_store)?)
+}
+
+/// Whether a conditional header names this policy, or `None` if there is no such header.
+fn names(headers: &HeaderMap, condition: HeaderName, policy: Option<&Policy>) -> Option<bool> {
+    let lists = headers.get_all(condition);
+    lists.iter().next()?;
+    let mut tags = lists
+        .iter()
+        .flat_map(|list| list.to_str().unwrap_or_default().split(','));
+    // A proxy that compresses makes a tag weak, and a shell strips its quotes.
+    let bare = |tag: &str| {
+        tag.trim()
+            .trim_start_matches("W/")
+            .trim_matches('"')
+            .to_owned()
+    };
+    Some(policy.is_some_and(|it| tags.any(|tag| tag.trim() == "*" || bare(tag) == bare(&it.etag))))
+}
+
+fn check_conditions(headers: &HeaderMap, old: Option<&Policy>, edit: Edit<'_>) -> Answer<()> {
+    let failed = |detail| Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
+    match (
+        names(headers, header::IF_MATCH, old),
+        names(headers, header::IF_NONE_MATCH, old),
+    ) {
+        (Some(false), _) => {
+            failed("the policy was changed or deleted since it was read; read it again")
+        }
+        (_, Some(true)) => failed("a policy of this name exists already"),
+        (None, _) if old.is_some() && matches!(edit, Edit::Put(_)) => Err(Problem::new(
+            StatusCode::PRECONDITION_REQUIRED,
+            "the policy exists; to replace it, send its ETag in If-Match, or `If-Match: *`",
+        )),
+        _ => Ok(()),
+    }
+}

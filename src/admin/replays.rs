@@ -1,0 +1,351 @@
+//! Replays and discards as jobs, which go on whatever becomes of the request that began them.
+//!
+//! A job lives in its sidecar's memory. What it has done is in Kafka, so one that a restart cut
+//! short is finished by starting it again, on any sidecar.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use axum::extract::Path;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use utoipa::ToSchema;
+
+use super::access::Caller;
+use super::dead_letters::Selection;
+use super::problem::{Answer, Problem};
+use super::{Backend, Ready, Time};
+use crate::replay::{self, Replay};
+
+const MAX_RUNNING: usize = 2;
+const MAX_REMEMBERED: usize = 100;
+/// A batch that was judged just before an approval is dead-lettered just after it, behind the back
+/// of a replay that follows at once. So a replay looks again for as long as it finds something.
+const MAX_SWEEPS: usize = 3;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayOrder {
+    /// `{}` selects every waiting dead letter.
+    select: Selection,
+    /// Count, and write nothing.
+    #[serde(default)]
+    dry_run: bool,
+    /// Also replay letters so old that they could bring a deleted row back.
+    #[serde(default)]
+    force: bool,
+    /// The most records a second.
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    rate: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DiscardOrder {
+    /// `{}` selects every waiting dead letter.
+    select: Selection,
+    why: String,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JobKind {
+    Replay,
+    Discard,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JobState {
+    Running,
+    Done,
+    Cancelled,
+    Failed,
+}
+
+#[derive(Clone, Default, Serialize, ToSchema)]
+pub struct Progress {
+    /// The waiting letters that are selected. An upper bound until all have been read.
+    total: u64,
+    /// How many of those have been dealt with, in any way.
+    done: u64,
+    replayed: u64,
+    /// Newer records that were written again after the letters of their keys.
+    rewritten: u64,
+    discarded: u64,
+    /// Repeats from a retry, letters of aborted transactions, and those that a truncate came after
+    /// or that someone else resolved first.
+    skipped: u64,
+    /// The letters that still wait.
+    left: Vec<Left>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Left {
+    topic: String,
+    /// A rule, or what else kept them.
+    cause: &'static str,
+    count: u64,
+    /// The first one's.
+    reason: String,
+}
+
+impl Progress {
+    /// Adds the next sweep, which meets again the letters that this one left.
+    fn then(&self, sweep: &replay::Progress) -> Self {
+        let resolved = self.replayed + self.discarded + self.skipped;
+        let skipped = sweep.repeated + sweep.aborted + sweep.outranked + sweep.resolved_elsewhere;
+        let left = sweep.left.iter().map(|it| Left {
+            topic: it.topic.clone(),
+            cause: it.cause,
+            count: it.count,
+            reason: it.reason.clone(),
+        });
+        Self {
+            total: resolved + sweep.total,
+            done: resolved + sweep.done(),
+            replayed: self.replayed + sweep.replayed,
+            rewritten: self.rewritten + sweep.rewritten,
+            discarded: self.discarded + sweep.discarded,
+            skipped: self.skipped + skipped,
+            left: left.collect(),
+        }
+    }
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Job {
+    id: String,
+    kind: JobKind,
+    state: JobState,
+    /// As given, but without the key.
+    select: Selection,
+    dry_run: bool,
+    by: String,
+    started_at: Time,
+    ended_at: Option<Time>,
+    error: Option<String>,
+    progress: Progress,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct JobList {
+    jobs: Vec<Job>,
+}
+
+struct Handle {
+    job: Mutex<Job>,
+    cancel: CancellationToken,
+}
+
+/// Newest first.
+#[derive(Default)]
+pub struct Jobs(Mutex<VecDeque<Arc<Handle>>>);
+
+impl Jobs {
+    fn add(&self, handle: Arc<Handle>) -> Answer<()> {
+        let mut jobs = self.0.lock();
+        let is_running = |it: &&Arc<Handle>| it.job.lock().state == JobState::Running;
+        if jobs.iter().filter(is_running).count() >= MAX_RUNNING {
+            let detail = format!("{MAX_RUNNING} jobs are running; wait for one, or cancel it");
+            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, detail));
+        }
+        if jobs.len() >= MAX_REMEMBERED
+            && let Some(oldest) = jobs.iter().rposition(|it| !is_running(&it))
+        {
+            jobs.remove(oldest);
+        }
+        jobs.push_front(handle);
+        Ok(())
+    }
+
+    fn find(&self, id: &str) -> Answer<Arc<Handle>> {
+        let found = self
+            .0
+            .lock()
+            .iter()
+            .find(|it| it.job.lock().id == id)
+            .cloned();
+        found.ok_or_else(|| Problem::not_found(format!("this sidecar knows no job `{id}`")))
+    }
+}
+
+/// `why` makes it a discard.
+fn start(
+    backend: Arc<Backend>,
+    mut select: Selection,
+    order: Replay,
+    why: Option<String>,
+) -> Answer<Response> {
+    // A key is row data, and the read-only token sees jobs.
+    select.key = None;
+    let job = Job {
+        id: uuid::Uuid::new_v4().simple().to_string(),
+        kind: why.as_ref().map_or(JobKind::Replay, |_| JobKind::Discard),
+        state: JobState::Running,
+        select,
+        dry_run: order.is_dry_run,
+        by: order.by.clone(),
+        started_at: Time::now(),
+        ended_at: None,
+        error: None,
+        progress: Progress::default(),
+    };
+    let handle = Arc::new(Handle {
+        job: Mutex::new(job.clone()),
+        cancel: backend.proxy.draining.child_token(),
+    });
+    backend.jobs.add(handle.clone())?;
+    tokio::spawn(async move {
+        let outcome = match why {
+            None => handle.replay(&backend, &order).await,
+            Some(why) => handle.discard(&backend, order, &why).await,
+        };
+        // Whoever sees the job end then sees counts that agree with it.
+        backend.recount().await;
+        let mut job = handle.job.lock();
+        job.state = *outcome.as_ref().unwrap_or(&JobState::Failed);
+        job.error = outcome.err().map(|problem| problem.detail);
+        job.ended_at = Some(Time::now());
+        let Progress {
+            replayed,
+            discarded,
+            ..
+        } = job.progress;
+        tracing::info!(
+            job = job.id,
+            by = job.by,
+            job.dry_run,
+            replayed,
+            discarded,
+            error = job.error,
+            "a job ended"
+        );
+    });
+    let location = [(header::LOCATION, format!("/v1/jobs/{}", job.id))];
+    Ok((StatusCode::ACCEPTED, location, Json(job)).into_response())
+}
+
+impl Handle {
+    async fn replay(&self, backend: &Backend, order: &Replay) -> Answer<JobState> {
+        let pipeline = backend.pipeline().await?;
+        for _ in 0..MAX_SWEEPS {
+            let before = self.job.lock().progress.clone();
+            let (sender, mut sweep) = watch::channel(replay::Progress::default());
+            let running = async {
+                let outcome = order.run(&pipeline, &sender, &self.cancel).await;
+                drop(sender);
+                outcome
+            };
+            let reporting = async {
+                while sweep.changed().await.is_ok() {
+                    self.job.lock().progress = before.then(&sweep.borrow());
+                }
+            };
+            tokio::join!(running, reporting).0?;
+            let sweep = sweep.borrow();
+            self.job.lock().progress = before.then(&sweep);
+            if sweep.stopped {
+                return Ok(JobState::Cancelled);
+            }
+            if sweep.replayed == 0 || order.is_dry_run {
+                break;
+            }
+        }
+        Ok(JobState::Done)
+    }
+
+    async fn discard(&self, backend: &Backend, order: Replay, why: &str) -> Answer<JobState> {
+        let pipeline = backend.pipeline().await?;
+        let discarding = replay::discard(&pipeline, order.filter, &order.by, why, order.is_dry_run);
+        let Some(discarded) = self
+            .cancel
+            .run_until_cancelled(discarding)
+            .await
+            .transpose()?
+        else {
+            return Ok(JobState::Cancelled);
+        };
+        let progress = &mut self.job.lock().progress;
+        (progress.total, progress.done, progress.discarded) = (discarded, discarded, discarded);
+        Ok(JobState::Done)
+    }
+}
+
+/// Start to replay dead letters
+///
+/// Each is judged again, and those that still violate are left.
+#[utoipa::path(post, path = "/replays", responses((status = ACCEPTED, body = Job, headers(("Location" = String)))))]
+pub async fn start_replay(
+    Ready(backend): Ready,
+    Extension(caller): Extension<Caller>,
+    Json(order): Json<ReplayOrder>,
+) -> Answer<Response> {
+    let replay = Replay {
+        filter: order.select.filter(caller.role)?,
+        is_dry_run: order.dry_run,
+        force: order.force,
+        rate: order.rate,
+        by: caller.name,
+        ..Replay::default()
+    };
+    start(backend, order.select, replay, None)
+}
+
+/// Start to discard dead letters, which are then never replayed
+#[utoipa::path(post, path = "/discards", responses((status = ACCEPTED, body = Job, headers(("Location" = String)))))]
+pub async fn start_discard(
+    Ready(backend): Ready,
+    Extension(caller): Extension<Caller>,
+    Json(order): Json<DiscardOrder>,
+) -> Answer<Response> {
+    if order.why.trim().is_empty() {
+        return Err(Problem::invalid(
+            "`why` must give a reason, for the audit trail",
+        ));
+    }
+    let discard = Replay {
+        filter: order.select.filter(caller.role)?,
+        is_dry_run: order.dry_run,
+        by: caller.name,
+        ..Replay::default()
+    };
+    start(backend, order.select, discard, Some(order.why))
+}
+
+/// List this sidecar's last hundred jobs, newest first
+#[utoipa::path(get, path = "/jobs", responses((status = OK, body = JobList)))]
+pub async fn list_jobs(Ready(backend): Ready) -> Json<JobList> {
+    let jobs = backend
+        .jobs
+        .0
+        .lock()
+        .iter()
+        .map(|it| it.job.lock().clone())
+        .collect();
+    Json(JobList { jobs })
+}
+
+/// Read a job's progress
+#[utoipa::path(get, path = "/jobs/{id}", responses((status = OK, body = Job)))]
+pub async fn get_job(Ready(backend): Ready, Path(id): Path<String>) -> Answer<Json<Job>> {
+    Ok(Json(backend.jobs.find(&id)?.job.lock().clone()))
+}
+
+/// Ask a job to stop
+///
+/// What it has committed stays, and the rest goes on waiting.
+#[utoipa::path(post, path = "/jobs/{id}/cancel", responses((status = OK, body = Job)))]
+pub async fn cancel_job(Ready(backend): Ready, Path(id): Path<String>) -> Answer<Json<Job>> {
+    let handle = backend.jobs.find(&id)?;
+    handle.cancel.cancel();
+    Ok(Json(handle.job.lock().clone()))
+}

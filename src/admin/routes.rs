@@ -1,0 +1,168 @@
+//! Every path of the admin port. The OpenAPI document is made from the same list as the router.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Json, Router};
+use serde::Serialize;
+use tokio::net::TcpListener;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
+use utoipa::{OpenApi, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::access::{self, Caller, Role};
+use super::problem::{self, Answer, Problem};
+use super::{
+    Admin, Time, audit, changes, console, dead_letters, dry_run, policies, replays, topics,
+};
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// Room for the largest schema.
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "headgate admin", description = "Policies, pending changes, dead letters and replay."),
+    components(schemas(Problem)),
+    security((), ("token" = [])),
+)]
+struct Document;
+
+impl Admin {
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) -> std::io::Result<()> {
+        let (api, document) = api();
+        let document = Json(Arc::new(document));
+        let router = api
+            .route_layer(from_fn_with_state(self.clone(), access::admit))
+            .route("/v1/openapi.json", get(async move || document.clone()))
+            .merge(console::router())
+            .fallback(async || Problem::not_found("there is no such path; see /v1/openapi.json"))
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .layer(map_response(problem::restate))
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics))
+            .layer(map_response(confine))
+            .with_state(self);
+        let service = router.into_make_service_with_connect_info::<SocketAddr>();
+        axum::serve(listener, service).await
+    }
+}
+
+fn api() -> (Router<Arc<Admin>>, openapi::OpenApi) {
+    let v1 = OpenApiRouter::new()
+        .routes(routes!(status))
+        .routes(routes!(policies::list_policies))
+        .routes(routes!(
+            policies::get_policy,
+            policies::put_policy,
+            policies::delete_policy
+        ))
+        .routes(routes!(policies::policy_history))
+        .routes(routes!(policies::roll_back_policy))
+        .routes(routes!(topics::list_topics))
+        .routes(routes!(topics::get_topic))
+        .routes(routes!(topics::topic_policy))
+        .routes(routes!(dry_run::dry_run))
+        .routes(routes!(changes::list_changes))
+        .routes(routes!(changes::get_change))
+        .routes(routes!(changes::approve_change))
+        .routes(routes!(changes::reject_change))
+        .routes(routes!(dead_letters::list_dead_letters))
+        .routes(routes!(dead_letters::group_dead_letters))
+        .routes(routes!(dead_letters::get_dead_letter))
+        .routes(routes!(replays::start_replay))
+        .routes(routes!(replays::start_discard))
+        .routes(routes!(replays::list_jobs))
+        .routes(routes!(replays::get_job))
+        .routes(routes!(replays::cancel_job))
+        .routes(routes!(audit::audit_trail));
+    let all = OpenApiRouter::with_openapi(Document::openapi()).nest("/v1", v1);
+    let (router, mut document) = all.split_for_parts();
+
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    (document.components.get_or_insert_default()).add_security_scheme("token", bearer);
+    let refusal = ResponseBuilder::new()
+        .description("The request was refused, or failed")
+        .content(
+            problem::MEDIA_TYPE,
+            Content::new(Some(Ref::from_schema_name("Problem"))),
+        )
+        .build();
+    for path in document.paths.paths.values_mut() {
+        let operations = [
+            &mut path.get,
+            &mut path.put,
+            &mut path.post,
+            &mut path.delete,
+        ];
+        for operation in operations.into_iter().flatten() {
+            let responses = &mut operation.responses.responses;
+            // OpenAPI 3.1 requires a description of each.
+            for (status, response) in responses.iter_mut() {
+                if let (Ok(status), RefOr::T(response)) = (status.parse::<StatusCode>(), response) {
+                    response.description = status.to_string();
+                }
+            }
+            responses.insert("default".into(), refusal.clone().into());
+        }
+    }
+    (router, document)
+}
+
+/// Keeps a browser from running, framing or storing what it is given.
+async fn confine(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, console::SECURITY_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        (response.headers_mut()).insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+#[derive(Serialize, ToSchema)]
+struct Status {
+    version: &'static str,
+    /// What the request's token may do.
+    role: Role,
+    /// Why the sidecar is not ready; null when it is.
+    not_ready: Option<String>,
+    now: Time,
+}
+
+/// Say whether this sidecar is ready, and what the caller may do
+#[utoipa::path(get, path = "/status", responses((status = OK, body = Status)))]
+async fn status(
+    State(admin): State<Arc<Admin>>,
+    Extension(caller): Extension<Caller>,
+) -> Json<Status> {
+    Json(Status {
+        version: env!("CARGO_PKG_VERSION"),
+        role: caller.role,
+        not_ready: admin.readiness.borrow().clone().err(),
+        now: Time::now(),
+    })
+}
+
+async fn ready(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
+    match &*admin.readiness.borrow() {
+        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+    }
+}
+
+async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
+    let page = admin.metrics.render(&admin.budget);
+    let page = page.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    Ok(([(header::CONTENT_TYPE, OPENMETRICS)], page).into_response())
+}
