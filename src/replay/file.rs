@@ -51,9 +51,10 @@ impl Field {
     }
 
     fn editable(bytes: &[u8]) -> Self {
-        let is_one_line =
-            bytes.trim_ascii() == bytes && memchr::memchr2(b'\n', b'\r', bytes).is_none();
-        let json = is_one_line.then(|| serde_json::from_slice(bytes).ok());
+        // Such a value could not be escaped, for the line or for a terminal, and stay the same.
+        let is_plain = |text: &&str| text.trim() == *text && !text.contains(is_unprintable);
+        let text = str::from_utf8(bytes).ok().filter(is_plain);
+        let json = text.map(|text| serde_json::from_str(text).ok());
         json.flatten()
             .map_or_else(|| Self::exact(bytes), Self::Json)
     }
@@ -128,7 +129,24 @@ pub fn export_line(letter: &Letter) -> String {
         value: content.value.as_deref().map(Field::editable),
         headers: headers.collect(),
     };
-    serde_json::to_string(&line).expect("a line is strings and numbers")
+    json_line(&line).expect("a line is strings and numbers")
+}
+
+/// JSON with no character that a terminal would act on.
+pub fn json_line(value: &impl Serialize) -> serde_json::Result<String> {
+    let json = serde_json::to_string(value)?;
+    if !json.contains(is_unprintable) {
+        return Ok(json);
+    }
+    let escaped = json.chars().map(|c| match is_unprintable(c) {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.to_string(),
+    });
+    Ok(escaped.collect())
+}
+
+fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl Line {
@@ -233,13 +251,14 @@ mod tests {
 
     #[test]
     fn a_value_that_nobody_changed_comes_back_byte_for_byte() {
-        let values: [Option<&[u8]>; 8] = [
+        let values: [Option<&[u8]>; 9] = [
             None,
             Some(b""),
             Some(b"null"),
             Some(br#"{"a": 1.0E10, "b":"\uD83D\uDE42"}"#),
             Some(b"{\n}"),
             Some(b" {} "),
+            Some("\"\u{9b}\u{202e}\"".as_bytes()),
             Some(b"\0\0\0\0\x01"),
             Some(b"\"\xff\""),
         ];
@@ -247,7 +266,7 @@ mod tests {
             let mut letter = sample();
             letter.content.value = value.map(Bytes::from_static);
             let line = export_line(&letter);
-            assert!(!line.contains('\n'));
+            assert!(!line.contains(is_unprintable));
             assert_eq!(
                 read(line.as_bytes()).unwrap().value.as_deref(),
                 value,

@@ -1,21 +1,21 @@
 //! Puts stored records to the gate, to be judged or decoded, and gets what the gate asks for.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::letter::Content;
+use super::survey::Fate;
 use super::{Parts, ReplayError};
-use crate::gate::{Claim, Lookup, Rule, Shown, Side, Verdict, Violation};
+use crate::gate::{Claim, Lookup, Shown, Side, Verdict};
 use crate::policy::{Mode, Policy};
 use crate::schema::SchemaId;
 
 const REMEMBERED_SCHEMAS: usize = 1024;
 
-/// `None` for a record that passes.
-pub type Finding = Option<Arc<Violation>>;
+/// What keeps a record waiting, or `None` if it passes.
+pub type Finding = Option<Fate>;
 
 enum Need {
     Schema(SchemaId, Side),
@@ -77,7 +77,9 @@ impl<'a> Hearing<'a> {
         for record in &records[findings.len()..] {
             findings.push(match record.as_event(|event| judge.judge(event)) {
                 Verdict::Pass => None,
-                Verdict::Violation(violation) => Some(violation),
+                Verdict::Violation(found) => {
+                    Some(Fate::Left(found.rule.name(), found.reason.clone().into()))
+                }
                 Verdict::NeedsSchema(id, side) => return Some(Need::Schema(id, side)),
                 Verdict::NeedsClaim(claim) => return Some(Need::Claim(claim)),
             });
@@ -137,12 +139,6 @@ impl<'a> Hearing<'a> {
 
 /// The finding that would follow a claim: it either moves a baseline or opens a change.
 fn foresee(claim: &Claim) -> Finding {
-    (claim.kind == "change").then(|| {
-        Arc::new(Violation {
-            rule: Rule::TypeChanged,
-            path: String::new(),
-            reason: "its schema is refused, and a replay would open a pending change for it".into(),
-            change: None,
-        })
-    })
+    let reason = "its schema is refused, and a replay would open a pending change for it";
+    (claim.kind == "change").then(|| Fate::Left("new-change", reason.into()))
 }

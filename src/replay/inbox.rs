@@ -8,6 +8,7 @@ use super::letter::Letter;
 use super::marks::{Lane, Marks, Span};
 use super::{Pipeline, ReplayError};
 use crate::broker::whole::Whole;
+use crate::content::Damage;
 
 pub enum Mail {
     /// With the offsets that a mark for this letter covers.
@@ -88,7 +89,8 @@ impl<'a> Inbox<'a> {
         };
         let (partition, first_offset, offset) =
             (record.partition, record.first_offset, record.offset);
-        let Some(mut letter) = Letter::read(record, damage) else {
+        let letter = Letter::read(record, damage).filter(|_| damage != Some(Damage::Newer));
+        let Some(mut letter) = letter else {
             // It could belong to any lane, so no span may reach across it.
             self.latest.clear();
             return Mail::Unreadable {

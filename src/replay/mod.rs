@@ -30,6 +30,8 @@ mod rank;
 mod round;
 mod survey;
 mod tail;
+#[cfg(test)]
+mod tests;
 mod trim;
 mod truncate;
 
@@ -39,7 +41,7 @@ use std::time::SystemTime;
 use parking_lot::RwLock;
 
 pub use self::browse::{Data, Group, Letters, Listing, View};
-pub use self::file::{Corrections, export_line};
+pub use self::file::{Corrections, export_line, json_line};
 pub use self::filter::{Filter, Status};
 pub use self::job::{Replay, discard};
 use self::kafka::{Brokers, KafkaError};
@@ -79,6 +81,10 @@ pub enum ReplayError {
         offset: i64,
         cause: String,
     },
+    #[error(
+        "--kafka leads to a headgate sidecar, which renames replay's headers; give it the brokers' own address"
+    )]
+    ThroughSidecar,
     /// Undoes the open transaction. The job tries again, and reports this only if it keeps coming.
     #[error("`{0}` cannot be replayed now: {1}")]
     Interrupted(String, &'static str),
@@ -115,26 +121,4 @@ impl<'a> Pipeline<'a> {
 fn now_ms() -> i64 {
     let elapsed = SystemTime::UNIX_EPOCH.elapsed();
     elapsed.map_or(0, |elapsed| elapsed.as_millis() as i64)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Compiles only while a server can run each of these as a task.
-    #[expect(dead_code)]
-    fn every_job_can_move_between_threads(parts: Parts<'_>) -> impl Send {
-        async move {
-            let (pipeline, filter) = (Pipeline::connect(parts).await?, Filter::default());
-            let mut letters = Letters::open(&pipeline, &filter, Status::All).await?;
-            if let Some(letter) = letters.next().await? {
-                letters.view(*letter).await?;
-            }
-            letters.group().await?;
-            discard(&pipeline, Filter::default(), "", "", true).await?;
-            trim(&pipeline, true).await?;
-            let (progress, cancel) = Default::default();
-            Replay::default().run(&pipeline, &progress, &cancel).await
-        }
-    }
 }

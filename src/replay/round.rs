@@ -111,7 +111,7 @@ impl<'r, 'a> Round<'r, 'a> {
             }
             self.outbox.flush().await?;
             for (partition, offsets) in self.outbox.written.drain(..) {
-                self.tails[partition as usize].wrote(offsets);
+                self.tails[partition as usize].wrote(offsets).await?;
             }
 
             let is_first_check = deadline.is_none();

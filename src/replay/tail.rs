@@ -13,7 +13,7 @@ use super::ReplayError;
 use super::hearing::Hearing;
 use super::kafka::{Brokers, Item, Log, Place, detached};
 use super::letter::Content;
-use super::rank::Rank;
+use super::rank::{self, Rank};
 use super::survey::{KeyHash, key_hash};
 use super::truncate::{Source, Truncate};
 use crate::broker::whole::Whole;
@@ -107,9 +107,22 @@ impl<'a> Tail<'a> {
         self.index.len()
     }
 
-    pub fn wrote(&mut self, offsets: Range<i64>) {
+    /// Takes note of the replay's own batch. The first is read back, to see that it kept its rank.
+    pub async fn wrote(&mut self, offsets: Range<i64>) -> Result<(), ReplayError> {
+        if self.own_end == 0 {
+            self.archive.skip_to(offsets.start);
+            if let Some(batch) = self.archive.next(offsets.end).await?
+                && let Some(Item::Whole(first) | Item::Part(first)) =
+                    self.archive.open(&batch)?.first()
+                && !rank::HEADERS.is_used_in(first.headers.view())
+            {
+                return Err(ReplayError::ThroughSidecar);
+            }
+            self.archive.rest();
+        }
         self.own_end = offsets.end;
         self.own.push_back(offsets);
+        Ok(())
     }
 
     /// Just past the replay's last write.

@@ -26,7 +26,7 @@ pub async fn trim(pipeline: &Pipeline<'_>, is_dry_run: bool) -> Result<Trimmed, 
     let mut cuts: Vec<i64> = inbox.held.iter().map(|held| held.end).collect();
     // The first offset of each group of chunks whose last has not been seen.
     let mut unfinished = HashMap::new();
-    let (mut resolved, recently) = (0, now_ms() - UNFINISHED_FOR_MS);
+    let (mut resolved, mut recently) = (0, now_ms() - UNFINISHED_FOR_MS);
     while let Some(mail) = inbox.next().await? {
         let (partition, needed_from) = match mail {
             Mail::Part(chunk) => {
@@ -42,6 +42,10 @@ pub async fn trim(pipeline: &Pipeline<'_>, is_dry_run: bool) -> Result<Trimmed, 
                 if letter.resolution.is_some() {
                     resolved += 1;
                     continue;
+                }
+                if letter.damage.is_some() {
+                    // Any unfinished group could be the rest of it.
+                    recently = i64::MIN;
                 }
                 start
             }

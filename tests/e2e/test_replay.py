@@ -227,7 +227,9 @@ def test_any_history_replayed_in_any_parts_folds_the_same(kafka, gate, operator,
     assert set(unranked(kafka.records(topic))) == set(sent)
 
 
-def test_large_letters_and_large_newer_records_come_back_whole(kafka, operator, topic, send):
+def test_large_letters_and_large_newer_records_come_back_whole(kafka, operator, name, send):
+    # With so many partitions, the newer record is too large to be kept and is fetched again.
+    topic = kafka.create_topic(name, partitions=40)
     own_header = (("headgate.mine", b"x"),)
     large = replace(held(1, key=1, size=3 * MIB), headers=own_header)
     wordy = replace(held(2), value=connect_json({"id": 2, "extra": "la" * MIB}))
@@ -239,6 +241,30 @@ def test_large_letters_and_large_newer_records_come_back_whole(kafka, operator, 
     escaped = replace(large, headers=(("headgate.client.mine", b"x"),))
     assert since(kafka, topic, before) == [escaped, wordy, newer]
     assert wordy in unranked(kafka.stored(topic))
+
+
+def test_a_newer_record_whose_chunks_surround_the_letter_is_found(
+    kafka, relay, new_gate, topic, raw, background
+):
+    gate, newer = new_gate(relay), replace(good(1, 3 * MIB), key=held(2).key)
+    slow, quick = raw(gate, topic), raw(gate, topic)
+    quick.produce([good(0)])
+    with relay.fault(topic, Spoil.HOLD, skip=2, times=1) as fault:
+        sending = background.submit(slow.produce, [newer])
+        fault.wait_until_hit()
+        quick.produce([held(2)])
+    sending.result()
+    Operator(gate).approve(topic)
+    assert Operator(gate).replay() == {"replayed": 1, "rewritten": 1}
+    assert unranked(kafka.records(topic)) == [good(0), newer, held(2), newer]
+
+
+def test_a_replay_through_a_sidecar_commits_nothing(kafka, gate, operator, topic, send):
+    send(topic, held(1))
+    operator.approve(topic)
+    misdirected = Operator(gate, kafka=gate.bootstrap)
+    assert "brokers' own address" in misdirected.run("replay", "--topic", topic, code=2)
+    assert kafka.records(topic) == [good(0)]
 
 
 @pytest.mark.parametrize("client", ["librdkafka"], indirect=True)

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use self::scope::{Choice, Scope};
 use self::text::count;
-use crate::replay::{self, Letters, Pipeline, Status, export_line};
+use crate::replay::{self, Letters, Pipeline, Status, export_line, json_line};
 use crate::schema::printable;
 
 /// The version of what `--json` prints.
@@ -114,11 +114,7 @@ impl Common {
         let out = &mut io::stdout().lock();
         if self.json {
             let version = VERSION;
-            return writeln!(
-                out,
-                "{}",
-                serde_json::to_string(&Versioned { version, json })?
-            );
+            return writeln!(out, "{}", json_line(&Versioned { version, json })?);
         }
         let mut lines = lines.iter();
         lines.try_for_each(|line| writeln!(out, "{}", printable(line, 4000)))

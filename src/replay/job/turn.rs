@@ -231,7 +231,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
                     _ if self.is_outranked(entry, &content, &truncates).await? => {
                         Err(Fate::Resolved(Outcome::Outranked))
                     }
-                    Some(found) => Err(Fate::Left(found.rule.name(), found.reason.clone().into())),
+                    Some(fate) => Err(fate),
                     None => (room.pack_letter(content, entry.rank()))
                         .map_err(|(rule, reason)| Fate::Left(rule.name(), reason.into())),
                 };

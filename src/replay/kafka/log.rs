@@ -257,7 +257,9 @@ impl<'a> Log<'a> {
     fn inflate(&self, fetched: &Fetched) -> Result<(Bytes, Records), KafkaError> {
         let batch = self.stored(fetched)?;
         let corrupt = || self.unreadable(fetched, "the batch is corrupt");
-        let codec = batch.codec().filter(|_| batch.is_intact());
+        // The embedded broker gives its markers no checksum.
+        let is_unsealed = batch.is_control() && !self.brokers.has_admin_api;
+        let codec = batch.codec().filter(|_| is_unsealed || batch.is_intact());
         let (codec, mut room) = (codec.ok_or_else(corrupt)?, 4 << 20);
         let bytes = loop {
             if codec == Codec::None || batch.count() == 0 {
