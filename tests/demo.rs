@@ -20,6 +20,8 @@ fn the_demo_accounts_for_every_event() {
         "field-removed",
         "`total`",
         "4 chunks in shop.public.documents",
+        "An operator approves change",
+        "replays 1 dead letter, and 1 newer record",
     ] {
         assert!(out.contains(expected), "no {expected:?} in:\n{out}");
     }

@@ -56,7 +56,7 @@ enum Action {
     #[command(subcommand)]
     Check(Box<check::Check>),
     /// See what headgate does, on an embedded broker
-    Demo,
+    Demo(demo::Arguments),
 }
 
 /// Runs the command line of this process.
@@ -83,7 +83,7 @@ fn execute() -> anyhow::Result<ExitCode> {
             Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Check(what) => check::run(*what).await,
             Action::Tail(arguments) => tail::run(*arguments).await.map(|()| ExitCode::SUCCESS),
-            Action::Demo => demo::run().await,
+            Action::Demo(arguments) => demo::run(arguments).await,
         }
     });
     // A question to a broker that is down would otherwise hold up the exit.

@@ -39,6 +39,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 pub struct Sidecar {
     /// The bootstrap address.
     pub address: SocketAddr,
+    pub admin: SocketAddr,
     pub rulebook: Arc<Rulebook>,
     readiness: watch::Sender<Readiness>,
     draining: CancellationToken,
@@ -107,6 +108,7 @@ impl Sidecar {
         };
         Ok(Self {
             address,
+            admin: admin.address,
             rulebook: parts.rulebook.clone(),
             readiness: parts.readiness.clone(),
             draining: parts.draining.clone(),

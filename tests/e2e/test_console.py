@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import threading
 from contextlib import closing
 
@@ -15,8 +16,9 @@ from harness.events import bad, good, record
 from harness.relay import Spoil
 from harness.shop import Shop
 from rig.connect import THROUGH_HEADGATE, Connect
+from rig.headgate import BINARY
 from rig.postgres import Postgres
-from rig.process import wait_for
+from rig.process import Process, wait_for
 
 MARKUP = "<img src=x onerror=alert(1)>"
 HELD_EVENTS = 3000
@@ -159,3 +161,19 @@ def test_the_read_only_token_signs_in_and_sees_no_rows(kafka, new_gate, topic, r
     expect(page.get_by_text("sees no row data")).to_be_visible()
     expect(page.get_by_role("button", name="Replay")).to_be_disabled()
     assert "text 7" not in page.content()
+
+
+def test_the_demo_keeps_running_with_a_change_to_approve(tmp_path, page):
+    demo = Process([BINARY, "demo", "--console"], tmp_path / "demo.log")
+    try:
+        url = demo.wait_for("the address", lambda: re.search(r"http://\S+/", demo.log.read_text()))
+        page.goto(url[0])
+        line = line_of(page, "shop.public.customers")
+        expect(line).to_contain_text("field-removed")
+        line.click()
+        click(page, "Approve and replay")
+        expect(page.get_by_role("status")).to_have_text(re.compile(r"Replayed [1-9]\d* event"))
+        expect(line.locator(".flow")).to_have_text("flowing")
+        assert demo.stop(signal.SIGINT) == 0
+    finally:
+        demo.kill()

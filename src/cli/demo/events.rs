@@ -6,6 +6,7 @@ pub const ORDERS: &str = "shop.public.orders";
 pub const DOCUMENTS: &str = "shop.public.documents";
 /// Three times a broker's default limit, and under the 5 MB that the embedded one keeps.
 const LARGE_ROW_BYTES: usize = 3 << 20;
+const START_MS: i64 = 1_767_225_600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -32,26 +33,80 @@ pub fn story() -> Vec<Event> {
     let added = Some("ALTER TABLE orders ADD COLUMN coupon text");
     let dropped = Some("ALTER TABLE orders DROP COLUMN total");
     [
-        (None, ORDERS, json!({"id": 1, "customer": "c-17", "total": 1290}), Fate::Forwarded),
-        (None, DOCUMENTS, json!({"id": 1, "body": "a short note"}), Fate::Forwarded),
-        (added, ORDERS, json!({"id": 2, "customer": "c-4", "total": 450, "coupon": "WINTER"}), Fate::Forwarded),
-        (dropped, ORDERS, json!({"id": 3, "customer": "c-9", "coupon": "SPRING"}), Fate::DeadLettered),
-        (None, DOCUMENTS, json!({"id": 2, "body": scan}), Fate::Chunked),
-        (None, DOCUMENTS, json!({"id": 3, "body": "another note"}), Fate::Forwarded),
+        (
+            None,
+            ORDERS,
+            json!({"id": 1, "customer": "c-17", "total": 1290}),
+            Fate::Forwarded,
+        ),
+        (
+            None,
+            DOCUMENTS,
+            json!({"id": 1, "body": "a short note"}),
+            Fate::Forwarded,
+        ),
+        (
+            added,
+            ORDERS,
+            json!({"id": 2, "customer": "c-4", "total": 450, "coupon": "WINTER"}),
+            Fate::Forwarded,
+        ),
+        (
+            dropped,
+            ORDERS,
+            json!({"id": 3, "customer": "c-9", "coupon": "SPRING"}),
+            Fate::DeadLettered,
+        ),
+        (
+            None,
+            DOCUMENTS,
+            json!({"id": 2, "body": scan}),
+            Fate::Chunked,
+        ),
+        (
+            None,
+            DOCUMENTS,
+            json!({"id": 3, "body": "another note"}),
+            Fate::Forwarded,
+        ),
     ]
     .into_iter()
-    .zip((1_767_225_600_000..).step_by(1000))
-    .map(|((after_ddl, topic, row, expected), ts_ms)| {
-        let table = topic.rsplit('.').next().unwrap_or(topic);
-        let key = json!({
-            "schema": {"type": "struct", "fields": [column("id", &row["id"])], "optional": false, "name": format!("{topic}.Key")},
-            "payload": {"id": row["id"]},
-        });
-        let description = format!("INSERT INTO {table} (id {})", row["id"]);
-        let value = envelope(topic, table, &row, ts_ms);
-        Event { after_ddl, description, topic, key: key.to_string().into(), value: value.to_string().into(), expected }
+    .zip((START_MS..).step_by(1000))
+    .map(|((after_ddl, topic, row, expected), ts_ms)| Event {
+        after_ddl,
+        description: format!("INSERT INTO {} (id {})", table(topic), row["id"]),
+        topic,
+        key: key(topic, &row["id"]),
+        value: envelope(topic, "c", &row, ts_ms).to_string().into(),
+        expected,
     })
     .collect()
+}
+
+/// An update of the row whose insert was dead-lettered, which comes before that is replayed.
+pub fn update() -> Event {
+    let row = json!({"id": 3, "customer": "c-9", "coupon": "SUMMER"});
+    Event {
+        after_ddl: None,
+        description: "UPDATE orders SET coupon = 'SUMMER' WHERE id = 3".into(),
+        topic: ORDERS,
+        key: key(ORDERS, &row["id"]),
+        value: envelope(ORDERS, "u", &row, START_MS + 60_000)
+            .to_string()
+            .into(),
+        expected: Fate::Forwarded,
+    }
+}
+
+fn table(topic: &str) -> &str {
+    topic.rsplit('.').next().unwrap_or(topic)
+}
+
+pub fn key(topic: &str, id: &Value) -> Vec<u8> {
+    let schema = json!({"type": "struct", "fields": [column("id", id)], "optional": false, "name": format!("{topic}.Key")});
+    json!({"schema": schema, "payload": {"id": id}})
+        .to_string()
+        .into()
 }
 
 fn column(name: &str, value: &Value) -> Value {
@@ -68,9 +123,9 @@ fn structure(field: &str, name: &str, example: &Value) -> Value {
     json!({"type": "struct", "fields": columns, "optional": field != "source", "name": name, "field": field})
 }
 
-fn envelope(topic: &str, table: &str, row: &Value, ts_ms: i64) -> Value {
+pub fn envelope(topic: &str, op: &str, row: &Value, ts_ms: i64) -> Value {
     let source = json!({
-        "connector": "postgresql", "name": "shop", "ts_ms": ts_ms, "snapshot": "false", "db": "shop", "schema": "public", "table": table,
+        "connector": "postgresql", "name": "shop", "ts_ms": ts_ms, "snapshot": "false", "db": "shop", "schema": "public", "table": table(topic),
     });
     let row_name = format!("{topic}.Value");
     let fields = [
@@ -82,6 +137,6 @@ fn envelope(topic: &str, table: &str, row: &Value, ts_ms: i64) -> Value {
     ];
     json!({
         "schema": {"type": "struct", "fields": fields, "optional": false, "name": format!("{topic}.Envelope"), "version": 2},
-        "payload": {"before": null, "after": row, "source": source, "op": "c", "ts_ms": ts_ms},
+        "payload": {"before": null, "after": row, "source": source, "op": op, "ts_ms": ts_ms},
     })
 }

@@ -2,8 +2,11 @@
 //! back from the broker's topics.
 
 mod events;
+mod operator;
+mod trade;
 
-use std::process::ExitCode;
+use std::io::IsTerminal;
+use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -14,8 +17,11 @@ use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use self::events::{DOCUMENTS, Event, Fate, ORDERS};
+use self::operator::Operator;
 use super::settings::Settings;
 use super::sidecar::Sidecar;
 use crate::admin::Tokens;
@@ -24,62 +30,141 @@ use crate::policy::Policies;
 
 const TIME_LIMIT: Duration = Duration::from_secs(25);
 
-pub async fn run() -> anyhow::Result<ExitCode> {
-    tokio::time::timeout(TIME_LIMIT, play())
-        .await
-        .context("the demo did not finish in time")?
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Then keep running, with live traffic and the console open, until interrupted
+    #[arg(long)]
+    console: bool,
 }
 
-async fn play() -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let broker = MockCluster::new(1)?;
-    let kafka = broker.bootstrap_servers();
-    let settings = settings(&kafka)?;
-    let (dead_letter_topic, state_topic) = (
-        settings.target.dead_letter_topic.clone(),
-        settings.target.state_topic.clone(),
-    );
-    let topics = [ORDERS, DOCUMENTS, &dead_letter_topic];
-    for topic in topics {
+    let settings = settings(&broker.bootstrap_servers())?;
+    let dead_letters = &*settings.target.dead_letter_topic;
+    for topic in [ORDERS, DOCUMENTS, dead_letters]
+        .iter()
+        .chain(&trade::TOPICS)
+    {
         broker.create_topic(topic, 1, 1)?;
     }
-    let sidecar = Sidecar::start(
-        settings,
-        Policies::parse(&[], &[&dead_letter_topic, &state_topic])?,
-        Tokens::default(),
-    )
-    .await?;
+    let policies = Policies::parse(&[], &[dead_letters, &settings.target.state_topic])?;
+    let sidecar = Sidecar::start(settings.clone(), policies, Tokens::default()).await?;
+    let played = timeout(TIME_LIMIT, play(&sidecar, &settings)).await;
+    let (producer, surprises) = played.context("the demo did not finish in time")??;
+    if surprises > 0 {
+        eprintln!("\n{surprises} of the events did not end where they should.");
+        return Ok(ExitCode::FAILURE);
+    }
+    println!("\nThe producer saw no error, and every event is in its topic, in order.");
+    match arguments.console {
+        true => keep_running(&sidecar, &producer).await?,
+        false => println!("`headgate demo --console` goes on from here, in a browser."),
+    }
+    sidecar.drain().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns the producer, and how many events did not end where they should.
+async fn play(sidecar: &Sidecar, settings: &Settings) -> anyhow::Result<(FutureProducer, usize)> {
+    let (kafka, dead_letters) = (
+        &settings.target.kafka[0],
+        &*settings.target.dead_letter_topic,
+    );
     sidecar.ready().await;
     println!(
         "producer -> headgate ({}) -> embedded broker ({kafka})",
         sidecar.address
     );
+    let producer: FutureProducer = ClientConfig::new()
+        .set("bootstrap.servers", sidecar.address.to_string())
+        .set("enable.idempotence", "true")
+        .set("message.max.bytes", "134217728")
+        .create()?;
+    let tell = async |events: &[Event], topics: &[&str]| {
+        for event in events {
+            send(&producer, event.topic, &event.key, &event.value).await?;
+        }
+        let stored = read_back(kafka, topics).await?;
+        let surprises = events
+            .iter()
+            .filter(|event| !narrate(event, &stored, dead_letters));
+        anyhow::Ok(surprises.count())
+    };
 
     let story = events::story();
-    produce(&sidecar.address.to_string(), &story).await?;
-    let stored = read_back(&kafka, &topics).await?;
-    let mut surprises = 0;
-    for event in &story {
-        if let Some(ddl) = event.after_ddl {
-            println!("\n{ddl}");
-        }
-        let (fate, account) = trace(event, &stored, &dead_letter_topic);
-        println!(
-            "\n{}, {}\n    {account}",
-            event.description,
-            ByteSize(event.value.len() as u64)
-        );
-        surprises += usize::from(fate != Some(event.expected));
-    }
-    sidecar.drain().await;
-    if surprises > 0 {
-        eprintln!("\n{surprises} of the events did not end where they should.");
-        return Ok(ExitCode::FAILURE);
-    }
+    let mut surprises = tell(&story, &[ORDERS, DOCUMENTS, dead_letters]).await?;
+
+    let operator = Operator::new(sidecar.admin)?;
+    let change = operator.approve(ORDERS).await?;
+    println!("\nAn operator approves change {change}, and the table flows again.");
+    let update = [events::update()];
+    surprises += tell(&update, &[ORDERS]).await?;
+
+    let progress = operator.replay(ORDERS).await?;
     println!(
-        "\nThe producer saw {} acknowledgements and no error, and every event is in Kafka.",
-        story.len()
+        "\nThe operator replays {} dead letter, and {} newer record of its key is written again after it.",
+        progress["replayed"], progress["rewritten"]
     );
-    Ok(ExitCode::SUCCESS)
+    let stored = read_back(kafka, &[ORDERS]).await?;
+    let held = story.iter().filter(|it| it.expected == Fate::DeadLettered);
+    let history: Vec<_> = held.chain(&update).collect();
+    let last = &stored[stored.len().saturating_sub(history.len())..];
+    surprises += history.len() - last.len();
+    for (record, event) in last.iter().zip(history) {
+        match record.payload() == Some(&event.value) {
+            true => println!(
+                "    {ORDERS}, offset {}: {}",
+                record.offset(),
+                event.description
+            ),
+            false => surprises += 1,
+        }
+    }
+    Ok((producer, surprises))
+}
+
+/// Prints what became of an event, and returns whether that was expected.
+fn narrate(event: &Event, stored: &[OwnedMessage], dead_letter_topic: &str) -> bool {
+    if let Some(ddl) = event.after_ddl {
+        println!("\n{ddl}");
+    }
+    let (fate, account) = trace(event, stored, dead_letter_topic);
+    let size = ByteSize(event.value.len() as u64);
+    println!("\n{}, {size}\n    {account}", event.description);
+    fate == Some(event.expected)
+}
+
+async fn keep_running(sidecar: &Sidecar, producer: &FutureProducer) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let url = format!("http://{}/", sidecar.admin);
+    println!(
+        "\nThe shop trades on, and is about to run\n    {}",
+        trade::MIGRATION
+    );
+    println!("Approve and replay that in the console. Ctrl-C ends the demo.\n\n    {url}");
+    if std::io::stdout().is_terminal() {
+        let opener = if cfg!(target_os = "macos") {
+            "open"
+        } else {
+            "xdg-open"
+        };
+        let mut browser = std::process::Command::new(opener);
+        browser
+            .arg(url)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        // With no browser to open, the address above is enough.
+        std::thread::spawn(move || browser.status());
+    }
+    tokio::select! {
+        failed = trade::run(producer) => failed,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
 }
 
 /// The defaults, on free ports, and deaf to the environment.
@@ -102,23 +187,17 @@ fn settings(kafka: &str) -> anyhow::Result<Settings> {
     )?)
 }
 
-async fn produce(sidecar: &str, story: &[Event]) -> anyhow::Result<()> {
-    let producer: FutureProducer = ClientConfig::new()
-        .set("bootstrap.servers", sidecar)
-        .set("enable.idempotence", "true")
-        .set("message.max.bytes", "134217728")
-        .create()?;
-    for event in story {
-        let record = FutureRecord::to(event.topic)
-            .key(&event.key)
-            .payload(&event.value);
-        producer
-            .send(record, TIME_LIMIT)
-            .await
-            .map_err(|(error, _)| error)
-            .context("the producer saw an error")?;
-    }
-    Ok(())
+async fn send(
+    producer: &FutureProducer,
+    topic: &str,
+    key: &[u8],
+    value: &[u8],
+) -> anyhow::Result<()> {
+    let record = FutureRecord::to(topic).key(key).payload(value);
+    let sent = producer.send(record, TIME_LIMIT).await;
+    sent.map(drop)
+        .map_err(|(error, _)| error)
+        .context("the producer saw an error")
 }
 
 async fn read_back(kafka: &str, topics: &[&str]) -> anyhow::Result<Vec<OwnedMessage>> {
