@@ -39,7 +39,13 @@ mod content;
 mod conversation;
 mod dead_letter;
 mod front;
+#[cfg(any(test, feature = "internals"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gate;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod measuring;
 mod metrics;
 mod policy;
 mod proxy;

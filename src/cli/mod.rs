@@ -69,9 +69,6 @@ pub fn main() -> ExitCode {
 
 fn execute() -> anyhow::Result<ExitCode> {
     let action = parse()?.action;
-    // For every TLS client in the process. Fails only when a provider is installed already.
-    #[expect(deprecated, reason = "ring builds with a C compiler alone")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     crate::budget::tune_allocator();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {

@@ -41,9 +41,6 @@ pub struct Outside {
 
 impl Outside {
     pub fn new(base: Url) -> Result<Self, RegistryError> {
-        // Fails only when a provider is installed already.
-        #[expect(deprecated, reason = "ring builds with a C compiler alone")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::Client::builder().timeout(TIMEOUT).build()?;
         Ok(Self { http, base })
     }

@@ -1,0 +1,1 @@
+//! What each fuzz target does with its input.
