@@ -11,7 +11,7 @@
 //! | `changes` | Pending changes, as an operator sees and decides them |
 //! | `replay` | Dead letters, from reading them to putting them back in their topics |
 //! | `state`, `registry`, `broker`, `store` | The state topic; the outside or built-in registry; connections to brokers; object storage |
-//! | `metrics`, `budget` | What is counted; the memory that may be used |
+//! | `metrics`, `budget`, `tls` | What is counted; the memory that may be used; certificates and encrypted streams |
 //!
 //! Those wait. These use no tokio, socket, file or clock:
 //!
@@ -55,6 +55,7 @@ mod reserved;
 mod schema;
 mod state;
 mod store;
+mod tls;
 mod wire;
 
 pub use cli::main;

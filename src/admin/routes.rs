@@ -10,7 +10,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
 use serde::Serialize;
-use tokio::net::TcpListener;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 use utoipa::{OpenApi, ToSchema};
@@ -22,6 +21,7 @@ use super::problem::{self, Answer, Problem};
 use super::{
     Admin, Time, audit, changes, console, dead_letters, dry_run, policies, replays, topics,
 };
+use crate::tls::Listener;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Room for the largest schema.
@@ -36,7 +36,7 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 struct Document;
 
 impl Admin {
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) -> std::io::Result<()> {
+    pub async fn serve(self: Arc<Self>, listener: Listener) -> std::io::Result<()> {
         let (api, document) = api();
         let document = Json(Arc::new(document));
         let router = api

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use kafka_protocol::messages::ApiKey;
 use lru::LruCache;
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
@@ -15,9 +15,8 @@ use rdkafka::metadata::Metadata;
 use tokio::time::{sleep, timeout};
 
 use super::topic::{OwnTopic, TopicSettings};
-use super::{Link, LinkError};
+use super::{Access, Link, LinkError};
 use crate::budget::Pool;
-use crate::wire::RequestHeader;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const REMEMBERED_TOPICS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
@@ -68,6 +67,8 @@ pub struct Layout {
 }
 
 pub struct Cluster {
+    access: Arc<Access>,
+    responses: Pool,
     config: ClientConfig,
     admin: Arc<AdminClient<DefaultClientContext>>,
     /// False for a broker with no CreateTopics or DescribeConfigs, such as the embedded one.
@@ -78,13 +79,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(
-        seeds: &[String],
+        access: Arc<Access>,
         max_message_bytes: Option<usize>,
         responses: &Pool,
     ) -> Result<Self, ClusterError> {
+        let seeds = &access.seeds;
         let probes = seeds
             .iter()
-            .map(|seed| Box::pin(has_admin_api(seed, responses)));
+            .map(|seed| Box::pin(has_admin_api(&access, seed, responses)));
         let (has_admin_api, _) = futures_util::future::select_ok(probes)
             .await
             .map_err(|error| ClusterError::Unreachable(seeds.join(","), error))?;
@@ -94,9 +96,8 @@ impl Cluster {
                  and rights are taken as granted"
             );
         }
-        let mut config = ClientConfig::new();
+        let mut config = access.client_config();
         config
-            .set("bootstrap.servers", seeds.join(","))
             .set("client.id", "headgate")
             // A topic that created itself would get the broker's default retention.
             .set("allow.auto.create.topics", (!has_admin_api).to_string())
@@ -105,6 +106,8 @@ impl Cluster {
             .set("reconnect.backoff.max.ms", "1000");
         let admin = Arc::new(config.create()?);
         Ok(Self {
+            access,
+            responses: responses.clone(),
             config,
             admin,
             has_admin_api,
@@ -116,6 +119,15 @@ impl Cluster {
     /// The settings that all of headgate's own clients share.
     pub fn client_config(&self) -> ClientConfig {
         self.config.clone()
+    }
+
+    pub fn access(&self) -> &Arc<Access> {
+        &self.access
+    }
+
+    /// A raw connection under headgate's own identity.
+    pub async fn link(&self, address: &str) -> Result<Link, LinkError> {
+        self.access.link(address, &self.responses).await
     }
 
     pub fn has_admin_api(&self) -> bool {
@@ -287,25 +299,9 @@ fn options() -> AdminOptions {
         .operation_timeout(Some(TIMEOUT))
 }
 
-async fn has_admin_api(seed: &str, responses: &Pool) -> Result<bool, LinkError> {
-    let header = RequestHeader {
-        api: ApiKey::ApiVersions,
-        version: 0,
-        correlation_id: 1,
-        client_id: Some("headgate".into()),
-    };
-    let mut link = Link::connect(seed, responses).await?;
-    let offered = timeout(
-        TIMEOUT,
-        link.call(&header, 0, |_| ApiVersionsRequest::default()),
-    )
-    .await
-    .map_err(std::io::Error::from)??;
-    let offers = |api: ApiKey| {
-        offered
-            .api_keys
-            .iter()
-            .any(|range| range.api_key == api as i16)
-    };
-    Ok(offers(ApiKey::CreateTopics) && offers(ApiKey::DescribeConfigs))
+async fn has_admin_api(access: &Access, seed: &str, responses: &Pool) -> Result<bool, LinkError> {
+    let link = timeout(2 * TIMEOUT, access.probe(seed, responses)).await;
+    let link = link.map_err(std::io::Error::from)??;
+    let needed = [ApiKey::CreateTopics, ApiKey::DescribeConfigs];
+    Ok(needed.into_iter().all(|api| link.versions.offers(api)))
 }

@@ -3,20 +3,20 @@
 //! It has one request outstanding at a time. A broker serves a connection that way in any case.
 
 use std::io;
-use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::TcpStream;
 
 use super::socket::{self, BUFFER_BYTES};
 use crate::budget::{Pool, Reserved};
 use crate::conversation::versions::BrokerVersions;
+use crate::tls::{self, Stream};
 use crate::wire::{RequestHeader, WireError, decode_response};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The first bytes of a TLS alert, read as a length.
+const TLS_ALERT: i32 = 0x1503_0300;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
@@ -24,32 +24,34 @@ pub enum LinkError {
     Io(#[from] io::Error),
     #[error("the broker's response cannot be read: {0}")]
     Wire(#[from] WireError),
-    #[error("the answer is not from a Kafka broker's plaintext listener")]
+    #[error("the answer is not from a Kafka broker, or is from a listener that needs --kafka-tls")]
     NotKafka,
+    #[error("the broker refuses headgate's login: {0}")]
+    Login(String),
+    #[error("the broker hangs up on a request; its listener may need {0}")]
+    HungUp(&'static str),
     #[error("a response of {0} bytes can never fit in memory; raise --memory-budget")]
     TooLarge(usize),
 }
 
 pub struct Link {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Stream>,
     responses: Pool,
     pub versions: BrokerVersions,
 }
 
 impl Link {
-    pub async fn connect(address: &str, responses: &Pool) -> io::Result<Self> {
-        let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-        stream.set_nodelay(true)?;
-        let stream = BufReader::with_capacity(BUFFER_BYTES, stream);
-        Ok(Self {
-            stream,
+    pub fn new(stream: Stream, responses: &Pool) -> Self {
+        Self {
+            stream: BufReader::with_capacity(BUFFER_BYTES, stream),
             responses: responses.clone(),
             versions: BrokerVersions::default(),
-        })
+        }
     }
 
     pub async fn send(&mut self, parts: &[Bytes]) -> io::Result<()> {
-        socket::write_all(self.stream.get_mut(), parts).await
+        socket::write_all(self.stream.get_mut(), parts).await?;
+        tls::flush(self.stream.get_mut()).await
     }
 
     /// Reads the response to `request`, however long the broker takes to begin it.
@@ -65,7 +67,12 @@ impl Link {
         pool: &Pool,
         request: &RequestHeader,
     ) -> Result<(Bytes, Reserved), LinkError> {
-        let (len, correlation_id) = (self.stream.read_i32().await?, self.stream.read_i32().await?);
+        let len = self.stream.read_i32().await?;
+        // A TLS listener answers with an alert, which is too short for what follows.
+        if len == TLS_ALERT && request.api == ApiKey::ApiVersions {
+            return Err(LinkError::NotKafka);
+        }
+        let correlation_id = self.stream.read_i32().await?;
         if len < 4 || correlation_id != request.correlation_id {
             return Err(LinkError::NotKafka);
         }

@@ -1,15 +1,16 @@
 //! Talking to brokers: a raw connection on a client's behalf, and headgate's own clients.
 
+mod access;
 mod cluster;
 mod dead_letters;
 mod link;
 mod reader;
 pub mod socket;
 mod topic;
-#[allow(dead_code)]
 pub mod whole;
 mod writer;
 
+pub use access::{Access, Encryption, Login, own_header};
 pub use cluster::{Cluster, ClusterError, Node};
 pub use dead_letters::DeadLetters;
 pub use link::{Link, LinkError};

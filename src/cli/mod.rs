@@ -5,9 +5,11 @@ mod check;
 mod config_file;
 mod dead_letters;
 mod demo;
+mod health;
 mod policy_files;
 mod replay;
 mod run;
+mod security;
 mod settings;
 mod sidecar;
 mod sweep;
@@ -55,6 +57,8 @@ enum Action {
     /// Check schemas, events or policies in files, with no broker
     #[command(subcommand)]
     Check(Box<check::Check>),
+    /// Ask a running sidecar whether it is ready; exits 0 or 1
+    Health(Box<health::Arguments>),
     /// See what headgate does, on an embedded broker
     Demo(demo::Arguments),
 }
@@ -80,6 +84,7 @@ fn execute() -> anyhow::Result<ExitCode> {
             Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Check(what) => check::run(*what).await,
             Action::Tail(arguments) => tail::run(*arguments).await.map(|()| ExitCode::SUCCESS),
+            Action::Health(arguments) => health::run(*arguments).await,
             Action::Demo(arguments) => demo::run(arguments).await,
         }
     });

@@ -5,13 +5,17 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use clap::ArgAction::Set;
+use clap::builder::BoolishValueParser;
 
+use super::security::PortSecurity;
 use super::target::Target;
 use crate::budget;
 use crate::proxy::{OnDamage, Reassemble};
 
 /// Below this, a chunk's headers leave little room for content.
 const MIN_MESSAGE_BYTES: u64 = 4096;
+pub const DEFAULT_ADMIN: &str = "127.0.0.1:9190";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {
@@ -27,7 +31,7 @@ pub struct Settings {
     pub advertise: Option<String>,
 
     /// The address of the console, the API, probes and metrics; off loopback it needs a token
-    #[arg(long, env = "HEADGATE_ADMIN", value_name = "HOST:PORT", default_value = "127.0.0.1:9190", value_parser = local_address)]
+    #[arg(long, env = "HEADGATE_ADMIN", value_name = "HOST:PORT", default_value = DEFAULT_ADMIN, value_parser = local_address)]
     pub admin: SocketAddr,
 
     /// A file with the admin's bearer token; HEADGATE_ADMIN_TOKEN can hold the token instead
@@ -41,6 +45,17 @@ pub struct Settings {
     /// The address for schema registry clients
     #[arg(long, env = "HEADGATE_REGISTRY_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9191", value_parser = local_address)]
     pub registry_listen: SocketAddr,
+
+    #[command(flatten)]
+    pub tls: PortSecurity,
+
+    /// Listen beyond loopback even though brokers will take every client for --kafka-cert
+    #[arg(long, env = "HEADGATE_LEND_CERTIFICATE", value_name = "BOOL", action = Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub lend_certificate: bool,
+
+    /// The most Kafka clients' connections to serve at once
+    #[arg(long, env = "HEADGATE_MAX_CONNECTIONS", value_name = "N", default_value = "10000", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub max_connections: u32,
 
     /// A folder of policy files [default: ./policies, if it exists]
     #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
@@ -108,7 +123,7 @@ pub enum LogFormat {
     Json,
 }
 
-fn local_address(text: &str) -> Result<SocketAddr, String> {
+pub fn local_address(text: &str) -> Result<SocketAddr, String> {
     let found = text
         .trim()
         .to_socket_addrs()

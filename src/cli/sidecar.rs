@@ -8,16 +8,17 @@ use anyhow::Context;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::policy_files;
+use super::security::{Port, is_loopback};
 use super::settings::Settings;
 use crate::admin::{Admin, Backend, Readiness, Tokens};
-use crate::broker::{Cluster, ClusterError, DeadLetters};
+use crate::broker::{Access, Cluster, ClusterError, DeadLetters};
 use crate::budget::Budget;
 use crate::conversation::Producers;
 use crate::front::{self, Front};
@@ -25,9 +26,10 @@ use crate::gate::Gate;
 use crate::metrics::Metrics;
 use crate::policy::Policies;
 use crate::proxy::{Door, Ports, Proxy};
-use crate::registry::Registry;
+use crate::registry::{Registry, Remote};
 use crate::state::{Rulebook, State};
 use crate::store::Store;
+use crate::tls::Acceptor;
 
 /// Enough for some 25,000 lanes.
 const PRODUCERS_BYTES: usize = 16 << 20;
@@ -51,6 +53,9 @@ pub struct Sidecar {
 /// What exists before Kafka has been reached.
 struct Parts {
     settings: Settings,
+    access: Arc<Access>,
+    remote_registry: Option<Remote>,
+    tls: Acceptor,
     budget: Arc<Budget>,
     metrics: Arc<Metrics>,
     rulebook: Arc<Rulebook>,
@@ -68,6 +73,7 @@ impl Sidecar {
         policies: Policies,
         tokens: Tokens,
     ) -> anyhow::Result<Self> {
+        check_lending(&settings)?;
         let objects = settings
             .target
             .store
@@ -75,6 +81,13 @@ impl Sidecar {
             .map(|store| store.open())
             .transpose()
             .context("cannot open --store")?;
+        let (access, remote_registry) = (
+            settings.target.access()?,
+            settings.target.remote_registry()?,
+        );
+        let tls = settings.tls.acceptor(Port::Clients)?;
+        let admin_tls = settings.tls.acceptor(Port::Admin)?;
+        let registry_tls = settings.tls.acceptor(Port::Registry)?;
         let listener = bind("--listen", settings.listen).await?;
         let admin_listener = bind("--admin", settings.admin).await?;
         let registry_listener = bind("--registry-listen", settings.registry_listen).await?;
@@ -95,7 +108,12 @@ impl Sidecar {
             budget: Arc::new(Budget::new(settings.memory_budget)),
             backend: OnceLock::new(),
         });
+        let admin_listener = admin_tls.listener(admin_listener);
+        let registry_listener = registry_tls.listener(registry_listener);
         let parts = Parts {
+            access,
+            remote_registry,
+            tls,
             budget: admin.budget.clone(),
             metrics: admin.metrics.clone(),
             rulebook: Arc::new(Rulebook::new(policies, objects.is_some())),
@@ -143,6 +161,17 @@ impl Sidecar {
             }
         }
     }
+}
+
+fn check_lending(settings: &Settings) -> anyhow::Result<()> {
+    let is_lent = settings.target.security.lends_certificate();
+    anyhow::ensure!(
+        !is_lent || is_loopback(settings.listen) || settings.lend_certificate,
+        "with --kafka-cert and no --kafka-sasl, whoever reaches --listen {} has headgate's own \
+         rights in Kafka; listen on loopback, or accept that with --lend-certificate",
+        settings.listen
+    );
+    Ok(())
 }
 
 async fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -203,7 +232,7 @@ impl Parts {
         let cluster = self
             .until_ok(|| {
                 Cluster::connect(
-                    &settings.target.kafka,
+                    self.access.clone(),
                     settings.max_message_bytes,
                     &budget.responses,
                 )
@@ -227,10 +256,7 @@ impl Parts {
         }
         let following = self.rulebook.follow(&state);
         tokio::spawn(self.draining.clone().run_until_cancelled_owned(following));
-        let registry = Arc::new(Registry::new(
-            settings.target.registry.clone(),
-            state.clone(),
-        )?);
+        let registry = Arc::new(Registry::new(self.remote_registry.clone(), state.clone())?);
         registry.check_kind()?;
         let schema_files = policy_files::read_schemas(settings.schemas.as_deref())?;
         self.registry_port.open(Front::new(
@@ -253,7 +279,9 @@ impl Parts {
             store,
             gate: Gate::default(),
             producers: Mutex::new(Producers::new(PRODUCERS_BYTES)),
-            ports: Ports::new(settings.listen, settings.target.kafka.clone(), doors),
+            ports: Ports::new(settings.listen, self.access.clone(), doors),
+            tls: self.tls.clone(),
+            seats: Arc::new(Semaphore::new(settings.max_connections as usize)),
             advertise: settings.advertise.clone(),
             chunk_bytes: settings.chunk_bytes,
             reassemble: settings.reassemble,

@@ -1,6 +1,7 @@
 //! The settings that say which pipeline is meant. A sidecar and every operating command take them
 //! alike, so one `--config` file or one environment serves all.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +9,10 @@ use anyhow::Context;
 use reqwest::Url;
 use tokio::time::timeout;
 
-use crate::broker::{Cluster, ClusterError, OwnTopic};
+use super::security::{self, KafkaSecurity};
+use crate::broker::{Access, Cluster, OwnTopic};
 use crate::budget::{Budget, MIN_BYTES};
-use crate::registry::Registry;
+use crate::registry::{Registry, Remote};
 use crate::state::State;
 use crate::store::{Location, Store};
 
@@ -27,6 +29,10 @@ pub struct Target {
     #[arg(long, env = "HEADGATE_REGISTRY", hide_env_values = true, value_name = "URL", value_parser = HttpUrl)]
     pub registry: Option<Url>,
 
+    /// The authorities that sign that registry's certificate, as PEM [default: the system's]
+    #[arg(long, env = "HEADGATE_REGISTRY_CA", value_name = "FILE")]
+    registry_ca: Option<PathBuf>,
+
     /// Object storage for claim checks: s3://BUCKET/PREFIX, or a directory that all sidecars share
     #[arg(long, env = "HEADGATE_STORE", value_name = "LOCATION")]
     pub store: Option<Location>,
@@ -38,6 +44,9 @@ pub struct Target {
     /// Where baselines and pending changes are kept
     #[arg(long, env = "HEADGATE_STATE_TOPIC", value_name = "TOPIC", default_value = "headgate.state", value_parser = topic)]
     pub state_topic: String,
+
+    #[command(flatten)]
+    pub security: KafkaSecurity,
 }
 
 /// What an operating command works with.
@@ -48,14 +57,19 @@ pub struct Connection {
 }
 
 impl Target {
+    pub fn access(&self) -> anyhow::Result<Arc<Access>> {
+        self.security.load(&self.kafka).map(Arc::new)
+    }
+
+    pub fn remote_registry(&self) -> anyhow::Result<Option<Remote>> {
+        let ca = security::authorities("--registry-ca", &self.registry_ca)?;
+        Ok(self.registry.clone().map(|url| Remote { url, ca }))
+    }
+
     /// For a command that does not wait for Kafka to come up.
-    pub async fn cluster(&self) -> Result<Cluster, ClusterError> {
-        Cluster::connect(
-            &self.kafka,
-            None,
-            &Budget::new(MIN_BYTES as usize).responses,
-        )
-        .await
+    pub async fn cluster(&self) -> anyhow::Result<Cluster> {
+        let budget = Budget::new(MIN_BYTES as usize);
+        Ok(Cluster::connect(self.access()?, None, &budget.responses).await?)
     }
 
     pub async fn open_store(&self, connection: &Connection) -> anyhow::Result<Option<Store>> {
@@ -85,7 +99,7 @@ impl Target {
         timeout(READ_STATE_WITHIN, read)
             .await
             .with_context(|| format!("cannot read topic `{}` to its end", self.state_topic))?;
-        let registry = Arc::new(Registry::new(self.registry.clone(), state.clone())?);
+        let registry = Arc::new(Registry::new(self.remote_registry()?, state.clone())?);
         Ok(Connection {
             cluster,
             state,

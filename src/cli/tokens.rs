@@ -1,11 +1,10 @@
-//! Reads the admin's tokens, from files or the environment. No flag takes one, since anyone on the
-//! host can read a command line.
+//! Reads the admin's tokens, and holds an admin beyond loopback to having one.
 
 use std::path::Path;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
 
-use super::policy_files::read_text;
+use super::security::{is_loopback, secret};
 use super::settings::Settings;
 use crate::admin::{Token, Tokens};
 
@@ -18,7 +17,7 @@ pub fn load(settings: &Settings) -> anyhow::Result<Tokens> {
         )?,
     };
     ensure!(
-        !tokens.is_empty() || settings.admin.ip().to_canonical().is_loopback(),
+        !tokens.is_empty() || is_loopback(settings.admin),
         "--admin {} is not on loopback, so it needs a token; set --admin-token-file or \
          HEADGATE_ADMIN_TOKEN",
         settings.admin
@@ -31,15 +30,7 @@ pub fn load(settings: &Settings) -> anyhow::Result<Tokens> {
 }
 
 fn read(file: Option<&Path>, variable: &str) -> anyhow::Result<Option<Token>> {
-    let (text, source) = match (file, std::env::var_os(variable)) {
-        (Some(file), Some(_)) => bail!(
-            "{variable} and {} both give a token; keep one",
-            file.display()
-        ),
-        (Some(file), None) => (read_text(file)?, file.display().to_string()),
-        (None, Some(text)) => (text.to_string_lossy().into_owned(), variable.to_owned()),
-        (None, None) => return Ok(None),
-    };
-    let token = Token::new(&text).map_err(|why| anyhow!("{source}: {why}"))?;
-    Ok(Some(token))
+    let source = file.map_or(variable.to_owned(), |file| file.display().to_string());
+    let token = secret(file, variable)?.map(|text| Token::new(&text));
+    token.transpose().map_err(|why| anyhow!("{source}: {why}"))
 }

@@ -101,6 +101,10 @@ impl BrokerVersions {
         encode_response(request, &response)
     }
 
+    pub fn offers(&self, api: ApiKey) -> bool {
+        self.0.iter().any(|range| range.api_key == api as i16)
+    }
+
     /// The version nearest to `wanted` that the broker speaks.
     pub fn nearest(&self, api: ApiKey, wanted: i16) -> i16 {
         let range = self.0.iter().find(|range| range.api_key == api as i16);

@@ -59,7 +59,7 @@ impl Scene {
         let mut url = stub.url.clone();
         url.set_username("headgate").unwrap();
         let state = kafka.state().await;
-        let registry = Arc::new(Registry::new(Some(url), state.clone()).unwrap());
+        let registry = Arc::new(Registry::new(Some(url.into()), state.clone()).unwrap());
         let policies = Arc::new(RwLock::new(Policies::parse(&[], &[]).unwrap()));
         let scene = Self {
             front: Front::new(registry, state, policies, Vec::new()),

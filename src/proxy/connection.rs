@@ -7,21 +7,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ApiKey, DescribeClusterResponse, EndTxnResponse, FindCoordinatorResponse,
     InitProducerIdResponse, MetadataResponse,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
-use tokio::io::{AsyncWriteExt, BufReader, Interest};
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::client::Client;
 use super::requests::{self, Content, Incoming, RequestError};
 use super::{Proxy, fetch, produce};
 use crate::broker::socket::{self, BUFFER_BYTES};
@@ -29,6 +28,7 @@ use crate::broker::{Link, LinkError, Node};
 use crate::budget::Reserved;
 use crate::conversation::addresses::{self, NamesBrokers};
 use crate::conversation::versions;
+use crate::tls;
 use crate::wire::{Request, RequestHeader, WireError, decode_response, encode_response};
 
 /// Requests read ahead, so that each of a producer's five in flight has a true arrival time.
@@ -45,6 +45,16 @@ pub enum Ending {
     Io(#[from] io::Error),
     #[error("{0}")]
     Fault(String),
+}
+
+impl Ending {
+    /// What rustls objects to, such as a certificate, needs a person.
+    fn of_handshake(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::InvalidData => Self::Fault(error.to_string()),
+            _ => Self::Io(error),
+        }
+    }
 }
 
 impl From<LinkError> for Ending {
@@ -76,7 +86,7 @@ pub struct Connection {
     pub link: Link,
     pub history: produce::History,
     pub fetched: fetch::History,
-    client: OwnedWriteHalf,
+    client: Client,
     host: StrBytes,
     /// Cancelled when no more requests will come.
     last_read: CancellationToken,
@@ -96,14 +106,21 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, peer: SocketAddr, node:
 }
 
 async fn converse(proxy: Arc<Proxy>, client: TcpStream, node: Option<i32>) -> Result<(), Ending> {
-    client.set_nodelay(true)?;
     let host = match &proxy.advertise {
         Some(host) => host.clone(),
         None => client.local_addr()?.ip().to_canonical().to_string(),
     };
-    let link = proxy.ports.connect(node, &proxy.budget.responses).await?;
-    let (socket, client) = client.into_split();
-    let mut socket = BufReader::with_capacity(BUFFER_BYTES, socket);
+    let client = Client::new(
+        proxy
+            .tls
+            .clone()
+            .greet(client)
+            .await
+            .map_err(Ending::of_handshake)?,
+    );
+    let link = proxy.ports.connect(node, &proxy.budget.responses).await;
+    let link = link.map_err(Ending::of_handshake)?;
+    let mut socket = BufReader::with_capacity(BUFFER_BYTES, client.clone());
     let last_read = proxy.draining.child_token();
     let history = produce::History::default();
     let mut connection = Connection {
@@ -140,13 +157,11 @@ async fn converse(proxy: Arc<Proxy>, client: TcpStream, node: Option<i32>) -> Re
     let (read, answered) = tokio::join!(reading, answering);
 
     // Closing with unread bytes resets the connection, which can destroy the last response.
-    if connection.client.shutdown().await.is_ok() {
-        let _ = timeout(
-            GRACE,
-            tokio::io::copy_buf(&mut socket, &mut tokio::io::sink()),
-        )
-        .await;
-    }
+    let close = async {
+        connection.client.shutdown().await?;
+        tokio::io::copy_buf(&mut socket, &mut tokio::io::sink()).await
+    };
+    let _ = timeout(GRACE, close).await;
     read.and(answered)
 }
 
@@ -306,18 +321,11 @@ impl Connection {
     }
 
     pub async fn reply(&mut self, parts: &[Bytes]) -> io::Result<()> {
-        socket::write_all(&mut self.client, parts).await
+        socket::write_all(&mut self.client, parts).await?;
+        tls::flush(&mut self.client).await
     }
 
-    /// Whether the client has gone, even with requests of its own still unread.
     pub fn has_hung_up(&self) -> bool {
-        let closed = |ready: io::Result<tokio::io::Ready>| {
-            ready.is_err() || ready.is_ok_and(|ready| ready.is_read_closed())
-        };
-        self.client
-            .as_ref()
-            .ready(Interest::READABLE)
-            .now_or_never()
-            .is_some_and(closed)
+        self.client.has_hung_up()
     }
 }

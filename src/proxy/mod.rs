@@ -1,6 +1,7 @@
 //! Sockets for Kafka clients. Each client connection has one connection to a broker, and its
 //! requests are served in order, one at a time.
 
+mod client;
 mod connection;
 mod fetch;
 mod heavy;
@@ -11,8 +12,10 @@ mod requests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -27,6 +30,9 @@ use crate::policy::Policies;
 use crate::registry::Registry;
 use crate::state::State;
 use crate::store::Store;
+use crate::tls::Acceptor;
+
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// What all connections share.
 pub struct Proxy {
@@ -41,6 +47,9 @@ pub struct Proxy {
     pub gate: Gate,
     pub producers: Mutex<Producers>,
     pub ports: Ports,
+    pub tls: Acceptor,
+    /// A permit for each connection that may still be opened.
+    pub seats: Arc<Semaphore>,
     /// The host that clients are told; by default, the one they connected to.
     pub advertise: Option<String>,
     pub chunk_bytes: usize,
@@ -61,6 +70,7 @@ impl Proxy {
     }
 
     async fn accept(self: Arc<Self>, door: Door, tasks: TaskTracker) {
+        let mut warned: Option<Instant> = None;
         while let Some(accepted) = self
             .draining
             .run_until_cancelled(door.listener.accept())
@@ -68,7 +78,13 @@ impl Proxy {
         {
             match accepted {
                 Ok((client, peer)) => {
-                    drop(tasks.spawn(connection::serve(self.clone(), client, peer, door.node)))
+                    if let Ok(seat) = self.seats.clone().try_acquire_owned() {
+                        let serving = connection::serve(self.clone(), client, peer, door.node);
+                        tasks.spawn(serving.map(|()| drop(seat)));
+                    } else if warned.is_none_or(|then| then.elapsed() > WARN_EVERY) {
+                        warned = Some(Instant::now());
+                        tracing::warn!(%peer, "closing new connections; raise --max-connections");
+                    }
                 }
                 Err(error) => {
                     // Most likely out of file descriptors, which only time mends.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use parking_lot::RwLock;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::broker::{Link, Node};
+use crate::broker::{Access, Link, Node};
 use crate::budget::Pool;
 use crate::state::{State, StateError};
 
@@ -38,7 +39,7 @@ pub struct Door {
 
 pub struct Ports {
     listen: SocketAddr,
-    seeds: Vec<String>,
+    access: Arc<Access>,
     next_seed: AtomicUsize,
     addresses: RwLock<HashMap<i32, String>>,
     open: RwLock<HashMap<i32, u16>>,
@@ -48,10 +49,14 @@ pub struct Ports {
 
 impl Ports {
     /// With port 0 in `listen`, the system chooses the brokers' ports too.
-    pub fn new(listen: SocketAddr, seeds: Vec<String>, doors: mpsc::UnboundedSender<Door>) -> Self {
+    pub fn new(
+        listen: SocketAddr,
+        access: Arc<Access>,
+        doors: mpsc::UnboundedSender<Door>,
+    ) -> Self {
         Self {
             listen,
-            seeds,
+            access,
             next_seed: 0.into(),
             addresses: RwLock::default(),
             open: RwLock::default(),
@@ -139,14 +144,15 @@ impl Ports {
                 .into_iter()
                 .collect(),
             None => {
-                let mut seeds = self.seeds.clone();
-                seeds
-                    .rotate_left(self.next_seed.fetch_add(1, Ordering::Relaxed) % self.seeds.len());
+                let mut seeds = self.access.seeds.clone();
+                seeds.rotate_left(
+                    self.next_seed.fetch_add(1, Ordering::Relaxed) % self.access.seeds.len(),
+                );
                 seeds.extend(
                     self.addresses
                         .read()
                         .values()
-                        .filter(|known| !self.seeds.contains(known))
+                        .filter(|known| !self.access.seeds.contains(known))
                         .cloned(),
                 );
                 seeds
@@ -154,7 +160,7 @@ impl Ports {
         };
         let mut outcome = Err(io::Error::other("the broker is not in the cluster"));
         for address in candidates {
-            outcome = Link::connect(&address, responses).await;
+            outcome = self.access.dial(&address, responses).await;
             if outcome.is_ok() {
                 break;
             }

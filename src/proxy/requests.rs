@@ -6,9 +6,9 @@ use std::io;
 use bytes::{Buf, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::Instant;
 
+use super::client::Client;
 use crate::broker::socket::{BUFFER_BYTES, read_more};
 use crate::budget::{Pool, Reserved};
 use crate::conversation::versions;
@@ -20,13 +20,13 @@ const PREFIX_BYTES: usize = 8;
 /// Enough for the fields between two batches, or before the first.
 const WINDOW_BYTES: usize = 128 << 10;
 
-pub type Socket = BufReader<OwnedReadHalf>;
+pub type Socket = BufReader<Client>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("it does not speak Kafka's protocol in plain text")]
+    #[error("it does not speak Kafka's protocol, or it speaks TLS to a port with no --tls-cert")]
     NotKafka,
     #[error("its {0:?} request of version {1} is refused: {2}")]
     Unsupported(ApiKey, i16, &'static str),

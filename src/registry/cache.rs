@@ -194,7 +194,8 @@ mod tests {
             },
         })
         .await;
-        let mut registry = Registry::new(Some(stub.url.clone()), kafka.state().await).unwrap();
+        let mut registry =
+            Registry::new(Some(stub.url.clone().into()), kafka.state().await).unwrap();
         registry.cache.max_bytes = max_bytes;
         (Arc::new(registry), stub)
     }

@@ -4,11 +4,10 @@
 //! of the infrastructure, which must never send a record to the dead letters.
 
 use axum::http::{HeaderMap, StatusCode};
-use reqwest::Url;
 use serde::Deserialize;
 
 use super::builtin::BuiltIn;
-use super::outside::Outside;
+use super::outside::{Outside, Remote};
 use super::references::{Gathering, TOO_LARGE};
 use super::{Answer, Call, RegistryError};
 use crate::schema::{Registered, SchemaId, Source};
@@ -48,8 +47,8 @@ pub enum Client {
 
 impl Client {
     /// For an outside registry. By itself this needs no Kafka.
-    pub fn new(url: Url) -> Result<Self, RegistryError> {
-        Outside::new(url).map(Self::Outside)
+    pub fn new(remote: impl Into<Remote>) -> Result<Self, RegistryError> {
+        Outside::new(remote.into()).map(Self::Outside)
     }
 
     pub(super) async fn call(&self, call: &Call) -> Result<Answer, RegistryError> {

@@ -16,13 +16,13 @@ pub mod tests;
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode};
-use reqwest::Url;
 use serde::de::DeserializeOwned;
 
 pub use self::api::{Answer, Call, Failure, MAX_BODY_BYTES, split_context};
 use self::builtin::BuiltIn;
 use self::cache::Cache;
 pub use self::client::Client;
+pub use self::outside::Remote;
 use crate::schema::{Registered, SchemaId};
 use crate::state::catalog::{Catalog, Document, Edit};
 use crate::state::{State, StateError};
@@ -79,11 +79,11 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// The registry at `url`, or else the built-in one.
-    pub fn new(url: Option<Url>, state: Arc<State>) -> Result<Self, RegistryError> {
+    /// That registry, or else the built-in one.
+    pub fn new(remote: Option<Remote>, state: Arc<State>) -> Result<Self, RegistryError> {
         Ok(Self {
-            client: match url {
-                Some(url) => Client::new(url)?,
+            client: match remote {
+                Some(remote) => Client::new(remote)?,
                 None => Client::BuiltIn(BuiltIn::new(state.clone())),
             },
             state,

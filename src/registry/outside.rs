@@ -4,10 +4,11 @@
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
-use reqwest::Url;
+use reqwest::{Certificate, Url};
 
 use super::RegistryError;
 use super::api::{Answer, Call, MAX_BODY_BYTES, MEDIA_TYPE};
+use crate::tls::Certificates;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,10 +40,29 @@ pub struct Outside {
     base: Url,
 }
 
+/// Where an outside registry is, and who signs its certificate if the system's authorities do not.
+#[derive(Clone)]
+pub struct Remote {
+    pub url: Url,
+    pub ca: Option<Certificates>,
+}
+
+impl From<Url> for Remote {
+    fn from(url: Url) -> Self {
+        Self { url, ca: None }
+    }
+}
+
 impl Outside {
-    pub fn new(base: Url) -> Result<Self, RegistryError> {
-        let http = reqwest::Client::builder().timeout(TIMEOUT).build()?;
-        Ok(Self { http, base })
+    pub fn new(Remote { url, ca }: Remote) -> Result<Self, RegistryError> {
+        let mut http = reqwest::Client::builder().timeout(TIMEOUT);
+        if let Some(ca) = ca {
+            http = http.tls_certs_only(Certificate::from_pem_bundle(ca.pem.as_bytes())?);
+        }
+        Ok(Self {
+            http: http.build()?,
+            base: url,
+        })
     }
 
     pub async fn call(&self, call: &Call) -> Result<Answer, RegistryError> {

@@ -11,7 +11,7 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::{Answer, Call};
-use crate::broker::Cluster;
+use crate::broker::{Access, Cluster};
 use crate::budget::{Budget, MIN_BYTES};
 use crate::state::State;
 
@@ -49,11 +49,11 @@ impl Kafka {
 
     /// What one more sidecar makes of the state topic.
     pub async fn state(&self) -> Arc<State> {
-        let (seeds, budget) = (
-            [self.0.bootstrap_servers()],
+        let (access, budget) = (
+            Access::plain(self.0.bootstrap_servers()),
             Budget::new(MIN_BYTES as usize),
         );
-        let cluster = Cluster::connect(&seeds, None, &budget.responses)
+        let cluster = Cluster::connect(access, None, &budget.responses)
             .await
             .unwrap();
         let state = State::open(&cluster, "state", &budget.outgoing)

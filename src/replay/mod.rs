@@ -113,7 +113,7 @@ pub struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     pub async fn connect(parts: Parts<'a>) -> Result<Self, ReplayError> {
         let nodes = parts.cluster.nodes(parts.state_topic).await?;
-        let brokers = Brokers::new(nodes, parts.cluster.has_admin_api(), parts.responses);
+        let brokers = Brokers::new(nodes, parts.cluster, parts.responses);
         Ok(Self { parts, brokers })
     }
 }

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::kafka::{Item, Log};
 use super::*;
+use crate::broker::Access;
 use crate::budget::{Budget, MIN_BYTES};
 
 const LETTERS: &str = "letters";
@@ -55,7 +56,7 @@ async fn values(pipeline: &Pipeline<'_>) -> Vec<String> {
 
 async fn cycle(kafka: String) {
     let budget = Budget::new(MIN_BYTES as usize);
-    let cluster = Cluster::connect(&[kafka], None, &budget.responses)
+    let cluster = Cluster::connect(Access::plain(kafka), None, &budget.responses)
         .await
         .unwrap();
     let producer = cluster.client_config().create().unwrap();

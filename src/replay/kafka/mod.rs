@@ -9,13 +9,12 @@ mod producer;
 mod topic;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
-    ApiKey, ApiVersionsRequest, FindCoordinatorRequest, MetadataRequest, TopicName,
-};
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, TopicName};
 use kafka_protocol::protocol::{Request, StrBytes};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -23,9 +22,8 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::log::{Item, Log, Marker, Place, detached};
 pub use self::producer::Producer;
 pub use self::topic::Limits;
-use crate::broker::{Link, LinkError, Node};
+use crate::broker::{Access, Cluster, Link, LinkError, Node, own_header};
 use crate::budget::Pool;
-use crate::wire::RequestHeader;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a request is retried.
@@ -75,6 +73,7 @@ enum Failure {
 }
 
 pub struct Brokers {
+    access: Arc<Access>,
     seeds: Vec<Node>,
     /// False for a broker that can neither describe a topic's settings nor search it by time.
     has_admin_api: bool,
@@ -85,10 +84,11 @@ pub struct Brokers {
 }
 
 impl Brokers {
-    pub fn new(seeds: Vec<Node>, has_admin_api: bool, responses: &Pool) -> Self {
+    pub fn new(seeds: Vec<Node>, cluster: &Cluster, responses: &Pool) -> Self {
         Self {
             seeds,
-            has_admin_api,
+            access: cluster.access().clone(),
+            has_admin_api: cluster.has_admin_api(),
             responses: responses.clone(),
             routes: Mutex::default(),
             idle: Mutex::default(),
@@ -171,33 +171,18 @@ impl Brokers {
         version: i16,
         request: R,
     ) -> Result<R::Response, LinkError> {
-        let header = RequestHeader {
-            api: ApiKey::ApiVersions,
-            version: 0,
-            correlation_id: 1,
-            client_id: Some("headgate".into()),
-        };
         let exchange = async {
             let idle = self.idle.lock().remove(address);
             let mut link = match idle {
                 Some(link) => link,
-                None => self.connect(address, &header).await?,
+                None => self.access.link(address, &self.responses).await?,
             };
-            let response = link.call(&header, version, |_| request).await?;
+            let response = link.call(&own_header(), version, |_| request).await?;
             self.idle.lock().insert(address.to_owned(), link);
             Ok(response)
         };
         let answer = timeout(REQUEST_TIMEOUT, exchange).await;
         answer.map_err(std::io::Error::from)?
-    }
-
-    async fn connect(&self, address: &str, hello: &RequestHeader) -> Result<Link, LinkError> {
-        let mut link = Link::connect(address, &self.responses).await?;
-        link.send(&[hello.encode_request(&ApiVersionsRequest::default())?])
-            .await?;
-        let (frame, _) = link.receive(hello).await?;
-        link.versions.learn(hello, &frame)?;
-        Ok(link)
     }
 }
 

@@ -1,0 +1,191 @@
+//! Certificates, and streams that may or may not be encrypted.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::{ListenerExt, TapIo};
+use futures_util::future::BoxFuture;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls_platform_verifier::BuilderVerifierExt;
+use tls_listener::{AsyncTls, TlsListener};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_util::either::Either;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("it holds no certificate in PEM form; export one if this is a keystore")]
+    NoCertificate,
+    // Without the parser's own error, which can quote the key.
+    #[error("it holds no private key in PEM form, or one that is encrypted")]
+    NoKey,
+    #[error("the key does not belong to the first certificate")]
+    WrongKey,
+    #[error(transparent)]
+    Unusable(rustls::Error),
+    #[error(transparent)]
+    Verifier(#[from] rustls::server::VerifierBuilderError),
+}
+
+impl From<rustls::Error> for TlsError {
+    fn from(error: rustls::Error) -> Self {
+        match error {
+            rustls::Error::InconsistentKeys(_) => Self::WrongKey,
+            other => Self::Unusable(other),
+        }
+    }
+}
+
+/// One or more certificates. The text is kept for librdkafka, which reads it itself.
+#[derive(Clone)]
+pub struct Certificates {
+    pub pem: String,
+    list: Vec<CertificateDer<'static>>,
+}
+
+impl Certificates {
+    pub fn parse(pem: String) -> Result<Self, TlsError> {
+        let list: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+        let list = list.ok().filter(|list| !list.is_empty());
+        let list = list.ok_or(TlsError::NoCertificate)?;
+        Ok(Self { pem, list })
+    }
+
+    fn roots(&self) -> Result<RootCertStore, TlsError> {
+        let mut roots = RootCertStore::empty();
+        for certificate in &self.list {
+            roots.add(certificate.clone())?;
+        }
+        Ok(roots)
+    }
+}
+
+/// A chain of certificates with the key of the first.
+pub struct Identity {
+    pub chain: Certificates,
+    pub key_pem: String,
+    key: PrivateKeyDer<'static>,
+}
+
+impl Identity {
+    pub fn parse(chain: Certificates, key_pem: String) -> Result<Self, TlsError> {
+        let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| TlsError::NoKey)?;
+        Ok(Self {
+            chain,
+            key_pem,
+            key,
+        })
+    }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+/// Trusts `ca` alone, or else what the system trusts.
+pub fn client(
+    ca: Option<&Certificates>,
+    identity: Option<&Identity>,
+) -> Result<ClientConfig, TlsError> {
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = match ca {
+        Some(ca) => builder.with_root_certificates(ca.roots()?),
+        None => builder.with_platform_verifier()?,
+    };
+    Ok(match identity {
+        Some(own) => builder.with_client_auth_cert(own.chain.list.clone(), own.key.clone_key())?,
+        None => builder.with_no_client_auth(),
+    })
+}
+
+/// Connects to `host:port`, whose certificate must name that host.
+pub async fn connect(address: &str, tls: Option<&TlsConnector>) -> io::Result<Stream> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let Some(tls) = tls else {
+        return Ok(Either::Left(socket));
+    };
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+    let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+    let stream = tls.connect(name.map_err(io::Error::other)?, socket).await;
+    let stream = stream.map_err(handshake_failed)?;
+    Ok(Either::Right(Box::new(stream.into())))
+}
+
+fn handshake_failed(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("the TLS handshake failed: {error}"))
+}
+
+pub fn socket_of(stream: &Stream) -> &TcpStream {
+    match stream {
+        Either::Left(socket) => socket,
+        Either::Right(tls) => tls.get_ref().0,
+    }
+}
+
+/// What a port does with a new connection. The default is plain text.
+#[derive(Clone, Default)]
+pub struct Acceptor(Option<TlsAcceptor>);
+
+/// An HTTP port. Tapped, since that is how axum learns a peer's address from any listener.
+pub type Listener = TapIo<TlsListener<TcpListener, Acceptor>, fn(&mut Stream)>;
+
+impl Acceptor {
+    /// With `client_ca`, takes only clients that have a certificate from it.
+    pub fn new(own: &Identity, client_ca: Option<&Certificates>) -> Result<Self, TlsError> {
+        let verifier = match client_ca {
+            Some(ca) => WebPkiClientVerifier::builder_with_provider(ca.roots()?.into(), provider())
+                .build()?,
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(own.chain.list.clone(), own.key.clone_key())?;
+        Ok(Self(Some(Arc::new(config).into())))
+    }
+
+    pub fn listener(self, port: TcpListener) -> Listener {
+        TlsListener::new(self, port).tap_io(|_| {})
+    }
+
+    pub async fn greet(self, socket: TcpStream) -> io::Result<Stream> {
+        socket.set_nodelay(true)?;
+        let Some(tls) = self.0 else {
+            return Ok(Either::Left(socket));
+        };
+        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await?;
+        Ok(Either::Right(Box::new(
+            stream.map_err(handshake_failed)?.into(),
+        )))
+    }
+}
+
+impl AsyncTls<TcpStream> for Acceptor {
+    type Stream = Stream;
+    type Error = io::Error;
+    type AcceptFuture = BoxFuture<'static, io::Result<Stream>>;
+
+    fn accept(&self, socket: TcpStream) -> Self::AcceptFuture {
+        Box::pin(self.clone().greet(socket))
+    }
+}
+
+/// Sends what TLS still holds of a write. Like a write, it gives up on a peer that reads nothing.
+pub async fn flush(stream: &mut (impl tokio::io::AsyncWrite + Unpin)) -> io::Result<()> {
+    tokio::time::timeout(
+        3 * HANDSHAKE_TIMEOUT,
+        tokio::io::AsyncWriteExt::flush(stream),
+    )
+    .await?
+}
