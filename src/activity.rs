@@ -1,10 +1,16 @@
-//! What one topic's records have met with lately on this sidecar, for the console.
+//! What one topic's records have met with lately on this sidecar, for the console and the gauges.
 //!
 //! Time is passed in, as milliseconds since the epoch.
 
 /// The width of a bucket of recent counts.
 pub const STEP_MS: i64 = 5000;
 const STEPS: usize = 60;
+/// A topic with no record for this long is idle. A blocked producer tries again much sooner.
+const IDLE_AFTER_MS: i64 = 60_000;
+/// A sample decodes an event, so the wait between two of a topic grows with the number of topics.
+const SAMPLE_WAIT_MS_PER_TOPIC: i64 = 10;
+/// The last event of a quiet table says nothing about the pipeline now.
+const LAG_HOLDS_FOR_MS: i64 = 120_000;
 
 /// Records by what became of them. An observed one also counts as delivered.
 #[derive(Clone, Copy, Default)]
@@ -32,6 +38,16 @@ pub struct Activity {
     pub last_ms: i64,
     /// Oldest first, up to the step that holds `last_ms`.
     steps: Vec<Step>,
+    sampled_ms: i64,
+    /// The `source.ts_ms` of a sampled event that is on its way to Kafka.
+    pub sample_source_ms: Option<i64>,
+    lag: Option<Lag>,
+}
+
+#[derive(Clone, Copy)]
+struct Lag {
+    measured_ms: i64,
+    length_ms: i64,
 }
 
 impl Activity {
@@ -49,6 +65,14 @@ impl Activity {
         if counts.dead_lettered > 0 {
             self.last_dead_letter_ms = Some(now_ms);
         }
+        if counts.delivered + counts.dead_lettered > 0
+            && let Some(source_ms) = self.sample_source_ms.take()
+        {
+            self.lag = Some(Lag {
+                measured_ms: now_ms,
+                length_ms: now_ms.saturating_sub(source_ms),
+            });
+        }
         if refused > 0 {
             self.flowing_since_ms = None;
         }
@@ -58,6 +82,28 @@ impl Activity {
             self.blocked_since_ms = None;
             self.flowing_since_ms.get_or_insert(now_ms);
         }
+    }
+
+    /// Whether it is time to read an event's `source.ts_ms`. Says yes once a second at most.
+    pub fn take_turn_to_sample(&mut self, now_ms: i64, topics: usize) -> bool {
+        let wait_ms = (topics as i64 * SAMPLE_WAIT_MS_PER_TOPIC).clamp(1000, LAG_HOLDS_FOR_MS / 2);
+        let is_due = !(0..wait_ms).contains(&(now_ms - self.sampled_ms));
+        if is_due {
+            self.sampled_ms = now_ms;
+        }
+        is_due
+    }
+
+    /// From the database's commit of the last sampled event to Kafka's acknowledgement.
+    pub fn lag_ms(&self, now_ms: i64) -> Option<i64> {
+        let lag = self.lag?;
+        (now_ms - lag.measured_ms < LAG_HOLDS_FOR_MS).then_some(lag.length_ms)
+    }
+
+    /// Since when a producer has been blocked, unless it has given up.
+    pub fn still_blocked_since_ms(&self, now_ms: i64) -> Option<i64> {
+        self.blocked_since_ms
+            .filter(|_| now_ms - self.last_ms < IDLE_AFTER_MS)
     }
 
     /// A clock that is set back leaves the counts in the latest step.
@@ -105,6 +151,27 @@ mod tests {
             (activity.totals.delivered, activity.totals.dead_lettered),
             (3, 2)
         );
+    }
+
+    #[test]
+    fn lag_runs_to_the_acknowledgement_and_is_forgotten_on_a_quiet_topic() {
+        let mut activity = Activity::default();
+        let turns = [0, 999, 1000, -5000].map(|at| activity.take_turn_to_sample(START_MS + at, 1));
+        assert_eq!(turns, [true, false, true, true]);
+        activity.sample_source_ms = Some(START_MS - 700);
+        assert_eq!(activity.lag_ms(START_MS), None);
+        activity.add(START_MS + 50, counts(1, 0));
+        activity.add(START_MS + 90, counts(1, 0));
+        assert_eq!(activity.lag_ms(START_MS + 60_000), Some(750));
+        assert_eq!(activity.lag_ms(START_MS + 50 + LAG_HOLDS_FOR_MS), None);
+    }
+
+    #[test]
+    fn among_many_topics_each_is_sampled_less_often_but_before_its_lag_is_forgotten() {
+        let mut activity = Activity::default();
+        let times = [0, 59_999, 60_000];
+        let turns = times.map(|at| activity.take_turn_to_sample(START_MS + at, 20_000));
+        assert_eq!(turns, [true, false, true]);
     }
 
     #[test]

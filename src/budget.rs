@@ -5,11 +5,14 @@
 //! that only it can release.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Pools count in these units, since a semaphore hands out at most 2^32 permits at once.
 const UNIT_BYTES: usize = 64;
+/// Just above a broker's default batch, and a client's default request.
+const ORDINARY_BYTES: usize = 1280 << 10;
 pub const MIN_BYTES: u64 = 32 << 20;
 pub const MAX_BYTES: u64 = 64 << 30;
 
@@ -52,8 +55,8 @@ pub fn tune_allocator() {
     #[expect(unsafe_code)]
     // SAFETY: `mallopt` takes the allocator's own lock, and only sets thresholds.
     unsafe {
-        // Just above a broker's default batch, so that ordinary frames are reused and not mapped.
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1280 << 10);
+        // Ordinary frames are reused and not mapped.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, ORDINARY_BYTES as i32);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
         libc::mallopt(libc::M_ARENA_MAX, 2);
     }
@@ -62,6 +65,9 @@ pub fn tune_allocator() {
 #[derive(Clone)]
 pub struct Pool {
     free: Arc<Semaphore>,
+    /// What large frames may still take, of all but an eighth of the pool.
+    free_for_large: Arc<Semaphore>,
+    waiting: Arc<AtomicUsize>,
     capacity_bytes: usize,
 }
 
@@ -70,6 +76,8 @@ impl Pool {
         let units = bytes / UNIT_BYTES;
         Self {
             free: Arc::new(Semaphore::new(units)),
+            free_for_large: Arc::new(Semaphore::new(units - units / 8)),
+            waiting: Arc::default(),
             capacity_bytes: units * UNIT_BYTES,
         }
     }
@@ -86,34 +94,70 @@ impl Pool {
         bytes.min(self.capacity_bytes).div_ceil(UNIT_BYTES) as u32
     }
 
+    /// Whether anyone is waiting for bytes.
+    pub fn is_wanted(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    async fn take(&self, from: &Arc<Semaphore>, units: u32) -> Option<OwnedSemaphorePermit> {
+        struct Waiter<'a>(&'a AtomicUsize);
+        impl Drop for Waiter<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+        if let Ok(permit) = from.clone().try_acquire_many_owned(units) {
+            return Some(permit);
+        }
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        let _waiter = Waiter(&self.waiting);
+        from.clone().acquire_many_owned(units).await.ok()
+    }
+
     /// Waits its turn. Callers refuse what exceeds `capacity_bytes` beforehand.
     pub async fn reserve(&self, bytes: usize) -> Reserved {
-        Reserved(
-            self.free
-                .clone()
-                .acquire_many_owned(self.units(bytes))
-                .await
-                .ok(),
-        )
+        Reserved {
+            bytes: self.take(&self.free, self.units(bytes)).await,
+            _of_large: None,
+        }
+    }
+
+    /// As `reserve`, for a frame that comes at its peer's pace. Large ones wait in a line of their
+    /// own and leave an eighth of the pool, so that ordinary ones need not wait behind them.
+    pub async fn reserve_frame(&self, bytes: usize) -> Reserved {
+        let all = self.units(self.capacity_bytes);
+        let _of_large = match bytes {
+            ..=ORDINARY_BYTES => None,
+            _ => {
+                self.take(&self.free_for_large, self.units(bytes).min(all - all / 8))
+                    .await
+            }
+        };
+        Reserved {
+            _of_large,
+            ..self.reserve(bytes).await
+        }
     }
 
     pub fn try_reserve(&self, bytes: usize) -> Option<Reserved> {
-        let permit = self
-            .free
-            .clone()
-            .try_acquire_many_owned(self.units(bytes))
-            .ok()?;
-        Some(Reserved(Some(permit)))
+        let permit = self.free.clone().try_acquire_many_owned(self.units(bytes));
+        Some(Reserved {
+            bytes: Some(permit.ok()?),
+            _of_large: None,
+        })
     }
 }
 
 /// Bytes held until this is dropped.
 #[derive(Default)]
-pub struct Reserved(Option<OwnedSemaphorePermit>);
+pub struct Reserved {
+    bytes: Option<OwnedSemaphorePermit>,
+    _of_large: Option<OwnedSemaphorePermit>,
+}
 
 impl Reserved {
     pub fn shrink_to(&mut self, bytes: usize) {
-        if let Some(permit) = &mut self.0 {
+        if let Some(permit) = &mut self.bytes {
             drop(
                 permit.split(
                     permit
@@ -127,7 +171,23 @@ impl Reserved {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
+
+    #[test]
+    fn an_ordinary_frame_does_not_wait_behind_large_ones() {
+        let pool = Budget::new(MIN_BYTES as usize).requests;
+        let first = pool.reserve_frame(12 << 20).now_or_never().unwrap();
+        let mut second = Box::pin(pool.reserve_frame(pool.capacity_bytes()));
+        assert!(!pool.is_wanted());
+        assert!((&mut second).now_or_never().is_none());
+        assert!(pool.is_wanted());
+        assert!(pool.reserve_frame(ORDINARY_BYTES).now_or_never().is_some());
+        drop(first);
+        assert!(second.now_or_never().is_some());
+        assert!(!pool.is_wanted());
+    }
 
     #[test]
     fn the_default_budget_has_room_for_a_record_of_128_mib() {

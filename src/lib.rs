@@ -7,11 +7,13 @@
 //! |---|---|
 //! | `cli` | Arguments, wiring, signals and exit codes; the only place that prints |
 //! | `admin` | The HTTP API, the console, probes and metrics |
+//! | `doctor` | Findings about Kafka, connectors and PostgreSQL |
 //! | `proxy`, `front` | Sockets for Kafka clients; HTTP for registry clients |
 //! | `changes` | Pending changes, as an operator sees and decides them |
 //! | `replay` | Dead letters, from reading them to putting them back in their topics |
 //! | `state`, `registry`, `broker`, `store` | The state topic; the outside or built-in registry; connections to brokers; object storage |
 //! | `metrics`, `budget`, `tls` | What is counted; the memory that may be used; certificates and encrypted streams |
+//! | `postgres` | The source database's slots and publications |
 //!
 //! Those wait. These use no tokio, socket, file or clock:
 //!
@@ -20,7 +22,7 @@
 //! | `conversation` | Versions, addresses, produce plans, sequence lanes and the search for chunks |
 //! | `dead_letter`, `chunk`, `claim` | The three stored formats |
 //! | `content`, `reserved` | What chunks and claim checks share; the `headgate.` header namespace |
-//! | `activity` | A topic's recent counts |
+//! | `activity` | A topic's recent counts and lag |
 //! | `gate` | From a record, its baseline and its policy to a verdict |
 //! | `policy`, `cdc` | Rules; Debezium's envelope |
 //! | `schema` | One model of a schema, one diff over it, and a validator for each format |
@@ -38,6 +40,7 @@ mod cli;
 mod content;
 mod conversation;
 mod dead_letter;
+mod doctor;
 mod front;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
@@ -48,6 +51,7 @@ mod gate;
 pub mod measuring;
 mod metrics;
 mod policy;
+mod postgres;
 mod proxy;
 mod registry;
 mod replay;

@@ -180,12 +180,3 @@ impl AsyncTls<TcpStream> for Acceptor {
         Box::pin(self.clone().greet(socket))
     }
 }
-
-/// Sends what TLS still holds of a write. Like a write, it gives up on a peer that reads nothing.
-pub async fn flush(stream: &mut (impl tokio::io::AsyncWrite + Unpin)) -> io::Result<()> {
-    tokio::time::timeout(
-        3 * HANDSHAKE_TIMEOUT,
-        tokio::io::AsyncWriteExt::flush(stream),
-    )
-    .await?
-}

@@ -21,6 +21,7 @@ use super::problem::{self, Answer, Problem};
 use super::{
     Admin, Time, audit, changes, console, dead_letters, dry_run, policies, replays, topics,
 };
+use crate::metrics::Standing;
 use crate::tls::Listener;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -162,7 +163,21 @@ async fn ready(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
-    let page = admin.metrics.render(&admin.budget);
+    let mut standing = Standing {
+        is_ready: admin.readiness.borrow().is_ok(),
+        ..Standing::default()
+    };
+    if let Some(backend) = admin.backend.get() {
+        let ledger = backend.state().ledger();
+        let waiting = ledger
+            .pending_changes()
+            .into_iter()
+            .filter(|it| !it.is_rejected);
+        standing.waiting_since_ms = waiting
+            .map(|it| (it.topic.clone(), it.first_seen_ms))
+            .collect();
+    }
+    let page = admin.metrics.render(&admin.budget, &standing);
     let page = page.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(([(header::CONTENT_TYPE, OPENMETRICS)], page).into_response())
 }

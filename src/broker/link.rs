@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use super::socket::{self, BUFFER_BYTES};
 use crate::budget::{Pool, Reserved};
 use crate::conversation::versions::BrokerVersions;
-use crate::tls::{self, Stream};
+use crate::tls::Stream;
 use crate::wire::{RequestHeader, WireError, decode_response};
 
 /// The first bytes of a TLS alert, read as a length.
@@ -50,8 +50,7 @@ impl Link {
     }
 
     pub async fn send(&mut self, parts: &[Bytes]) -> io::Result<()> {
-        socket::write_all(self.stream.get_mut(), parts).await?;
-        tls::flush(self.stream.get_mut()).await
+        socket::write_all(self.stream.get_mut(), parts).await
     }
 
     /// Reads the response to `request`, however long the broker takes to begin it.

@@ -1,25 +1,76 @@
 //! Reads and writes that give up on a peer that stops in the middle of a frame, since it would
-//! otherwise hold its share of the memory budget for ever.
+//! otherwise hold its share of the memory budget for ever. While others wait for that memory, a
+//! client that only crawls is given up too.
 
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, timeout};
+
+use crate::budget::Pool;
 
 /// Each socket's read buffer. A message no larger is part of a connection's fixed cost, so that
 /// heartbeats and acks never wait for the budget.
 pub const BUFFER_BYTES: usize = 16 << 10;
 const STALL: Duration = Duration::from_secs(30);
+/// A peer's pace is measured over this time.
+const LAP: Duration = Duration::from_secs(3);
+/// Any frame may move this slowly. A smaller one may move as slowly as ends it within `STALL`,
+/// which is also when a client's default timeout would end it.
+const LEAST_BYTES_PER_LAP: usize = 3 << 20;
 
-async fn progress(step: impl Future<Output = io::Result<usize>>) -> io::Result<usize> {
-    match tokio::time::timeout(STALL, step).await {
-        Ok(Ok(0)) => Err(io::ErrorKind::UnexpectedEof.into()),
-        Ok(result) => result,
-        Err(_) => Err(io::Error::new(
-            io::ErrorKind::TimedOut,
-            "the peer stopped in the middle of a frame",
-        )),
+/// Watches one frame move.
+struct Pace<'a> {
+    /// The pools whose memory the peer may be keeping from others.
+    pools: &'a [&'a Pool],
+    least_bytes: usize,
+    lap_bytes: usize,
+    lap_began: Instant,
+}
+
+impl<'a> Pace<'a> {
+    fn new(frame_bytes: usize, pools: &'a [&'a Pool]) -> Self {
+        let laps = STALL.div_duration_f32(LAP) as usize;
+        Self {
+            pools,
+            least_bytes: frame_bytes.div_ceil(laps).min(LEAST_BYTES_PER_LAP),
+            lap_bytes: 0,
+            lap_began: Instant::now(),
+        }
+    }
+
+    async fn step(&mut self, step: impl Future<Output = io::Result<usize>>) -> io::Result<usize> {
+        let (mut step, began) = (std::pin::pin!(step), Instant::now());
+        let give_up = |why| Err(io::Error::new(io::ErrorKind::TimedOut, why));
+        loop {
+            // The step is tried first, so that a pause of this process is not held against the peer.
+            if let Ok(moved) =
+                timeout(LAP.saturating_sub(self.lap_began.elapsed()), &mut step).await
+            {
+                let moved @ 1.. = moved? else {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                };
+                self.lap_bytes += moved;
+                if self.lap_bytes >= self.least_bytes {
+                    (self.lap_bytes, self.lap_began) = (0, Instant::now());
+                }
+                return Ok(moved);
+            }
+            if self.pools.iter().any(|pool| pool.is_wanted()) {
+                let why =
+                    "it stalls or crawls in the middle of a frame, while others wait for memory";
+                tracing::warn!(
+                    "disconnecting a client: {why}; if it is healthy, raise --memory-budget"
+                );
+                return give_up(why);
+            }
+            if began.elapsed() >= STALL {
+                return give_up("the peer stopped in the middle of a frame");
+            }
+            (self.lap_bytes, self.lap_began) = (0, Instant::now());
+        }
     }
 }
 
@@ -29,24 +80,46 @@ pub async fn read_more(
     frame: &mut BytesMut,
     len: usize,
 ) -> io::Result<()> {
+    read_holding(&[], from, frame, len).await
+}
+
+/// As `read_more`, from a client that holds memory of `pools`.
+pub async fn read_holding(
+    pools: &[&Pool],
+    from: &mut (impl AsyncRead + Unpin),
+    frame: &mut BytesMut,
+    len: usize,
+) -> io::Result<()> {
     frame.reserve(len);
-    let mut room = frame.limit(len);
+    let (mut room, mut pace) = (frame.limit(len), Pace::new(len, pools));
     while room.has_remaining_mut() {
-        progress(from.read_buf(&mut room)).await?;
+        pace.step(from.read_buf(&mut room)).await?;
     }
     Ok(())
 }
 
 pub async fn write_all(to: &mut (impl AsyncWrite + Unpin), parts: &[Bytes]) -> io::Result<()> {
+    write_holding(&[], to, parts).await
+}
+
+/// As `write_all`, to a client that may hold memory of `pools`.
+pub async fn write_holding(
+    pools: &[&Pool],
+    to: &mut (impl AsyncWrite + Unpin),
+    parts: &[Bytes],
+) -> io::Result<()> {
     let mut slices: Vec<_> = parts
         .iter()
         .filter(|part| !part.is_empty())
         .map(|part| IoSlice::new(part))
         .collect();
     let mut rest = &mut slices[..];
+    let mut pace = Pace::new(parts.iter().map(Bytes::len).sum(), pools);
     while !rest.is_empty() {
-        let written = progress(to.write_vectored(rest)).await?;
+        let written = pace.step(to.write_vectored(rest)).await?;
         IoSlice::advance_slices(&mut rest, written);
     }
-    Ok(())
+    // TLS may still hold the end of the frame.
+    let flushed = async { to.flush().await.map(|()| 1) };
+    pace.step(flushed).await.map(drop)
 }

@@ -5,8 +5,10 @@ mod check;
 mod config_file;
 mod dead_letters;
 mod demo;
+mod doctor;
 mod health;
 mod policy_files;
+mod postgres;
 mod replay;
 mod run;
 mod security;
@@ -57,6 +59,8 @@ enum Action {
     /// Check schemas, events or policies in files, with no broker
     #[command(subcommand)]
     Check(Box<check::Check>),
+    /// Check Kafka, the connectors and PostgreSQL; exits 1 on a serious finding
+    Doctor(Box<doctor::Arguments>),
     /// Ask a running sidecar whether it is ready; exits 0 or 1
     Health(Box<health::Arguments>),
     /// See what headgate does, on an embedded broker
@@ -84,6 +88,7 @@ fn execute() -> anyhow::Result<ExitCode> {
             Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Check(what) => check::run(*what).await,
             Action::Tail(arguments) => tail::run(*arguments).await.map(|()| ExitCode::SUCCESS),
+            Action::Doctor(arguments) => doctor::run(*arguments).await,
             Action::Health(arguments) => health::run(*arguments).await,
             Action::Demo(arguments) => demo::run(arguments).await,
         }

@@ -12,12 +12,16 @@ use super::settings::{LogFormat, Settings};
 use super::sidecar::Sidecar;
 use super::{policy_files, tokens};
 
+/// Listeners, headgate's own Kafka clients, and HTTP connections.
+const OWN_FILES: u64 = 1024;
+
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     ensure!(
         settings.target.dead_letter_topic != settings.target.state_topic,
         "--dead-letter-topic and --state-topic must differ"
     );
     start_logging(settings.log_format, settings.log_level);
+    make_room_for(settings.max_connections)?;
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
@@ -48,6 +52,20 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     tokio::select! {
         () = sidecar.drain() => {}
         _ = interrupt.recv() => {}
+    }
+    Ok(())
+}
+
+/// Each connection takes two sockets, and many systems start a process with room for 1,024.
+fn make_room_for(connections: u32) -> std::io::Result<()> {
+    let wanted = 2 * u64::from(connections) + OWN_FILES;
+    let allowed = rlimit::increase_nofile_limit(wanted)?;
+    if allowed < wanted {
+        tracing::info!(
+            allowed,
+            wanted,
+            "the limit on open files is too low for --max-connections"
+        );
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::ArgAction::Set;
 use clap::builder::BoolishValueParser;
 
+use super::postgres::Database;
 use super::security::PortSecurity;
 use super::target::Target;
 use crate::budget;
@@ -15,6 +16,8 @@ use crate::proxy::{OnDamage, Reassemble};
 
 /// Below this, a chunk's headers leave little room for content.
 const MIN_MESSAGE_BYTES: u64 = 4096;
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:9192";
+pub const DEFAULT_REGISTRY_LISTEN: &str = "127.0.0.1:9191";
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:9190";
 
 #[derive(Clone, Debug, clap::Args)]
@@ -23,7 +26,7 @@ pub struct Settings {
     pub target: Target,
 
     /// The bootstrap address for clients; each broker gets one of the ports above it
-    #[arg(long, env = "HEADGATE_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9192", value_parser = local_address)]
+    #[arg(long, env = "HEADGATE_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_LISTEN, value_parser = local_address)]
     pub listen: SocketAddr,
 
     /// The host that clients are told to connect to [default: the address they came in on]
@@ -43,7 +46,7 @@ pub struct Settings {
     pub admin_read_token_file: Option<PathBuf>,
 
     /// The address for schema registry clients
-    #[arg(long, env = "HEADGATE_REGISTRY_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9191", value_parser = local_address)]
+    #[arg(long, env = "HEADGATE_REGISTRY_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_REGISTRY_LISTEN, value_parser = local_address)]
     pub registry_listen: SocketAddr,
 
     #[command(flatten)]
@@ -56,6 +59,9 @@ pub struct Settings {
     /// The most Kafka clients' connections to serve at once
     #[arg(long, env = "HEADGATE_MAX_CONNECTIONS", value_name = "N", default_value = "10000", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub max_connections: u32,
+
+    #[command(flatten)]
+    pub database: Database,
 
     /// A folder of policy files [default: ./policies, if it exists]
     #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
@@ -145,7 +151,7 @@ fn host(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn size(min: u64, max: u64) -> impl Fn(&str) -> Result<usize, String> + Clone {
+pub fn size(min: u64, max: u64) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {
         let ByteSize(bytes) = text
             .trim()

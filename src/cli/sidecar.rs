@@ -48,6 +48,7 @@ pub struct Sidecar {
     serving: JoinHandle<anyhow::Result<()>>,
     _admin: AbortOnDropHandle<std::io::Result<()>>,
     _registry: AbortOnDropHandle<std::io::Result<()>>,
+    _slots: Option<AbortOnDropHandle<()>>,
 }
 
 /// What exists before Kafka has been reached.
@@ -88,6 +89,7 @@ impl Sidecar {
         let tls = settings.tls.acceptor(Port::Clients)?;
         let admin_tls = settings.tls.acceptor(Port::Admin)?;
         let registry_tls = settings.tls.acceptor(Port::Registry)?;
+        let postgres = settings.database.load()?;
         let listener = bind("--listen", settings.listen).await?;
         let admin_listener = bind("--admin", settings.admin).await?;
         let registry_listener = bind("--registry-listen", settings.registry_listen).await?;
@@ -130,6 +132,11 @@ impl Sidecar {
             rulebook: parts.rulebook.clone(),
             readiness: parts.readiness.clone(),
             draining: parts.draining.clone(),
+            _slots: postgres.map(|postgres| {
+                let metrics = admin.metrics.clone();
+                let watching = postgres.watch_slots(move |slots| metrics.set_slots(slots));
+                AbortOnDropHandle::new(tokio::spawn(watching))
+            }),
             _admin: AbortOnDropHandle::new(tokio::spawn(admin.serve(admin_listener))),
             _registry: AbortOnDropHandle::new(tokio::spawn(
                 axum::serve(registry_listener, parts.registry_port.clone().router()).into_future(),

@@ -206,7 +206,7 @@ impl Lane {
     }
 
     /// Leaves the upstream epoch. A transaction cannot, and must abort.
-    pub fn start_over(&mut self) -> Result<(), Refusal> {
+    fn start_over(&mut self) -> Result<(), Refusal> {
         match &mut self.identity {
             Identity::Client { trusted, .. } => {
                 trusted.store(false, Ordering::Relaxed);
@@ -221,6 +221,11 @@ impl Lane {
 
     pub fn is_transactional(&self) -> bool {
         matches!(self.identity, Identity::Client { .. })
+    }
+
+    /// Whether it would take any sequence for its producer's oldest.
+    pub fn is_guessing(&self) -> bool {
+        !self.is_transactional() && self.current.is_none() && self.results.is_empty()
     }
 
     /// What the next piece is sent under, or `None` until `adopt` has given the lane an id.
@@ -257,9 +262,23 @@ impl Lane {
         (self.upstream_next, self.in_doubt) = (advance(self.upstream_next, count), false);
     }
 
-    /// A broker checks content before it looks for duplicates, so this clears no earlier doubt.
-    pub fn rejected(&mut self) {
-        self.in_doubt = self.in_doubt_before_this_attempt;
+    /// Takes in the broker's refusal of a piece. If it disputes the sequence numbers, the lane
+    /// starts over, and this returns what to tell the client instead.
+    pub fn refused(&mut self, refusal: &Refusal) -> Option<Refusal> {
+        if refusal.is_definite() {
+            // A broker checks content before it looks for duplicates, so an earlier doubt stays.
+            self.in_doubt = self.in_doubt_before_this_attempt;
+        }
+        let is_disputed = match refusal.error() {
+            ResponseError::OutOfOrderSequenceNumber | ResponseError::UnknownProducerId => true,
+            ResponseError::InvalidProducerEpoch => !self.is_transactional(),
+            _ => false,
+        };
+        is_disputed.then(|| {
+            self.start_over().err().unwrap_or_else(|| {
+                Refusal::in_doubt("the broker disputed the batch's sequence numbers")
+            })
+        })
     }
 
     pub fn is_in_doubt(&self) -> bool {

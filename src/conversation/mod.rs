@@ -8,6 +8,8 @@ mod lane;
 mod pieces;
 mod plan;
 mod producers;
+#[cfg(test)]
+mod schedules;
 pub mod versions;
 
 pub use answer::{Ack, Answer, Refusal, produce_response};

@@ -1,7 +1,8 @@
 //! Every idempotent and transactional producer that this process knows, with its lanes.
 //!
 //! Forgetting a producer is safe, and is what a restart does: an idempotent one gets a fresh
-//! upstream id, and a transactional one must abort.
+//! upstream id, and a transactional one must abort. A restart also ends every connection, which
+//! makes clients go back to their oldest batch; `must_hang_up` says when an eviction needs that.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub struct Producers {
     table: LruCache<(i64, bool), Producer>,
     weight_bytes: usize,
     max_bytes: usize,
+    has_evicted: bool,
 }
 
 impl Producers {
@@ -51,6 +53,7 @@ impl Producers {
             table: LruCache::unbounded(),
             weight_bytes: 0,
             max_bytes,
+            has_evicted: false,
         }
     }
 
@@ -95,6 +98,12 @@ impl Producers {
         lane.try_lock_arc().ok_or_else(|| {
             Refusal::in_doubt("an earlier attempt on this partition is still being written")
         })
+    }
+
+    /// Whether a batch for this lane could overtake one that was refused on the same connection,
+    /// and then forgotten with its lane. Its ack would pass for that one's too.
+    pub fn must_hang_up(&self, lane: &Lane, connection_was_refused: bool) -> bool {
+        connection_was_refused && self.has_evicted && lane.is_guessing()
     }
 
     /// Hands a lane back, and accounts for any plan that it keeps.
@@ -194,6 +203,7 @@ impl Producers {
             && let Some((_, producer)) = self.table.pop_lru()
         {
             self.weight_bytes -= producer.weight_bytes;
+            self.has_evicted = true;
         }
     }
 }

@@ -1,4 +1,7 @@
 //! A least-recently-used cache that is bounded in bytes and shared between threads.
+//!
+//! Topics take turns, and under plain LRU a round of more than fit would evict each entry just
+//! before its next use. So a full cache lets only some newcomers in, and keeps its share of hits.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -8,6 +11,8 @@ use parking_lot::Mutex;
 
 /// What an entry costs beyond its stated weight.
 const ENTRY_BYTES: usize = 160;
+/// A full cache admits one newcomer in this many, by chance, so that no rhythm keeps one out.
+const ADMIT_ONE_IN: u32 = 16;
 
 pub struct Cache<K, V> {
     max_bytes: usize,
@@ -17,6 +22,7 @@ pub struct Cache<K, V> {
 struct Inner<K, V> {
     entries: LruCache<K, (V, usize)>,
     bytes: usize,
+    chance: fastrand::Rng,
 }
 
 impl<K: Hash + Eq, V: Clone> Cache<K, V> {
@@ -26,6 +32,7 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
             inner: Mutex::new(Inner {
                 entries: LruCache::unbounded(),
                 bytes: 0,
+                chance: fastrand::Rng::with_seed(0),
             }),
         }
     }
@@ -48,6 +55,9 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
             return;
         }
         let mut inner = self.inner.lock();
+        if inner.bytes + weight > self.max_bytes && inner.chance.u32(..ADMIT_ONE_IN) != 0 {
+            return;
+        }
         inner.bytes += weight;
         if let Some((_, replaced)) = inner.entries.put(key, (value, weight)) {
             inner.bytes -= replaced;
@@ -64,17 +74,45 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
 mod tests {
     use super::*;
 
+    /// Uses each key in turn, and counts the hits.
+    fn round(cache: &Cache<u32, ()>, keys: std::ops::Range<u32>) -> usize {
+        let is_hit = |key: &u32| {
+            let found = cache.get(key).is_some();
+            if !found {
+                cache.insert(*key, (), 1000);
+            }
+            found
+        };
+        keys.filter(is_hit).count()
+    }
+
+    fn with_room_for(entries: usize) -> Cache<u32, ()> {
+        Cache::new(entries * (1000 + ENTRY_BYTES))
+    }
+
     #[test]
-    fn the_least_recently_used_entries_make_room() {
-        let cache = Cache::new(2 * (1000 + ENTRY_BYTES));
-        cache.insert('a', 1, 1000);
-        cache.insert('b', 2, 1000);
-        cache.insert('a', 3, 1000);
-        cache.insert('c', 4, 1000);
-        cache.insert('d', 5, 5000);
-        assert_eq!(
-            ['a', 'b', 'c', 'd'].map(|key| cache.get(&key)),
-            [Some(3), None, Some(4), None]
+    fn a_round_of_more_entries_than_fit_keeps_most_of_those_that_do() {
+        let cache = with_room_for(1000);
+        let hits = [(); 20].map(|()| round(&cache, 0..2000));
+        assert!(
+            hits[1..].iter().all(|hits| (850..=1000).contains(hits)),
+            "{hits:?}"
         );
+    }
+
+    #[test]
+    fn entries_that_are_no_longer_used_make_room() {
+        let cache = with_room_for(100);
+        round(&cache, 0..100);
+        assert!((0..200).any(|_| round(&cache, 100..200) == 100));
+        assert_eq!(round(&cache, 0..1), 0);
+    }
+
+    #[test]
+    fn an_entry_heavier_than_the_cache_evicts_nothing() {
+        let cache = with_room_for(2);
+        round(&cache, 0..2);
+        (0..100).for_each(|_| cache.insert(9, (), 5000));
+        assert_eq!((cache.get(&9), round(&cache, 0..2)), (None, 2));
     }
 }

@@ -4,11 +4,12 @@
 //! same offset holds the same ledger. A claim that comes too late changes nothing.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, OnceLock};
 
 use super::claim::{Baseline, Decision, LedgerError, Record, Refusal};
 use crate::cdc::Stamp;
 use crate::policy::Side;
-use crate::schema::{Definition, Fingerprint, Format, printable};
+use crate::schema::{ConnectCheck, Definition, Fingerprint, Format, printable};
 
 /// Earlier schemas remembered for one baseline. One that is older still is judged as a change.
 const MAX_EARLIER_SCHEMAS: usize = 1000;
@@ -21,6 +22,8 @@ pub struct Ledger {
     /// Pending changes opened so far, which gives each its place in line.
     opened: u64,
     approved: HashSet<String>,
+    /// The schemas of all topics' waiting changes.
+    pub(super) waiting_bytes: usize,
 }
 
 /// All that is known of one topic.
@@ -42,6 +45,8 @@ pub struct Lineage {
     /// Oldest first.
     earlier: VecDeque<Accepted>,
     earlier_learned: VecDeque<Definition>,
+    /// Compiled from `definition` when a record first needs it.
+    check: OnceLock<Option<Arc<ConnectCheck>>>,
 }
 
 #[derive(Copy, Clone)]
@@ -80,12 +85,30 @@ impl Ledger {
         value: &[u8],
     ) -> Result<(), LedgerError> {
         match kind {
-            Baseline::KIND => self.move_baselines(Baseline::decode(value)?),
-            Refusal::KIND => self.open_change(Refusal::decode(value)?, timestamp_ms),
-            Decision::KIND => self.decide(&Decision::decode(value)?),
+            Baseline::KIND => {
+                let claim = Baseline::decode(value)?;
+                self.edit(&claim.topic.clone(), |ledger| ledger.move_baselines(claim))
+            }
+            Refusal::KIND => {
+                let claim = Refusal::decode(value)?;
+                self.edit(&claim.topic.clone(), |ledger| {
+                    ledger.open_change(claim, timestamp_ms)
+                })
+            }
+            Decision::KIND => {
+                let decision = Decision::decode(value)?;
+                self.edit(&decision.topic, |ledger| ledger.decide(&decision))
+            }
             _ => return Err(LedgerError::UnknownKind(printable(kind, 64))),
         }
         Ok(())
+    }
+
+    /// Keeps `waiting_bytes` true across a change to one topic.
+    fn edit(&mut self, topic: &str, change: impl FnOnce(&mut Self)) {
+        self.waiting_bytes -= self.history(topic).waiting_bytes();
+        change(self);
+        self.waiting_bytes += self.history(topic).waiting_bytes();
     }
 
     pub(super) fn history(&self, topic: &str) -> &History {
@@ -108,6 +131,7 @@ impl Ledger {
     pub fn fork(&self, topic: &str) -> Self {
         Self {
             topics: HashMap::from([(topic.to_owned(), self.history(topic).clone())]),
+            waiting_bytes: self.waiting_bytes,
             ..Self::default()
         }
     }
@@ -248,6 +272,15 @@ impl History {
             .find(|pending| pending.is_for(side, fingerprint))
     }
 
+    /// The pending changes that nobody has rejected.
+    pub fn waiting(&self) -> impl Iterator<Item = &Pending> {
+        self.pending.iter().filter(|pending| !pending.is_rejected)
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting().map(|it| it.definition.text_bytes()).sum()
+    }
+
     /// A registry refuses a Protobuf file as a whole, whichever message a record names.
     pub fn refused_by_registry(&self, side: Side, fingerprint: Fingerprint) -> Option<&Pending> {
         let mut refused = self
@@ -279,10 +312,12 @@ impl History {
                 definition,
                 earlier,
                 earlier_learned: VecDeque::new(),
+                check: OnceLock::new(),
             });
             return;
         };
         lineage.revision += 1;
+        lineage.check.take();
         let replaced = std::mem::replace(&mut lineage.definition, definition);
         let baseline = &mut lineage.baseline;
         if refines || baseline.fingerprint == accepted.fingerprint {
@@ -307,6 +342,15 @@ impl History {
 }
 
 impl Lineage {
+    /// The check for payloads, if the baseline is in Connect JSON.
+    pub(super) fn connect_check(&self) -> Option<&ConnectCheck> {
+        let Definition { format, text, .. } = &self.definition;
+        let compile = || (*format == Format::ConnectJson).then(|| ConnectCheck::of(text))?;
+        self.check
+            .get_or_init(|| compile().map(Arc::new))
+            .as_deref()
+    }
+
     /// For an earlier baseline, the `source.ts_ms` up to which its events are history sent again.
     pub fn superseded_at(&self, fingerprint: Fingerprint) -> Option<i64> {
         let at = self

@@ -7,6 +7,7 @@
 mod cache;
 mod changes;
 mod claim;
+pub mod dump;
 mod framing;
 mod learning;
 mod ledger;
@@ -16,6 +17,7 @@ mod show;
 mod standing;
 #[cfg(test)]
 mod tests;
+mod usual;
 
 use std::sync::Arc;
 
@@ -36,11 +38,13 @@ use cache::Cache;
 use ledger::Lineage;
 use reader::{Known, Reader, Stop};
 use standing::{Outcome, Topic};
+use usual::Usual;
 
-const EMBEDDED_CACHE_BYTES: usize = 16 << 20;
+/// For schemas other than baselines, whose records never come here: see [`Usual`].
+const EMBEDDED_CACHE_BYTES: usize = 8 << 20;
 const LEARNED_CACHE_BYTES: usize = 4 << 20;
 const MESSAGE_CACHE_BYTES: usize = 4 << 20;
-const DIFF_CACHE_BYTES: usize = 4 << 20;
+const DIFF_CACHE_BYTES: usize = 2 << 20;
 
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub struct Violation {
@@ -109,7 +113,13 @@ impl Gate {
     ) -> Judge<'a> {
         let topic = self.topic(topic, policy, ledger);
         let [key, value] = [Side::Key, Side::Value].map(|side| Reader::new(side, topic, schemas));
-        Judge { topic, key, value }
+        let usual = Usual::of(topic);
+        Judge {
+            topic,
+            usual,
+            key,
+            value,
+        }
     }
 
     fn topic<'a>(&'a self, name: &'a str, policy: &'a Policy, ledger: &'a Ledger) -> Topic<'a> {
@@ -118,6 +128,7 @@ impl Gate {
             name,
             policy,
             history: ledger.history(name),
+            waiting_bytes_in_all: ledger.waiting_bytes,
         }
     }
 
@@ -212,6 +223,7 @@ impl Gate {
 /// Judges the records of one topic against the ledger as it stands.
 pub struct Judge<'a> {
     topic: Topic<'a>,
+    usual: Option<Usual<'a>>,
     key: Reader<'a>,
     value: Reader<'a>,
 }
@@ -219,7 +231,9 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     pub fn judge(&mut self, event: &Event<'_>) -> Verdict {
         let policy = self.topic.policy;
-        if policy.format == Expected::Bytes {
+        if policy.format == Expected::Bytes
+            || self.usual.as_ref().is_some_and(|it| it.passes(event))
+        {
             return Verdict::Pass;
         }
         let unless_allowed = |side, stop| match stop {

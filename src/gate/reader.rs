@@ -12,8 +12,8 @@ use crate::cdc::{self, JsonParts};
 use crate::policy::{Evolution, Expected};
 use crate::schema::{Fault, Format, Schema, SchemaId, json};
 
-const SCHEMA_LEAD_IN: &[u8] = b"{\"schema\":";
-const PAYLOAD_LEAD_IN: &[u8] = b",\"payload\":";
+pub const SCHEMA_LEAD_IN: &[u8] = b"{\"schema\":";
+pub const PAYLOAD_LEAD_IN: &[u8] = b",\"payload\":";
 
 /// Why a key or a value cannot be judged any further.
 pub enum Stop {

@@ -18,6 +18,8 @@ const MAX_BASELINES: usize = 256;
 /// Past these, refused schemas are still refused but open no further change on the topic.
 const MAX_WAITING_CHANGES: usize = 100;
 const MAX_WAITING_BYTES: usize = 8 << 20;
+/// Past this, only a topic with no waiting change can open one.
+const MAX_WAITING_BYTES_IN_ALL: usize = 64 << 20;
 
 /// One topic, as the ledger and its policy have it at one moment.
 #[derive(Copy, Clone)]
@@ -26,6 +28,8 @@ pub struct Topic<'a> {
     pub name: &'a str,
     pub policy: &'a Policy,
     pub history: &'a History,
+    /// The schemas of all topics' waiting changes.
+    pub waiting_bytes_in_all: usize,
 }
 
 #[derive(Clone)]
@@ -164,17 +168,13 @@ impl<'a> Topic<'a> {
     }
 
     fn has_room_for(&self, schema: &Schema) -> bool {
-        let waiting = || {
-            self.history
-                .pending
-                .iter()
-                .filter(|pending| !pending.is_rejected)
-        };
-        let bytes: usize = waiting()
-            .map(|pending| pending.definition.text_bytes())
-            .sum();
-        waiting().count() < MAX_WAITING_CHANGES
-            && bytes + schema.definition().text_bytes() <= MAX_WAITING_BYTES
+        let (waiting, bytes) = (
+            self.history.waiting().count(),
+            schema.definition().text_bytes(),
+        );
+        waiting < MAX_WAITING_CHANGES
+            && self.history.waiting_bytes() + bytes <= MAX_WAITING_BYTES
+            && (waiting == 0 || self.waiting_bytes_in_all + bytes <= MAX_WAITING_BYTES_IN_ALL)
     }
 
     /// The revision tells a schema's second refusal from its first, approved long before.

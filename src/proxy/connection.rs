@@ -28,7 +28,6 @@ use crate::broker::{Link, LinkError, Node};
 use crate::budget::Reserved;
 use crate::conversation::addresses::{self, NamesBrokers};
 use crate::conversation::versions;
-use crate::tls;
 use crate::wire::{Request, RequestHeader, WireError, decode_response, encode_response};
 
 /// Requests read ahead, so that each of a producer's five in flight has a true arrival time.
@@ -321,8 +320,8 @@ impl Connection {
     }
 
     pub async fn reply(&mut self, parts: &[Bytes]) -> io::Result<()> {
-        socket::write_all(&mut self.client, parts).await?;
-        tls::flush(&mut self.client).await
+        let pools = self.proxy.budget.pools().map(|(_, pool)| pool);
+        socket::write_holding(&pools, &mut self.client, parts).await
     }
 
     pub fn has_hung_up(&self) -> bool {

@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::Instant;
 
 use super::client::Client;
-use crate::broker::socket::{BUFFER_BYTES, read_more};
+use crate::broker::socket::{BUFFER_BYTES, read_holding, read_more};
 use crate::budget::{Pool, Reserved};
 use crate::conversation::versions;
 use crate::wire::produce::{Cursor, ProduceRequest};
@@ -100,11 +100,11 @@ pub async fn read(socket: &mut Socket, pool: &Pool) -> Result<Option<Incoming>, 
         }));
     }
     let held = if is_produce || len > BUFFER_BYTES {
-        pool.reserve(len).await
+        pool.reserve_frame(len).await
     } else {
         Reserved::default()
     };
-    read_more(socket, &mut frame, unread).await?;
+    read_holding(&[pool], socket, &mut frame, unread).await?;
 
     let content = if api == ApiKey::ApiVersions && Some(version) > versions::max_version(api) {
         let correlation_id = Reader::new(&frame[PREFIX_BYTES..], false).i32()?;

@@ -224,6 +224,20 @@ impl Corrections {
     }
 }
 
+#[cfg(any(test, feature = "internals"))]
+impl Corrections {
+    /// Exports a stored dead letter and reads that back. `None` if it is no dead letter.
+    pub fn of_stored_letter(
+        record: crate::broker::whole::Whole,
+    ) -> Option<Result<Self, FileError>> {
+        Letter::read(record, None).map(|letter| Self::read(export_line(&letter).as_bytes()))
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Content> {
+        self.0.values()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,12 +4,13 @@
 //! others by name. It allocates only for a name or a base64 string written with escapes. Its depth
 //! is that of the schema, which serde_json bounds.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use super::fault::ITEMS;
-use super::json::{self, Cursor};
+use super::json::{self, Cursor, Text};
 use super::model::{Field, Kind, Model, Node, Slot, Traits};
 use super::{Fault, Format};
 
@@ -17,13 +18,15 @@ use super::{Fault, Format};
 const MAX_FIELDS: usize = 8192;
 const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 
-/// The check for one value.
+/// The check for one value. It is kept small, since every baseline holds one.
+#[derive(PartialEq)]
 pub struct Program {
     shape: Shape,
     /// Connect reads null, and a missing member, as the default where there is one.
     takes_null: bool,
 }
 
+#[derive(PartialEq)]
 enum Shape {
     Boolean,
     Integer {
@@ -36,19 +39,22 @@ enum Shape {
     Decimal,
     Array(Box<Program>),
     Map(Box<[Program; 2]>),
-    Struct(Box<Struct>),
+    Struct(Arc<Struct>),
 }
 
+#[derive(PartialEq)]
 struct Struct {
-    members: Vec<Member>,
-    positions: HashMap<Box<[u8]>, usize>,
+    members: Box<[Member]>,
+    /// What the converter writes before each value, end to end: `"id":`, then `,"name":` and so on.
+    lead_ins: Box<[u8]>,
+    /// The members' positions, in the order of their names.
+    by_name: Box<[u16]>,
     required: usize,
 }
 
+#[derive(PartialEq)]
 struct Member {
-    /// What the converter writes before the value: `"id":` for the first, then `,"name":`.
-    lead_in: Box<[u8]>,
-    name: Box<str>,
+    lead_in: std::ops::Range<u32>,
     program: Program,
 }
 
@@ -128,39 +134,47 @@ fn structure(object: &Map<String, Value>, nodes: &mut Vec<Node>) -> Result<(Kind
         Vec::with_capacity(listed.len()),
         Vec::with_capacity(listed.len()),
     );
-    let mut positions = HashMap::with_capacity(listed.len());
-    for (at, field) in listed.iter().enumerate() {
+    let mut lead_ins = String::new();
+    for field in listed {
         let name = field["field"]
             .as_str()
             .ok_or("a struct's field has no `field` name")?;
-        if positions.insert(name.as_bytes().into(), at).is_some() {
-            return Err(format!("a struct has two fields named `{name}`"));
+        let (slot, mut program) = schema(field, nodes)?;
+        // An envelope's `before` and `after` share one check.
+        if let Some(Member { program: last, .. }) = members.last()
+            && let Shape::Struct(shared) = &last.shape
+            && last.shape == program.shape
+        {
+            program.shape = Shape::Struct(Arc::clone(shared));
         }
-        let (slot, program) = schema(field, nodes)?;
         let default = default(field).map(|value| value.to_string().into());
         fields.push(Field {
             default,
             ..Field::new(name, slot, program.takes_null)
         });
-        let lead_in = format!("{}{}:", if at == 0 { "" } else { "," }, field["field"]);
-        members.push(Member {
-            lead_in: lead_in.into_bytes().into(),
-            name: name.into(),
-            program,
-        });
+        let start = lead_ins.len() as u32;
+        lead_ins += &format!("{}{}:", if start == 0 { "" } else { "," }, field["field"]);
+        let lead_in = start..lead_ins.len() as u32;
+        members.push(Member { lead_in, program });
     }
-    let required = members
-        .iter()
-        .filter(|member| !member.program.takes_null)
-        .count();
-    Ok((
-        Kind::Record(fields),
-        Shape::Struct(Box::new(Struct {
-            members,
-            positions,
-            required,
-        })),
-    ))
+    let mut structure = Struct {
+        required: members.iter().filter(|it| !it.program.takes_null).count(),
+        members: members.into(),
+        lead_ins: lead_ins.as_bytes().into(),
+        by_name: Box::default(),
+    };
+    let written = |at: &u16| structure.written_name(usize::from(*at));
+    let mut by_name: Box<[u16]> = (0..listed.len() as u16).collect();
+    by_name.sort_unstable_by_key(written);
+    if let Some(twins) = by_name
+        .windows(2)
+        .find(|pair| written(&pair[0]) == written(&pair[1]))
+    {
+        let name = &fields[usize::from(twins[0])].name;
+        return Err(format!("a struct has two fields named `{name}`"));
+    }
+    structure.by_name = by_name;
+    Ok((Kind::Record(fields), Shape::Struct(Arc::new(structure))))
 }
 
 type Walked = Result<(), Box<Fault>>;
@@ -171,6 +185,11 @@ fn grammar<T>(read: Option<T>) -> Result<T, Box<Fault>> {
 }
 
 impl Program {
+    /// The check alone, which takes a fraction of a whole schema's memory.
+    pub fn of(text: &str) -> Option<Self> {
+        compile(text).ok().map(|(_, program)| program)
+    }
+
     pub fn validate(&self, payload: &[u8]) -> Walked {
         json::utf8(payload)?;
         let mut cursor = Cursor::new(payload);
@@ -276,16 +295,43 @@ fn pair(cursor: &mut Cursor<'_>, [key, value]: &[Program; 2]) -> Walked {
 }
 
 impl Struct {
+    #[inline]
+    fn lead_in(&self, member: &Member) -> &[u8] {
+        &self.lead_ins[member.lead_in.start as usize..member.lead_in.end as usize]
+    }
+
+    /// A member's name as JSON, with its quotes.
+    fn written_name(&self, at: usize) -> &[u8] {
+        let lead_in = self.lead_in(&self.members[at]);
+        &lead_in[usize::from(at > 0)..lead_in.len() - 1]
+    }
+
+    #[cold]
+    fn name(&self, at: usize) -> String {
+        serde_json::from_slice(self.written_name(at)).unwrap_or_default()
+    }
+
+    fn position(&self, name: Text<'_>) -> Option<usize> {
+        let written: Cow<'_, [u8]> = match name.plainly_quoted() {
+            Some(quoted) => quoted.into(),
+            None => serde_json::to_vec(&name.decode()).ok()?.into(),
+        };
+        let found = self
+            .by_name
+            .binary_search_by_key(&&*written, |at| self.written_name(usize::from(*at)));
+        Some(self.by_name[found.ok()?].into())
+    }
+
     fn walk(&self, cursor: &mut Cursor<'_>) -> Walked {
         grammar(cursor.expect(b'{'))?;
         for (at, member) in self.members.iter().enumerate() {
-            if !cursor.eat_exactly(&member.lead_in) {
+            if !cursor.eat_exactly(self.lead_in(member)) {
                 return self.walk_by_name(cursor, at);
             }
             member
                 .program
                 .walk(cursor)
-                .map_err(|fault| fault.under(&member.name))?;
+                .map_err(|fault| fault.under(&self.name(at)))?;
         }
         if cursor.eat(b'}') {
             Ok(())
@@ -307,27 +353,27 @@ impl Struct {
                 grammar(cursor.expect(b','))?;
             }
             let name = grammar(cursor.name())?;
-            let Some(&at) = self.positions.get(&*name.bytes()) else {
+            let Some(at) = self.position(name) else {
                 return Err(Fault::mismatch("is not in the schema").under(&name.decode()));
             };
             let member = &self.members[at];
             if was_seen(&seen, at) {
-                return Err(Fault::mismatch("appears twice").under(&member.name));
+                return Err(Fault::mismatch("appears twice").under(&self.name(at)));
             }
             seen[at / 64] |= 1 << (at % 64);
             required += usize::from(is_required(&member));
             member
                 .program
                 .walk(cursor)
-                .map_err(|fault| fault.under(&member.name))?;
+                .map_err(|fault| fault.under(&self.name(at)))?;
         }
         if required == self.required {
             return Ok(());
         }
         let mut members = self.members.iter().enumerate();
         let missing = members.find(|(at, member)| is_required(member) && !was_seen(&seen, *at));
-        let name = missing.map_or("", |(_, member)| &member.name);
-        Err(Fault::mismatch("is required but missing").under(name))
+        let name = missing.map(|(at, _)| self.name(at));
+        Err(Fault::mismatch("is required but missing").under(&name.unwrap_or_default()))
     }
 }
 

@@ -128,6 +128,12 @@ impl<'a> Text<'a> {
         self.raw().len() <= other.len() * 6 && *self.bytes() == *other.as_bytes()
     }
 
+    /// The string with its quotes, unless it has escapes.
+    #[inline]
+    pub fn plainly_quoted(self) -> Option<&'a [u8]> {
+        (!self.has_escapes).then_some(self.quoted)
+    }
+
     /// What stands between the quotes.
     #[inline]
     pub fn raw(self) -> &'a [u8] {

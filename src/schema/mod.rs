@@ -23,6 +23,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use columns::Columns;
+pub use connect::Program as ConnectCheck;
 pub use definition::{Definition, Fingerprint, Format, Reference};
 pub use diff::{Change, ChangeKind, diff};
 pub use fault::{Fault, printable};

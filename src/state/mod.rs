@@ -139,6 +139,17 @@ impl Fold {
     }
 }
 
+/// The ledger after these keys and values, or `None` if any of them cannot be read.
+#[cfg(any(test, feature = "internals"))]
+pub fn fold_all<'a>(records: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Option<Ledger> {
+    let fold = Fold::default();
+    let skipped = records.filter(|(key, value)| fold.apply(key, 0, value).is_err());
+    let skipped = skipped.count();
+    let no_files = crate::policy::Policies::parse(&[], &[]).ok()?;
+    no_files.with_stored(&fold.policies.borrow(), false);
+    (skipped == 0).then(|| fold.ledger.into_inner())
+}
+
 /// Asks for the topic's end, which on the follower's connection would queue behind a fetch.
 struct Lookout {
     config: ClientConfig,

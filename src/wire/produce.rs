@@ -232,6 +232,18 @@ mod tests {
     }
 
     #[test]
+    fn a_request_holds_batches_up_to_the_limit() {
+        for (count, is_read) in [(MAX_ENTRIES, true), (MAX_ENTRIES + 1, false)] {
+            let mut body = b"\xff\xff\0\x01\0\0\0\0\0\0\0\x01\0\x01t".to_vec();
+            body.put_u32(count as u32);
+            body.put_bytes(0, 8 * count);
+            let header = RequestHeader::decode(b"\0\0\0\0\0\0\0\x03\0\0\0\0\0\0");
+            let read = ProduceRequest::decode(header.unwrap().0, &body.into());
+            assert_eq!(read.is_ok(), is_read);
+        }
+    }
+
+    #[test]
     fn a_count_larger_than_the_frame_is_an_error_not_an_allocation() {
         let (_, frame) = sample(3);
         let topics_at = RequestHeader::decode(&frame).unwrap().1 + 10;

@@ -1,13 +1,15 @@
 """The memory budget refuses what could never fit, and makes everything else wait its turn."""
 
+import socket
+import time
 from concurrent import futures
 
 import pytest
 from kio.schema.errors import ErrorCode
 
-from harness import wire
+from harness import burst, wire
 from harness.driver import ClientError
-from harness.events import MIB, compressible, good
+from harness.events import KIB, MIB, compressible, good
 from harness.relay import Spoil
 from rig.process import wait_for
 
@@ -87,3 +89,66 @@ def test_a_client_that_vanishes_in_mid_frame_returns_its_share(kafka, new_gate, 
     producer.close()
     wait_for("its return", lambda: gate.metric("headgate_memory_free_bytes") == idle)
     assert kafka.stored(topic) == []
+
+
+def test_a_burst_into_a_paused_broker_resumes_with_nothing_lost(kafka, new_gate, topic):
+    gate = new_gate(kafka, memory_budget=BUDGET)
+    idle = gate.metric("headgate_memory_free_bytes")
+    assert burst.offer(kafka, gate, topic, 32 * MIB) >= 320 * MIB
+    wait_for("the budget to be returned", lambda: gate.metric("headgate_memory_free_bytes") == idle)
+
+
+def wait_until_held(gate, at_least):
+    def free():
+        return gate.metric("headgate_memory_free_bytes", pool="requests")
+
+    wait_for("the slow client's share to be taken", lambda: free() <= 14 * MIB - at_least)
+
+
+def trickle(producer, frame, step_bytes):
+    for start in range(0, len(frame), step_bytes):
+        producer.connection.socket.sendall(frame[start : start + step_bytes])
+        time.sleep(0.1)
+
+
+def frame_of(producer, topic, event):
+    request = wire.produce_request({(topic, 0): producer.batch([event])})
+    return producer.connection.frame("produce", 11, **request)
+
+
+@pytest.mark.parametrize("sent_bytes", [KIB, None], ids=["stalls", "trickles"])
+def test_a_slow_producer_makes_way(kafka, new_gate, topic, raw, background, sent_bytes):
+    gate = new_gate(kafka, memory_budget=BUDGET)
+    slow, healthy = raw(gate, topic), raw(gate, topic, "idempotent")
+    frame = frame_of(slow, topic, good(1, 14 * MIB - 4 * KIB))
+    background.submit(trickle, slow, frame[:sent_bytes], KIB)
+    wait_until_held(gate, 14 * MIB - 4 * KIB)
+    healthy.retry(healthy.batch([good(2, 64 * KIB)]))
+    assert "while others wait for memory" in gate.log()
+    assert kafka.stored(topic) == [good(2, 64 * KIB)]
+
+
+def test_a_slow_producer_that_hinders_nobody_takes_its_time(kafka, new_gate, topic, raw):
+    gate = new_gate(kafka, memory_budget=BUDGET)
+    slow, healthy = raw(gate, topic), raw(gate, topic)
+    frame = frame_of(slow, topic, good(1, 12 * MIB))
+    trickle(slow, frame[: 40 * KIB], KIB)
+    wait_until_held(gate, 12 * MIB)
+    healthy.produce([good(2, 900 * KIB)])
+    slow.connection.socket.sendall(frame[40 * KIB :])
+    assert slow.answer().error_code == ErrorCode.none
+    assert kafka.records(topic) == [good(2, 900 * KIB), good(1, 12 * MIB)]
+
+
+def test_a_consumer_that_does_not_read_makes_way(kafka, new_gate, topic, raw):
+    gate = new_gate(kafka, memory_budget=BUDGET)
+    producer, deaf = raw(gate, topic, "idempotent"), raw(gate, topic).connection
+    producer.retry(producer.batch([good(1, 9 * MIB)]))
+    last_chunk = kafka.stored(topic)[-1].offset
+    fetch = wire.fetch_request(deaf.metadata(topic).topics[0].topic_id, offset=last_chunk)
+    deaf.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * KIB)
+    deaf.send("fetch", 13, **fetch)
+    wait_until_held(gate, 9 * MIB)
+    producer.retry(producer.batch([good(2, 9 * MIB)]))
+    assert kafka.records(topic) == [good(1, 9 * MIB), good(2, 9 * MIB)]
+    assert "while others wait for memory" in gate.log()

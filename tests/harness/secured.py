@@ -112,8 +112,8 @@ class SecuredCluster(Cluster):
                 jaas = f"org.apache.kafka.common.security.{module};"
                 settings[f"{listener}.{mechanism}.sasl.jaas.config"] = jaas
         return settings | {
-            "listener.security.protocol.map": f"{settings['listener.security.protocol.map']},"
-            "USERS:SASL_SSL,BRIEF:SASL_SSL,CERTS:SSL",
+            "listener.security.protocol.map": "DIRECT:PLAINTEXT,RELAYED:PLAINTEXT,"
+            "SASL:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT,USERS:SASL_SSL,BRIEF:SASL_SSL,CERTS:SSL",
             "listener.name.brief.connections.max.reauth.ms": SESSION_MS,
             "listener.name.certs.ssl.client.auth": "required",
             "ssl.principal.mapping.rules": "RULE:.*CN=([^,]+).*/$1/",

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
-use super::dump::Record;
 use super::{Rules, count};
+use crate::gate::dump::Record;
 use crate::gate::{Event, Gate, Ledger, Lookup, Side, Verdict, Violation};
 use crate::policy::Policy;
 use crate::registry::Client;

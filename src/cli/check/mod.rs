@@ -3,7 +3,6 @@
 //! Exits 0 when all is clean and 1 when something is not. An error, which means that the check
 //! could not be made, is left to the caller.
 
-mod dump;
 mod events;
 mod schemas;
 

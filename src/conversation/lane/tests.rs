@@ -1,8 +1,5 @@
-use std::collections::HashMap;
-
 use super::*;
-use crate::conversation::plan::tests::{FIT, noise, plan_of};
-use crate::wire::{Codec, Encoded};
+use crate::wire::Codec;
 
 fn batch(sequence: i32, values: &[&[u8]]) -> Batch {
     Batch::of_values(Codec::None, values.iter().copied()).stamped(Stamp {
@@ -125,7 +122,7 @@ fn a_rejection_does_not_clear_an_earlier_doubt() {
     let mut lane = lane_at(0);
     lane.sending();
     lane.sending();
-    lane.rejected();
+    lane.refused(&Refusal::new(ResponseError::MessageTooLarge, ""));
     lane.give_up_piece().unwrap();
     assert_eq!(
         lane.stamp(),
@@ -165,115 +162,4 @@ fn a_transaction_that_gives_up_a_piece_in_doubt_must_abort() {
         Some(ResponseError::UnknownProducerId)
     );
     assert!(!trusted.load(Ordering::Relaxed));
-}
-
-/// A partition as a just-restarted broker keeps it: it remembers one batch of each producer, and
-/// compares ranges alone.
-#[derive(Default)]
-struct Partition {
-    last: HashMap<i64, (Stamp, i32)>,
-    values: Vec<Vec<u8>>,
-}
-
-impl Partition {
-    fn append(&mut self, piece: &Encoded) {
-        let batch = piece.reread();
-        let stamp = batch.stamp().unwrap();
-        match self.last.insert(stamp.producer_id, (stamp, piece.count())) {
-            Some(last) if last == (stamp, piece.count()) => return,
-            Some((last, count)) if last.epoch == stamp.epoch => {
-                assert_eq!(stamp.sequence, last.sequence + count)
-            }
-            _ => assert_eq!(stamp.sequence, 0),
-        }
-        self.values.extend(
-            batch
-                .inflated()
-                .iter()
-                .map(|record| record.value.unwrap().to_vec()),
-        );
-    }
-}
-
-/// One attempt at a batch, with pieces and acks lost at random. Returns whether it was acknowledged.
-fn attempt(
-    lane: &mut Lane,
-    batch: &Batch,
-    partition: &mut Partition,
-    random: &mut fastrand::Rng,
-) -> bool {
-    let mut plan = match admit(lane, batch) {
-        Ok(Admission::New) => plan_of(batch, FIT),
-        Ok(Admission::Resume(plan)) => *plan,
-        Ok(Admission::Repeat(_)) => return true,
-        Err(error) => {
-            assert_eq!(error, ResponseError::NotEnoughReplicas);
-            return false;
-        }
-    };
-    while let Some(mut piece) = plan.build_next(batch, &batch.inflated()) {
-        piece.restamp(lane.stamp().unwrap());
-        lane.sending();
-        let fate = random.u8(..8);
-        if fate > 0 {
-            partition.append(&piece);
-        }
-        if fate < 2 {
-            lane.suspend(plan);
-            return false;
-        }
-        lane.confirmed(piece.count());
-        plan.confirm(Ack::NOTHING_WRITTEN, batch, piece.count());
-    }
-    lane.settle(plan.ack());
-    true
-}
-
-#[test]
-fn lost_pieces_and_acks_neither_lose_nor_repeat_a_record_and_a_restart_loses_none() {
-    for seed in 0..200 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (mut batches, mut good, mut sequence) = (Vec::new(), Vec::new(), 0);
-        for _ in 0..8 {
-            let values: Vec<_> = (0..random.usize(1..4))
-                .map(|_| match random.u8(..4) {
-                    0 => b"bad".to_vec(),
-                    kind => noise(random.u64(..), if kind == 1 { 3500 } else { 8 }),
-                })
-                .collect();
-            batches.push(batch(
-                sequence,
-                &values.iter().map(Vec::as_slice).collect::<Vec<_>>(),
-            ));
-            sequence += values.len() as i32;
-            good.extend(values.into_iter().filter(|value| value != b"bad"));
-        }
-
-        let restarts = seed % 2 == 1;
-        let (mut lane, mut partition, mut acked, mut next_id) =
-            (lane_at(0), Partition::default(), 0, 901..);
-        while acked < batches.len() {
-            if restarts && random.u8(..4) == 0 {
-                lane = Lane::idempotent(batches[acked].stamp().unwrap());
-                lane.adopt(next_id.next().unwrap());
-            }
-            for (index, batch) in batches.iter().enumerate().skip(acked).take(5) {
-                // Like librdkafka, this client takes an ack as proof of every batch before it.
-                if attempt(&mut lane, batch, &mut partition, &mut random) && random.u8(..4) > 0 {
-                    acked = index + 1;
-                }
-            }
-        }
-
-        let log = partition.values.concat();
-        if restarts {
-            assert!(
-                good.iter()
-                    .all(|value| memchr::memmem::find(&log, value).is_some()),
-                "seed {seed}"
-            );
-        } else {
-            assert!(log == good.concat(), "seed {seed}");
-        }
-    }
 }

@@ -5,6 +5,7 @@ mod captures;
 mod changes;
 mod formats;
 mod framings;
+mod limits;
 mod plain;
 mod show;
 mod state;

@@ -204,28 +204,15 @@ impl Attempt<'_> {
             }
             Err(refusal) => refusal,
         };
-        if let Some(lane) = &mut job.lane {
-            if refusal.is_definite() {
-                lane.rejected();
-            }
-            let is_disputed = match refusal.error() {
-                ResponseError::OutOfOrderSequenceNumber | ResponseError::UnknownProducerId => true,
-                ResponseError::InvalidProducerEpoch => !lane.is_transactional(),
-                _ => false,
-            };
-            if is_disputed {
-                self.proxy.metrics.sequence_resets.inc();
-                tracing::error!(
-                    topic = &*job.target.topic,
-                    partition = job.target.partition,
-                    error = %refusal.error(),
-                    "the broker disputes headgate's sequence numbers, so it may have lost acknowledged records"
-                );
-                lane.start_over()?;
-                return Err(Refusal::in_doubt(
-                    "the broker disputed the batch's sequence numbers",
-                ));
-            }
+        if let Some(answer) = job.lane.as_mut().and_then(|lane| lane.refused(&refusal)) {
+            self.proxy.metrics.sequence_resets.inc();
+            tracing::error!(
+                topic = &*job.target.topic,
+                partition = job.target.partition,
+                error = %refusal.error(),
+                "the broker disputes headgate's sequence numbers, so it may have lost acknowledged records"
+            );
+            return Err(answer);
         }
         if plan.can_mend(&refusal) && !job.records.is_empty() {
             self.revise(job, &refusal, outcome.bytes).await

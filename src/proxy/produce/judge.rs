@@ -8,17 +8,19 @@ use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 use super::{Attempt, Job, compute};
-use crate::changes;
 use crate::conversation::{Findings, Letter, Refusal};
-use crate::gate::{Claim, Event, Lookup, Side, Verdict, Violation};
+use crate::gate::{Claim, Event, Lookup, Shown, Side, Verdict, Violation};
 use crate::policy::{Mode, Policy};
 use crate::proxy::Proxy;
 use crate::schema::SchemaId;
+use crate::{cdc, changes};
 
 /// Unknown ids are asked for together, since each takes two answers a moment apart.
 const SCHEMAS_AT_ONCE: usize = 1024;
 /// Past this many different reasons in one batch, a record gets the short one for its rule.
 const MAX_REASONS: usize = 256;
+/// A larger event is not worth decoding for its time.
+const MAX_SAMPLE_BYTES: usize = 256 << 10;
 
 enum Need {
     Schemas(HashSet<(SchemaId, Side)>),
@@ -81,11 +83,32 @@ impl Attempt<'_> {
                 }
             }
         }
+        hearing.sample_lag(&proxy);
         Ok(hearing.findings)
     }
 }
 
 impl Hearing<'_> {
+    /// Once a second for each topic, notes when the database committed a batch's last event.
+    fn sample_lag(&self, proxy: &Proxy) {
+        let (topic, records) = (&self.job.target.topic, &self.job.records);
+        proxy.metrics.sample_source_time(topic, || {
+            let mut latest_first = (0..records.len()).rev().map(|index| records.get(index));
+            let record =
+                latest_first.find(|it| it.value.is_some_and(|it| it.len() <= MAX_SAMPLE_BYTES))?;
+            let event = Event {
+                key: record.key,
+                value: record.value,
+                header: &|name| record.headers.last(name),
+            };
+            let schemas = |id, side| proxy.registry.cached(topic, id, side, self.arrived);
+            match (proxy.gate).show(&event, Side::Value, self.policy.framing, &schemas) {
+                Shown::Json(event) => cdc::committed_ms(&event),
+                _ => None,
+            }
+        });
+    }
+
     /// Judges on from `next`, to the end of the batch or until something is needed.
     fn proceed(&mut self, proxy: &Proxy) -> Option<Need> {
         let (fetched, arrived) = (&self.fetched, self.arrived);

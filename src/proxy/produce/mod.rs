@@ -45,6 +45,8 @@ pub struct History {
     unreplicated: HashMap<TopicPartition, i64>,
     /// When a batch without sequence numbers was last refused.
     refused: HashMap<TopicPartition, Instant>,
+    /// Whether any batch was ever refused.
+    was_refused: bool,
     warned: Option<Instant>,
 }
 
@@ -195,12 +197,19 @@ impl Attempt<'_> {
                 ))
             });
         };
-        let lane =
-            self.proxy
-                .producers
-                .lock()
-                .lane(stamp, job.batch.is_transactional(), &job.target);
-        match lane.and_then(|lane| job.lane.insert(lane).admit(&job.batch, stamp)) {
+        let mut producers = self.proxy.producers.lock();
+        let lane = match producers.lane(stamp, job.batch.is_transactional(), &job.target) {
+            Ok(lane) => job.lane.insert(lane),
+            Err(refusal) => return Some(Err(refusal)),
+        };
+        if producers.must_hang_up(lane, self.connection.history.was_refused) {
+            let reason = "the producer may have been forgotten, and must start at its oldest batch";
+            self.ending
+                .get_or_insert(Ending::Io(std::io::Error::other(reason)));
+            return Some(Err(Refusal::try_again(reason)));
+        }
+        drop(producers);
+        match lane.admit(&job.batch, stamp) {
             Ok(Admission::New) => {}
             Ok(Admission::Resume(plan)) => job.plan = Some(*plan),
             Ok(Admission::Repeat(ack)) => return Some(Ok(ack)),
@@ -307,6 +316,7 @@ impl Attempt<'_> {
             if refusal.error().is_retriable() {
                 history.refused.insert(target.clone(), Instant::now());
             }
+            history.was_refused = true;
             first_refusal.get_or_insert((target, refusal));
         }
         if let Some((target, refusal)) = first_refusal {

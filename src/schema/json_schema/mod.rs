@@ -2,8 +2,9 @@
 //!
 //! A `$ref` reaches the schema's own references and the bundled metaschemas, and never a file or a
 //! URL. The crate recurses as the schema does and indexes the whole payload, so both are measured
-//! before it runs.
+//! before it runs, and its work is counted while it does.
 
+mod meter;
 mod model;
 mod quick;
 
@@ -16,6 +17,7 @@ use jsonschema::{PatternOptions, ValidationError};
 use referencing::{Draft, Registry, Retrieve, Uri};
 use serde_json::Value;
 
+use self::meter::{Meter, Metered};
 use super::fault::ITEMS;
 use super::model::{Kind, Test};
 use super::{Definition, Fault, Model, json, with_deep_stack};
@@ -26,6 +28,10 @@ const MAX_TOKENS: usize = 2_000_000;
 /// Subschemas that can be in progress at once, and the stack that each may take.
 const MAX_NESTED_SUBSCHEMAS: usize = 100_000;
 const STACK_BYTES_PER_SUBSCHEMA: usize = 4096;
+/// The steps that judging one payload may take: some for any, more for each byte, up to a most.
+const BASE_STEPS: usize = 100_000;
+const STEPS_PER_BYTE: usize = 500;
+const MAX_STEPS: usize = 200_000_000;
 const MAX_PATTERNS: usize = 4096;
 /// Shared out among a schema's compiled patterns.
 const MAX_PATTERN_BYTES: usize = 64 << 20;
@@ -34,7 +40,7 @@ const MAX_LOCATION_BYTES: usize = 64 << 20;
 
 pub struct Program {
     quick: Option<quick::Quick>,
-    validator: jsonschema::Validator<JsonText>,
+    validator: jsonschema::Validator<Meter>,
     /// Other member names may be row data, such as a map's keys, and stay out of faults.
     declared: HashSet<String>,
     /// No more subschemas than this can be applied, one inside another, to one value.
@@ -114,7 +120,7 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
                 "it has more patterns than the limit of {MAX_PATTERNS}"
             ));
         }
-        let mut options = jsonschema::options_for::<JsonText>()
+        let mut options = jsonschema::options_for::<Meter>()
             .with_retriever(references.clone())
             .should_validate_formats(false)
             .with_pattern_options(
@@ -203,11 +209,20 @@ impl Program {
         stacker::maybe_grow(stack_bytes, stack_bytes, || {
             let document = JsonText::parse(payload)
                 .map_err(|error| Fault::malformed(format!("its JSON cannot be read: {error}")))?;
-            if self.validator.is_valid(document.root()) {
+            let root = Metered(document.root());
+            let steps = MAX_STEPS.min(BASE_STEPS + payload.len() * STEPS_PER_BYTE);
+            let too_costly = || {
+                Fault::mismatch(format!(
+                    "takes more steps to check than the limit of {steps} for its size; simplify the schema's allOf, anyOf and oneOf"
+                ))
+            };
+            if meter::within(steps, || self.validator.is_valid(root)).ok_or_else(too_costly)? {
                 return Ok(());
             }
+            // Each step of an explanation may keep an error, so it gets far fewer.
+            let explain = || self.validator.validate(root).err();
             let error = (depth < self.explained_depth)
-                .then(|| self.validator.validate(document.root()).err())
+                .then(|| meter::within(BASE_STEPS + 16 * tokens + payload.len(), explain)?)
                 .flatten();
             Err(error.map_or_else(
                 || Fault::mismatch("is not valid"),

@@ -4,6 +4,7 @@ mod avro;
 mod diff;
 mod json;
 mod json_schema;
+mod limits;
 mod protobuf;
 
 use serde_json::{Value, json};

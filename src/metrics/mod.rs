@@ -1,5 +1,7 @@
 //! What the sidecar counts, and its rendering for Prometheus.
 
+mod gauges;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -9,10 +11,12 @@ use prometheus_client::encoding::{EncodeLabelSet, text};
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
+pub use self::gauges::Standing;
 use crate::activity::{Activity, Counts};
 use crate::budget::Budget;
 use crate::content::Damage;
 use crate::gate::Rule;
+use crate::postgres::Slot;
 
 /// Further topics are counted together, under a name that Kafka does not allow.
 const MAX_TOPICS: usize = 20_000;
@@ -60,6 +64,8 @@ pub struct Metrics {
     restored: ByTopic,
     held_fetches: ByTopic,
     damaged: Family<DamageLabels, Counter>,
+    /// `None` unless PostgreSQL is watched, and `Some(None)` while it does not answer.
+    slots: Mutex<Option<Option<Vec<Slot>>>>,
     pub connections: Gauge,
     pub sequence_resets: Counter,
 }
@@ -75,6 +81,7 @@ impl Default for Metrics {
             restored: Family::default(),
             held_fetches: Family::default(),
             damaged: Family::default(),
+            slots: Mutex::default(),
             connections: Gauge::default(),
             sequence_resets: Counter::default(),
         };
@@ -156,6 +163,23 @@ impl Metrics {
             .inc_by(records as u64);
     }
 
+    /// Calls `read` for an event's `source.ts_ms` if a sample is due. The lag ends with the topic's
+    /// next acknowledgement.
+    pub fn sample_source_time(&self, topic: &str, read: impl FnOnce() -> Option<i64>) {
+        let activity = self.topic(topic).activity;
+        let topics = self.topics.read().len();
+        let is_due = activity.lock().take_turn_to_sample(now_ms(), topics);
+        if is_due {
+            let source_ms = read();
+            activity.lock().sample_source_ms = source_ms;
+        }
+    }
+
+    /// `None` says that PostgreSQL does not answer.
+    pub fn set_slots(&self, slots: Option<Vec<Slot>>) {
+        *self.slots.lock() = Some(slots);
+    }
+
     fn topic(&self, name: &str) -> Topic {
         if let Some(known) = self.topics.read().get(name) {
             return known.clone();
@@ -210,17 +234,39 @@ impl Metrics {
         self.refusals.get_or_create(&[("code", code)]).inc();
     }
 
-    pub fn render(&self, budget: &Budget) -> Result<String, std::fmt::Error> {
+    pub fn render(&self, budget: &Budget, standing: &Standing) -> Result<String, std::fmt::Error> {
         for (name, pool) in budget.pools() {
             self.free_bytes
                 .get_or_create(&[("pool", name)])
                 .set(pool.free_bytes() as i64);
         }
         let mut page = String::new();
-        text::encode(&mut page, &self.registry).map(|()| page)
+        text::encode_registry(&mut page, &self.registry)?;
+        text::encode(&mut page, &self.gauges(standing, now_ms())).map(|()| page)
     }
 }
 
 pub fn now_ms() -> i64 {
     UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn topics_past_the_limit_share_one_label() {
+        let metrics = Metrics::default();
+        for topic in 0..MAX_TOPICS + 5 {
+            metrics.count(&topic.to_string(), Outcome::Forwarded, 1);
+        }
+        let page = metrics.render(&Budget::new(32 << 20), &Standing::default());
+        let page = page.unwrap();
+        let counts = || {
+            page.lines()
+                .filter(|it| it.starts_with("headgate_records_total"))
+        };
+        assert_eq!(counts().count(), 20_001);
+        assert!(counts().any(|it| it.contains("(other)") && it.ends_with(" 5")));
+    }
 }

@@ -1,0 +1,228 @@
+//! `headgate doctor`: checks the pipeline around the sidecar, and prints each finding with its fix.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use encoding_rs_io::DecodeReaderBytes;
+use reqwest::Url;
+use serde::Serialize;
+
+use super::postgres::Database;
+use super::settings::{DEFAULT_LISTEN, DEFAULT_REGISTRY_LISTEN, size};
+use super::target::{self, Target};
+use crate::doctor::{
+    Address, Addresses, Connect, Connector, Part, Properties, Report, Severity, Surroundings,
+    Visit, counted,
+};
+
+/// Of `--json`. It rises only when a field is removed or changes its meaning.
+const VERSION: u32 = 1;
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const SUBJECTS_SHOWN: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Kafka Connect's REST API; user:password@ in the URL is sent as basic auth
+    #[arg(
+        long,
+        env = "HEADGATE_CONNECT",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    connect: Option<String>,
+
+    /// Only this connector of --connect [default: all of Debezium's]
+    #[arg(long, value_name = "NAME", requires = "connect")]
+    connector: Vec<String>,
+
+    /// A connector's configuration, as JSON or properties
+    #[arg(long, value_name = "FILE")]
+    connector_file: Vec<PathBuf>,
+
+    /// The Connect worker's properties, which its REST API does not show
+    #[arg(long, value_name = "FILE")]
+    worker_file: Option<PathBuf>,
+
+    /// The worker's heap, such as 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = size(1 << 20, 1 << 50))]
+    connect_heap: Option<usize>,
+
+    #[command(flatten)]
+    database: Database,
+
+    /// How much WAL a slot may retain without a warning
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size(0, 1 << 50))]
+    max_retained_wal: usize,
+
+    /// Only this topic and its table, beside headgate's own topics
+    #[arg(long, value_delimiter = ',', value_parser = target::topic)]
+    topic: Vec<String>,
+
+    /// The sidecar's --listen, which connectors should bootstrap from
+    #[arg(long, env = "HEADGATE_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_LISTEN, value_parser = address)]
+    listen: Address,
+
+    /// The sidecar's --registry-listen, which converters should use
+    #[arg(long, env = "HEADGATE_REGISTRY_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_REGISTRY_LISTEN, value_parser = address)]
+    registry_listen: Address,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+fn address(text: &str) -> Result<Address, &'static str> {
+    Address::parse(text).ok_or("expected HOST:PORT")
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    #[derive(Serialize)]
+    struct Versioned<'a> {
+        version: u32,
+        #[serde(flatten)]
+        report: &'a Report,
+    }
+    let as_json = arguments.json;
+    let report = &plan(arguments)?.examine().await;
+    let out = &mut io::stdout().lock();
+    if as_json {
+        let version = VERSION;
+        writeln!(
+            out,
+            "{}",
+            serde_json::to_string(&Versioned { version, report })?
+        )?;
+    } else {
+        print(report, out)?;
+    }
+    Ok(ExitCode::from(u8::from(
+        report.count(Severity::Serious) > 0,
+    )))
+}
+
+fn plan(arguments: Arguments) -> anyhow::Result<Visit> {
+    let target = arguments.target;
+    let connect = |text: String| {
+        // Not clap's to parse, whose error would quote a password.
+        let url = Url::parse(&text)
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url =
+            url.context("--connect expects an http or https URL, such as http://connect:8083")?;
+        anyhow::Ok(Connect::new(url)?)
+    };
+    let connector = |path: &PathBuf| {
+        let settings = read(path, "connector.class")?;
+        anyhow::Ok(Connector {
+            name: (settings.get("name")).map_or_else(|| path.display().to_string(), str::to_owned),
+            settings,
+            ..Connector::default()
+        })
+    };
+    let worker = arguments
+        .worker_file
+        .map(|path| read(&path, "bootstrap.servers"));
+    Ok(Visit {
+        kafka: target.access()?,
+        has_store: target.store.is_some(),
+        topics: arguments.topic,
+        connect: arguments.connect.map(connect).transpose()?,
+        connector_names: arguments.connector,
+        connector_files: (arguments.connector_file.iter().map(connector))
+            .collect::<Result<_, _>>()?,
+        surroundings: Surroundings {
+            worker: worker.transpose()?,
+            heap_bytes: arguments.connect_heap.map(|it| it as i64),
+            addresses: Addresses {
+                listen: arguments.listen,
+                registry_listen: arguments.registry_listen,
+                brokers: target
+                    .kafka
+                    .iter()
+                    .filter_map(|it| Address::parse(it))
+                    .collect(),
+                registry: target.registry.and_then(|it| Address::parse(it.as_str())),
+            },
+        },
+        postgres: arguments.database.load()?,
+        max_retained_bytes: arguments.max_retained_wal as i64,
+        state_topic: target.state_topic,
+        dead_letter_topic: target.dead_letter_topic,
+    })
+}
+
+fn read(path: &Path, required: &'static str) -> anyhow::Result<Properties> {
+    let read = || {
+        let mut bytes = Vec::new();
+        let file = DecodeReaderBytes::new(File::open(path)?);
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= MAX_FILE_BYTES,
+            "it is larger than the limit of 16 MiB"
+        );
+        // Java reads properties as Latin-1, and what is judged is ASCII.
+        Ok(Properties::parse(
+            &String::from_utf8_lossy(&bytes),
+            required,
+        )?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn name(part: Part) -> &'static str {
+    match part {
+        Part::Kafka => "Kafka",
+        Part::Connector => "Connector",
+        Part::Postgres => "PostgreSQL",
+    }
+}
+
+fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    for finding in &report.findings {
+        let severity = match finding.severity {
+            Severity::Serious => "SERIOUS",
+            Severity::Warning => "warning",
+            Severity::Advice => "advice",
+        };
+        write!(
+            out,
+            "{severity:<8} {} [{}]",
+            name(finding.part),
+            finding.check
+        )?;
+        let (shown, more) = finding
+            .subjects
+            .split_at(finding.subjects.len().min(SUBJECTS_SHOWN));
+        if !shown.is_empty() {
+            write!(out, " {}", shown.join(", "))?;
+        }
+        if !more.is_empty() {
+            write!(out, " and {} more", more.len())?;
+        }
+        writeln!(
+            out,
+            "\n         {}\n    fix: {}\n",
+            finding.problem, finding.fix
+        )?;
+    }
+    for (lead, remarks) in [
+        ("Checked", &report.checked),
+        ("Not checked", &report.unchecked),
+    ] {
+        for remark in remarks {
+            writeln!(out, "{lead:<12} {}: {}", name(remark.part), remark.what)?;
+        }
+    }
+    writeln!(
+        out,
+        "\n{}, {}.",
+        counted(report.count(Severity::Serious), "serious finding"),
+        counted(report.count(Severity::Warning), "warning")
+    )
+}

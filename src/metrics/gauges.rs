@@ -1,0 +1,173 @@
+//! The gauges that are worked out afresh for each scrape, so that a series ends with its subject.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use prometheus_client::registry::Registry;
+
+use super::{MAX_TOPICS, Metrics, OTHER_TOPICS};
+use crate::cdc::HEARTBEAT_PREFIX;
+use crate::postgres::Slot;
+
+/// What the rest of the sidecar knows at the moment of a scrape.
+#[derive(Default)]
+pub struct Standing {
+    pub is_ready: bool,
+    /// The topic of each change that waits for a decision, and when it was opened.
+    pub waiting_since_ms: Vec<(String, i64)>,
+}
+
+struct Page(Registry);
+
+impl Page {
+    fn flag(&mut self, name: &str, help: &str, is_set: bool) {
+        let gauge = Gauge::<i64>::default();
+        gauge.set(is_set.into());
+        self.0.register(name, help, gauge);
+    }
+
+    fn family(
+        &mut self,
+        (name, label): (&str, &'static str),
+        help: &str,
+        series: impl IntoIterator<Item = (String, f64)>,
+    ) {
+        let family = Family::<[(&'static str, String); 1], Gauge<f64, AtomicU64>>::default();
+        for (subject, value) in series {
+            family.get_or_create(&[(label, subject)]).set(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn slots(&mut self, slots: &[Slot]) {
+        let mut each = |name, help, read: fn(&Slot) -> Option<i64>| {
+            let series = slots
+                .iter()
+                .filter_map(|slot| Some((slot.name.clone(), read(slot)? as f64)));
+            self.family((name, "slot"), help, series);
+        };
+        each(
+            "slot_retained_bytes",
+            "WAL that PostgreSQL keeps for a replication slot",
+            |slot| slot.retained_bytes,
+        );
+        each(
+            "slot_lag_bytes",
+            "WAL that a logical slot's reader has yet to confirm",
+            |slot| slot.lag_bytes,
+        );
+        each("slot_active", "Whether a slot is being read", |slot| {
+            Some(slot.is_active.into())
+        });
+        each(
+            "slot_lost",
+            "Whether PostgreSQL has removed WAL that a slot needs",
+            |slot| Some(slot.is_lost().into()),
+        );
+    }
+}
+
+impl Metrics {
+    pub(super) fn gauges(&self, standing: &Standing, now_ms: i64) -> Registry {
+        // Another host's clock may be ahead of this one.
+        let seconds = |(topic, ms): (String, i64)| (topic, ms.max(0) as f64 / 1000.0);
+        let (mut heartbeats, mut lags) = (Vec::new(), Vec::new());
+        let mut held = BTreeMap::<String, i64>::new();
+        let mut hold = |topic: &str, since_ms: i64| {
+            let has_room = held.len() < MAX_TOPICS || held.contains_key(topic);
+            let topic = if has_room { topic } else { OTHER_TOPICS };
+            let longest = held.entry(topic.to_owned()).or_default();
+            *longest = now_ms.saturating_sub(since_ms).max(*longest);
+        };
+        for (topic, since_ms) in &standing.waiting_since_ms {
+            hold(topic, *since_ms);
+        }
+        for (topic, known) in self.topics.read().iter() {
+            let activity = known.activity.lock();
+            if topic.starts_with(HEARTBEAT_PREFIX) && activity.totals.delivered > 0 {
+                heartbeats.push((topic.clone(), now_ms - activity.last_ms));
+            }
+            lags.extend(activity.lag_ms(now_ms).map(|ms| (topic.clone(), ms)));
+            if let Some(since_ms) = activity.still_blocked_since_ms(now_ms) {
+                hold(topic, since_ms);
+            }
+        }
+
+        let mut page = Page(Registry::with_prefix("headgate"));
+        page.flag("ready", "Whether /readyz says 200", standing.is_ready);
+        page.family(
+            ("heartbeat_age_seconds", "topic"),
+            "Time since Kafka acknowledged a Debezium heartbeat",
+            heartbeats.into_iter().map(seconds),
+        );
+        page.family(
+            ("source_lag_seconds", "topic"),
+            "Time from the database's commit of a recent event to Kafka's acknowledgement",
+            lags.into_iter().map(seconds),
+        );
+        page.family(
+            ("held_seconds", "topic"),
+            "Time for which a change has waited for a decision, or a policy has blocked the topic",
+            held.into_iter().map(seconds),
+        );
+        if let Some(slots) = &*self.slots.lock() {
+            page.flag(
+                "postgres_up",
+                "Whether PostgreSQL answered the last poll",
+                slots.is_some(),
+            );
+            page.slots(slots.as_deref().unwrap_or_default());
+        }
+        page.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prometheus_client::encoding::text;
+
+    use super::*;
+    use crate::gate::Rule;
+    use crate::metrics::{Outcome, now_ms};
+
+    fn samples(metrics: &Metrics, waiting: &[(&str, i64)], now_ms: i64) -> Vec<String> {
+        let standing = Standing {
+            is_ready: true,
+            waiting_since_ms: waiting.iter().map(|it| (it.0.to_owned(), it.1)).collect(),
+        };
+        let mut page = String::new();
+        text::encode(&mut page, &metrics.gauges(&standing, now_ms)).unwrap();
+        let samples = page.lines().filter(|line| !line.starts_with('#'));
+        samples.skip(1).map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn a_topic_is_held_since_its_oldest_change_and_its_name_stays_text() {
+        let waiting = [("a\"b", 4000), ("a\"b", 1500)];
+        assert_eq!(
+            samples(&Metrics::default(), &waiting, 10_000),
+            [r#"headgate_held_seconds{topic="a\"b"} 8.5"#]
+        );
+    }
+
+    #[test]
+    fn a_blocked_topic_is_held_until_it_flows_or_its_producer_gives_up() {
+        let metrics = Metrics::default();
+        metrics.count("orders", Outcome::Blocked(Rule::Malformed), 1);
+        assert_eq!(samples(&metrics, &[], now_ms()).len(), 1);
+        assert!(samples(&metrics, &[], now_ms() + 60_000).is_empty());
+        metrics.count("orders", Outcome::Forwarded, 1);
+        assert!(samples(&metrics, &[], now_ms()).is_empty());
+    }
+
+    #[test]
+    fn held_topics_past_the_limit_share_one_series() {
+        let names: Vec<_> = (0..MAX_TOPICS + 5).map(|it| it.to_string()).collect();
+        let waiting: Vec<_> = names.iter().map(|name| (name.as_str(), 0)).collect();
+        assert_eq!(
+            samples(&Metrics::default(), &waiting, 1).len(),
+            MAX_TOPICS + 1
+        );
+    }
+}
