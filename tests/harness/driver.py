@@ -57,8 +57,9 @@ class Driver:
         codec: str = "none",
         acks: str = "all",
         native: Mapping[str, object] | None = None,
+        transactional_id: str | None = None,
     ) -> None:
-        """Opens the producer. `native` holds further settings for Java or librdkafka."""
+        """Opens the producer. `native` holds further settings; franz-go's is `AlwaysRetryEOF`."""
         self._transactional = mode == "transactional"
         self._call(
             "open",
@@ -66,7 +67,7 @@ class Driver:
             mode=mode,
             codec=codec,
             acks=acks,
-            transactional_id=str(uuid.uuid4()),
+            transactional_id=transactional_id or str(uuid.uuid4()),
             native=native or {},
         )
 

@@ -9,7 +9,8 @@ import socket
 import socketserver
 import struct
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -32,23 +33,61 @@ class Spoil(enum.Enum):
     DROP_ACK = "forward the request, then close the connection instead of answering"
     HOLD = "keep the request until the fault ends"
     HOLD_ACK = "forward the request, and keep the answer until the fault ends"
+    TEAR = "forward half of the request, then close the connection"
+    TEAR_ACK = "forward the request and half of the answer, then close the connection"
+
+
+def serve(
+    address: tuple[str, int], talk: Callable[[socket.socket], None]
+) -> socketserver.TCPServer:
+    """Listens, and gives each connection a thread. An `OSError` just ends the connection."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            with suppress(OSError):
+                talk(self.request)
+
+    class Server(socketserver.ThreadingTCPServer):
+        allow_reuse_address = True
+        daemon_threads = True
+        request_queue_size = 128
+
+    server = Server(address, Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
+
+
+def send_half(peer: socket.socket, frame: bytes) -> None:
+    peer.sendall(wire.sized(frame)[: 4 + len(frame) // 2])
 
 
 class Fault:
     """Lets `skip` produce requests for a topic pass, and spoils the next `times`."""
 
-    def __init__(self, topic: str, action: Spoil | ErrorCode, skip: int, times: float) -> None:
+    def __init__(
+        self,
+        topic: str,
+        action: Spoil | ErrorCode,
+        skip: int,
+        times: float,
+        nodes: Container[int] | None,
+    ) -> None:
         self.topic = topic
         self.action = action
         self.hits = 0
+        # The broker that the last spoiled request was for.
+        self.node = 0
         self.ended = threading.Event()
         self._skip = skip
         self._times = times
+        self._nodes = nodes
 
     def wait_until_hit(self, hits: int = 1) -> None:
         wait_for(f"{self.action} on {self.topic}", lambda: self.hits >= hits)
 
-    def claims_next(self) -> bool:
+    def claims_next(self, topics: Container[str], node: int) -> bool:
+        if self.topic not in topics or (self._nodes is not None and node not in self._nodes):
+            return False
         self._skip -= 1
         return -self._times <= self._skip < 0
 
@@ -56,16 +95,23 @@ class Fault:
 class Relay:
     def __init__(self, kafka: Kafka) -> None:
         self.bootstrap = f"{HOST}:{kafka.brokers[1].relay_port}"
+        # What the brokers themselves have answered to writes, by topic and error code.
+        self.answers: Counter[tuple[str, ErrorCode]] = Counter()
         self._faults: list[Fault] = []
         self._lock = threading.Lock()
         self._servers = [self._listen(broker) for broker in kafka.brokers.values()]
 
     @contextmanager
     def fault(
-        self, topic: str, action: Spoil | ErrorCode, skip: int = 0, times: float = float("inf")
+        self,
+        topic: str,
+        action: Spoil | ErrorCode,
+        skip: int = 0,
+        times: float = float("inf"),
+        nodes: Container[int] | None = None,
     ) -> Iterator[Fault]:
         """An `ErrorCode` as the action answers in the broker's place, writing nothing."""
-        fault = Fault(topic, action, skip, times)
+        fault = Fault(topic, action, skip, times, nodes)
         with self._lock:
             self._faults.append(fault)
         try:
@@ -81,21 +127,7 @@ class Relay:
             server.server_close()
 
     def _listen(self, broker: Broker) -> socketserver.TCPServer:
-        serve = self._serve
-
-        class Handler(socketserver.BaseRequestHandler):
-            def handle(self) -> None:
-                with suppress(OSError):
-                    serve(self.request, broker)
-
-        class Server(socketserver.ThreadingTCPServer):
-            allow_reuse_address = True
-            daemon_threads = True
-            request_queue_size = 128
-
-        server = Server((HOST, broker.relay_port), Handler)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        return server
+        return serve((HOST, broker.relay_port), lambda client: self._serve(client, broker))
 
     def _serve(self, client: socket.socket, broker: Broker) -> None:
         frame = wire.read_frame(client)
@@ -105,7 +137,7 @@ class Relay:
             while True:
                 api_key, version = struct.unpack_from(">hh", frame)
                 if api_key == _PRODUCE:
-                    answer = self._produce(upstream, frame, version)
+                    answer = self._produce(client, upstream, broker.node_id, frame, version)
                 else:
                     upstream.sendall(wire.sized(frame))
                     answer = wire.read_frame(upstream)
@@ -113,26 +145,39 @@ class Relay:
                     client.sendall(wire.sized(answer))
                 frame = wire.read_frame(client)
 
-    def _produce(self, upstream: socket.socket, frame: bytes, version: int) -> bytes | None:
+    def _produce(
+        self, client: socket.socket, upstream: socket.socket, node: int, frame: bytes, version: int
+    ) -> bytes | None:
         header, request = wire.decode(load_request_schema(_PRODUCE, version), frame)
         topics = {topic.name for topic in request.topic_data}
         with self._lock:
-            claims = [f for f in self._faults if f.topic in topics and f.claims_next()]
+            fault = next((it for it in self._faults if it.claims_next(topics, node)), None)
 
-        def strike(*actions: Spoil) -> None:
-            if claims and (fault := claims[0]).action in actions:
+        def strike(peer: socket.socket, passing: bytes, *actions: Spoil) -> None:
+            if fault and fault.action in actions:
+                if fault.action in (Spoil.TEAR, Spoil.TEAR_ACK):
+                    send_half(peer, passing)
+                fault.node = node
                 fault.hits += 1
-                if fault.action in (Spoil.CUT, Spoil.DROP_ACK):
+                if fault.action not in (Spoil.HOLD, Spoil.HOLD_ACK):
                     raise ConnectionAbortedError
                 fault.ended.wait()
 
-        if claims and isinstance(error := claims[0].action, ErrorCode):
-            claims[0].hits += 1
+        if fault and isinstance(error := fault.action, ErrorCode):
+            fault.hits += 1
             return wire.encode({"correlation_id": header.correlation_id}, _refusal(request, error))
-        strike(Spoil.CUT, Spoil.HOLD)
+        strike(upstream, frame, Spoil.CUT, Spoil.TEAR, Spoil.HOLD)
         upstream.sendall(wire.sized(frame))
         answer = wire.read_frame(upstream) if request.acks else None
-        strike(Spoil.DROP_ACK, Spoil.HOLD_ACK)
+        if answer:
+            _, response = wire.decode(load_response_from_request(request), answer)
+            with self._lock:
+                self.answers.update(
+                    (topic.name, partition.error_code)
+                    for topic in response.responses
+                    for partition in topic.partition_responses
+                )
+        strike(client, answer or b"", Spoil.DROP_ACK, Spoil.TEAR_ACK, Spoil.HOLD_ACK)
         return answer
 
 

@@ -41,6 +41,7 @@ type command struct {
 	Count           int
 	Offset          int64
 	Partitions      int32
+	Native          struct{ AlwaysRetryEOF bool }
 }
 
 type driver struct {
@@ -153,6 +154,9 @@ func (d *driver) open(c command) (err error) {
 		options = append(options, kgo.DisableIdempotentWrite())
 	case "transactional":
 		options = append(options, kgo.TransactionalID(c.TransactionalID))
+	}
+	if c.Native.AlwaysRetryEOF {
+		options = append(options, kgo.AlwaysRetryEOF())
 	}
 	d.takeFailures()
 	d.producer, err = connect(c, options...)

@@ -1,0 +1,53 @@
+"""Runs one fault campaign, prints its figures, and exits with 1 if a promise was broken."""
+
+import argparse
+import logging
+import pickle
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from harness.campaign.run import run
+
+
+class _Monotonic(logging.Formatter):
+    """Adds the clock that breaches are told in to the one that the parts' logs use."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{self.formatTime(record)} {time.monotonic():.2f} {record.getMessage()}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m harness.campaign", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1, help="fixes the faults and the records")
+    parser.add_argument("--faults", type=int, default=12, help="every 12 have each kind once")
+    arguments = parser.parse_args()
+    # Ends the run as Ctrl-C does, so that its servers are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Monotonic())
+    log = logging.getLogger("harness.campaign")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+
+    home = Path(tempfile.mkdtemp(prefix=f"campaign-{arguments.seed}-"))
+    log.info("logs and data are in %s, and stay there if the run fails", home)
+    report = run(home, arguments.seed, arguments.faults)
+    for counts in (report.hits, report.check.figures):
+        for name, count in sorted(counts.items()):
+            print(f"{count:9,} {name}")
+        print()
+    for breach in report.check.breaches:
+        print(breach)
+    print(f"seed {arguments.seed}: {len(report.check.breaches)} broken promises")
+    if report.check.breaches:
+        (home / "evidence.pickle").write_bytes(pickle.dumps(report.evidence))
+        return 1
+    shutil.rmtree(home)
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
