@@ -1,0 +1,42 @@
+"""Outside programs that read the files in deploy/, installed under `RIG_DIR` on first use."""
+
+import functools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from rig import install
+
+_COMPOSE_VERSION = "5.5.1"
+
+
+@functools.cache
+def from_pypi(program: str) -> Path:
+    """One of the programs of validators.txt."""
+    wanted = install.TESTS / "rig/validators.txt"
+    home = install.RIG_DIR / "validators"
+    installed = home / wanted.name
+    with FileLock(install.RIG_DIR / "validators.lock"):
+        if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
+            subprocess.run([sys.executable, "-m", "venv", home], check=True)
+            subprocess.run([home / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
+            shutil.copy(wanted, installed)
+    return home / "bin" / program
+
+
+@functools.cache
+def compose() -> Path | None:
+    """Docker Compose from conda-forge, if micromamba is there to install it."""
+    home = install.RIG_DIR / f"compose-{_COMPOSE_VERSION}"
+    program = home / "bin/docker-compose"
+    with FileLock(install.RIG_DIR / "compose.lock"):
+        if not program.exists():
+            if not shutil.which("micromamba"):
+                return None
+            create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
+            package = f"docker-compose={_COMPOSE_VERSION}"
+            subprocess.run([*create, "--prefix", home, package], check=True, stdout=sys.stderr)
+    return program
