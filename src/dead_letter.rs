@@ -79,7 +79,7 @@ impl<'a> Sender<'a> {
         max_bytes: usize,
         group: impl FnOnce() -> Uuid,
     ) -> Option<DeadLetter<'r>> {
-        let mut labels = HeaderList::default();
+        let mut labels = HeaderList::with_capacity(512 + violation.reason.len());
         labels.push_text("headgate.version", VERSION);
         labels.push_text("headgate.id", self.id(&record));
         labels.push_text("headgate.topic", &self.origin.topic);

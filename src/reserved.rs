@@ -3,17 +3,24 @@
 //! A client's header `headgate.X` travels on as `headgate.client.X`. Nothing is lost, and no
 //! reader can take it for a chunk's or a dead letter's own.
 
-use crate::wire::{Draft, HeaderList, Headers, Record};
+use crate::wire::{Draft, HeaderList, Headers, Record, Records};
 
 const NAMESPACE: &[u8] = b"headgate.";
 const ESCAPED: &[u8] = b"headgate.client.";
 
-/// How many of a client's headers trespass.
-pub fn count(headers: Headers<'_>) -> usize {
-    headers
+/// Whether any of these records has a header that trespasses.
+pub fn is_in(records: &Records) -> bool {
+    records.names().may_start_with(NAMESPACE) && records.iter().any(|it| count(it.headers) > 0)
+}
+
+fn count(headers: Headers<'_>) -> usize {
+    let trespassers = headers
         .iter()
-        .filter(|(name, _)| name.starts_with(NAMESPACE))
-        .count()
+        .filter(|(name, _)| name.starts_with(NAMESPACE));
+    match headers.names().may_start_with(NAMESPACE) {
+        true => trespassers.count(),
+        false => 0,
+    }
 }
 
 /// An upper bound on the bytes that `escape` adds.
@@ -23,7 +30,7 @@ pub fn growth(headers: Headers<'_>) -> usize {
 
 /// A client's record as headgate writes it.
 pub fn escape<'a>(record: &Record<'a>) -> Draft<'a> {
-    let mut headers = HeaderList::default();
+    let mut headers = HeaderList::with_capacity(record.headers.encoded_len());
     for (name, value) in record.headers.iter() {
         match name.strip_prefix(NAMESPACE) {
             Some(rest) => headers.push(&[ESCAPED, rest].concat(), value),

@@ -4,7 +4,7 @@
 
 use std::io;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -80,7 +80,7 @@ impl Link {
             len if len <= pool.capacity_bytes() => pool.reserve(len).await,
             len => return Err(LinkError::TooLarge(len)),
         };
-        let mut frame = BytesMut::with_capacity(4 + len as usize);
+        let mut frame = self.responses.buffer(4 + len as usize);
         frame.extend_from_slice([len.to_be_bytes(), correlation_id.to_be_bytes()].as_flattened());
         socket::read_more(&mut self.stream, &mut frame, len as usize - 4).await?;
         Ok((frame.freeze(), held))

@@ -90,7 +90,7 @@ impl Writer {
         let producer = config
             .set("enable.idempotence", "true")
             .set("compression.type", codec)
-            .set("linger.ms", "1")
+            .set("linger.ms", "0")
             .set("batch.size", batch_bytes.min(1_000_000).to_string())
             .set("message.max.bytes", "1000000000")
             .set("message.timeout.ms", "10000")

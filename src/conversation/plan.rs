@@ -77,11 +77,7 @@ impl Plan {
 
     /// Whether the batch can go as it is. Otherwise planning may compress and hash.
     pub fn is_clean(batch: &Batch, records: &Records, findings: &Findings, fit: Fit) -> bool {
-        findings.letters.is_empty()
-            && batch.len() <= fit.max_bytes
-            && records
-                .iter()
-                .all(|record| reserved::count(record.headers) == 0)
+        findings.letters.is_empty() && batch.len() <= fit.max_bytes && !reserved::is_in(records)
     }
 
     pub fn clean(findings: Findings, fit: Fit) -> Self {

@@ -20,6 +20,7 @@ pub struct Frame<'e> {
 }
 
 impl<'e> Frame<'e> {
+    #[inline(always)]
     pub fn of(framing: Framing, side: Side, event: &Event<'e>, bytes: &'e [u8]) -> Option<Self> {
         let names: &[&str] = match (framing, side) {
             (Framing::Confluent, Side::Key) => &["__key_schema_id"],

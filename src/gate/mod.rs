@@ -37,7 +37,7 @@ use crate::schema::{
 use cache::Cache;
 use ledger::Lineage;
 use reader::{Known, Reader, Stop};
-use standing::{Outcome, Topic};
+use standing::{Outcome, Standing, Topic};
 use usual::Usual;
 
 /// For schemas other than baselines, whose records never come here: see [`Usual`].
@@ -258,11 +258,15 @@ impl Judge<'_> {
             (Side::Key, key),
             (Side::Value, value.map(|(_, known)| known)),
         ];
-        let is_settled = sides
-            .iter()
-            .all(|(_, known)| known.is_none_or(|k| k.standing.is_settled()));
+        let all = |holds: fn(&Standing) -> bool| {
+            let mut known = sides.iter().filter_map(|(_, known)| *known);
+            known.all(|known| holds(&known.standing))
+        };
+        if all(|standing| matches!(standing.outcome, Outcome::Pass)) {
+            return Verdict::Pass;
+        }
         let stamp = match value {
-            Some((payload, known)) if !is_settled => {
+            Some((payload, known)) if !all(Standing::is_settled) => {
                 Stamp::read(|path| known.schema.leaf(payload, path))
             }
             _ => Stamp::default(),

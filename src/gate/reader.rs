@@ -192,6 +192,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Checks a payload against the schema that was last remembered.
+    #[inline]
     fn check<'e>(&self, payload: &'e [u8]) -> Read<'e> {
         let Some(known) = &self.last else {
             return Ok(None);
@@ -224,7 +225,8 @@ impl<'a> Reader<'a> {
         }) = &self.last
             && *id == frame.id
             && let Some((naming, payload)) = split(schema)
-            && naming == last_naming
+            // Not `==`: on some processors, `memcmp` of an empty `Vec` takes longer than a record.
+            && naming.iter().eq(last_naming)
         {
             return self.check(payload);
         }

@@ -1,9 +1,11 @@
 //! One client's connection, from accept to close, and every request on it but Produce and
 //! Fetch.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,7 +17,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TryRecvError};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -153,7 +155,8 @@ async fn converse(proxy: Arc<Proxy>, client: TcpStream, node: Option<i32>) -> Re
         last_read.cancel();
         outcome
     };
-    let (read, answered) = tokio::join!(reading, answering);
+    // In this order, which `next_queued` relies on.
+    let (read, answered) = tokio::join!(biased; reading, answering);
 
     // Closing with unread bytes resets the connection, which can destroy the last response.
     let close = async {
@@ -164,12 +167,21 @@ async fn converse(proxy: Arc<Proxy>, client: TcpStream, node: Option<i32>) -> Re
     read.and(answered)
 }
 
+/// As `recv`, for a queue that its own task fills just before each poll. `recv` would have the task
+/// wake itself for every request, and tokio then wakes a second thread as well.
+fn next_queued(queued: &mut mpsc::Receiver<Incoming>) -> impl Future<Output = Option<Incoming>> {
+    poll_fn(|_| match queued.try_recv() {
+        Err(TryRecvError::Empty) => Poll::Pending,
+        next => Poll::Ready(next.ok()),
+    })
+}
+
 impl Connection {
     async fn answer_all(&mut self, mut queued: mpsc::Receiver<Incoming>) -> Result<(), Ending> {
         loop {
             let incoming = tokio::select! {
                 biased;
-                incoming = queued.recv() => incoming,
+                incoming = next_queued(&mut queued) => incoming,
                 () = self.link.closed() => None,
             };
             let Some(Incoming {

@@ -7,8 +7,9 @@ use crate::wire::{Codec, InflateError};
 
 /// Work on more bytes than this leaves its thread's other connections to another thread.
 const HEAVY_BYTES: usize = 1 << 20;
-/// The first guess at a batch's inflated size, as a multiple, and the step to each next guess.
-const INFLATION_STEP: usize = 16;
+/// The first guess at a batch's inflated size, as a multiple, and the step to each next guess. A
+/// guess that falls short wastes its work, so none is below `HEAVY_BYTES`.
+const INFLATION_STEP: usize = 8;
 
 pub fn compute<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     if bytes > HEAVY_BYTES {
@@ -44,8 +45,8 @@ impl Inflation {
         } else {
             payload
                 .len()
-                .max(1024)
                 .saturating_mul(INFLATION_STEP)
+                .max(HEAVY_BYTES)
                 .min(room)
         };
         Ok(Self {

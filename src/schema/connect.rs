@@ -202,7 +202,7 @@ impl Program {
             })
     }
 
-    #[inline]
+    #[inline(always)]
     fn walk(&self, cursor: &mut Cursor<'_>) -> Walked {
         let first = grammar(cursor.peek())?;
         let fits = match (&self.shape, first) {
@@ -262,6 +262,7 @@ impl Program {
     }
 }
 
+#[inline(never)]
 fn list(
     cursor: &mut Cursor<'_>,
     open: u8,
@@ -295,14 +296,10 @@ fn pair(cursor: &mut Cursor<'_>, [key, value]: &[Program; 2]) -> Walked {
 }
 
 impl Struct {
-    #[inline]
-    fn lead_in(&self, member: &Member) -> &[u8] {
-        &self.lead_ins[member.lead_in.start as usize..member.lead_in.end as usize]
-    }
-
     /// A member's name as JSON, with its quotes.
     fn written_name(&self, at: usize) -> &[u8] {
-        let lead_in = self.lead_in(&self.members[at]);
+        let range = &self.members[at].lead_in;
+        let lead_in = &self.lead_ins[range.start as usize..range.end as usize];
         &lead_in[usize::from(at > 0)..lead_in.len() - 1]
     }
 
@@ -325,7 +322,8 @@ impl Struct {
     fn walk(&self, cursor: &mut Cursor<'_>) -> Walked {
         grammar(cursor.expect(b'{'))?;
         for (at, member) in self.members.iter().enumerate() {
-            if !cursor.eat_exactly(self.lead_in(member)) {
+            let onwards = &self.lead_ins[member.lead_in.start as usize..];
+            if !cursor.eat_start_of(onwards, member.lead_in.len()) {
                 return self.walk_by_name(cursor, at);
             }
             member

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use super::window::{self, Window};
 use super::{Fault, Leaf};
 
 /// Above Jackson's limit of 1,000, so whatever a Java producer writes is read.
@@ -42,6 +43,9 @@ pub fn scan<'a>(
 }
 
 pub fn utf8(bytes: &[u8]) -> Result<(), Box<Fault>> {
+    if bytes.len() < 64 && bytes.is_ascii() {
+        return Ok(());
+    }
     match simdutf8::compat::from_utf8(bytes) {
         Ok(_) => Ok(()),
         Err(error) => {
@@ -175,7 +179,7 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     pub fn eat(&mut self, byte: u8) -> bool {
-        let found = self.peek() == Some(byte);
+        let found = self.bytes.get(self.at) == Some(&byte) || self.peek() == Some(byte);
         self.at += usize::from(found);
         found
     }
@@ -195,7 +199,21 @@ impl<'a> Cursor<'a> {
         found
     }
 
-    #[inline]
+    /// As `eat_exactly`, for the first `len` bytes of `text`. It is quicker if more follow them.
+    #[inline(always)]
+    pub fn eat_start_of(&mut self, text: &[u8], len: usize) -> bool {
+        let rest = &self.bytes[self.at..];
+        let found = match Window::on(rest).zip(Window::on(text)) {
+            Some((next, wanted)) if len <= window::BYTES => next.common_len(wanted) >= len,
+            _ => rest.starts_with(&text[..len]),
+        };
+        if found {
+            self.at += len;
+        }
+        found
+    }
+
+    #[inline(always)]
     pub fn string(&mut self) -> Option<Text<'a>> {
         self.expect(b'"')?;
         let start = self.at - 1;
@@ -220,21 +238,15 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Moves, eight bytes at a time, towards the next quote, backslash or control character.
-    #[inline]
+    /// Moves towards the next quote, backslash or control character.
+    #[inline(always)]
     fn skip_plain_text(&mut self) {
-        const ONES: u64 = u64::MAX / 255;
-        while let Some(chunk) = self.bytes[self.at..].first_chunk() {
-            let word = u64::from_le_bytes(*chunk);
-            let quotes = (word ^ (ONES * 0x22)).wrapping_sub(ONES);
-            let backslashes = (word ^ (ONES * 0x5c)).wrapping_sub(ONES);
-            let controls = word.wrapping_sub(ONES * 0x20);
-            let hits = (quotes | backslashes | controls) & !word & (ONES * 0x80);
-            if hits != 0 {
-                self.at += hits.trailing_zeros() as usize / 8;
+        while let Some(next) = Window::on(&self.bytes[self.at..]) {
+            let len = next.plain_text_len();
+            self.at += len;
+            if len < window::BYTES {
                 return;
             }
-            self.at += 8;
         }
     }
 
@@ -283,7 +295,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A number with no fraction or exponent that fits in 64 bits.
-    #[inline]
+    #[inline(always)]
     pub fn integer(&mut self) -> Option<i64> {
         let negative = self.eat(b'-');
         let start = self.at;

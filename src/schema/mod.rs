@@ -18,6 +18,7 @@ pub mod protobuf;
 mod show;
 #[cfg(test)]
 pub mod tests;
+mod window;
 
 use std::fmt;
 use std::sync::Arc;
@@ -217,6 +218,7 @@ impl Schema {
     }
 
     /// Checks that the whole of `payload` is one value of this schema.
+    #[inline]
     pub fn validate(&self, payload: &[u8]) -> Result<(), Box<Fault>> {
         match &self.compiled {
             Ok((_, Validator::Avro(program))) => program.validate(payload),

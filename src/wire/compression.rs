@@ -1,9 +1,10 @@
 //! Kafka's four codecs, each with a bound on its output.
 
+use std::cell::RefCell;
 use std::io::{self, BufWriter, Read, Write};
 
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
-use zstd::zstd_safe;
+use zstd::zstd_safe::DCtx;
 
 use super::Reader;
 
@@ -12,6 +13,11 @@ const XERIAL_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 const BLOCK_BYTES: usize = 32 << 10;
 /// `ZSTD_error_dstSize_tooSmall`, as the library returns it.
 const ZSTD_OUTPUT_FULL: usize = 70usize.wrapping_neg();
+
+thread_local! {
+    /// Making one asks the processor what it can do, which is slow in a virtual machine.
+    static ZSTD: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -46,10 +52,12 @@ impl Codec {
             Self::Lz4 => read_all(&mut FrameDecoder::new(input))?,
             Self::Snappy => inflate_snappy(input, &mut out, max_bytes)?,
             // In one call, since a streaming decoder would allocate the window that the frame names.
-            Self::Zstd => zstd_safe::decompress(&mut out, input).map_err(|code| match code {
-                ZSTD_OUTPUT_FULL => InflateError::TooLarge,
-                _ => InflateError::Corrupt,
-            })?,
+            Self::Zstd => ZSTD
+                .with_borrow_mut(|zstd| zstd.decompress(&mut out, input))
+                .map_err(|code| match code {
+                    ZSTD_OUTPUT_FULL => InflateError::TooLarge,
+                    _ => InflateError::Corrupt,
+                })?,
         };
         if out.len() > max_bytes {
             return Err(InflateError::TooLarge);

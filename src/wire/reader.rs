@@ -15,43 +15,46 @@ pub enum WireError {
 /// A position in a message. `flexible` selects the compact encodings of KIP-482.
 #[derive(Clone)]
 pub struct Reader<'a> {
-    bytes: &'a [u8],
-    position: usize,
+    rest: &'a [u8],
+    whole_len: usize,
     flexible: bool,
 }
 
 impl<'a> Reader<'a> {
+    #[inline]
     pub fn new(bytes: &'a [u8], flexible: bool) -> Self {
         Self {
-            bytes,
-            position: 0,
+            rest: bytes,
+            whole_len: bytes.len(),
             flexible,
         }
     }
 
+    #[inline]
     pub fn position(&self) -> usize {
-        self.position
+        self.whole_len - self.rest.len()
     }
 
+    #[inline]
     pub fn rest(&self) -> &'a [u8] {
-        &self.bytes[self.position..]
+        self.rest
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, len: usize) -> Result<&'a [u8], WireError> {
-        let taken = self.rest().get(..len).ok_or(WireError::Truncated)?;
-        self.position += len;
-        Ok(taken)
+        match self.rest.split_off(..len) {
+            Some(taken) => Ok(taken),
+            None => Err(WireError::Truncated),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn array<const N: usize>(&mut self) -> Result<[u8; N], WireError> {
-        let taken = *self.rest().first_chunk().ok_or(WireError::Truncated)?;
-        self.position += N;
-        Ok(taken)
+        let taken = self.take(N)?;
+        Ok(std::array::from_fn(|at| taken[at]))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u8(&mut self) -> Result<u8, WireError> {
         self.array().map(u8::from_be_bytes)
     }
@@ -68,30 +71,33 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn unsigned(&mut self) -> Result<u64, WireError> {
-        let mut value = 0;
-        for shift in (0..64).step_by(7) {
+        let (mut value, mut shift) = (0, 0);
+        while shift < 64 {
             let byte = self.u8()?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
                 return Ok(value);
             }
+            shift += 7;
         }
         Err(WireError::Invalid("a varint is longer than ten bytes"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<i64, WireError> {
         let zigzag = self.unsigned()?;
         Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
     }
 
     /// A key, value or header inside a record: a varint length, negative for null.
-    #[inline]
+    #[inline(always)]
     pub fn varbytes(&mut self) -> Result<Option<&'a [u8]>, WireError> {
-        let len = usize::try_from(self.varint()?).ok();
-        len.map(|len| self.take(len)).transpose()
+        match usize::try_from(self.varint()?) {
+            Ok(len) => self.take(len).map(Some),
+            Err(_) => Ok(None),
+        }
     }
 
     fn compact_len(&mut self) -> Result<Option<usize>, WireError> {

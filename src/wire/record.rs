@@ -1,11 +1,12 @@
-//! Records inside a batch. Headers stay encoded, which keeps their order and repeated names.
+//! Records inside a batch.
 
 use std::io::{self, Write};
 
 use bytes::Bytes;
 
+use super::headers::Names;
 use super::reader::{length_of, put_varint, varint_len};
-use super::{Reader, WireError};
+use super::{HeaderList, Headers, Reader, WireError};
 
 /// The most that a record's length, attributes, timestamp and offset can take.
 const MAX_PREFIX_BYTES: usize = 5 + 1 + 10 + 5;
@@ -28,11 +29,11 @@ impl<'a> Record<'a> {
         MAX_PREFIX_BYTES + self.body.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(batch: &mut Reader<'a>, base_timestamp: i64) -> Result<Self, WireError> {
-        let bytes = batch
-            .varbytes()?
-            .ok_or(WireError::Invalid("a record has a negative length"))?;
+        let Some(bytes) = batch.varbytes()? else {
+            return Err(WireError::Invalid("a record has a negative length"));
+        };
         let mut reader = Reader::new(bytes, false);
         reader.u8()?;
         let timestamp = base_timestamp.wrapping_add(reader.varint()?);
@@ -46,10 +47,10 @@ impl<'a> Record<'a> {
     /// Reads a key, value and headers in Kafka's encoding.
     pub fn from_body(timestamp: i64, body: &'a [u8]) -> Result<Self, WireError> {
         let record = Self::split(timestamp, body)?;
-        record.headers.check().map(|()| record)
+        record.headers.check(&mut Names::default()).map(|()| record)
     }
 
-    #[inline]
+    #[inline(always)]
     fn split(timestamp: i64, body: &'a [u8]) -> Result<Self, WireError> {
         let mut reader = Reader::new(body, false);
         let (key, value) = (reader.varbytes()?, reader.varbytes()?);
@@ -63,86 +64,10 @@ impl<'a> Record<'a> {
             headers: Headers {
                 count,
                 bytes: reader.rest(),
+                names: Names::ANY,
             },
             body,
         })
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Headers<'a> {
-    count: usize,
-    bytes: &'a [u8],
-}
-
-impl<'a> Headers<'a> {
-    pub fn count(self) -> usize {
-        self.count
-    }
-
-    pub fn encoded_len(self) -> usize {
-        self.bytes.len()
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
-        let mut reader = Reader::new(self.bytes, false);
-        std::iter::from_fn(move || Some((reader.varbytes().ok()??, reader.varbytes().ok()?)))
-    }
-
-    pub fn last(self, name: &str) -> Option<&'a [u8]> {
-        self.iter()
-            .filter(|(found, _)| *found == name.as_bytes())
-            .last()?
-            .1
-    }
-
-    fn check(self) -> Result<(), WireError> {
-        let mut reader = Reader::new(self.bytes, false);
-        for _ in 0..self.count {
-            reader
-                .varbytes()?
-                .ok_or(WireError::Invalid("a header has a null name"))?;
-            reader.varbytes()?;
-        }
-        match reader.rest() {
-            [] => Ok(()),
-            _ => Err(WireError::Invalid(
-                "a record has bytes after its last header",
-            )),
-        }
-    }
-}
-
-/// Headers being put together.
-#[derive(Clone, Debug, Default)]
-pub struct HeaderList {
-    count: usize,
-    bytes: Vec<u8>,
-}
-
-impl HeaderList {
-    pub fn push(&mut self, name: &[u8], value: Option<&[u8]>) {
-        for field in [Some(name), value] {
-            put_varint(&mut self.bytes, length_of(field));
-            self.bytes.extend_from_slice(field.unwrap_or_default());
-        }
-        self.count += 1;
-    }
-
-    pub fn push_text(&mut self, name: &str, value: impl ToString) {
-        self.push(name.as_bytes(), Some(value.to_string().as_bytes()));
-    }
-
-    pub fn extend(&mut self, headers: Headers<'_>) {
-        self.count += headers.count;
-        self.bytes.extend_from_slice(headers.bytes);
-    }
-
-    pub fn view(&self) -> Headers<'_> {
-        Headers {
-            count: self.count,
-            bytes: &self.bytes,
-        }
     }
 }
 
@@ -225,18 +150,26 @@ pub struct Records {
     bytes: Bytes,
     base_timestamp: i64,
     starts: Vec<u32>,
+    names: Names,
 }
 
 impl Records {
     pub fn index(bytes: Bytes, base_timestamp: i64, count: usize) -> Result<Self, WireError> {
         let mut starts = Vec::with_capacity(count.min(bytes.len()));
         let mut reader = Reader::new(&bytes, false);
+        let (mut names, mut checked) = (Names::default(), None);
         for _ in 0..count {
             starts.push(
                 u32::try_from(reader.position())
                     .map_err(|_| WireError::Invalid("it inflates past 4 GiB"))?,
             );
-            Record::read(&mut reader, base_timestamp)?.headers.check()?;
+            let headers = Record::read(&mut reader, base_timestamp)?.headers;
+            // Debezium gives every record the same ones.
+            let encoded = Some((headers.count, headers.bytes));
+            if encoded != checked {
+                headers.check(&mut names)?;
+                checked = encoded;
+            }
         }
         if !reader.rest().is_empty() {
             return Err(WireError::Invalid("it has bytes after its last record"));
@@ -245,6 +178,7 @@ impl Records {
             bytes,
             base_timestamp,
             starts,
+            names,
         })
     }
 
@@ -261,14 +195,22 @@ impl Records {
         self.bytes.slice_ref(field)
     }
 
+    /// Of all the records' headers.
+    pub fn names(&self) -> Names {
+        self.names
+    }
+
     pub fn len_bytes(&self) -> usize {
         self.bytes.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Record<'_> {
         let mut reader = Reader::new(&self.bytes[self.starts[index] as usize..], false);
-        Record::read(&mut reader, self.base_timestamp).expect("`index` has read this record")
+        let mut record =
+            Record::read(&mut reader, self.base_timestamp).expect("`index` has read this record");
+        record.headers.names = self.names;
+        record
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {

@@ -103,8 +103,9 @@ class Load:
         ports = [int(address.split(":")[1]) for address in (side.bootstrap, report.broker)]
         assert ports[1] - ports[0] == (0 if isinstance(side, Way) else 1), ports
         if task in ("produce", "pace"):
-            self.good[side.bootstrap] += report.events - report.violating
-            self.violating[side.bootstrap] += report.violating
+            refused = report.violating if side is self.gate else 0
+            self.good[side.bootstrap] += report.events - refused
+            self.violating[side.bootstrap] += refused
         return report
 
     def cost(self, side: Side, seconds: float, task: str = "produce") -> float:

@@ -1,5 +1,6 @@
 """One round of the fault campaign, and its checker shown to catch what is planted in the result."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -26,20 +27,20 @@ def with_topic(evidence, records):
     return verdicts(evidence, topics=evidence.topics | {JSON_TOPIC: records})
 
 
-def acknowledged(evidence, quality, mode):
-    """The serials of one producer's records on one partition."""
-    return {
-        sent.record.header(SERIAL)
-        for burst in evidence.bursts
-        if (burst.producer, burst.outcome) == (f"java-{mode}", Outcome.ACKNOWLEDGED)
-        for sent in burst.sent
-        if (sent.topic, sent.record.partition, sent.quality) == (JSON_TOPIC, 0, quality)
-    }
-
-
 def stored(evidence, mode):
-    serials = acknowledged(evidence, Quality.GOOD, mode)
-    return [record for record in evidence.topics[JSON_TOPIC] if record.header(SERIAL) in serials]
+    """The longest run of good, acknowledged records of one producer on one partition."""
+    producers = {
+        sent.record.header(SERIAL): burst.producer
+        for burst in evidence.bursts
+        if (burst.mode, burst.outcome) == (mode, Outcome.ACKNOWLEDGED)
+        for sent in burst.sent
+        if sent.quality is Quality.GOOD
+    }
+    runs = defaultdict(list)
+    for record in evidence.topics[JSON_TOPIC]:
+        if producer := producers.get(record.header(SERIAL)):
+            runs[producer, record.partition].append(record)
+    return max(runs.values(), key=len)
 
 
 def test_every_promise_holds_under_each_kind_of_fault(report):

@@ -102,7 +102,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Reads a union's index, if `op` is one. Unions never hold unions.
-    #[inline]
+    #[inline(always)]
     fn branch(&mut self, op: Op) -> Walked<Op> {
         let Op::Union(index) = op else { return Ok(op) };
         let branches = &self.program.unions[index as usize];
@@ -114,7 +114,7 @@ impl<'a> Walk<'a> {
             .ok_or_else(|| Fault::mismatch("names a branch that its union lacks"))
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, op: Op) -> Walked {
         let require = |holds: bool, what: &'static str| match holds {
             true => Ok(()),
@@ -123,11 +123,13 @@ impl<'a> Walk<'a> {
         match self.branch(op)? {
             Op::Empty => Ok(()),
             Op::Boolean => require(self.take(1)?[0] <= 1, "is not a boolean"),
+            // Four bytes hold 28 bits.
+            Op::Int if binary::skips_short_varint(&mut self.rest, 4) => Ok(()),
             Op::Int => require(
                 i32::try_from(self.long()?).is_ok(),
                 "does not fit in an int",
             ),
-            Op::Long => self.long().map(drop),
+            Op::Long => binary::skip_varint(&mut self.rest),
             Op::Bytes => self.bytes().map(drop),
             Op::String => self.string(),
             Op::Fixed(size) => self.take(size as usize).map(drop),
@@ -165,6 +167,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn blocks(&mut self, item: Op, keyed: bool) -> Walked {
         loop {
             let count = self.long()?;
@@ -194,29 +197,30 @@ impl<'a> Walk<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn long(&mut self) -> Walked<i64> {
         binary::zigzag(&mut self.rest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, length: usize) -> Walked<&'a [u8]> {
         binary::take(&mut self.rest, length)
     }
 
-    #[inline]
-    fn bytes(&mut self) -> Walked<&'a [u8]> {
-        let length = usize::try_from(self.long()?);
-        self.take(length.map_err(|_| Fault::mismatch("has a negative length"))?)
+    #[inline(always)]
+    fn length(&mut self) -> Walked<usize> {
+        usize::try_from(self.long()?).map_err(|_| Fault::mismatch("has a negative length"))
     }
 
-    #[inline]
+    #[inline(always)]
+    fn bytes(&mut self) -> Walked<&'a [u8]> {
+        let length = self.length()?;
+        self.take(length)
+    }
+
+    #[inline(always)]
     fn string(&mut self) -> Walked {
-        let text = self.bytes()?;
-        if (text.len() < 64 && text.is_ascii()) || simdutf8::basic::from_utf8(text).is_ok() {
-            Ok(())
-        } else {
-            Err(Fault::mismatch("is not UTF-8"))
-        }
+        let length = self.length()?;
+        binary::skip_text(&mut self.rest, length)
     }
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::schema::json::{self, Cursor};
 use crate::schema::model::{Kind, Model, Node, Slot, Test};
+use crate::schema::window;
 
 const MAX_DEPTH: usize = 64;
 /// Enum values are compared one by one.
@@ -46,6 +47,8 @@ struct Object {
 
 struct Member {
     name: Box<[u8]>,
+    /// `"name":`, padded to the width of a window, and its own length.
+    lead_in: (Box<[u8]>, usize),
     slot: Slot,
     required_bit: u128,
     next: AtomicUsize,
@@ -70,18 +73,28 @@ impl Quick {
             && json::utf8(payload).is_ok()
     }
 
+    #[inline(always)]
     fn walk(&self, slot: Slot, cursor: &mut Cursor<'_>, depth: usize) -> Option<()> {
-        let first = cursor.peek().filter(|_| depth < MAX_DEPTH)?;
+        let first = cursor.peek()?;
         match &self.checks[slot.node] {
             Check::GiveUp => None,
             _ if first == b'n' => (slot.nullable && cursor.eat_exactly(b"null")).then_some(()),
+            Check::Integer => cursor.integer().map(drop),
+            Check::String => cursor.string().map(drop),
+            Check::Object(object) => self.object(object, cursor, depth + 1),
+            rarer => self.rarer(rarer, cursor, depth + 1),
+        }
+    }
+
+    #[inline(never)]
+    fn rarer(&self, check: &Check, cursor: &mut Cursor<'_>, depth: usize) -> Option<()> {
+        let first = cursor.peek().filter(|_| depth < MAX_DEPTH)?;
+        match check {
             Check::Anything => cursor.value().map(drop),
             Check::Boolean => {
                 (cursor.eat_exactly(b"true") || cursor.eat_exactly(b"false")).then_some(())
             }
-            Check::Integer => cursor.integer().map(drop),
             Check::Number => cursor.number(),
-            Check::String => cursor.string().map(drop),
             Check::OneOfStrings(values) => {
                 let found = cursor.value().filter(|_| first == b'"')?;
                 values
@@ -94,58 +107,57 @@ impl Quick {
                 let mut is_first = true;
                 while !cursor.eat(b']') {
                     (std::mem::take(&mut is_first) || cursor.eat(b',')).then_some(())?;
-                    self.walk(*items, cursor, depth + 1)?;
+                    self.walk(*items, cursor, depth)?;
                 }
                 Some(())
             }
-            Check::Object(object) => self.object(object, cursor, depth + 1),
             Check::Union(branches) => {
                 let wanted = match first {
                     b'f' => b't',
                     b'-' | b'0'..=b'9' => b'0',
                     other => other,
                 };
-                let (_, node) = branches
+                let &(_, node) = branches
                     .iter()
                     .find(|(json_type, _)| *json_type == wanted)?;
-                self.walk(
-                    Slot {
-                        node: *node,
-                        nullable: false,
-                    },
-                    cursor,
-                    depth + 1,
-                )
+                let nullable = false;
+                self.walk(Slot { node, nullable }, cursor, depth)
             }
+            Check::GiveUp | Check::Integer | Check::String | Check::Object(_) => None,
         }
     }
 
     fn object(&self, object: &Object, cursor: &mut Cursor<'_>, depth: usize) -> Option<()> {
         let (mut seen, mut guess) = (0, &object.first);
-        cursor.members(|name, cursor| {
-            let name = name.bytes();
-            let guessed = object
-                .members
-                .get(guess.load(Ordering::Relaxed))
-                .filter(|m| *m.name == *name);
-            let found = guessed.or_else(|| {
-                let at = object
-                    .members
-                    .binary_search_by(|member| (*member.name).cmp(&name))
-                    .ok()?;
-                guess.store(at, Ordering::Relaxed);
-                Some(&object.members[at])
-            });
-            match (found, object.unlisted) {
-                (Some(member), _) => {
-                    (seen, guess) = (seen | member.required_bit, &member.next);
-                    self.walk(member.slot, cursor, depth)
-                }
-                (None, Some(slot)) => self.walk(slot, cursor, depth),
-                (None, None) => cursor.value().map(drop),
+        cursor.expect(b'{').filter(|()| depth < MAX_DEPTH)?;
+        let mut is_open = !cursor.eat(b'}');
+        while is_open {
+            let guessed = object.members.get(guess.load(Ordering::Relaxed));
+            let found = match guessed.filter(|it| cursor.eat_start_of(&it.lead_in.0, it.lead_in.1))
+            {
+                None => object.find(&cursor.name()?.bytes(), guess),
+                found => found,
+            };
+            if let Some(member) = found {
+                (seen, guess) = (seen | member.required_bit, &member.next);
             }
-        })?;
+            match found.map(|member| member.slot).or(object.unlisted) {
+                Some(slot) => self.walk(slot, cursor, depth)?,
+                None => cursor.value().map(drop)?,
+            }
+            is_open = cursor.eat(b',');
+            (is_open || cursor.eat(b'}')).then_some(())?;
+        }
         (seen == object.required).then_some(())
+    }
+}
+
+impl Object {
+    /// Also corrects the guess that missed it.
+    fn find(&self, name: &[u8], guess: &AtomicUsize) -> Option<&Member> {
+        let found = self.members.binary_search_by(|it| (*it.name).cmp(name));
+        guess.store(found.ok()?, Ordering::Relaxed);
+        self.members.get(found.ok()?)
     }
 }
 
@@ -215,7 +227,11 @@ fn object(node: &Node, unlisted: Option<Slot>) -> Option<Object> {
             required.checked_add(1)?
         };
         required |= required_bit;
+        let mut lead_in = format!("{}:", serde_json::to_string(&field.name).ok()?).into_bytes();
+        let len = lead_in.len();
+        lead_in.resize(len.max(window::BYTES), 0);
         members.push(Member {
+            lead_in: (lead_in.into(), len),
             name: field.name.as_bytes().into(),
             slot: field.slot,
             required_bit,

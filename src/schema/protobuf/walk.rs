@@ -3,7 +3,7 @@
 //! Unknown fields pass if they are well formed, as they do for any reader. Only a proto2 message
 //! with required fields allocates.
 
-use crate::schema::binary::{take, varint};
+use crate::schema::binary::{skip_text, skip_varint, take, varint};
 use crate::schema::{Fault, Leaf};
 
 /// The limit of the Java and C++ parsers.
@@ -68,7 +68,7 @@ impl Message {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn field(&self, number: u32) -> Option<&Field> {
         // Most messages number their fields from 1 with no gaps.
         let likely = self
@@ -135,7 +135,7 @@ impl Program {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&self, field: &Field, wire: Wire, rest: &mut &[u8], depth: usize) -> Walked {
         match (field.op, wire) {
             (Op::Scalar(expected), _) if expected == wire => {
@@ -149,10 +149,10 @@ impl Program {
                 Ok(())
             }
             (Op::Bytes, Wire::Delimited) => delimited(rest).map(drop),
-            (Op::Text, Wire::Delimited) => match simdutf8::basic::from_utf8(delimited(rest)?) {
-                Ok(_) => Ok(()),
-                Err(_) => Err(Fault::mismatch("is not UTF-8")),
-            },
+            (Op::Text, Wire::Delimited) => {
+                let length = length(rest)?;
+                skip_text(rest, length)
+            }
             (Op::Message(index), Wire::Delimited) => self.message(
                 &self.messages[index],
                 &mut delimited(rest)?,
@@ -166,10 +166,10 @@ impl Program {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn skip(&self, number: u32, wire: Wire, rest: &mut &[u8], depth: usize) -> Walked {
         match wire {
-            Wire::Varint => varint(rest).map(drop),
+            Wire::Varint => skip_varint(rest),
             Wire::Fixed64 => take(rest, 8).map(drop),
             Wire::Fixed32 => take(rest, 4).map(drop),
             Wire::Delimited => delimited(rest).map(drop),
@@ -207,7 +207,7 @@ impl Program {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn tag(rest: &mut &[u8]) -> Walked<(u32, Wire)> {
     const WIRES: [Wire; 6] = [
         Wire::Varint,
@@ -224,8 +224,13 @@ pub fn tag(rest: &mut &[u8]) -> Walked<(u32, Wire)> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn delimited<'a>(rest: &mut &'a [u8]) -> Walked<&'a [u8]> {
-    let length = usize::try_from(varint(rest)?).unwrap_or(usize::MAX);
+    let length = length(rest)?;
     take(rest, length)
+}
+
+#[inline(always)]
+fn length(rest: &mut &[u8]) -> Walked<usize> {
+    Ok(usize::try_from(varint(rest)?).unwrap_or(usize::MAX))
 }

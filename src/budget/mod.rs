@@ -4,10 +4,16 @@
 //! order requests, inflated, outgoing, responses, and never waits on a pool in which it holds bytes
 //! that only it can release.
 
+mod allocator;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bytes::BytesMut;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use self::allocator::Spares;
+pub use self::allocator::tune_allocator;
 
 /// Pools count in these units, since a semaphore hands out at most 2^32 permits at once.
 const UNIT_BYTES: usize = 64;
@@ -48,26 +54,13 @@ impl Budget {
     }
 }
 
-/// Keeps resident memory near the budget. Left alone, glibc learns to keep freed buffers of up to
-/// 32 MiB, in an arena for each thread, and the same bytes are then paid for several times over.
-pub fn tune_allocator() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[expect(unsafe_code)]
-    // SAFETY: `mallopt` takes the allocator's own lock, and only sets thresholds.
-    unsafe {
-        // Ordinary frames are reused and not mapped.
-        libc::mallopt(libc::M_MMAP_THRESHOLD, ORDINARY_BYTES as i32);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_ARENA_MAX, 2);
-    }
-}
-
 #[derive(Clone)]
 pub struct Pool {
     free: Arc<Semaphore>,
     /// What large frames may still take, of all but an eighth of the pool.
     free_for_large: Arc<Semaphore>,
     waiting: Arc<AtomicUsize>,
+    spares: Arc<Spares>,
     capacity_bytes: usize,
 }
 
@@ -78,6 +71,7 @@ impl Pool {
             free: Arc::new(Semaphore::new(units)),
             free_for_large: Arc::new(Semaphore::new(units - units / 8)),
             waiting: Arc::default(),
+            spares: Arc::new(Spares::beside(bytes)),
             capacity_bytes: units * UNIT_BYTES,
         }
     }
@@ -88,6 +82,11 @@ impl Pool {
 
     pub fn free_bytes(&self) -> usize {
         self.free.available_permits() * UNIT_BYTES
+    }
+
+    /// Room for bytes that are reserved.
+    pub fn buffer(&self, bytes: usize) -> BytesMut {
+        self.spares.buffer(bytes)
     }
 
     fn units(&self, bytes: usize) -> u32 {
