@@ -161,7 +161,7 @@ impl Connection {
         self.socket.read_exact(&mut frame)?;
         let mut frame = Bytes::from(frame);
         ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
-        Ok(R::Response::decode(&mut frame, version)?)
+        R::Response::decode(&mut frame, version)
     }
 }
 

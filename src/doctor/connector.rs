@@ -374,10 +374,10 @@ pub fn judge(connector: &Connector, around: &Surroundings, is_judged: bool, repo
 
 /// The class of a trace's last cause. Its message is left out, as it can hold a password or a row.
 fn root_exception(trace: &str) -> Option<&str> {
-    let causes = trace
+    let mut causes = trace
         .lines()
         .filter_map(|line| line.strip_prefix("Caused by: "));
-    let line = causes.last().or(trace.lines().next())?;
+    let line = causes.next_back().or(trace.lines().next())?;
     let class = line.split(':').next()?.rsplit('.').next()?;
     let is_class = class.chars().all(|c| c.is_ascii_alphanumeric() || c == '$');
     (is_class && (class.ends_with("Exception") || class.ends_with("Error"))).then_some(class)
