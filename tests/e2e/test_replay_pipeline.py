@@ -7,6 +7,8 @@ import signal
 import threading
 from contextlib import closing
 
+import pytest
+
 from harness.operator import Operator, finish
 from harness.relay import Spoil
 from harness.shop import Shop
@@ -81,6 +83,8 @@ def folds(records):
     return by_tombstone, by_op
 
 
+# A debug build on two busy cores can take ten minutes over 100,000 events.
+@pytest.mark.timeout(1500)
 def test_after_approval_and_a_killed_replay_the_topic_equals_the_table(
     kafka, relay, new_gate, tmp_path, background
 ):
