@@ -136,17 +136,21 @@ class Producer:
             error = str(reported)
             _log.info("%s: %s, after %s", self.name, outcome.name, error)
         if transactional and outcome is not Outcome.ACKNOWLEDGED:
-            self._abort(driver)
+            self._abort(driver, is_fenced="PRODUCER_FENCED" in error)
         span = Span(start, time.monotonic())
         self.last_heard = self.last_heard if error else span.end
         self._stage.evidence.bursts.append(
             Burst(self.name, self._mode, tuple(burst), span, outcome, error)
         )
 
-    def _abort(self, driver: Driver) -> None:
+    def _abort(self, driver: Driver, is_fenced: bool) -> None:
+        """A coordinator that moves during an abort can fence. franz-go's abort then succeeds."""
         try:
             driver.abort()
+            if not is_fenced:
+                return
         except ClientError as error:
-            # A successor with the same transactional id ends whatever is open.
-            _log.info("%s cannot abort, and opens again: %s", self.name, error)
-            wait_for(f"{self.name} to open", lambda: self._open(driver))
+            _log.info("%s cannot abort: %s", self.name, error)
+        # A successor with the same transactional id ends whatever is open.
+        _log.info("%s opens again", self.name)
+        wait_for(f"{self.name} to open", lambda: self._open(driver))
