@@ -90,7 +90,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_target_takes_its_seeds_as_far_as_its_oracle() {
+    fn seeds_reach_their_oracles_and_no_finding_comes_back() {
         for Target { name, run, seeds } in TARGETS {
             println!("{name}");
             let seeds = seeds();
@@ -99,12 +99,7 @@ mod tests {
                 assert!(run(&seed), "{name}: {}", seed.escape_ascii());
             }
         }
-    }
-
-    #[test]
-    fn nothing_that_fuzzing_has_found_comes_back() {
-        let findings = files_in("fuzz/findings");
-        for (path, input) in findings {
+        for (path, input) in files_in("fuzz/findings") {
             println!("{}", path.display());
             let name = path.file_stem().unwrap();
             let target = TARGETS.iter().find(|target| name == target.name);

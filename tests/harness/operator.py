@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -46,7 +47,10 @@ class Operator:
     def replay(self, *arguments: object, code: int = 0) -> dict[str, Any]:
         """The summary's counts that are not zero, with `left` as a count for each cause."""
         summary = self.json("replay", *arguments, code=code)
-        summary["left"] = {left["cause"]: left["count"] for left in summary["left"]}
+        causes: Counter[str] = Counter()
+        for left in summary["left"]:
+            causes[left["cause"]] += left["count"]
+        summary["left"] = dict(causes)
         skipped = ("version", "total", "dry_run")
         return {name: value for name, value in summary.items() if value and name not in skipped}
 
