@@ -151,6 +151,15 @@ fn max_len(record: &Record<'_>) -> usize {
     record.max_len() + reserved::growth(record.headers)
 }
 
+/// The limit to try after a piece of `refused_bytes` was too large for no stated reason. It is only
+/// a guess, so it rules out none of the remaining records that is smaller alone than that piece.
+pub fn guess_limit<'a>(refused_bytes: usize, remaining: impl Iterator<Item = Record<'a>>) -> usize {
+    remaining
+        .map(|record| BATCH_HEADER_BYTES + max_len(&record))
+        .filter(|alone| *alone < refused_bytes)
+        .fold(refused_bytes / 2, usize::max)
+}
+
 /// Cuts the good records from `first` on. Those that cannot be written at all become letters.
 pub fn cut(
     batch: &Batch,

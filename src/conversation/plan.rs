@@ -229,7 +229,10 @@ impl Plan {
                 Piece::Compressed { .. } => fit.may_compress = false,
                 Piece::Records { len, .. }
                 | Piece::Chunks { len, .. }
-                | Piece::Pointer { len, .. } => fit.max_bytes = len / 2,
+                | Piece::Pointer { len, .. } => {
+                    let remaining = good_in(range.start..records.len(), letters);
+                    fit.max_bytes = pieces::guess_limit(*len, remaining.map(|it| records.get(it)));
+                }
             }
         }
         plan.pieces = pieces::cut(batch, records, range.start, &mut plan.findings, fit, new_id);
@@ -509,6 +512,21 @@ pub mod tests {
             }
         }
         assert_eq!(values(&log), rows.concat());
+    }
+
+    #[test]
+    fn a_guessed_limit_refuses_no_record_that_was_not_tried_alone() {
+        let rows = [noise(1, 1200), noise(2, 300), b"bad".to_vec()];
+        let batch = Batch::of_values(Codec::None, rows.iter().map(Vec::as_slice));
+        let fit = Fit {
+            overflow: Overflow::DeadLetter("the topic is compacted"),
+            ..FIT
+        };
+        let refused = (&refusal(ResponseError::MessageTooLarge, &[]), 1600);
+        let mut plan =
+            plan_of(&batch, fit).revise(&batch, &batch.inflated(), refused, fit, &mut Uuid::nil);
+        let log = write_all(&mut plan, &batch);
+        assert_eq!((log.len(), values(&log)), (2, rows[..2].concat()));
     }
 
     #[test]

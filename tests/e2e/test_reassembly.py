@@ -128,6 +128,18 @@ def test_unfinished_groups_stay_hidden_and_block_nothing(
     assert gate.metric("headgate_damaged_records_total", topic=topic) == 0
 
 
+@pytest.mark.parametrize("repeated", [0, 1, 2])
+def test_a_chunk_that_comes_twice_counts_once(
+    gate, topic, client, chunks_of, write_directly, repeated
+):
+    chunks = chunks_of(LARGE)
+    assert len(chunks) == 4
+    write_directly([*chunks[: repeated + 1], *chunks[repeated:], good(3)])
+    client.join(gate.bootstrap, topic, topic)
+    assert client.poll(2) == [LARGE, good(3)]
+    assert gate.metric("headgate_damaged_records_total", topic=topic) == 0
+
+
 @pytest.mark.parametrize("codec", CODECS)
 def test_chunks_that_the_broker_has_compressed_are_found(kafka, gate, name, raw, codec, client):
     topic = kafka.create_topic(name, compression_type=codec, max_message_bytes=100 * KIB)

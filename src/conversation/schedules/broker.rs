@@ -52,7 +52,8 @@ struct Writer {
 pub struct Partition {
     end_offset: i64,
     writers: BTreeMap<i64, Writer>,
-    groups: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// Each group's parts, by index.
+    groups: BTreeMap<Vec<u8>, BTreeMap<usize, Vec<u8>>>,
     /// The events that a consumer would get whole, each with the transaction open at the time.
     pub events: Vec<(usize, usize)>,
 }
@@ -124,14 +125,19 @@ impl Broker {
         log.end_offset += i64::from(count);
 
         for (index, record) in records.iter().enumerate() {
+            let joined: Vec<u8>;
             let (number, mut value) = (number(index), record.value.unwrap());
             if let Some(group) = record.headers.last("headgate.chunk.group") {
-                let joined = log.groups.entry(group.to_vec()).or_default();
-                joined.extend_from_slice(value);
+                // A chunk that was given up in doubt comes twice, and readers keep the first.
+                let place = record.headers.last("headgate.chunk.index").unwrap();
+                let place: usize = str::from_utf8(place).unwrap().parse().unwrap();
+                let parts = log.groups.entry(group.to_vec()).or_default();
+                parts.entry(place).or_insert_with(|| value.to_vec());
                 if HEADERS.seal(record.headers).is_err() {
                     continue;
                 }
-                value = joined;
+                joined = parts.values().flatten().copied().collect();
+                value = &joined;
             }
             let is_pointer = record.headers.last("headgate.claim.id").is_some();
             assert!(
