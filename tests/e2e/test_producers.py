@@ -26,7 +26,7 @@ def test_records_after_a_split_and_a_crash_are_not_taken_for_duplicates(
     if mode == "transactional":
         with pytest.raises(ClientError):
             client.produce(topic, [good(3)])
-        client.abort()
+        client.abort_after_refusal()
     later = [good(number) for number in range(3, 9)]
     for event in later:
         client.produce(topic, [event])

@@ -50,11 +50,7 @@ def test_a_restart_in_mid_transaction_forces_one_abort(kafka, new_gate, topic, c
         client.send(topic, [good(4)])
     with pytest.raises(ClientError):
         client.flush() if next_step == "send" else client.commit()
-    if next_step == "send" and client.client == "java":
-        # It reports a failed send before it notes it, and an abort in between takes no new epoch.
-        with pytest.raises(ClientError):
-            client.commit()
-    client.abort()
+    client.abort_after_refusal()
     client.produce(topic, [LARGE, bad(3), good(4)])
     client.produce(topic, [good(5)])
     assert kafka.records(topic) == [good(1), LARGE, good(4), good(5)]

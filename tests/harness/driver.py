@@ -99,6 +99,17 @@ class Driver:
     def abort(self) -> None:
         self._call("abort")
 
+    def abort_after_refusal(self) -> None:
+        """Java reports a failed send before noting it, and an abort in between keeps the epoch."""
+        if self.client == "java":
+            try:
+                self.commit()
+            except ClientError:
+                pass
+            else:
+                raise AssertionError("a refused transaction was committed")
+        self.abort()
+
     def produce(self, topic: str, records: Iterable[Record]) -> None:
         """Sends and flushes, in a transaction of its own if the producer is transactional."""
         if self._transactional:
