@@ -48,7 +48,7 @@ impl Fit {
     }
 
     pub fn takes(&self, record: &Record<'_>) -> bool {
-        BATCH_HEADER_BYTES + max_len(record) <= self.piece_bytes()
+        len_alone(record) <= self.piece_bytes()
     }
 }
 
@@ -151,11 +151,16 @@ fn max_len(record: &Record<'_>) -> usize {
     record.max_len() + reserved::growth(record.headers)
 }
 
+/// The most that a batch of this one record takes.
+fn len_alone(record: &Record<'_>) -> usize {
+    BATCH_HEADER_BYTES + max_len(record)
+}
+
 /// The limit to try after a piece of `refused_bytes` was too large for no stated reason. It is only
 /// a guess, so it rules out none of the remaining records that is smaller alone than that piece.
 pub fn guess_limit<'a>(refused_bytes: usize, remaining: impl Iterator<Item = Record<'a>>) -> usize {
     remaining
-        .map(|record| BATCH_HEADER_BYTES + max_len(&record))
+        .map(|record| len_alone(&record))
         .filter(|alone| *alone < refused_bytes)
         .fold(refused_bytes / 2, usize::max)
 }
