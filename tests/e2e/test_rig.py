@@ -38,12 +38,12 @@ def test_a_row_travels_the_whole_pipeline(rig, client):
     at = addresses(up)
     topic = "shop.public.customers"
     assert topic in at["topics"]
-    client.join(at["headgate"], topic, "visitor", {"topic.metadata.refresh.interval.ms": 500})
+    assert topic in httpx.get(f"{at['admin']}/metrics", trust_env=False).text
+    client.join(at["headgate"], topic, "visitor")
     assert len(client.poll(2)) == 2
     with psycopg.connect(at["postgres"]) as database:
         database.execute("INSERT INTO customers (name) VALUES ('customer 3')")
     assert payload(client.poll(1)[0])["after"]["name"] == "customer 3"
-    assert topic in httpx.get(f"{at['admin']}/metrics", trust_env=False).text
     client.leave()
 
     assert len(open_ports(up)) == 5

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -75,12 +76,16 @@ class Playground:
         postgres.create_shop("shop")
         connect = parts.enter_context(closing(Connect(self._parts / "connect", headgate.bootstrap)))
         connect.capture(postgres, "shop", THROUGH_HEADGATE)
+        # A topic exists only once the snapshot has reached its table.
+        topics = ["shop.public.customers", "shop.public.orders"]
+        forwarded = partial(headgate.metric, "headgate_records_total", verdict="forwarded")
+        wait_for("the snapshot", lambda: all(forwarded(topic=topic) for topic in topics))
         return {
             "headgate": headgate.bootstrap,
             "admin": headgate.admin_url,
             "postgres": postgres.url("shop"),
             "connect": connect.url,
-            "topics": f"shop.public.customers shop.public.orders {headgate.dead_letter_topic}",
+            "topics": " ".join([*topics, headgate.dead_letter_topic]),
         }
 
     def _is_up(self) -> bool:
