@@ -1,11 +1,14 @@
 //! Keeps resident memory near the budget, without asking the kernel for new pages at each frame.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
 use bytes::BytesMut;
 use parking_lot::Mutex;
 
 use super::ORDINARY_BYTES;
 
 const MAX_SPARE_BYTES: usize = 8 << 20;
+const MAX_BYTES_BETWEEN_TRIMS: usize = 2 << 20;
 
 /// Left alone, glibc learns to keep freed buffers of up to 32 MiB, in an arena for each thread, and
 /// the same bytes are then paid for several times over.
@@ -21,6 +24,50 @@ pub fn tune_allocator() {
     }
 }
 
+/// Gives freed pages back to the kernel while a pool is under pressure.
+///
+/// glibc keeps the holes in its heaps resident. A hole serves neither another heap nor a frame that
+/// is large enough to be mapped, so a burst that changes shape would be paid for twice.
+pub struct Trimmer {
+    /// With more than this free, even three copies of what is in use fit in the pool.
+    calm_free_bytes: usize,
+    step_bytes: usize,
+    since_look_bytes: AtomicUsize,
+    was_pressed: AtomicBool,
+}
+
+impl Trimmer {
+    pub fn of(pool_bytes: usize) -> Self {
+        Self {
+            calm_free_bytes: pool_bytes - pool_bytes / 3,
+            step_bytes: (pool_bytes / 16).min(MAX_BYTES_BETWEEN_TRIMS),
+            since_look_bytes: AtomicUsize::new(0),
+            was_pressed: AtomicBool::new(false),
+        }
+    }
+
+    /// `bytes` have just been reserved, which leaves `free_bytes`.
+    pub fn before_use(&self, bytes: usize, free_bytes: usize) {
+        if self.is_due(bytes, free_bytes) {
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            #[expect(unsafe_code)]
+            // SAFETY: `malloc_trim` takes the allocator's own locks, and touches only free memory.
+            unsafe {
+                libc::malloc_trim(0);
+            }
+        }
+    }
+
+    fn is_due(&self, bytes: usize, free_bytes: usize) -> bool {
+        if self.since_look_bytes.fetch_add(bytes, Relaxed) + bytes < self.step_bytes {
+            return false;
+        }
+        self.since_look_bytes.store(0, Relaxed);
+        let is_pressed = free_bytes < self.calm_free_bytes;
+        self.was_pressed.swap(is_pressed, Relaxed) || is_pressed
+    }
+}
+
 /// Two buffers for frames that the allocator would map anew each time, which costs more than
 /// copying them does. Neither is resident until it is used.
 pub struct Spares {
@@ -32,7 +79,7 @@ pub struct Spares {
 impl Spares {
     pub fn beside(pool_bytes: usize) -> Self {
         Self {
-            each_bytes: (pool_bytes / 12).min(MAX_SPARE_BYTES),
+            each_bytes: (pool_bytes / 10).min(MAX_SPARE_BYTES),
             handles: Mutex::default(),
         }
     }
@@ -56,6 +103,16 @@ impl Spares {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_heap_is_trimmed_in_steps_under_pressure_and_once_after_it() {
+        let trimmer = Trimmer::of(96 << 20);
+        let trims = |free_mib: usize| {
+            let due = (0..10).filter(|_| trimmer.is_due(1 << 20, free_mib << 20));
+            due.count()
+        };
+        assert_eq!([90, 10, 90, 90].map(trims), [0, 5, 1, 0]);
+    }
 
     #[test]
     fn a_spare_is_used_again_only_when_every_part_of_its_frame_is_gone() {

@@ -2,7 +2,7 @@
 //!
 //! It is divided into pools so that a full one cannot deadlock another. Work takes them in the
 //! order requests, inflated, outgoing, responses, and never waits on a pool in which it holds bytes
-//! that only it can release.
+//! that only it can release. What the pools leave is for the caches, which evict and never wait.
 
 mod allocator;
 
@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::BytesMut;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::allocator::Spares;
 pub use self::allocator::tune_allocator;
+use self::allocator::{Spares, Trimmer};
 
 /// Pools count in these units, since a semaphore hands out at most 2^32 permits at once.
 const UNIT_BYTES: usize = 64;
@@ -21,6 +21,8 @@ const UNIT_BYTES: usize = 64;
 const ORDINARY_BYTES: usize = 1280 << 10;
 pub const MIN_BYTES: u64 = 32 << 20;
 pub const MAX_BYTES: u64 = 64 << 30;
+/// Enough for a few hundred tables, and a few thousand partitions.
+const MIN_CACHE_BYTES: usize = 8 << 20;
 
 pub struct Budget {
     /// Frames from clients.
@@ -31,16 +33,33 @@ pub struct Budget {
     pub outgoing: Pool,
     /// Frames from brokers.
     pub responses: Pool,
+    pub caches: Caches,
+}
+
+/// The most that each cache may hold, in bytes.
+pub struct Caches {
+    /// Schemas by their ids in the registry.
+    pub registry: usize,
+    /// Schemas that came with records, and comparisons.
+    pub gate: usize,
+    /// Sequence numbers.
+    pub producers: usize,
 }
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        let sixteenths = |share: usize| Pool::new(bytes / 16 * share);
+        let parts = |share: usize| bytes / 32 * share;
+        let cache_bytes = parts(4).max(MIN_CACHE_BYTES);
         Self {
-            requests: sixteenths(7),
-            inflated: sixteenths(5),
-            outgoing: sixteenths(1),
-            responses: sixteenths(3),
+            requests: Pool::new(parts(12)),
+            inflated: Pool::new(parts(9)),
+            outgoing: Pool::new(parts(2)),
+            responses: Pool::new(parts(5)),
+            caches: Caches {
+                registry: cache_bytes / 2,
+                gate: cache_bytes / 4,
+                producers: cache_bytes / 4,
+            },
         }
     }
 
@@ -61,6 +80,7 @@ pub struct Pool {
     free_for_large: Arc<Semaphore>,
     waiting: Arc<AtomicUsize>,
     spares: Arc<Spares>,
+    trimmer: Arc<Trimmer>,
     capacity_bytes: usize,
 }
 
@@ -72,6 +92,7 @@ impl Pool {
             free_for_large: Arc::new(Semaphore::new(units - units / 8)),
             waiting: Arc::default(),
             spares: Arc::new(Spares::beside(bytes)),
+            trimmer: Arc::new(Trimmer::of(bytes)),
             capacity_bytes: units * UNIT_BYTES,
         }
     }
@@ -115,10 +136,8 @@ impl Pool {
 
     /// Waits its turn. Callers refuse what exceeds `capacity_bytes` beforehand.
     pub async fn reserve(&self, bytes: usize) -> Reserved {
-        Reserved {
-            bytes: self.take(&self.free, self.units(bytes)).await,
-            _of_large: None,
-        }
+        let permit = self.take(&self.free, self.units(bytes)).await;
+        self.hand_out(permit, bytes)
     }
 
     /// As `reserve`, for a frame that comes at its peer's pace. Large ones wait in a line of their
@@ -140,10 +159,15 @@ impl Pool {
 
     pub fn try_reserve(&self, bytes: usize) -> Option<Reserved> {
         let permit = self.free.clone().try_acquire_many_owned(self.units(bytes));
-        Some(Reserved {
-            bytes: Some(permit.ok()?),
+        Some(self.hand_out(Some(permit.ok()?), bytes))
+    }
+
+    fn hand_out(&self, permit: Option<OwnedSemaphorePermit>, bytes: usize) -> Reserved {
+        self.trimmer.before_use(bytes, self.free_bytes());
+        Reserved {
+            bytes: permit,
             _of_large: None,
-        })
+        }
     }
 }
 
@@ -177,7 +201,7 @@ mod tests {
     #[test]
     fn an_ordinary_frame_does_not_wait_behind_large_ones() {
         let pool = Budget::new(MIN_BYTES as usize).requests;
-        let first = pool.reserve_frame(12 << 20).now_or_never().unwrap();
+        let first = pool.reserve_frame(10 << 20).now_or_never().unwrap();
         let mut second = Box::pin(pool.reserve_frame(pool.capacity_bytes()));
         assert!(!pool.is_wanted());
         assert!((&mut second).now_or_never().is_none());
@@ -198,12 +222,10 @@ mod tests {
                 .min(budget.inflated.capacity_bytes())
                 > 129 << 20
         );
+        let pools = budget.pools().map(|(_, pool)| pool.capacity_bytes());
+        let caches = &budget.caches;
         assert_eq!(
-            budget
-                .pools()
-                .iter()
-                .map(|(_, pool)| pool.capacity_bytes())
-                .sum::<usize>(),
+            pools.iter().sum::<usize>() + caches.registry + caches.gate + caches.producers,
             512 << 20
         );
     }

@@ -31,8 +31,6 @@ use crate::state::{Rulebook, State};
 use crate::store::Store;
 use crate::tls::Acceptor;
 
-/// Enough for some 25,000 lanes.
-const PRODUCERS_BYTES: usize = 16 << 20;
 const INSPECT_EVERY: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// Inside the 30 seconds that Kubernetes allows by default.
@@ -263,7 +261,8 @@ impl Parts {
         }
         let following = self.rulebook.follow(&state);
         tokio::spawn(self.draining.clone().run_until_cancelled_owned(following));
-        let registry = Arc::new(Registry::new(self.remote_registry.clone(), state.clone())?);
+        let registry = Registry::new(self.remote_registry.clone(), state.clone())?;
+        let registry = Arc::new(registry.caching(budget.caches.registry));
         registry.check_kind()?;
         let schema_files = policy_files::read_schemas(settings.schemas.as_deref())?;
         self.registry_port.open(Front::new(
@@ -284,8 +283,8 @@ impl Parts {
                 &budget.outgoing,
             )),
             store,
-            gate: Gate::default(),
-            producers: Mutex::new(Producers::new(PRODUCERS_BYTES)),
+            gate: Gate::new(budget.caches.gate),
+            producers: Mutex::new(Producers::new(budget.caches.producers)),
             ports: Ports::new(settings.listen, self.access.clone(), doors),
             tls: self.tls.clone(),
             seats: Arc::new(Semaphore::new(settings.max_connections as usize)),

@@ -35,6 +35,7 @@ const BODY_PATIENCE: Duration = Duration::from_secs(10);
 /// For all requests in progress. Each counts for at least `REQUEST_BYTES`, as its answer may.
 const MEMORY_BYTES: usize = 16 << 20;
 const REQUEST_BYTES: usize = 512 << 10;
+const GATE_CACHE_BYTES: usize = 4 << 20;
 
 pub struct Front {
     registry: Arc<Registry>,
@@ -57,7 +58,7 @@ impl Front {
             registry,
             state,
             policies,
-            gate: Gate::default(),
+            gate: Gate::new(GATE_CACHE_BYTES),
             schema_files,
             seeded: OnceCell::new(),
         }

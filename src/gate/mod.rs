@@ -40,11 +40,8 @@ use reader::{Known, Reader, Stop};
 use standing::{Outcome, Standing, Topic};
 use usual::Usual;
 
-/// For schemas other than baselines, whose records never come here: see [`Usual`].
-const EMBEDDED_CACHE_BYTES: usize = 8 << 20;
-const LEARNED_CACHE_BYTES: usize = 4 << 20;
-const MESSAGE_CACHE_BYTES: usize = 4 << 20;
-const DIFF_CACHE_BYTES: usize = 2 << 20;
+/// For a gate that is no sidecar's, and so has no share of a budget.
+const DEFAULT_CACHE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub struct Violation {
@@ -93,16 +90,21 @@ pub struct Gate {
 
 impl Default for Gate {
     fn default() -> Self {
-        Self {
-            embedded: Cache::new(EMBEDDED_CACHE_BYTES),
-            learned: Cache::new(LEARNED_CACHE_BYTES),
-            messages: Cache::new(MESSAGE_CACHE_BYTES),
-            diffs: Cache::new(DIFF_CACHE_BYTES),
-        }
+        Self::new(DEFAULT_CACHE_BYTES)
     }
 }
 
 impl Gate {
+    /// Baselines in Connect JSON take none of the caches' room: see [`Usual`].
+    pub fn new(cache_bytes: usize) -> Self {
+        Self {
+            embedded: Cache::new(cache_bytes / 8 * 3),
+            learned: Cache::new(cache_bytes / 4),
+            messages: Cache::new(cache_bytes / 4),
+            diffs: Cache::new(cache_bytes / 8),
+        }
+    }
+
     /// Starts on records of one topic. The policy's mode is the caller's to act on.
     pub fn batch<'a>(
         &'a self,

@@ -1,5 +1,4 @@
-//! Schemas by id: compiled once, kept in an LRU that is bounded in bytes, and fetched once however
-//! many wait. Each context of a registry counts its own ids, so an id is cached with its topic.
+//! Schemas by id: from the cache, or else fetched once however many wait.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,18 +6,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::known::{Entry, Key, Known};
 use super::{Registry, RegistryError};
 use crate::gate::{Lookup, Side};
-use crate::schema::{Registered, SchemaId};
+use crate::schema::SchemaId;
 
-const CACHE_BYTES: usize = 16 << 20;
-/// With room for a topic's name.
-const ENTRY_BYTES: usize = 384;
 const CONCURRENT_FETCHES: usize = 8;
 const REFRESH_WITHIN: Duration = Duration::from_secs(1);
 /// A registry's replica can lag behind the one that issued an id, so a "no" is asked twice.
@@ -27,51 +23,25 @@ const SECOND_ASK_AFTER: Duration = Duration::from_millis(500);
 /// whenever they are serialised numbers.
 const UNKNOWN_FOR: Duration = Duration::from_secs(30);
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
-    topic: String,
-    side: Side,
-    id: SchemaId,
-}
-
-#[derive(Clone)]
-enum Entry {
-    Found(Arc<Registered>),
-    Unknown { asked: Instant },
-}
-
-impl Entry {
-    fn weight_bytes(&self) -> usize {
-        match self {
-            Self::Found(schema) => ENTRY_BYTES + schema.weight_bytes(),
-            Self::Unknown { .. } => ENTRY_BYTES,
-        }
-    }
-}
-
 type Fetch = Shared<BoxFuture<'static, Result<Entry, RegistryError>>>;
 
 struct Entries {
-    known: LruCache<Key, Entry>,
-    weight_bytes: usize,
+    known: Known,
     fetches: HashMap<Key, Fetch>,
 }
 
 pub struct Cache {
     entries: Mutex<Entries>,
-    max_bytes: usize,
     turns: Semaphore,
 }
 
-impl Default for Cache {
-    fn default() -> Self {
+impl Cache {
+    pub fn new(max_bytes: usize) -> Self {
         Self {
             entries: Mutex::new(Entries {
-                known: LruCache::unbounded(),
-                weight_bytes: 0,
+                known: Known::new(max_bytes),
                 fetches: HashMap::new(),
             }),
-            max_bytes: CACHE_BYTES,
             turns: Semaphore::new(CONCURRENT_FETCHES),
         }
     }
@@ -82,7 +52,7 @@ impl Registry {
     pub fn cached(&self, topic: &str, id: SchemaId, side: Side, arrived: Instant) -> Lookup {
         let topic = topic.to_owned();
         let key = Key { topic, side, id };
-        let entry = self.cache.entries.lock().known.get(&key).cloned();
+        let entry = self.cache.entries.lock().known.get(&key);
         entry.map_or(Lookup::NotAsked, |entry| self.lookup(entry, side, arrived))
     }
 
@@ -128,21 +98,12 @@ impl Registry {
         let fetched = self.ask(&key).await;
         let entries = &mut *self.cache.entries.lock();
         entries.fetches.remove(&key);
-        let entry = fetched?;
-        entries.weight_bytes += entry.weight_bytes();
-        let replaced = entries.known.put(key, entry.clone());
-        entries.weight_bytes -= replaced.map_or(0, |old| old.weight_bytes());
-        while entries.weight_bytes > self.cache.max_bytes
-            && let Some((_, old)) = entries.known.pop_lru()
-        {
-            entries.weight_bytes -= old.weight_bytes();
-        }
-        Ok(entry)
+        Ok(entries.known.keep(key, fetched?))
     }
 
     async fn ask(&self, key: &Key) -> Result<Entry, RegistryError> {
-        let mut denied = match self.cache.entries.lock().known.peek(key) {
-            Some(Entry::Found(schema)) => return Ok(Entry::Found(schema.clone())),
+        let mut denied = match self.cache.entries.lock().known.get(key) {
+            Some(Entry::Found(schema)) => return Ok(Entry::Found(schema)),
             Some(Entry::Unknown { asked }) => asked.elapsed() < UNKNOWN_FOR,
             None => false,
         };
@@ -181,7 +142,7 @@ mod tests {
     use crate::registry::{Answer, Failure};
 
     /// Serves ids below 100, denies 404 as a registry does, and answers others as a stray web server.
-    async fn registry(kafka: &Kafka, max_bytes: usize) -> (Arc<Registry>, Stub) {
+    async fn registry(kafka: &Kafka) -> (Arc<Registry>, Stub) {
         let stub = Stub::start(|call| match call.path[2].parse().unwrap() {
             ..100_u32 if call.parameter("subject") == Some("eu-value") => {
                 Answer::ok(&json!({"schema": "\"int\""}))
@@ -194,9 +155,7 @@ mod tests {
             },
         })
         .await;
-        let mut registry =
-            Registry::new(Some(stub.url.clone().into()), kafka.state().await).unwrap();
-        registry.cache.max_bytes = max_bytes;
+        let registry = Registry::new(Some(stub.url.clone().into()), kafka.state().await).unwrap();
         (Arc::new(registry), stub)
     }
 
@@ -216,7 +175,7 @@ mod tests {
     #[tokio::test]
     async fn many_waiters_share_one_fetch() {
         let kafka = Kafka::start();
-        let (registry, stub) = registry(&kafka, CACHE_BYTES).await;
+        let (registry, stub) = registry(&kafka).await;
         let waiters = (0..50).map(|_| fetch(&registry, "t", 1));
         let found = futures_util::future::try_join_all(waiters).await.unwrap();
         assert!(found.iter().all(|it| matches!(it, Lookup::Found(_))));
@@ -226,7 +185,7 @@ mod tests {
     #[tokio::test]
     async fn one_id_in_two_contexts_is_two_schemas() {
         let kafka = Kafka::start();
-        let (registry, _stub) = registry(&kafka, CACHE_BYTES).await;
+        let (registry, _stub) = registry(&kafka).await;
         for (topic, text) in [("t", "\"string\""), ("eu", "\"int\"")] {
             let found = fetch(&registry, topic, 1).await;
             assert!(matches!(found, Ok(Lookup::Found(it)) if it.definition().text == text));
@@ -236,7 +195,7 @@ mod tests {
     #[tokio::test]
     async fn an_id_is_unknown_after_two_denials_and_asked_again_for_a_later_value() {
         let kafka = Kafka::start();
-        let (registry, stub) = registry(&kafka, CACHE_BYTES).await;
+        let (registry, stub) = registry(&kafka).await;
         for side in [Side::Value, Side::Key] {
             let found = registry.fetch("t", SchemaId::Id(404), side, Instant::now());
             assert!(matches!(found.await, Ok(Lookup::Unknown)));
@@ -253,24 +212,7 @@ mod tests {
     #[tokio::test]
     async fn a_404_that_is_not_the_registrys_own_is_a_fault() {
         let kafka = Kafka::start();
-        let (registry, _stub) = registry(&kafka, CACHE_BYTES).await;
+        let (registry, _stub) = registry(&kafka).await;
         assert!(fetch(&registry, "t", 500).await.is_err());
-    }
-
-    #[tokio::test]
-    async fn the_oldest_schemas_leave_a_full_cache() {
-        let kafka = Kafka::start();
-        let (registry, _stub) = registry(&kafka, 8192).await;
-        for id in 0..50 {
-            fetch(&registry, "t", id).await.unwrap();
-        }
-        assert!(matches!(
-            cached(&registry, 0, Side::Value),
-            Lookup::NotAsked
-        ));
-        assert!(matches!(
-            cached(&registry, 49, Side::Value),
-            Lookup::Found(_)
-        ));
     }
 }

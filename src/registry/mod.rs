@@ -8,6 +8,7 @@ mod builtin;
 mod cache;
 mod client;
 mod force;
+mod known;
 mod outside;
 mod references;
 #[cfg(test)]
@@ -26,6 +27,8 @@ pub use self::outside::Remote;
 use crate::schema::{Registered, SchemaId};
 use crate::state::catalog::{Catalog, Document, Edit};
 use crate::state::{State, StateError};
+
+const DEFAULT_CACHE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RegistryError {
@@ -87,8 +90,13 @@ impl Registry {
                 None => Client::BuiltIn(BuiltIn::new(state.clone())),
             },
             state,
-            cache: Cache::default(),
+            cache: Cache::new(DEFAULT_CACHE_BYTES),
         })
+    }
+
+    pub fn caching(self, max_bytes: usize) -> Self {
+        let cache = Cache::new(max_bytes);
+        Self { cache, ..self }
     }
 
     pub fn is_built_in(&self) -> bool {

@@ -13,7 +13,7 @@ from harness.events import KIB, MIB, compressible, good
 from harness.relay import Spoil
 from rig.process import wait_for
 
-# Of this, a frame may take 14 MiB and an inflated batch 10 MiB.
+# Of this, a frame may take 12 MiB and an inflated batch 9 MiB.
 BUDGET = "32MiB"
 
 
@@ -44,7 +44,7 @@ def test_a_full_budget_stops_reading_sockets(kafka, relay, new_gate, topic, raw,
     gate = new_gate(relay, {"format": "bytes"}, memory_budget=BUDGET)
     idle = gate.metric("headgate_memory_free_bytes")
     # Each is larger than the kernel's socket buffers, so sending ends only if headgate reads.
-    sent = [good(number, 12 * MIB) for number in range(6)]
+    sent = [good(number, 10 * MIB) for number in range(6)]
     producers = [raw(gate, topic) for _ in sent]
     batches = [producer.batch([event]) for producer, event in zip(producers, sent, strict=True)]
     with relay.fault(topic, Spoil.HOLD) as fault:
@@ -55,7 +55,7 @@ def test_a_full_budget_stops_reading_sockets(kafka, relay, new_gate, topic, raw,
         fault.wait_until_hit()
         read, _ = futures.wait(sending, timeout=2)
         assert len(read) <= 2
-        assert gate.metric("headgate_memory_free_bytes") <= idle - 12 * MIB
+        assert gate.metric("headgate_memory_free_bytes") <= idle - 10 * MIB
         assert gate.probe("/healthz")[0] == 200
     futures.wait(sending)
     assert {producer.answer().error_code for producer in producers} == {ErrorCode.none}
@@ -80,11 +80,11 @@ def test_a_client_that_vanishes_in_mid_frame_returns_its_share(kafka, new_gate, 
     gate = new_gate(kafka, memory_budget=BUDGET)
     idle = gate.metric("headgate_memory_free_bytes")
     producer = raw(gate, topic)
-    request = wire.produce_request({(topic, 0): producer.batch([good(1, 12 * MIB)])})
+    request = wire.produce_request({(topic, 0): producer.batch([good(1, 10 * MIB)])})
     producer.connection.socket.sendall(producer.connection.frame("produce", 11, **request)[:MIB])
     wait_for(
         "the share to be taken",
-        lambda: gate.metric("headgate_memory_free_bytes") <= idle - 12 * MIB,
+        lambda: gate.metric("headgate_memory_free_bytes") <= idle - 10 * MIB,
     )
     producer.close()
     wait_for("its return", lambda: gate.metric("headgate_memory_free_bytes") == idle)
@@ -102,7 +102,7 @@ def wait_until_held(gate, at_least):
     def free():
         return gate.metric("headgate_memory_free_bytes", pool="requests")
 
-    wait_for("the slow client's share to be taken", lambda: free() <= 14 * MIB - at_least)
+    wait_for("the slow client's share to be taken", lambda: free() <= 12 * MIB - at_least)
 
 
 def trickle(producer, frame, step_bytes):
@@ -120,9 +120,9 @@ def frame_of(producer, topic, event):
 def test_a_slow_producer_makes_way(kafka, new_gate, topic, raw, background, sent_bytes):
     gate = new_gate(kafka, memory_budget=BUDGET)
     slow, healthy = raw(gate, topic), raw(gate, topic, "idempotent")
-    frame = frame_of(slow, topic, good(1, 14 * MIB - 4 * KIB))
+    frame = frame_of(slow, topic, good(1, 12 * MIB - 4 * KIB))
     background.submit(trickle, slow, frame[:sent_bytes], KIB)
-    wait_until_held(gate, 14 * MIB - 4 * KIB)
+    wait_until_held(gate, 12 * MIB - 4 * KIB)
     healthy.retry(healthy.batch([good(2, 64 * KIB)]))
     assert "while others wait for memory" in gate.log()
     assert kafka.stored(topic) == [good(2, 64 * KIB)]
@@ -131,13 +131,13 @@ def test_a_slow_producer_makes_way(kafka, new_gate, topic, raw, background, sent
 def test_a_slow_producer_that_hinders_nobody_takes_its_time(kafka, new_gate, topic, raw):
     gate = new_gate(kafka, memory_budget=BUDGET)
     slow, healthy = raw(gate, topic), raw(gate, topic)
-    frame = frame_of(slow, topic, good(1, 12 * MIB))
+    frame = frame_of(slow, topic, good(1, 10 * MIB))
     trickle(slow, frame[: 40 * KIB], KIB)
-    wait_until_held(gate, 12 * MIB)
+    wait_until_held(gate, 10 * MIB)
     healthy.produce([good(2, 900 * KIB)])
     slow.connection.socket.sendall(frame[40 * KIB :])
     assert slow.answer().error_code == ErrorCode.none
-    assert kafka.records(topic) == [good(2, 900 * KIB), good(1, 12 * MIB)]
+    assert kafka.records(topic) == [good(2, 900 * KIB), good(1, 10 * MIB)]
 
 
 def test_a_consumer_that_does_not_read_makes_way(kafka, new_gate, topic, raw):
