@@ -208,9 +208,7 @@ impl Program {
         let fits = match (&self.shape, first) {
             (_, b'n') => self.takes_null && cursor.eat_exactly(b"null"),
             (Shape::String, _) => cursor.string().is_some(),
-            (Shape::Integer { bits }, _) => cursor
-                .integer()
-                .is_some_and(|number| matches!(number >> (bits - 1), 0 | -1)),
+            (Shape::Integer { bits }, _) => cursor.eat_integer(u32::from(*bits)),
             (Shape::Boolean, _) => cursor.eat_exactly(b"true") || cursor.eat_exactly(b"false"),
             (Shape::Float, b'"') => cursor
                 .string()

@@ -271,11 +271,22 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     fn digits(&mut self) -> Option<()> {
-        let start = self.at;
-        while let Some(b'0'..=b'9') = self.bytes.get(self.at) {
-            self.at += 1;
+        let len = self.digits_len();
+        self.at += len;
+        (len > 0).then_some(())
+    }
+
+    #[inline(always)]
+    fn digits_len(&self) -> usize {
+        let rest = &self.bytes[self.at..];
+        let mut len = match Window::on(rest).map(Window::digits_len) {
+            Some(len @ ..window::BYTES) => return len,
+            all_or_none => all_or_none.unwrap_or(0),
+        };
+        while rest.get(len).is_some_and(u8::is_ascii_digit) {
+            len += 1;
         }
-        (self.at > start).then_some(())
+        len
     }
 
     #[inline]
@@ -294,8 +305,23 @@ impl<'a> Cursor<'a> {
         Some(())
     }
 
-    /// A number with no fraction or exponent that fits in 64 bits.
+    /// Moves past a signed integer of 8, 16, 32 or 64 bits. Most are seen to fit by their length.
     #[inline(always)]
+    pub fn eat_integer(&mut self, bits: u32) -> bool {
+        // The length and the first digit of the least number that is too large.
+        const LIMITS: [(usize, u8); 4] = [(3, b'1'), (5, b'3'), (10, b'2'), (19, b'9')];
+        let (rest, len) = (&self.bytes[self.at..], self.digits_len());
+        if let (Some(&first @ b'1'..=b'9'), Some(b',' | b'}')) = (rest.first(), rest.get(len))
+            && (len, first) < LIMITS[(bits.ilog2() as usize - 3) % 4]
+        {
+            self.at += len;
+            return true;
+        }
+        let number = self.integer();
+        number.is_some_and(|number| matches!(number >> (bits - 1), 0 | -1))
+    }
+
+    /// A number with no fraction or exponent that fits in 64 bits.
     pub fn integer(&mut self) -> Option<i64> {
         let negative = self.eat(b'-');
         let start = self.at;

@@ -37,6 +37,12 @@ impl Window {
     }
 
     #[inline(always)]
+    pub fn digits_len(self) -> usize {
+        let values = self.0 - u8x16::splat(b'0');
+        Self(values.min(u8x16::splat(9)).simd_eq(values)).continued_len()
+    }
+
+    #[inline(always)]
     pub fn common_len(self, other: Self) -> usize {
         Self(self.0.simd_eq(other.0)).continued_len()
     }
@@ -62,6 +68,7 @@ mod tests {
             assert_eq!(window.continued_len(), run(&|b| b >= 0x80));
             let is_plain = |b| !matches!(b, b'"' | b'\\' | ..0x20);
             assert_eq!(window.plain_text_len(), run(&is_plain));
+            assert_eq!(window.digits_len(), run(&|b| b.is_ascii_digit()));
             let common = window.common_len(Window::on(&before).unwrap());
             assert_eq!(common, run(&|b| b == before[0]));
         }

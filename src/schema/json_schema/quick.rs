@@ -79,7 +79,7 @@ impl Quick {
         match &self.checks[slot.node] {
             Check::GiveUp => None,
             _ if first == b'n' => (slot.nullable && cursor.eat_exactly(b"null")).then_some(()),
-            Check::Integer => cursor.integer().map(drop),
+            Check::Integer => cursor.eat_integer(64).then_some(()),
             Check::String => cursor.string().map(drop),
             Check::Object(object) => self.object(object, cursor, depth + 1),
             rarer => self.rarer(rarer, cursor, depth + 1),

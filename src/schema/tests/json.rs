@@ -2,7 +2,7 @@ use base64::prelude::*;
 use fastrand::Rng;
 
 use super::*;
-use crate::schema::json::{MAX_DEPTH, well_formed};
+use crate::schema::json::{Cursor, MAX_DEPTH, well_formed};
 
 fn random_text(random: &mut Rng) -> String {
     let pieces = [
@@ -65,6 +65,26 @@ fn well_formedness_agrees_with_serde_json() {
                 text.escape_ascii()
             );
         }
+    }
+}
+
+#[test]
+fn an_integer_is_eaten_exactly_when_it_parses_and_fits() {
+    let mut random = seeded();
+    for _ in 0..50_000 {
+        let bits = 8 << random.u8(..4);
+        let near_a_limit = (1i128 << (bits - 1)) + random.i128(-2..2);
+        let any = random.i128(..) >> random.u8(56..128);
+        let number = random.choice([near_a_limit, any]);
+        let number = number.unwrap() * random.choice([1, 1, -1]).unwrap();
+        let (zero, tail) = (["", "", "0"], ["", "", ".0", "e1"]);
+        let [zero, tail] = [&zero[..], &tail].map(|it| *random.choice(it).unwrap());
+        let after = &",\"next\":12345678901234567890}"[..random.usize(..28)];
+        let text = format!("{zero}{number}{tail}{after}");
+        let fits = matches!(number >> (bits - 1), 0 | -1) && zero.is_empty() && tail.is_empty();
+        let mut cursor = Cursor::new(text.as_bytes());
+        let is_eaten = cursor.eat_integer(bits) && cursor.peek() == after.bytes().next();
+        assert_eq!(is_eaten, fits, "{text} in {bits} bits");
     }
 }
 
