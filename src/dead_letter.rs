@@ -5,7 +5,6 @@
 
 use std::collections::HashMap;
 
-use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::chunk::Cut;
@@ -18,6 +17,11 @@ use crate::wire::{BATCH_HEADER_BYTES, Draft, HeaderList, Record, Stamp};
 const VERSION: u32 = 1;
 /// librdkafka refuses to read a record with very many headers, so those are packed.
 const MAX_PLAIN_HEADERS: usize = 1000;
+
+/// Enough for the labels of most letters.
+pub fn likely_label_bytes(violation: &Violation) -> usize {
+    512 + violation.path.len() + violation.reason.len()
+}
 
 /// Makes the dead letters of one batch.
 pub struct Sender<'a> {
@@ -49,25 +53,26 @@ impl<'a> Sender<'a> {
     }
 
     /// Depends only on what the client sent, so that a retry repeats it in any process.
-    fn id(&mut self, record: &Record<'_>) -> String {
-        let batch = self
-            .batch
-            .map(|it| format!("{} {} {} ", it.producer_id, it.epoch, it.sequence));
-        let digest = Sha256::new()
-            .chain_update(batch.unwrap_or_default())
-            .chain_update(self.origin.topic.as_bytes())
-            .chain_update([0])
-            .chain_update(self.origin.partition.to_be_bytes())
-            .chain_update(record.timestamp.to_be_bytes())
-            .chain_update(record.body)
-            .finalize();
-        let content = u128::from_be_bytes(std::array::from_fn(|index| digest[index]));
+    fn id(&mut self, record: &Record<'_>) -> u128 {
+        let mut hash = blake3::Hasher::new();
+        let (producer_id, epoch, sequence) =
+            (self.batch).map_or((-1, -1, -1), |it| (it.producer_id, it.epoch, it.sequence));
+        hash.update(&producer_id.to_be_bytes())
+            .update(&epoch.to_be_bytes())
+            .update(&sequence.to_be_bytes())
+            .update(self.origin.topic.as_bytes())
+            .update(&[0])
+            .update(&self.origin.partition.to_be_bytes())
+            .update(&record.timestamp.to_be_bytes())
+            .update(record.body);
+        let digest = hash.finalize();
+        let content = u128::from_be_bytes(std::array::from_fn(|index| digest.as_bytes()[index]));
         let earlier = self
             .seen
             .entry(content)
             .and_modify(|count| *count += 1)
             .or_insert(0);
-        format!("{:032x}", content.wrapping_add(u128::from(*earlier)))
+        content.wrapping_add(u128::from(*earlier))
     }
 
     /// `None` if `max_bytes` leaves no room beside the headers that explain the letter.
@@ -79,23 +84,26 @@ impl<'a> Sender<'a> {
         max_bytes: usize,
         group: impl FnOnce() -> Uuid,
     ) -> Option<DeadLetter<'r>> {
-        let mut labels = HeaderList::with_capacity(512 + violation.reason.len());
-        labels.push_text("headgate.version", VERSION);
-        labels.push_text("headgate.id", self.id(&record));
-        labels.push_text("headgate.topic", &self.origin.topic);
-        labels.push_text("headgate.partition", self.origin.partition);
-        labels.push_text("headgate.position", position);
-        labels.push_text("headgate.timestamp", record.timestamp);
-        labels.push_text("headgate.policy", self.policy);
-        labels.push_text("headgate.rule", violation.rule.name());
-        labels.push_text("headgate.path", &violation.path);
-        labels.push_text("headgate.reason", &violation.reason);
+        let mut labels = HeaderList::with_capacity(likely_label_bytes(violation));
+        let mut label =
+            |name: &str, text: &str| labels.push(name.as_bytes(), Some(text.as_bytes()));
+        let digits = &mut itoa::Buffer::new();
+        label("headgate.version", digits.format(VERSION));
+        label("headgate.id", &format!("{:032x}", self.id(&record)));
+        label("headgate.topic", &self.origin.topic);
+        label("headgate.partition", digits.format(self.origin.partition));
+        label("headgate.position", digits.format(position));
+        label("headgate.timestamp", digits.format(record.timestamp));
+        label("headgate.policy", self.policy);
+        label("headgate.rule", violation.rule.name());
+        label("headgate.path", &violation.path);
+        label("headgate.reason", &violation.reason);
         if let Some(change) = &violation.change {
-            labels.push_text("headgate.change", change);
+            label("headgate.change", change);
         }
         if let Some(stamp) = self.transaction {
-            labels.push_text("headgate.producer-id", stamp.producer_id);
-            labels.push_text("headgate.producer-epoch", stamp.epoch);
+            label("headgate.producer-id", digits.format(stamp.producer_id));
+            label("headgate.producer-epoch", digits.format(stamp.epoch));
         }
 
         let labels_len = labels.view().encoded_len();
@@ -140,8 +148,8 @@ pub struct DeadLetter<'a> {
 
 impl<'a> DeadLetter<'a> {
     /// The records to write, in order: one, or its chunks.
-    pub fn drafts(&self) -> impl Iterator<Item = Draft<'a>> {
-        (0..self.cut.as_ref().map_or(1, Cut::count)).map(|index| match &self.cut {
+    pub fn into_drafts(self) -> impl Iterator<Item = Draft<'a>> {
+        (0..self.cut.as_ref().map_or(1, Cut::count)).map(move |index| match &self.cut {
             Some(cut) => cut.chunk(&self.record, index, None, Some(self.labels.view())),
             None => {
                 let mut draft = reserved::escape(&self.record);
@@ -186,7 +194,7 @@ mod tests {
                 .unwrap()
         });
         letters
-            .map(|letter| Batch::of(Codec::None, letter.drafts()))
+            .map(|letter| Batch::of(Codec::None, letter.into_drafts()))
             .collect()
     }
 
@@ -202,7 +210,7 @@ mod tests {
             .collect();
         assert_eq!(
             headers.join(" "),
-            "headgate.version=1 headgate.id=632f714a830b95a0f1f62b66128af800 headgate.topic=orders \
+            "headgate.version=1 headgate.id=c00d609f05217f31c2f8ecbb1ab0e112 headgate.topic=orders \
              headgate.partition=2 headgate.position=41 headgate.timestamp=1000 headgate.policy=default \
              headgate.rule=malformed headgate.path=$ headgate.reason=why headgate.change=c1 \
              headgate.producer-id=7 headgate.producer-epoch=1"

@@ -31,10 +31,14 @@ pub fn growth(headers: Headers<'_>) -> usize {
 /// A client's record as headgate writes it.
 pub fn escape<'a>(record: &Record<'a>) -> Draft<'a> {
     let mut headers = HeaderList::with_capacity(record.headers.encoded_len());
-    for (name, value) in record.headers.iter() {
-        match name.strip_prefix(NAMESPACE) {
-            Some(rest) => headers.push(&[ESCAPED, rest].concat(), value),
-            None => headers.push(name, value),
+    if count(record.headers) == 0 {
+        headers.extend(record.headers);
+    } else {
+        for (name, value) in record.headers.iter() {
+            match name.strip_prefix(NAMESPACE) {
+                Some(rest) => headers.push(&[ESCAPED, rest].concat(), value),
+                None => headers.push(name, value),
+            }
         }
     }
     Draft {

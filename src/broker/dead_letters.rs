@@ -4,19 +4,24 @@
 //! is down, each retry would write those good records again. So after a failure, one record of the
 //! failed write is retried in the background, and `target` refuses until that has landed.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::appender::{Appender, Owned, Parcel, Receipt};
 use super::cluster::Layout;
-use super::{Cluster, ClusterError, OwnTopic, Receipts, Writer};
-use crate::budget::Pool;
+use super::routes::Brokers;
+use super::{Cluster, ClusterError, OwnTopic};
+use crate::budget::{Budget, Pool};
 use crate::dead_letter::DeadLetter;
-use crate::wire::{Draft, HeaderList};
+use crate::wire::{BATCH_HEADER_BYTES, Draft};
 
+/// Letters are gathered into batches of at most this size; a larger one goes alone.
+const BATCH_BYTES: usize = 1_000_000;
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -26,9 +31,9 @@ pub struct Unwritable {
     cause: String,
 }
 
-/// The topic as it was last seen, and a producer that suits it.
+/// The topic as it was last seen.
+#[derive(Clone, Copy)]
 pub struct Target {
-    writer: Writer,
     pub partitions: u32,
     /// The largest batch that one dead letter, or one chunk of it, may make.
     pub max_bytes: usize,
@@ -36,7 +41,7 @@ pub struct Target {
 
 #[derive(Default)]
 struct Health {
-    target: Option<Arc<Target>>,
+    target: Option<Target>,
     /// What inspecting the topic found wrong.
     fault: Option<String>,
     /// Why a write failed, until its probe lands.
@@ -46,14 +51,21 @@ struct Health {
 pub struct DeadLetters {
     topic: String,
     pool: Pool,
+    responses: Pool,
+    brokers: watch::Sender<Arc<Brokers>>,
+    appenders: Mutex<HashMap<i32, Appender>>,
     health: Mutex<Health>,
 }
 
 impl DeadLetters {
-    pub fn new(topic: &str, pool: &Pool) -> Self {
+    pub fn new(topic: &str, cluster: &Cluster, budget: &Budget) -> Self {
+        let unseen = Brokers::new(Vec::new(), cluster, &budget.responses);
         Self {
             topic: topic.to_owned(),
-            pool: pool.clone(),
+            pool: budget.outgoing.clone(),
+            responses: budget.responses.clone(),
+            brokers: watch::Sender::new(unseen.into()),
+            appenders: Mutex::default(),
             health: Mutex::default(),
         }
     }
@@ -65,7 +77,7 @@ impl DeadLetters {
     /// Creates the topic if it is missing, and follows changes to it.
     pub async fn inspect(&self, cluster: &Cluster) -> Result<(), ClusterError> {
         match cluster.ensure(&self.topic, OwnTopic::DeadLetters).await {
-            Ok(layout) => Ok(self.follow(cluster, layout)?),
+            Ok(layout) => self.follow(cluster, layout).await,
             // An unanswered question says nothing about the topic.
             Err(error @ ClusterError::Kafka(_)) => Err(error),
             Err(error) => {
@@ -75,35 +87,21 @@ impl DeadLetters {
         }
     }
 
-    fn follow(&self, cluster: &Cluster, layout: Layout) -> KafkaResult<()> {
+    async fn follow(&self, cluster: &Cluster, layout: Layout) -> Result<(), ClusterError> {
+        let brokers = Brokers::new(cluster.nodes(&self.topic).await?, cluster, &self.responses);
+        self.brokers.send_replace(brokers.into());
         // The margin is for compression, which makes random bytes a little longer.
         let limit = layout.max_batch_bytes.min(self.pool.capacity_bytes() / 2);
-        let (partitions, max_bytes) = (layout.partitions, limit - limit / 64);
-        let mut target = self.health.lock().target.clone();
-        target.take_if(|old| {
-            (old.partitions, old.max_bytes) != (partitions, max_bytes) || old.writer.has_failed()
-        });
-        if target.is_none() {
-            let writer = Writer::new(
-                cluster.client_config(),
-                &self.topic,
-                "lz4",
-                max_bytes,
-                &self.pool,
-            )?;
-            target = Some(Arc::new(Target {
-                writer,
-                partitions,
-                max_bytes,
-            }));
-        }
         let mut health = self.health.lock();
-        health.target = target;
+        health.target = Some(Target {
+            partitions: layout.partitions,
+            max_bytes: limit - limit / 64,
+        });
         health.fault = (!layout.has_leaders).then(|| "a partition of it has no leader".to_owned());
         Ok(())
     }
 
-    pub fn target(&self) -> Result<Arc<Target>, Unwritable> {
+    pub fn target(&self) -> Result<Target, Unwritable> {
         let health = self.health.lock();
         match (
             health.fault.as_ref().or(health.stall.as_ref()),
@@ -111,7 +109,7 @@ impl DeadLetters {
         ) {
             (Some(cause), _) => Err(self.unwritable(cause)),
             (None, None) => Err(self.unwritable("it has not been reached yet")),
-            (None, Some(target)) => Ok(target.clone()),
+            (None, Some(target)) => Ok(*target),
         }
     }
 
@@ -123,35 +121,53 @@ impl DeadLetters {
     }
 
     /// Writes one batch's letters in order, and returns once all are durable. `None` stands for a
-    /// letter that the topic has no room for.
+    /// letter that the topic has no room for. Together they take about `likely_bytes`.
     pub async fn write<'a>(
         self: &Arc<Self>,
-        target: &Target,
-        partition: i32,
-        letters: impl Iterator<Item = Option<DeadLetter<'a>>>,
+        (target, partition): (Target, i32),
+        letters: impl Iterator<Item = Option<DeadLetter<'a>>> + Send + 'a,
+        likely_bytes: usize,
         deadline: Instant,
     ) -> Result<(), Unwritable> {
-        let mut receipts = Receipts::default();
-        let mut first = None;
+        let batch_bytes = target.max_bytes.min(BATCH_BYTES);
+        let room = likely_bytes.min(batch_bytes.saturating_sub(BATCH_HEADER_BYTES));
+        let (mut probe, mut unsettled) = (None, None);
+        let mut drafts = drafts_of(letters).peekable();
         let written = timeout_at(deadline, async {
-            for letter in letters {
-                let letter = letter.ok_or(KafkaError::MessageProduction(
-                    RDKafkaErrorCode::MessageSizeTooLarge,
-                ))?;
-                for draft in letter.drafts() {
-                    first.get_or_insert_with(|| draft.clone());
-                    target.writer.send(partition, &draft, &mut receipts).await?;
+            while let Some(first) = drafts.next() {
+                let first = first.ok_or("its max.message.bytes leaves no room for one of them")?;
+                let mut bytes = first.max_len();
+                probe.get_or_insert_with(|| (first.clone(), bytes));
+                let mut held = self.pool.reserve(bytes.max(room)).await;
+                let mut records = vec![Owned::from(first)];
+                while let Some(Some(next)) = drafts.peek()
+                    && bytes + next.max_len() <= room
+                    && let Some(Some(next)) = drafts.next()
+                {
+                    bytes += next.max_len();
+                    records.push(next.into());
                 }
+                held.shrink_to(bytes);
+                let parcel = Parcel {
+                    records,
+                    bytes,
+                    batch_bytes,
+                    _held: held,
+                };
+                // One at a time, so that none lands after an earlier one has failed.
+                let outcome = outcome(unsettled.insert(self.append(partition, parcel))).await;
+                unsettled = None;
+                outcome?;
             }
-            receipts.wait().await
+            Ok(())
         });
-        let (cause, unsettled) = match written.await {
+        let cause = match written.await {
             Ok(Ok(())) => return Ok(()),
-            Ok(Err(error)) => (error.to_string(), None),
-            Err(_) => ("it did not answer in time".to_owned(), Some(receipts)),
+            Ok(Err(cause)) => cause,
+            Err(_) => "it did not answer in time".to_owned(),
         };
         let mut health = self.health.lock();
-        if let Some(draft) = first.filter(|_| health.stall.is_none()) {
+        if let Some((draft, bytes)) = probe.filter(|_| health.stall.is_none()) {
             tracing::warn!(
                 topic = self.topic,
                 cause,
@@ -160,9 +176,8 @@ impl DeadLetters {
             health.stall = Some(cause.clone());
             let probe = Probe {
                 partition,
-                key: draft.key.map(<[u8]>::to_vec),
-                value: draft.value.map(<[u8]>::to_vec),
-                headers: draft.headers,
+                record: draft.into(),
+                bytes,
                 max_bytes: target.max_bytes,
             };
             tokio::spawn(self.clone().recover(probe, unsettled));
@@ -170,45 +185,62 @@ impl DeadLetters {
         Err(self.unwritable(cause))
     }
 
-    async fn recover(self: Arc<Self>, probe: Probe, unsettled: Option<Receipts>) {
+    fn append(&self, partition: i32, parcel: Parcel) -> Receipt {
+        let start = || Appender::start(&self.topic, partition, self.brokers.subscribe());
+        let mut appenders = self.appenders.lock();
+        let appender = appenders.entry(partition).or_insert_with(start);
+        appender.append(parcel)
+    }
+
+    async fn recover(self: Arc<Self>, probe: Probe, unsettled: Option<Receipt>) {
         let mut landed = match unsettled {
-            Some(mut receipts) => receipts.wait().await.is_ok(),
+            Some(mut receipt) => outcome(&mut receipt).await.is_ok(),
             None => false,
         };
         while !landed {
             sleep(PROBE_PAUSE).await;
-            let Some(target) = self.health.lock().target.clone() else {
+            let Some(target) = self.health.lock().target else {
                 continue;
             };
             // A topic with another limit or fewer partitions is a new case, for the next batch to try.
             landed = target.max_bytes != probe.max_bytes
                 || probe.partition as u32 >= target.partitions
-                || probe.write(&target.writer).await.is_ok();
+                || self.try_out(&probe).await.is_ok();
         }
         self.health.lock().stall = None;
         tracing::info!(topic = self.topic, "dead letters can be written again");
     }
+
+    async fn try_out(&self, probe: &Probe) -> Result<(), String> {
+        let parcel = Parcel {
+            _held: self.pool.reserve(probe.bytes).await,
+            records: vec![probe.record.clone()],
+            bytes: probe.bytes,
+            batch_bytes: 0,
+        };
+        outcome(&mut self.append(probe.partition, parcel)).await
+    }
+}
+
+/// Boxed, since the compiler cannot see that a future which holds these closures is `Send`.
+fn drafts_of<'a>(
+    letters: impl Iterator<Item = Option<DeadLetter<'a>>> + Send + 'a,
+) -> Box<dyn Iterator<Item = Option<Draft<'a>>> + Send + 'a> {
+    Box::new(letters.flat_map(|letter| {
+        let missing = letter.is_none().then_some(None);
+        let drafts = letter.into_iter().flat_map(DeadLetter::into_drafts);
+        drafts.map(Some).chain(missing)
+    }))
+}
+
+async fn outcome(receipt: &mut Receipt) -> Result<(), String> {
+    receipt.await.map_err(|_| "its writer has stopped")?
 }
 
 /// The first record of a failed write. The producer's retry writes it again, after this copy.
 struct Probe {
     partition: i32,
-    key: Option<Vec<u8>>,
-    value: Option<Vec<u8>>,
-    headers: HeaderList,
+    record: Owned,
+    bytes: usize,
     max_bytes: usize,
-}
-
-impl Probe {
-    async fn write(&self, writer: &Writer) -> KafkaResult<()> {
-        let draft = Draft {
-            timestamp: -1,
-            key: self.key.as_deref(),
-            value: self.value.as_deref(),
-            headers: self.headers.clone(),
-        };
-        let mut receipts = Receipts::default();
-        writer.send(self.partition, &draft, &mut receipts).await?;
-        receipts.wait().await
-    }
 }

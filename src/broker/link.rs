@@ -58,12 +58,12 @@ impl Link {
         &mut self,
         request: &RequestHeader,
     ) -> Result<(Bytes, Reserved), LinkError> {
-        self.receive_within(&self.responses.clone(), request).await
+        self.receive_within(None, request).await
     }
 
     async fn receive_within(
         &mut self,
-        pool: &Pool,
+        other_pool: Option<&Pool>,
         request: &RequestHeader,
     ) -> Result<(Bytes, Reserved), LinkError> {
         let len = self.stream.read_i32().await?;
@@ -75,6 +75,7 @@ impl Link {
         if len < 4 || correlation_id != request.correlation_id {
             return Err(LinkError::NotKafka);
         }
+        let pool = other_pool.unwrap_or(&self.responses);
         let held = match len as usize {
             ..=BUFFER_BYTES => Reserved::default(),
             len if len <= pool.capacity_bytes() => pool.reserve(len).await,
@@ -112,7 +113,7 @@ impl Link {
         let header = client.for_api(api, self.versions.nearest(api, wanted));
         self.send(&[header.encode_request(&body(header.version))?])
             .await?;
-        let (frame, held) = self.receive_within(pool, &header).await?;
+        let (frame, held) = self.receive_within(Some(pool), &header).await?;
         Ok((decode_response(&frame, header.version)?, held))
     }
 

@@ -6,8 +6,9 @@ use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use futures_util::future::poll_immediate;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use crate::budget::Pool;
 
@@ -27,7 +28,8 @@ struct Pace<'a> {
     pools: &'a [&'a Pool],
     least_bytes: usize,
     lap_bytes: usize,
-    lap_began: Instant,
+    /// A lap begins with its first wait.
+    lap_began: Option<Instant>,
 }
 
 impl<'a> Pace<'a> {
@@ -37,26 +39,38 @@ impl<'a> Pace<'a> {
             pools,
             least_bytes: frame_bytes.div_ceil(laps).min(LEAST_BYTES_PER_LAP),
             lap_bytes: 0,
-            lap_began: Instant::now(),
+            lap_began: None,
         }
     }
 
     async fn step(&mut self, step: impl Future<Output = io::Result<usize>>) -> io::Result<usize> {
-        let (mut step, began) = (std::pin::pin!(step), Instant::now());
+        let mut step = std::pin::pin!(step);
+        // Most steps end at once, and need neither clock nor timer.
+        let moved = match poll_immediate(&mut step).await {
+            Some(moved) => moved,
+            None => Box::pin(self.wait_for(step)).await,
+        };
+        let moved @ 1.. = moved? else {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        };
+        self.lap_bytes += moved;
+        if self.lap_bytes >= self.least_bytes {
+            (self.lap_bytes, self.lap_began) = (0, None);
+        }
+        Ok(moved)
+    }
+
+    async fn wait_for(
+        &mut self,
+        mut step: impl Future<Output = io::Result<usize>> + Unpin,
+    ) -> io::Result<usize> {
+        let began = Instant::now();
         let give_up = |why| Err(io::Error::new(io::ErrorKind::TimedOut, why));
         loop {
             // The step is tried first, so that a pause of this process is not held against the peer.
-            if let Ok(moved) =
-                timeout(LAP.saturating_sub(self.lap_began.elapsed()), &mut step).await
-            {
-                let moved @ 1.. = moved? else {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
-                };
-                self.lap_bytes += moved;
-                if self.lap_bytes >= self.least_bytes {
-                    (self.lap_bytes, self.lap_began) = (0, Instant::now());
-                }
-                return Ok(moved);
+            let lap_ends = *self.lap_began.get_or_insert(began) + LAP;
+            if let Ok(moved) = timeout_at(lap_ends, &mut step).await {
+                return moved;
             }
             if self.pools.iter().any(|pool| pool.is_wanted()) {
                 let why =
@@ -69,7 +83,7 @@ impl<'a> Pace<'a> {
             if began.elapsed() >= STALL {
                 return give_up("the peer stopped in the middle of a frame");
             }
-            (self.lap_bytes, self.lap_began) = (0, Instant::now());
+            (self.lap_bytes, self.lap_began) = (0, Some(Instant::now()));
         }
     }
 }

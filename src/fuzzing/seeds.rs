@@ -61,7 +61,7 @@ fn encoded(codec: Codec) -> Encoded {
         .iter()
         .map(|body| Record::from_body(1000, body).unwrap());
     let drafts = records.map(|record| reserved::escape(&record));
-    Batch::transactional()
+    Batch::blank(true)
         .rebuild(codec, drafts, usize::MAX)
         .unwrap()
 }

@@ -97,7 +97,7 @@ pub fn letter_of<'a>(record: Record<'a>, max_bytes: usize) -> Vec<Draft<'a>> {
     };
     let mut sender = Sender::new(&origin, "default", None);
     let letter = sender.letter(record, &violation, 41, max_bytes, Uuid::nil);
-    letter.unwrap().drafts().collect()
+    letter.unwrap().into_drafts().collect()
 }
 
 /// A client's record, as Kafka encodes it. It comes back from the dead letters, and from their

@@ -3,7 +3,7 @@
 mod gauges;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::UNIX_EPOCH;
 
 use parking_lot::{Mutex, RwLock};
@@ -49,15 +49,16 @@ struct DamageLabels {
 
 type ByTopic = Family<[(&'static str, Arc<String>); 1], Counter>;
 
-#[derive(Clone)]
 struct Topic {
     label: Arc<String>,
-    activity: Arc<Mutex<Activity>>,
+    activity: Mutex<Activity>,
+    /// Its series of `records` that nearly every batch adds to.
+    forwarded: OnceLock<Counter>,
 }
 
 pub struct Metrics {
     registry: Registry,
-    topics: RwLock<HashMap<String, Topic>>,
+    topics: RwLock<HashMap<String, Arc<Topic>>>,
     records: Family<RecordLabels, Counter>,
     refusals: Family<[(&'static str, i16); 1], Counter>,
     free_bytes: Family<[(&'static str, &'static str); 1], Gauge>,
@@ -152,21 +153,25 @@ impl Metrics {
             Outcome::Blocked(_) => &mut counts.blocked,
             _ => &mut counts.delivered,
         } = records as u64;
-        let Topic { label, activity } = self.topic(topic);
-        activity.lock().add(now_ms(), counts);
-        self.records
-            .get_or_create(&RecordLabels {
-                topic: label,
+        let topic = self.topic(topic);
+        topic.activity.lock().add(now_ms(), counts);
+        let series = || {
+            self.records.get_or_create_owned(&RecordLabels {
+                topic: topic.label.clone(),
                 verdict,
                 rule,
             })
-            .inc_by(records as u64);
+        };
+        match outcome {
+            Outcome::Forwarded => topic.forwarded.get_or_init(series).inc_by(records as u64),
+            _ => series().inc_by(records as u64),
+        };
     }
 
     /// Calls `read` for an event's `source.ts_ms` if a sample is due. The lag ends with the topic's
     /// next acknowledgement.
     pub fn sample_source_time(&self, topic: &str, read: impl FnOnce() -> Option<i64>) {
-        let activity = self.topic(topic).activity;
+        let activity = &self.topic(topic).activity;
         let topics = self.topics.read().len();
         let is_due = activity.lock().take_turn_to_sample(now_ms(), topics);
         if is_due {
@@ -180,7 +185,7 @@ impl Metrics {
         *self.slots.lock() = Some(slots);
     }
 
-    fn topic(&self, name: &str) -> Topic {
+    fn topic(&self, name: &str) -> Arc<Topic> {
         if let Some(known) = self.topics.read().get(name) {
             return known.clone();
         }
@@ -189,15 +194,18 @@ impl Metrics {
             true => name,
             false => OTHER_TOPICS,
         };
-        let topic = topics.entry(name.to_owned()).or_insert_with(|| Topic {
-            label: Arc::new(name.to_owned()),
-            activity: Arc::default(),
+        let topic = topics.entry(name.to_owned()).or_insert_with(|| {
+            Arc::new(Topic {
+                label: Arc::new(name.to_owned()),
+                activity: Mutex::default(),
+                forwarded: OnceLock::new(),
+            })
         });
         topic.clone()
     }
 
     fn label(&self, topic: &str) -> Arc<String> {
-        self.topic(topic).label
+        self.topic(topic).label.clone()
     }
 
     /// Each topic that a record has been produced to.

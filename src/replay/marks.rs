@@ -247,7 +247,7 @@ impl<'a> Marks<'a> {
                     value: Some(&value),
                     headers: HeaderList::default(),
                 };
-                let batch = Batch::transactional()
+                let batch = Batch::blank(true)
                     .rebuild(Codec::Zstd, [draft].into_iter(), usize::MAX)
                     .expect("one record makes a batch");
                 producer.write(parts.state_topic, 0, batch).await?;

@@ -36,7 +36,6 @@ mod trim;
 mod truncate;
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use parking_lot::RwLock;
 
@@ -51,6 +50,7 @@ pub use self::trim::trim;
 use crate::broker::{Cluster, ClusterError};
 use crate::budget::Pool;
 use crate::gate::Gate;
+use crate::metrics::now_ms;
 use crate::policy::Policies;
 use crate::registry::{Registry, RegistryError};
 use crate::state::{State, StateError};
@@ -116,9 +116,4 @@ impl<'a> Pipeline<'a> {
         let brokers = Brokers::new(nodes, parts.cluster, parts.responses);
         Ok(Self { parts, brokers })
     }
-}
-
-fn now_ms() -> i64 {
-    let elapsed = SystemTime::UNIX_EPOCH.elapsed();
-    elapsed.map_or(0, |elapsed| elapsed.as_millis() as i64)
 }

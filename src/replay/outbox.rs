@@ -150,7 +150,7 @@ fn batch_of<'a>(
     drafts: impl IntoIterator<Item = Draft<'a>>,
     max_bytes: usize,
 ) -> Option<Encoded> {
-    Batch::transactional().rebuild(codec, drafts.into_iter(), max_bytes)
+    Batch::blank(true).rebuild(codec, drafts.into_iter(), max_bytes)
 }
 
 /// The record as its producer sent it, which is what chunks and claim checks are made from.

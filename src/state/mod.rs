@@ -9,6 +9,7 @@ mod policies;
 mod ports;
 mod quarantines;
 mod stored;
+mod writer;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,11 +31,11 @@ pub use self::lifts::{Lift, Lifts, SubjectConfig};
 pub use self::policies::Rulebook;
 use self::ports::PortOrder;
 pub use self::quarantines::{Quarantine, Quarantines};
-use crate::broker::{Cluster, ClusterError, OwnTopic, Reader, Receipts, Writer, read_from_start};
+use self::writer::Writer;
+use crate::broker::{Cluster, ClusterError, OwnTopic, Reader, read_from_start};
 use crate::budget::Pool;
 use crate::gate::{Claim, Ledger};
 use crate::policy::{Revision, Stored};
-use crate::wire::{Draft, HeaderList};
 
 /// The kind of replay's marks, which only replay reads.
 pub const RESOLVED_KIND: &str = "resolved";
@@ -316,15 +317,7 @@ impl State {
             awaited.retain(|_, claimant| !claimant.is_closed());
             awaited.insert(key.clone(), sender);
         }
-        let draft = Draft {
-            timestamp: -1,
-            key: Some(&key),
-            value: Some(&claim.value),
-            headers: HeaderList::default(),
-        };
-        let mut receipts = Receipts::default();
-        writer.send(0, &draft, &mut receipts).await?;
-        receipts.wait().await?;
+        writer.write(&key, &claim.value).await?;
         read_back
             .await
             .map_err(|_| KafkaError::Canceled)?
@@ -333,5 +326,5 @@ impl State {
 }
 
 fn new_writer(cluster: &Cluster, topic: &str, pool: &Pool) -> KafkaResult<Arc<Writer>> {
-    Writer::new(cluster.client_config(), topic, "zstd", 64 << 10, pool).map(Arc::new)
+    Writer::new(cluster.client_config(), topic, pool).map(Arc::new)
 }

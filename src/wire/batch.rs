@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
 
-use super::{Codec, Draft, Records, WireError};
+use super::{Codec, Draft, Records, WireError, crc};
 
 pub const BATCH_HEADER_BYTES: usize = 61;
 
@@ -55,15 +55,27 @@ impl Encoded {
         i32::from_be_bytes(self.field(COUNT))
     }
 
+    pub fn to_bytes(&self) -> Bytes {
+        [&self.header[..], &self.payload].concat().into()
+    }
+
+    /// The CRC must be right beforehand.
     pub fn restamp(&mut self, stamp: Stamp) {
         let before = self.header;
         let mut fields = &mut self.header[PRODUCER_ID..];
         fields.put_i64(stamp.producer_id);
         fields.put_i16(stamp.epoch);
         fields.put_i32(stamp.sequence);
-        if self.header != before {
-            self.seal();
+        if self.header == before {
+            return;
         }
+        if self.payload.len() < crc::WORTH_PATCHING_BYTES {
+            return self.seal();
+        }
+        let [before, after] = [&before, &self.header].map(|header| &header[ATTRIBUTES..]);
+        let stated = u32::from_be_bytes(self.field(CRC));
+        let patched = crc::patch(stated, before, after, self.payload.len());
+        self.header[CRC..ATTRIBUTES].copy_from_slice(&patched.to_be_bytes());
     }
 
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
@@ -123,12 +135,13 @@ impl Batch {
         Ok(batch)
     }
 
-    /// A transaction's batch with no records and no producer yet, to `rebuild` and `restamp`.
-    pub fn transactional() -> Self {
+    /// A batch with no records and no producer yet, to `rebuild` and `restamp`.
+    pub fn blank(is_transactional: bool) -> Self {
         let mut header = [0; BATCH_HEADER_BYTES];
         header[LENGTH + 4..MAGIC].fill(0xff);
         header[MAGIC] = 2;
-        (&mut header[ATTRIBUTES..]).put_i16(TRANSACTIONAL_BIT);
+        header[PRODUCER_ID..COUNT].fill(0xff);
+        (&mut header[ATTRIBUTES..]).put_i16(TRANSACTIONAL_BIT * i16::from(is_transactional));
         let payload = Bytes::new();
         Self {
             encoded: Encoded { header, payload },
@@ -207,11 +220,13 @@ impl Batch {
     ) -> Option<Encoded> {
         let (mut count, mut first_timestamp, mut max_timestamp) = (0, None, -1);
         let payload = codec.deflate(max_bytes.checked_sub(BATCH_HEADER_BYTES)?, |out| {
+            let mut scratch = Vec::new();
             for record in records {
                 record.write(
                     out,
                     *first_timestamp.get_or_insert(record.timestamp),
                     i64::from(count),
+                    &mut scratch,
                 )?;
                 max_timestamp = record.timestamp.max(max_timestamp);
                 count += 1;
@@ -240,10 +255,6 @@ mod samples {
     use super::*;
 
     impl Encoded {
-        pub fn to_bytes(&self) -> Bytes {
-            [&self.header[..], &self.payload].concat().into()
-        }
-
         pub fn reread(&self) -> Batch {
             let batch = Batch::parse(&self.to_bytes()).unwrap();
             batch.verify().unwrap();
@@ -253,17 +264,7 @@ mod samples {
 
     impl Batch {
         pub fn of<'a>(codec: Codec, records: impl IntoIterator<Item = Draft<'a>>) -> Self {
-            let mut header = [0; BATCH_HEADER_BYTES];
-            header[MAGIC] = 2;
-            header[PRODUCER_ID..COUNT].fill(0xff);
-            let blank = Self {
-                encoded: Encoded {
-                    header,
-                    payload: Bytes::new(),
-                },
-                codec,
-            };
-            blank
+            Self::blank(false)
                 .rebuild(codec, records.into_iter(), usize::MAX)
                 .unwrap()
                 .reread()
@@ -354,6 +355,20 @@ mod tests {
             .map(|r| (r.producer_id, r.producer_epoch, r.sequence, r.timestamp))
             .collect();
         assert_eq!(seen, [(9, 2, 40, 5000), (9, 2, 41, 10)]);
+    }
+
+    #[test]
+    fn a_restamped_batch_of_any_size_has_the_right_crc() {
+        for len in [0, crc::WORTH_PATCHING_BYTES, 300_001] {
+            let stamp = Stamp {
+                producer_id: 1 << 40,
+                epoch: 3,
+                sequence: 77,
+            };
+            let mut encoded = Batch::of_values(Codec::None, [&vec![7; len][..]]).whole();
+            encoded.restamp(stamp);
+            assert_eq!(encoded.checksum(), encoded.field(CRC));
+        }
     }
 
     #[test]

@@ -10,6 +10,8 @@ use super::Reader;
 
 /// The Java client frames snappy as the xerial library does: this magic, then two versions.
 const XERIAL_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
+/// Output starts with room for a usual batch, since growing would copy it again and again.
+const FIRST_ROOM_BYTES: usize = 1 << 20;
 const BLOCK_BYTES: usize = 32 << 10;
 /// `ZSTD_error_dstSize_tooSmall`, as the library returns it.
 const ZSTD_OUTPUT_FULL: usize = 70usize.wrapping_neg();
@@ -73,10 +75,12 @@ impl Codec {
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Option<Vec<u8>> {
         let mut out = Capped {
-            bytes: Vec::new(),
+            bytes: Vec::with_capacity(max_bytes.min(FIRST_ROOM_BYTES)),
             max_bytes,
         };
-        self.deflate_into(&mut out, fill).ok().map(|()| out.bytes)
+        self.deflate_into(&mut out, fill).ok()?;
+        out.bytes.shrink_to_fit();
+        Some(out.bytes)
     }
 
     fn deflate_into(

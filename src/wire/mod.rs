@@ -6,6 +6,7 @@
 
 mod batch;
 mod compression;
+mod crc;
 pub mod fetch;
 mod frame;
 mod headers;

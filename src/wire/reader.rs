@@ -139,6 +139,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+#[inline]
 pub fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
     while value >= 0x80 {
         out.put_u8(value as u8 | 0x80);

@@ -95,26 +95,28 @@ impl Draft<'_> {
         MAX_PREFIX_BYTES + self.body_len()
     }
 
+    /// `numbers` is scratch space.
     pub(super) fn write(
         &self,
         out: &mut dyn Write,
         base_timestamp: i64,
         offset_delta: i64,
+        numbers: &mut Vec<u8>,
     ) -> io::Result<()> {
         let timestamp_delta = self.timestamp.wrapping_sub(base_timestamp);
         let len = 1 + varint_len(timestamp_delta) + varint_len(offset_delta) + self.body_len();
-        let mut numbers = Vec::with_capacity(32);
+        numbers.clear();
         // The attributes byte is unused and zero, which reads the same as a varint.
         for number in [len as i64, 0, timestamp_delta, offset_delta] {
-            put_varint(&mut numbers, number);
+            put_varint(numbers, number);
         }
         for (len, bytes) in [
             (length_of(self.key), self.key),
             (length_of(self.value), self.value),
             (self.headers.count as i64, Some(&self.headers.bytes[..])),
         ] {
-            put_varint(&mut numbers, len);
-            out.write_all(&numbers)?;
+            put_varint(numbers, len);
+            out.write_all(numbers)?;
             out.write_all(bytes.unwrap_or_default())?;
             numbers.clear();
         }

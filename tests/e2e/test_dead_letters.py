@@ -11,6 +11,7 @@ from harness.driver import MODES
 from harness.events import bad, good, record, with_dropped_column
 from harness.records import RECENTLY_MS, first_copies, originals
 from harness.relay import Spoil
+from rig.process import wait_for
 
 DAY_MS = 24 * 3600 * 1000
 
@@ -160,6 +161,47 @@ def test_the_ack_waits_for_the_dead_letter(kafka, relay, new_gate, topic, raw):
     producer.retry(batch)
     assert first_copies(kafka.stored(topic)) == [good(1)]
     assert originals(kafka.dead_letters(gate, topic)) == [bad(2)]
+
+
+@pytest.mark.parametrize("spoil", [Spoil.DROP_ACK, Spoil.TEAR_ACK], ids=lambda it: it.name)
+def test_a_lost_ack_repeats_no_dead_letter(kafka, relay, new_gate, topic, raw, spoil):
+    gate = new_gate(relay)
+    producer = raw(gate, topic)
+    with relay.fault(gate.dead_letter_topic, spoil, skip=1, times=2) as fault:
+        for number in range(3):
+            producer.produce([bad(number)])
+    assert fault.hits == 2
+    assert originals(kafka.dead_letters(gate, topic)) == [bad(0), bad(1), bad(2)]
+
+
+def test_a_write_that_was_given_up_cannot_land_after_later_ones(kafka, relay, new_gate, topic, raw):
+    gate = new_gate(relay)
+    producer = raw(gate, topic)
+    with relay.fault(gate.dead_letter_topic, Spoil.HOLD, times=1):
+        producer.retry(producer.batch([bad(1)]))
+        producer.produce([bad(2)])
+    fenced = (gate.dead_letter_topic, ErrorCode.invalid_producer_epoch)
+    wait_for("the late write to be refused", lambda: relay.answers[fenced])
+    assert originals(kafka.dead_letters(gate, topic)) == [bad(1), bad(1), bad(2)]
+
+
+def test_letters_that_queue_share_batches_that_fit(kafka, relay, new_gate, name, raw):
+    limits = {"retention_ms": -1, "max_message_bytes": 20_000, "compression_type": "uncompressed"}
+    letters = kafka.create_topic(f"{name}.letters", **limits)
+    topic = kafka.create_topic(name)
+    gate = new_gate(relay, dead_letter_topic=letters)
+    raw(gate, topic).produce([good(0)])
+    sent = {raw(gate, topic): [good(number), bad(number, 3000)] for number in range(1, 21)}
+    with relay.fault(letters, Spoil.HOLD, times=1):
+        for producer, records in sent.items():
+            producer.send(producer.batch(records))
+        wait_for("the good records", lambda: len(kafka.stored(topic)) == 21)
+    assert {producer.answer().error_code for producer in sent} == {ErrorCode.none}
+    stored = originals(kafka.dead_letters(gate, topic))
+    assert len(stored) == 20
+    assert set(stored) == {letter for _, letter in sent.values()}
+    assert 4 <= relay.answers[letters, ErrorCode.none] < 20
+    assert relay.answers[letters, ErrorCode.message_too_large] == 0
 
 
 @pytest.mark.parametrize(

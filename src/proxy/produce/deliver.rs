@@ -10,10 +10,10 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
-use super::{Attempt, Job, compute, out_of_time};
+use super::{Attempt, Job, compute};
 use crate::broker::LinkError;
 use crate::conversation::{Ack, Answer, Plan, Refusal};
-use crate::dead_letter::Sender;
+use crate::dead_letter::{self, Sender};
 use crate::proxy::Proxy;
 use crate::wire::produce::{self, Terms, TopicPartition};
 use crate::wire::{Encoded, decode_response};
@@ -84,12 +84,7 @@ impl Attempt<'_> {
         jobs: &mut [Job],
         built_bytes: usize,
     ) -> Result<Vec<Outcome>, Refusal> {
-        let _held = timeout_at(
-            self.deadline,
-            self.proxy.budget.outgoing.reserve(built_bytes),
-        )
-        .await
-        .map_err(|_| out_of_time())?;
+        let _held = self.reserve_outgoing(built_bytes).await?;
         let is_untouched = |job: &Job| job.plan.as_ref().is_some_and(Plan::is_whole);
         // A changed batch needs each piece's offset, and must not lose one to a change of leader.
         let acks = if jobs.iter().all(is_untouched) {
@@ -348,9 +343,12 @@ async fn write_letters(
             )
         })
     });
+    let likely_bytes = findings.letters.iter().map(|letter| {
+        job.records.get(letter.index).max_len() + dead_letter::likely_label_bytes(&letter.violation)
+    });
     proxy
         .dead_letters
-        .write(&target, partition, letters, deadline)
+        .write((target, partition), letters, likely_bytes.sum(), deadline)
         .await
         .map_err(Refusal::in_doubt)
 }

@@ -152,9 +152,12 @@ impl Hearing<'_> {
                     match self.policy.mode {
                         Mode::Observe => self.findings.observed.push(violation.rule),
                         Mode::DeadLetter | Mode::Block => {
-                            self.findings
-                                .letters
-                                .push(Letter::new(index, intern(&mut self.reasons, violation)));
+                            let letters = &mut self.findings.letters;
+                            let violation = match letters.last() {
+                                Some(last) if Arc::ptr_eq(&last.violation, &violation) => violation,
+                                _ => intern(&mut self.reasons, violation),
+                            };
+                            letters.push(Letter::new(index, violation));
                         }
                     }
                     self.next += 1;

@@ -388,6 +388,14 @@ impl Attempt<'_> {
         })))
     }
 
+    async fn reserve_outgoing(&self, bytes: usize) -> Result<Reserved, Refusal> {
+        if bytes == 0 {
+            return Ok(Reserved::default());
+        }
+        let reserving = timeout_at(self.deadline, self.proxy.budget.outgoing.reserve(bytes));
+        reserving.await.map_err(|_| out_of_time())
+    }
+
     /// Whether anything may still be sent for this request.
     fn may_proceed(&mut self) -> Result<(), Refusal> {
         // The client's retry may have landed by now, and a late write would put an old row on top.

@@ -159,14 +159,7 @@ impl Attempt<'_> {
         cut: impl FnOnce() -> Plan,
     ) -> Result<Plan, Refusal> {
         let bytes = job.records.len_bytes();
-        let reserve = self
-            .proxy
-            .budget
-            .outgoing
-            .reserve(bytes.min(fit.piece_bytes()));
-        let _held = timeout_at(self.deadline, reserve)
-            .await
-            .map_err(|_| out_of_time())?;
+        let _held = self.reserve_outgoing(bytes.min(fit.piece_bytes())).await?;
         Ok(compute(bytes, cut))
     }
 

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
-use super::{Brokers, KafkaError, Route, check, name, only};
+use crate::broker::routes::{Brokers, KafkaError, Route, check, name, only};
 use crate::broker::whole::{Joiner, Whole};
 use crate::chunk::{self, Label};
 use crate::content::Damage;

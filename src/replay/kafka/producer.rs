@@ -9,13 +9,11 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest, ProduceRequest,
-    TransactionalId,
+    AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest, TransactionalId,
 };
 
-use super::{Brokers, KafkaError, Route, check, name, only, text};
+use crate::broker::routes::{Brokers, KafkaError, Route, check, name, only, text};
 use crate::wire::{Encoded, Stamp};
 
 impl KafkaError {
@@ -88,21 +86,8 @@ impl<'a> Producer<'a> {
             sequence: *sequence,
         });
         *sequence = sequence.wrapping_add(batch.count()) & i32::MAX;
-        let data = PartitionProduceData::default()
-            .with_index(partition)
-            .with_records(Some([&batch.header[..], &batch.payload].concat().into()));
-        let data = TopicProduceData::default()
-            .with_name(name(topic))
-            .with_partition_data(vec![data]);
-        let request = ProduceRequest::default()
-            .with_transactional_id(Some(self.transactional_id.clone()))
-            .with_acks(-1)
-            .with_timeout_ms(20_000)
-            .with_topic_data(vec![data]);
-        let first = self.brokers.ask(&route, 7, request, |answer| {
-            let found = only(only(answer.responses)?.partition_responses)?;
-            check(found.error_code).map(|()| found.base_offset)
-        });
+        let transactional_id = Some(self.transactional_id.clone());
+        let first = (self.brokers).produce(topic, partition, &batch, transactional_id);
         let first = first.await?;
         Ok(first..first + i64::from(batch.count()))
     }

@@ -11,7 +11,9 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::{DeleteRecordsRequest, DescribeConfigsRequest, ListOffsetsRequest};
 use uuid::Uuid;
 
-use super::{Brokers, KafkaError, METADATA_VERSION, Route, check, metadata_of, name, only, text};
+use crate::broker::routes::{
+    Brokers, KafkaError, METADATA_VERSION, Route, check, metadata_of, name, only, text,
+};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
