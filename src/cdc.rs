@@ -3,22 +3,12 @@
 //! Only the row is the user's contract. The rest of the envelope changes with Debezium's version
 //! and settings, and is never held against an event.
 
-use serde_json::Value;
-
 use crate::schema::{
     Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, diff, json,
 };
 
 /// The default of `topic.heartbeat.prefix`.
 pub const HEARTBEAT_PREFIX: &str = "__debezium-heartbeat";
-
-/// When the database committed a decoded event. A snapshot's rows tell only when it was taken.
-pub fn committed_ms(event: &Value) -> Option<i64> {
-    let ms = &event["source"]["ts_ms"];
-    // Protobuf's JSON has 64-bit integers as strings.
-    let ms = ms.as_i64().or_else(|| ms.as_str()?.parse().ok())?;
-    (event["op"].as_str()? != "r" && ms > 0).then_some(ms)
-}
 
 /// Where an event stands in its table's history.
 #[derive(Copy, Clone, Default, PartialEq, Debug)]
@@ -42,6 +32,11 @@ impl Stamp {
             source_ts_ms,
             is_snapshot: op == "r",
         }
+    }
+
+    /// When the database committed the event. A snapshot's rows tell only when it was taken.
+    pub fn committed_ms(self) -> Option<i64> {
+        self.source_ts_ms.filter(|ms| !self.is_snapshot && *ms > 0)
     }
 }
 

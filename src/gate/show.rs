@@ -1,12 +1,14 @@
-//! A key or a value as JSON, for people. No verdict depends on it.
+//! A key or a value as JSON, and an event's time, for people. No verdict depends on them.
+
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::framing::{self, Frame};
 use super::{Event, Gate, Lookup, Side};
-use crate::cdc::JsonParts;
+use crate::cdc::{JsonParts, Stamp};
 use crate::policy::Framing;
-use crate::schema::{SchemaId, parse_json};
+use crate::schema::{Schema, SchemaId, json, parse_json};
 
 #[derive(PartialEq, Debug)]
 pub enum Shown {
@@ -17,6 +19,9 @@ pub enum Shown {
     Bytes,
 }
 
+/// A payload without its framing, and its schema if it is from a registry.
+type Unframed<'e> = (&'e [u8], Option<Arc<Schema>>);
+
 impl Gate {
     pub fn show(
         &self,
@@ -25,28 +30,59 @@ impl Gate {
         framing: Framing,
         schemas: &dyn Fn(SchemaId, Side) -> Lookup,
     ) -> Shown {
-        let Some(bytes) = (if side == Side::Key {
-            event.key
-        } else {
-            event.value
-        }) else {
-            return Shown::Json(Value::Null);
+        let shown = match self.unframe(event, side, framing, schemas) {
+            Ok((payload, Some(schema))) => schema.show(payload),
+            Ok((payload, None)) => parse_json(payload),
+            Err(instead) => return instead,
         };
+        shown.map_or(Shown::Bytes, Shown::Json)
+    }
+
+    /// Reads only as much of a value as that takes.
+    pub fn stamp(
+        &self,
+        event: &Event<'_>,
+        framing: Framing,
+        schemas: &dyn Fn(SchemaId, Side) -> Lookup,
+    ) -> Stamp {
+        match self.unframe(event, Side::Value, framing, schemas) {
+            Ok((payload, None)) => Stamp::read(|path| json::leaf(payload, path)),
+            Ok((payload, Some(schema))) if schema.validate(payload).is_ok() => {
+                Stamp::read(|path| schema.leaf(payload, path))
+            }
+            _ => Stamp::default(),
+        }
+    }
+
+    fn unframe<'e>(
+        &self,
+        event: &Event<'e>,
+        side: Side,
+        framing: Framing,
+        schemas: &dyn Fn(SchemaId, Side) -> Lookup,
+    ) -> Result<Unframed<'e>, Shown> {
+        let bytes = match side {
+            Side::Key => event.key,
+            Side::Value => event.value,
+        };
+        let bytes = bytes.ok_or(Shown::Json(Value::Null))?;
         let Some(frame) = Frame::of(framing, side, event, bytes) else {
             let connect = JsonParts::of(bytes).ok().and_then(|parts| parts.connect());
             let embedded = connect.filter(|(schema, _)| schema.starts_with(b"{"));
-            return parse_json(embedded.map_or(bytes, |(_, payload)| payload))
-                .map_or(Shown::Bytes, Shown::Json);
+            return Ok((embedded.map_or(bytes, |(_, payload)| payload), None));
         };
-        let shown = match schemas(frame.id, side) {
-            Lookup::NotAsked => return Shown::NeedsSchema(frame.id),
+        let found = match schemas(frame.id, side) {
+            Lookup::NotAsked => return Err(Shown::NeedsSchema(frame.id)),
             Lookup::Unknown | Lookup::NoRegistry => None,
-            Lookup::Found(schema) if schema.outline().is_none() => schema.show(frame.payload),
+            Lookup::Found(schema) if schema.outline().is_none() => Some((frame.payload, schema)),
             Lookup::Found(file) => frame.split_message(framing).and_then(|(naming, payload)| {
-                self.message(&file, &framing::selector(framing, naming)?)?
-                    .show(payload)
+                Some((
+                    payload,
+                    self.message(&file, &framing::selector(framing, naming)?)?,
+                ))
             }),
         };
-        shown.map_or(Shown::Bytes, Shown::Json)
+        let (payload, schema) = found.ok_or(Shown::Bytes)?;
+        Ok((payload, Some(schema)))
     }
 }

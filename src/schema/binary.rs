@@ -1,7 +1,7 @@
 //! The reads that Avro, Protobuf and their framings share. Each moves `rest` past what it read.
 
 use super::Fault;
-use super::window::Window;
+use super::window::{self, Window};
 
 type Read<T = ()> = Result<T, Box<Fault>>;
 
@@ -18,13 +18,13 @@ fn cut_short() -> Box<Fault> {
 /// Moves past `length` bytes of UTF-8.
 #[inline(always)]
 pub fn skip_text(rest: &mut &[u8], length: usize) -> Read {
-    let is_short_ascii = Window::on(rest).is_some_and(|next| next.ascii_len() >= length);
+    let is_ascii = Window::on(rest).is_some_and(|next| next.ascii_len() >= length);
     let text = take(rest, length)?;
-    if is_short_ascii { Ok(()) } else { utf8(text) }
+    if is_ascii { Ok(()) } else { utf8(text) }
 }
 
 fn utf8(text: &[u8]) -> Read {
-    match text.is_ascii() || simdutf8::basic::from_utf8(text).is_ok() {
+    match window::is_short_ascii(text) || simdutf8::basic::from_utf8(text).is_ok() {
         true => Ok(()),
         false => Err(Fault::mismatch("is not UTF-8")),
     }
@@ -41,12 +41,14 @@ pub fn varint(rest: &mut &[u8]) -> Read<u64> {
     Ok(value)
 }
 
-/// Moves past a varint of at most `max_len` bytes without working out its value, if that is quick.
+/// Moves past a varint of at most `max_len` bytes without working out its value.
 #[inline(always)]
 pub fn skips_short_varint(rest: &mut &[u8], max_len: usize) -> bool {
-    let len = Window::on(rest).map(|next| next.continued_len() + 1);
-    let skipped = len.filter(|len| *len <= max_len);
-    skipped.is_some_and(|len| rest.split_off(..len).is_some())
+    let continued_len = match Window::on(rest) {
+        Some(next) => next.continued_len(),
+        None => rest.iter().take_while(|byte| **byte >= 0x80).count(),
+    };
+    continued_len < max_len && rest.split_off(..=continued_len).is_some()
 }
 
 #[inline(always)]

@@ -43,7 +43,7 @@ pub fn scan<'a>(
 }
 
 pub fn utf8(bytes: &[u8]) -> Result<(), Box<Fault>> {
-    if bytes.len() < 64 && bytes.is_ascii() {
+    if window::is_short_ascii(bytes) {
         return Ok(());
     }
     match simdutf8::compat::from_utf8(bytes) {

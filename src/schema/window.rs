@@ -48,10 +48,35 @@ impl Window {
     }
 }
 
+/// Whether a text is ASCII and too short to be worth a call to simdutf8.
+#[inline(always)]
+pub fn is_short_ascii(text: &[u8]) -> bool {
+    let len = text.len();
+    if !(BYTES..=4 * BYTES).contains(&len) {
+        return len < BYTES && text.is_ascii();
+    }
+    // Four windows that overlap as needed, so that no branch depends on the length.
+    let starts = [0, 1, 2, 3].map(|index| (index * BYTES).min(len - BYTES));
+    let windows = starts.iter().filter_map(|at| Window::on(&text[*at..]));
+    windows.fold(u8x16::ZERO, |all, it| all | it.0).to_bitmask() == 0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::schema::tests::seeded;
+
+    #[test]
+    fn no_byte_of_a_short_text_is_overlooked() {
+        for len in 0..100 {
+            assert_eq!(is_short_ascii(&vec![b'a'; len]), len <= 64);
+            for at in 0..len {
+                let mut text = vec![b'a'; len];
+                text[at] = 0x80;
+                assert!(!is_short_ascii(&text), "{at} of {len}");
+            }
+        }
+    }
 
     #[test]
     fn each_answer_is_what_a_loop_over_the_bytes_gives() {

@@ -7,7 +7,7 @@
 use crc_fast::crc32_iscsi;
 
 /// A shorter payload is as quick to read.
-pub const WORTH_PATCHING_BYTES: usize = 8 << 10;
+pub const WORTH_PATCHING_BYTES: usize = 32 << 10;
 
 /// Bit-reflected, as is everything here: the top bit is the constant term.
 const POLYNOMIAL: u32 = 0x82f6_3b78;

@@ -29,11 +29,11 @@ const ROUND_BYTES: usize = 16 << 20;
 
 impl Attempt<'_> {
     pub(super) async fn deliver(&mut self, mut jobs: Vec<Job>) {
-        let mut written = Vec::new();
+        let mut written = Vec::with_capacity(jobs.len());
         while !jobs.is_empty() {
             let capacity = self.proxy.budget.outgoing.capacity_bytes();
             let (mut round, mut later, mut built_bytes, mut sent_bytes) =
-                (Vec::new(), Vec::new(), 0, 0);
+                (Vec::with_capacity(1), Vec::new(), 0, 0);
             for job in jobs {
                 let Some(built) = job.plan.as_ref().and_then(Plan::next_built_bytes) else {
                     written.push(job);
@@ -69,7 +69,7 @@ impl Attempt<'_> {
                 return Vec::new();
             }
         };
-        let mut going_on = Vec::new();
+        let mut going_on = Vec::with_capacity(jobs.len());
         for (mut job, outcome) in jobs.into_iter().zip(outcomes) {
             match self.take_in(&mut job, outcome).await {
                 Ok(()) => going_on.push(job),

@@ -8,18 +8,18 @@ use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 use super::{Attempt, Job, compute};
+use crate::changes;
 use crate::conversation::{Findings, Letter, Refusal};
-use crate::gate::{Claim, Event, Lookup, Shown, Side, Verdict, Violation};
+use crate::gate::{Claim, Event, Lookup, Side, Verdict, Violation};
 use crate::policy::{Mode, Policy};
 use crate::proxy::Proxy;
 use crate::schema::SchemaId;
-use crate::{cdc, changes};
 
 /// Unknown ids are asked for together, since each takes two answers a moment apart.
 const SCHEMAS_AT_ONCE: usize = 1024;
 /// Past this many different reasons in one batch, a record gets the short one for its rule.
 const MAX_REASONS: usize = 256;
-/// A larger event is not worth decoding for its time.
+/// A larger event is not worth reading for its time.
 const MAX_SAMPLE_BYTES: usize = 256 << 10;
 
 enum Need {
@@ -102,10 +102,8 @@ impl Hearing<'_> {
                 header: &|name| record.headers.last(name),
             };
             let schemas = |id, side| proxy.registry.cached(topic, id, side, self.arrived);
-            match (proxy.gate).show(&event, Side::Value, self.policy.framing, &schemas) {
-                Shown::Json(event) => cdc::committed_ms(&event),
-                _ => None,
-            }
+            let stamp = proxy.gate.stamp(&event, self.policy.framing, &schemas);
+            stamp.committed_ms()
         });
     }
 

@@ -237,7 +237,7 @@ impl Attempt<'_> {
 
     /// Batches travel together while there is memory to hold them inflated together.
     async fn carry_out(&mut self, jobs: Vec<Job>) {
-        let mut group = Vec::new();
+        let mut group = Vec::with_capacity(jobs.len());
         for mut job in jobs {
             match self.prepare(&mut job, &mut group).await {
                 Ok(()) => group.push(job),

@@ -2,6 +2,7 @@
 
 mod parse;
 mod show;
+mod step;
 mod walk;
 
 pub use parse::compile;

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
+use super::step::Step;
 use super::walk::{Op, Program, Record};
 use crate::schema::model::{Field, Kind, Model, Node, Slot, Traits};
 use crate::schema::{Definition, Format};
@@ -257,6 +258,7 @@ impl Parser {
             let (slot, op) = self.schema(required(field, "type")?, namespace)?;
             if op != Op::Empty {
                 record.ops.push(op);
+                record.steps.push(Step::of(op, &self.program.unions));
                 record.names.push(field_name.into());
             }
             let default = field.get("default").map(|value| value.to_string().into());

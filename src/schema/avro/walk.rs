@@ -3,6 +3,7 @@
 //! A valid payload is walked without allocating. Types that take no bytes are compiled away, so
 //! every step consumes input or goes deeper, and time is bounded by the payload's length.
 
+use super::step::Step;
 use crate::schema::fault::ITEMS;
 use crate::schema::{Fault, Leaf, Slot, binary};
 
@@ -33,6 +34,7 @@ pub enum Op {
 #[derive(Default)]
 pub struct Record {
     pub ops: Vec<Op>,
+    pub steps: Vec<Step>,
     pub names: Vec<Box<str>>,
 }
 
@@ -123,8 +125,6 @@ impl<'a> Walk<'a> {
         match self.branch(op)? {
             Op::Empty => Ok(()),
             Op::Boolean => require(self.take(1)?[0] <= 1, "is not a boolean"),
-            // Four bytes hold 28 bits.
-            Op::Int if binary::skips_short_varint(&mut self.rest, 4) => Ok(()),
             Op::Int => require(
                 i32::try_from(self.long()?).is_ok(),
                 "does not fit in an int",
@@ -160,11 +160,26 @@ impl<'a> Walk<'a> {
     }
 
     fn record(&mut self, record: &Record) -> Walked {
-        for (at, op) in record.ops.iter().enumerate() {
-            self.value(*op)
-                .map_err(|fault| fault.under(&record.names[at]))?;
+        // A copy, which stays in registers.
+        let mut rest = self.rest;
+        for (at, step) in record.steps.iter().enumerate() {
+            rest = match step.past(rest) {
+                Some(after) => after,
+                None => {
+                    self.rest = rest;
+                    let walked = self.field(record.ops[at]);
+                    walked.map_err(|fault| fault.under(&record.names[at]))?;
+                    self.rest
+                }
+            };
         }
+        self.rest = rest;
         Ok(())
+    }
+
+    #[inline(never)]
+    fn field(&mut self, op: Op) -> Walked {
+        self.value(op)
     }
 
     #[inline(never)]
@@ -222,5 +237,51 @@ impl<'a> Walk<'a> {
     fn string(&mut self) -> Walked {
         let length = self.length()?;
         binary::skip_text(&mut self.rest, length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::tests::seeded;
+
+    #[test]
+    fn a_step_ends_where_the_general_walk_does() {
+        let (mut random, mut stepped) = (seeded(), 0);
+        let ops = [
+            Op::Empty,
+            Op::Boolean,
+            Op::Int,
+            Op::Long,
+            Op::Bytes,
+            Op::String,
+            Op::Fixed(4),
+            Op::Enum(2),
+        ];
+        for _ in 0..50_000 {
+            let branches = (0..random.u8(1..4)).map(|_| ops[random.usize(..8) * random.usize(..2)]);
+            let branches: Box<[Op]> = branches.collect();
+            let program = Program {
+                root: if random.bool() {
+                    Op::Union(0)
+                } else {
+                    branches[0]
+                },
+                records: vec![],
+                unions: vec![branches],
+                union_slots: vec![],
+                items: vec![],
+            };
+            let mut bytes = vec![random.u8(..6); random.usize(..2)];
+            bytes.extend((0..random.u8(..12) * random.u8(..2)).map(|_| random.u8(0x80..)));
+            bytes.extend((0..random.u8(..40)).map(|_| random.u8(..) >> random.u8(..8)));
+            if let Some(after) = Step::of(program.root, &program.unions).past(&bytes) {
+                let mut walk = Walk::new(&program, &bytes);
+                assert!(walk.value(program.root).is_ok(), "{bytes:?}");
+                assert_eq!(walk.rest, after);
+                stepped += 1;
+            }
+        }
+        assert!(stepped > 5000, "{stepped}");
     }
 }
