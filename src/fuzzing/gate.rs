@@ -68,14 +68,14 @@ impl Scene {
     fn lookup(&self, id: SchemaId) -> Lookup {
         let found = match id {
             SchemaId::Id(id) => self.registry.get(id as usize),
-            SchemaId::Guid(_) => self.registry.last(),
+            SchemaId::Guid(_) => self.registry.first(),
         };
         found.cloned().map_or(Lookup::Unknown, Lookup::Found)
     }
 
-    fn ask(&self, gate: &Gate, event: &Event<'_>) -> Verdict {
+    fn ask(&self, gate: &Gate, ledger: &Ledger, event: &Event<'_>) -> Verdict {
         let schemas = |id, _| self.lookup(id);
-        let mut judge = gate.batch("t", &self.policy, &self.ledger, &schemas);
+        let mut judge = gate.batch("t", &self.policy, ledger, &schemas);
         let verdict = judge.judge(event);
         assert_eq!(judge.judge(event), verdict);
         verdict
@@ -93,14 +93,17 @@ impl Scene {
         let spaced = event.value.filter(is_connect).map(|it| [it, b" "].concat());
         let spaced = spaced.filter(|_| (event.header)("value").is_none());
         loop {
-            let verdict = self.ask(&self.gate, event);
+            let verdict = self.ask(&self.gate, &self.ledger, event);
             let value = spaced.as_deref().or(event.value);
             let same = Event {
                 value,
                 header: &|name| (event.header)(name),
                 ..*event
             };
-            match (&verdict, self.ask(&Gate::default(), &same)) {
+            match (
+                &verdict,
+                self.ask(&Gate::default(), &self.ledger.fork("t"), &same),
+            ) {
                 (Verdict::Violation(ours), Verdict::Violation(cold)) if spaced.is_some() => {
                     assert_eq!((ours.rule, &ours.change), (cold.rule, &cold.change));
                 }

@@ -9,7 +9,9 @@ use std::sync::{Arc, OnceLock};
 use super::claim::{Baseline, Decision, LedgerError, Record, Refusal};
 use crate::cdc::Stamp;
 use crate::policy::Side;
-use crate::schema::{ConnectCheck, Definition, Fingerprint, Format, printable};
+use crate::schema::{
+    ConnectCheck, Definition, Fingerprint, Format, Schema, SchemaId, Slim, printable,
+};
 
 /// Earlier schemas remembered for one baseline. One that is older still is judged as a change.
 const MAX_EARLIER_SCHEMAS: usize = 1000;
@@ -47,6 +49,8 @@ pub struct Lineage {
     earlier_learned: VecDeque<Definition>,
     /// Compiled from `definition` when a record first needs it.
     check: OnceLock<Option<Arc<ConnectCheck>>>,
+    /// The first id under which a record had this baseline. No part of the fold.
+    registered: OnceLock<(SchemaId, Slim)>,
 }
 
 #[derive(Copy, Clone)]
@@ -127,10 +131,14 @@ impl Ledger {
         &self.history(topic).lineages
     }
 
-    /// A ledger of this one topic, to try claims on.
+    /// A ledger of this one topic, to try claims on. It knows no ids, so any registry will do.
     pub fn fork(&self, topic: &str) -> Self {
+        let mut history = self.history(topic).clone();
+        for lineage in &mut history.lineages {
+            lineage.registered.take();
+        }
         Self {
-            topics: HashMap::from([(topic.to_owned(), self.history(topic).clone())]),
+            topics: HashMap::from([(topic.to_owned(), history)]),
             waiting_bytes: self.waiting_bytes,
             ..Self::default()
         }
@@ -313,11 +321,13 @@ impl History {
                 earlier,
                 earlier_learned: VecDeque::new(),
                 check: OnceLock::new(),
+                registered: OnceLock::new(),
             });
             return;
         };
         lineage.revision += 1;
         lineage.check.take();
+        lineage.registered.take();
         let replaced = std::mem::replace(&mut lineage.definition, definition);
         let baseline = &mut lineage.baseline;
         if refines || baseline.fingerprint == accepted.fingerprint {
@@ -349,6 +359,19 @@ impl Lineage {
         self.check
             .get_or_init(|| compile().map(Arc::new))
             .as_deref()
+    }
+
+    pub(super) fn registered(&self) -> Option<&(SchemaId, Slim)> {
+        self.registered.get()
+    }
+
+    /// Remembers what the registry says of an id, if that is the baseline.
+    pub(super) fn note(&self, id: SchemaId, schema: &Schema) {
+        if schema.fingerprint() == self.baseline.fingerprint
+            && let Some(check) = Slim::of(schema)
+        {
+            self.registered.get_or_init(|| (id, check));
+        }
     }
 
     /// For an earlier baseline, the `source.ts_ms` up to which its events are history sent again.

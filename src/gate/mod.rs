@@ -95,7 +95,7 @@ impl Default for Gate {
 }
 
 impl Gate {
-    /// Baselines in Connect JSON take none of the caches' room: see [`Usual`].
+    /// Baselines take none of the caches' room: see [`Usual`].
     pub fn new(cache_bytes: usize) -> Self {
         Self {
             embedded: Cache::new(cache_bytes / 8 * 3),
@@ -231,6 +231,13 @@ pub struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// When an event happened, as far as can be told with the schemas at hand.
+    pub fn stamp(&self, event: &Event<'_>) -> Stamp {
+        let Topic { gate, policy, .. } = self.topic;
+        let usual = self.usual.as_ref().and_then(|it| it.stamp(event));
+        usual.unwrap_or_else(|| gate.stamp(event, policy.framing, self.value.schemas))
+    }
+
     pub fn judge(&mut self, event: &Event<'_>) -> Verdict {
         let policy = self.topic.policy;
         if policy.format == Expected::Bytes

@@ -49,7 +49,7 @@ enum Origin {
 pub struct Reader<'a> {
     side: Side,
     topic: Topic<'a>,
-    schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
+    pub schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
     pub last: Option<Known>,
     /// The last value was a Debezium envelope in plain JSON.
     saw_plain_envelope: bool,
@@ -247,6 +247,9 @@ impl<'a> Reader<'a> {
                 .ok_or_else(no_message)?,
             None => file,
         };
+        if let Some(baseline) = self.topic.history.lineage(self.side, "") {
+            baseline.note(frame.id, &schema);
+        }
         self.remember(Origin::Registry(frame.id, naming.to_vec()), schema);
         self.check(payload)
     }

@@ -39,7 +39,7 @@ impl Gate {
     }
 
     /// Reads only as much of a value as that takes.
-    pub fn stamp(
+    pub(super) fn stamp(
         &self,
         event: &Event<'_>,
         framing: Framing,

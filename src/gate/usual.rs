@@ -1,7 +1,7 @@
-//! Passes the usual record in Connect JSON: one whose key and value are valid under the very text
-//! of their baselines.
+//! Passes the usual record: one whose key and value are valid under their very baselines, in
+//! Connect JSON, Avro or JSON Schema.
 //!
-//! The ledger holds that text and its check, so this takes no cache, hash or lock, however many
+//! The ledger holds each baseline's check, so this takes no cache, hash or lock, however many
 //! topics there are. It never refuses anything. Any other record is judged in full.
 
 use super::framing::Frame;
@@ -10,7 +10,7 @@ use super::reader::{PAYLOAD_LEAD_IN, SCHEMA_LEAD_IN};
 use super::standing::Topic;
 use super::{Event, Side};
 use crate::cdc::Stamp;
-use crate::policy::{Expected, Framing};
+use crate::policy::{Evolution, Framing};
 use crate::schema::{Format, json};
 
 pub struct Usual<'a> {
@@ -25,47 +25,77 @@ impl<'a> Usual<'a> {
             policy, history, ..
         }: Topic<'a>,
     ) -> Option<Self> {
-        let reads_embedded = matches!(policy.format, Expected::Auto | Expected::ConnectJson)
-            && policy.schema.is_none();
         let baseline = |side| {
             history.lineage(side, "").filter(|lineage| {
+                let is_covered = match lineage.definition.format {
+                    Format::ConnectJson => true,
+                    // With no evolution, being the baseline does not lift a quarantine.
+                    Format::Avro | Format::JsonSchema => policy.evolution != Evolution::None,
+                    Format::Protobuf | Format::PlainJson => false,
+                };
                 let refused = history.refused_by_registry(side, lineage.baseline.fingerprint);
-                lineage.definition.format == Format::ConnectJson && refused.is_none()
+                is_covered && refused.is_none()
             })
         };
+        let is_expected = |value: &&Lineage| {
+            policy.format.admits(value.definition.format)
+                && policy.schema.is_none()
+                && !policy.several_types
+        };
         Some(Self {
-            value: baseline(Side::Value).filter(|_| reads_embedded && !policy.several_types)?,
+            value: baseline(Side::Value).filter(is_expected)?,
             key: baseline(Side::Key),
             framing: policy.framing,
         })
     }
 
     pub fn passes(&self, event: &Event<'_>) -> bool {
-        self.check(event).is_some()
+        let is_undated = self.value.is_undated() || self.key.is_some_and(Lineage::is_undated);
+        let value_passes = match event.value {
+            None => true,
+            Some(_) if is_undated => self
+                .stamp(event)
+                .is_some_and(|it| it.source_ts_ms.is_none()),
+            Some(_) => self.valid_value(event).is_some(),
+        };
+        value_passes && event.key.is_none_or(|key| self.key_passes(event, key))
     }
 
-    fn check<'e>(&self, event: &Event<'e>) -> Option<()> {
-        let unframed = |side, bytes: &'e [u8]| {
-            let frame = Frame::of(self.framing, side, event, bytes);
-            frame.is_none().then_some(bytes)
-        };
-        if let Some(key) = event.key {
-            // A key that is no object carries no schema, and is free to be anything.
-            if json::Cursor::new(unframed(Side::Key, key)?).peek() == Some(b'{') {
-                valid_payload(self.key?, key)?;
-            }
+    /// `None` unless the value is the usual one.
+    pub fn stamp(&self, event: &Event<'_>) -> Option<Stamp> {
+        let payload = self.valid_value(event)?;
+        Some(Stamp::read(|path| match self.value.registered() {
+            Some((_, check)) => check.leaf(payload, path),
+            None => json::leaf(payload, path),
+        }))
+    }
+
+    #[inline(always)]
+    fn valid_value<'e>(&self, event: &Event<'e>) -> Option<&'e [u8]> {
+        let bytes = event.value?;
+        match Frame::of(self.framing, Side::Value, event, bytes) {
+            Some(frame) => valid_framed(self.value, &frame),
+            None => valid_embedded(self.value, bytes),
         }
-        let Some(value) = event.value else {
-            return Some(());
-        };
-        let payload = valid_payload(self.value, unframed(Side::Value, value)?)?;
-        let is_undated = self.value.is_undated() || self.key.is_some_and(Lineage::is_undated);
-        let stamp = || Stamp::read(|path| json::leaf(payload, path));
-        (!is_undated || stamp().source_ts_ms.is_none()).then_some(())
+    }
+
+    fn key_passes<'e>(&self, event: &Event<'e>, bytes: &'e [u8]) -> bool {
+        match Frame::of(self.framing, Side::Key, event, bytes) {
+            Some(frame) => self.key.and_then(|it| valid_framed(it, &frame)).is_some(),
+            // A key that is no object carries no schema, and is free to be anything.
+            None if json::Cursor::new(bytes).peek() != Some(b'{') => true,
+            None => self.key.and_then(|it| valid_embedded(it, bytes)).is_some(),
+        }
     }
 }
 
-fn valid_payload<'e>(baseline: &Lineage, bytes: &'e [u8]) -> Option<&'e [u8]> {
+#[inline(always)]
+fn valid_framed<'e>(baseline: &Lineage, frame: &Frame<'e>) -> Option<&'e [u8]> {
+    let (id, check) = baseline.registered()?;
+    (*id == frame.id && check.proves_valid(frame.payload)).then_some(frame.payload)
+}
+
+fn valid_embedded<'e>(baseline: &Lineage, bytes: &'e [u8]) -> Option<&'e [u8]> {
     let payload = bytes
         .strip_prefix(SCHEMA_LEAD_IN)?
         .strip_prefix(baseline.definition.text.as_bytes())?

@@ -16,6 +16,7 @@ mod json_schema;
 mod model;
 pub mod protobuf;
 mod show;
+mod slim;
 #[cfg(test)]
 pub mod tests;
 mod window;
@@ -31,6 +32,7 @@ pub use fault::{Fault, printable};
 pub use model::{Kind, Model, Slot};
 pub use protobuf::Selector;
 pub use show::parse_json;
+pub use slim::Slim;
 
 /// The most text a schema may have, references included. A Connect envelope around 1,600 columns
 /// with propagated source types takes about 1.3 MiB.
@@ -92,7 +94,7 @@ pub struct Schema {
 }
 
 enum Validator {
-    Avro(avro::Program),
+    Avro(Arc<avro::Program>),
     Connect(connect::Program),
     JsonSchema(Box<json_schema::Program>),
     Protobuf(protobuf::Program, protobuf::Outline),
@@ -122,9 +124,8 @@ impl Schema {
             };
         }
         let compiled = match definition.format {
-            Format::Avro => {
-                avro::compile(&definition).map(|(model, program)| (model, Validator::Avro(program)))
-            }
+            Format::Avro => avro::compile(&definition)
+                .map(|(model, program)| (model, Validator::Avro(program.into()))),
             Format::ConnectJson => connect::compile(&definition.text)
                 .map(|(model, program)| (model, Validator::Connect(program))),
             Format::JsonSchema => json_schema::compile(&definition)

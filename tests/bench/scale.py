@@ -25,18 +25,16 @@ def _seeded(stage: Stage, case: Case, create: int, **flags: object) -> Load:
 def topics(stage: Stage) -> Iterator[Row]:
     few, many = stage.scaled((100, 10_000), (10, 100))
     with stage.case() as case:
-        for format_, own_schemas in (("avro", False), ("connect-json", True)):
+        for format_ in ("avro", "connect-json"):
             sides = []
             for count in (many, few):
-                tables = count if own_schemas else 4
-                flags = {"format": format_, "topics": count, "tables": tables, "events": 1}
+                flags = {"format": format_, "topics": count, "tables": count, "events": 1}
                 load = _seeded(stage, case, count, **flags | CONNECT)
                 load.gate.crash_and_restart()
                 load.run(load.gate, "produce")
                 sides.append(partial(load.cost, load.gate, 0.5))
             ours, beside = alternate(stage.rounds(7), *sides)
-            schemas = "a schema each" if own_schemas else "four schemas"
-            measure = f"{many:,} topics beside {few}: {FORMATS[format_]}, {schemas}"
+            measure = f"{many:,} topics beside {few}: {FORMATS[format_]}, a schema each"
             yield compare(measure, ours, beside, duration, at_most=FLAT)
         case.confirm()
 

@@ -196,6 +196,34 @@ fn records_under_a_known_schema_are_judged_without_allocating() {
 }
 
 #[test]
+fn a_baseline_needs_its_schema_once_and_is_checked_ever_after() {
+    let avro = r#"{"type":"record","name":"R","fields":[{"name":"a","type":"boolean"}]}"#;
+    let json = r#"{"type":"object","properties":{"a":{"type":"boolean"}}}"#;
+    for (schema_type, text, good, bad) in [
+        (SchemaType::Avro, avro, &b"\x01"[..], &b"\x02"[..]),
+        (SchemaType::Json, json, br#"{"a":true}"#, br#"{"a":2}"#),
+    ] {
+        let mut scene = Scene::default();
+        scene.register(1, schema_type, text);
+        assert_eq!(scene.rule(&framed(1, good)), "pass");
+        let evicted = |scene: &Scene, id, payload| {
+            let schemas = |_, _| Lookup::NotAsked;
+            let mut judge = (scene.gate).batch("t", &scene.policy, &scene.ledger, &schemas);
+            judge.judge(&event(None, Some(&framed(id, payload))))
+        };
+        let needs = |id| Verdict::NeedsSchema(SchemaId::Id(id), Side::Value);
+        assert_eq!(evicted(&scene, 1, good), Verdict::Pass);
+        assert_eq!(evicted(&scene, 1, bad), needs(1));
+        assert_eq!(evicted(&scene, 2, good), needs(2));
+
+        scene.register(2, SchemaType::Avro, r#""string""#);
+        assert_ne!(scene.rule(&framed(2, b"\0")), "pass");
+        scene.approve_all();
+        assert_eq!(evicted(&scene, 1, good), needs(1));
+    }
+}
+
+#[test]
 fn a_warm_judge_and_a_cold_gate_agree_on_damaged_records() {
     let mut random = crate::schema::tests::seeded();
     for file in ["shop.avro.jsonl", "shop.schemas.jsonl", "shop.plain.jsonl"] {
@@ -209,13 +237,20 @@ fn a_warm_judge_and_a_cold_gate_agree_on_damaged_records() {
                 .batch(&record.topic, &scene.policy, &scene.ledger, &schemas);
             for _ in 0..4 {
                 assert_eq!(warm.judge(&record.event()), Verdict::Pass);
-                let value =
-                    crate::schema::tests::damage(&mut random, record.value.as_ref().unwrap());
-                let (gate, event) = (Gate::default(), event(record.key.as_deref(), Some(&value)));
-                let cold = gate
-                    .batch(&record.topic, &scene.policy, &scene.ledger, &schemas)
-                    .judge(&event);
-                assert_eq!(warm.judge(&event), cold, "{}", value.escape_ascii());
+                let [mut key, mut value] = [record.key.clone(), record.value.clone()];
+                let spoiled = if random.u8(..3) == 0 {
+                    &mut key
+                } else {
+                    &mut value
+                };
+                *spoiled =
+                    (spoiled.take()).map(|it| crate::schema::tests::damage(&mut random, &it));
+                let event = event(key.as_deref(), value.as_deref());
+                let (gate, ledger) = (Gate::default(), scene.ledger.fork(&record.topic));
+                let mut cold = gate.batch(&record.topic, &scene.policy, &ledger, &schemas);
+                cold.usual = None;
+                let cold = cold.judge(&event);
+                assert_eq!(warm.judge(&event), cold, "{key:?} {value:?}");
             }
         }
     }

@@ -47,6 +47,7 @@ fn every_captured_value_can_be_shown_and_avro_reads_as_json_does() {
 fn a_stamp_is_what_the_shown_event_says() {
     for format in ["avro", "schemas", "plain"] {
         let (mut scene, mut dated) = (Scene::default(), 0);
+        scene.play(&format!("shop.{format}.jsonl"));
         for record in scene.load(&format!("shop.{format}.jsonl")) {
             let value = record.value.as_deref();
             let Shown::Json(shown) = scene.show(value) else {
@@ -55,8 +56,11 @@ fn a_stamp_is_what_the_shown_event_says() {
             let is_change = shown["op"].as_str().is_some_and(|op| op != "r");
             let expected = shown["source"]["ts_ms"].as_i64().filter(|_| is_change);
             let schemas = |id, _| scene.lookup(id);
-            let stamp = (scene.gate).stamp(&event(None, value), Framing::Confluent, &schemas);
-            assert_eq!(stamp.committed_ms(), expected, "{format}");
+            for ledger in [&scene.ledger, &Ledger::default()] {
+                let judge = (scene.gate).batch(&record.topic, &scene.policy, ledger, &schemas);
+                let stamp = judge.stamp(&event(None, value));
+                assert_eq!(stamp.committed_ms(), expected, "{format}");
+            }
             dated += usize::from(expected.is_some());
         }
         assert!(dated > 0, "{format}");

@@ -102,8 +102,9 @@ impl Hearing<'_> {
                 header: &|name| record.headers.last(name),
             };
             let schemas = |id, side| proxy.registry.cached(topic, id, side, self.arrived);
-            let stamp = proxy.gate.stamp(&event, self.policy.framing, &schemas);
-            stamp.committed_ms()
+            let ledger = proxy.state.ledger();
+            let judge = proxy.gate.batch(topic, self.policy, &ledger, &schemas);
+            judge.stamp(&event).committed_ms()
         });
     }
 

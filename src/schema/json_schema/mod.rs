@@ -18,6 +18,7 @@ use referencing::{Draft, Registry, Retrieve, Uri};
 use serde_json::Value;
 
 use self::meter::{Meter, Metered};
+pub use self::quick::Quick;
 use super::fault::ITEMS;
 use super::model::{Kind, Test};
 use super::{Definition, Fault, Model, json, with_deep_stack};
@@ -39,7 +40,7 @@ const MAX_PATTERN_BYTES: usize = 64 << 20;
 const MAX_LOCATION_BYTES: usize = 64 << 20;
 
 pub struct Program {
-    quick: Option<quick::Quick>,
+    pub(super) quick: Option<Arc<Quick>>,
     validator: jsonschema::Validator<Meter>,
     /// Other member names may be row data, such as a map's keys, and stay out of faults.
     declared: HashSet<String>,
@@ -145,7 +146,7 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
             .chain([&definition.text]);
         let every_subschema = || texts.map(|text| text.matches('{').count()).sum::<usize>() + 200;
         let program = Program {
-            quick: (!survey.has_inexact_null).then(|| quick::Quick::new(&model)),
+            quick: (!survey.has_inexact_null).then(|| Quick::new(&model).into()),
             validator,
             explained_depth: explained_depth(&model).min(if survey.is_dynamic {
                 8
