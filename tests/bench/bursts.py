@@ -24,7 +24,7 @@ from rig.headgate import Headgate
 ALLOWANCE_MIB = 48
 # Longer than headgate's own producers wait for a write.
 PAUSE_S = 15
-# Each is more than its cache holds.
+# Together, about what the caches of the default budget hold.
 SCHEMAS = 2000
 PRODUCERS, PARTITIONS = 300, 100
 
@@ -94,7 +94,7 @@ def measure(kafka: Cluster, registry: Registry, home: Path, budget_mib: int) -> 
 
 
 if __name__ == "__main__":
-    print("| Budget | Offered | Idle | Caches full | Peak | Of that, code | Bound |")
+    print("| Budget | Offered | Idle | Caches filled | Peak | Of that, code | Bound |")
     print("|--:" * 7 + "|")
     with (
         tempfile.TemporaryDirectory() as scratch,
