@@ -1,4 +1,4 @@
-# PostgreSQL → Debezium on Connect → headgate → Kafka, on one machine. See docs/deploy.md.
+# PostgreSQL → Debezium on Connect → headgate → Kafka, on one machine. See docs/tasks/deploy.md.
 # One broker and a published password make this a pipeline to try things on, not to keep data in.
 name: headgate
 
@@ -49,7 +49,7 @@ services:
       HEADGATE_ADVERTISE: headgate
       HEADGATE_REGISTRY_LISTEN: 0.0.0.0:9191
       HEADGATE_ADMIN: 0.0.0.0:9190
-      HEADGATE_ADMIN_TOKEN: ${HEADGATE_ADMIN_TOKEN:?put a token in deploy/.env, as docs/deploy.md shows}
+      HEADGATE_ADMIN_TOKEN: ${HEADGATE_ADMIN_TOKEN:?put a token in deploy/.env, as docs/tasks/deploy.md shows}
       HEADGATE_POLICIES: /etc/headgate/policies
       HEADGATE_POSTGRES: postgresql://postgres:example-only@postgres:5432/shop
     volumes:

@@ -1,11 +1,11 @@
-# Kafka Connect with headgate as a native sidecar, for Kubernetes 1.29 and later. See docs/deploy.md.
+# Kafka Connect with headgate as a native sidecar, for Kubernetes 1.29 and later. See docs/tasks/deploy.md.
 # Set headgate's image and the two Kafka addresses, and create the Secret `headgate`.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: headgate-policies
 data:
-  # Start by observing, as docs/adopting.md describes.
+  # Start by observing, as docs/tasks/adopting.md describes.
   all.toml: |
     topics = ["*"]
     mode = "observe"

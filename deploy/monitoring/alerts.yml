@@ -1,4 +1,4 @@
-# See docs/monitoring.md. `without (instance, pod)` gives one alert where several sidecars see one fault.
+# See docs/tasks/monitoring.md. `without (instance, pod)` gives one alert where several sidecars see one fault.
 groups:
   - name: headgate-sidecar
     rules:
