@@ -9,11 +9,11 @@ from typing import Any
 
 import pytest
 
-from harness.cluster import Cluster, unique
 from harness.driver import CLIENTS, Driver
+from harness.fake_registry import Registry
 from harness.raw_producer import RawProducer
-from harness.registry import Registry
 from harness.relay import Relay
+from harness.topics import Cluster, unique
 from rig.headgate import Headgate
 
 _GATES = pytest.StashKey[list[Headgate]]()

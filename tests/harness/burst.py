@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 from crc32c import crc32c
 
-from harness.cluster import Cluster
 from harness.events import KIB, bad, compressible, good
 from harness.raw_producer import RawProducer
 from harness.records import Record
+from harness.topics import Cluster
 from rig.headgate import Headgate
 from rig.process import PATIENCE_S, wait_for
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.events import framed
+from harness.fake_registry import Registry
 from harness.records import RECENTLY_MS, Record
-from harness.registry import Registry
-from rig.install import TESTS
+from rig.downloads import TESTS
 
 _HOME = TESTS / "captures"
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.records import Record
-from rig import install
+from rig import downloads
 from rig.process import PATIENCE_S, java
 
 CLIENTS = ("java", "librdkafka", "franz-go")
@@ -29,10 +29,10 @@ class ClientError(Exception):
 
 def _command_line(client: str) -> list[str]:
     if client == "java":
-        return java(install.java_driver_class_path(), "Driver", heap="2g")
+        return java(downloads.java_driver_class_path(), "Driver", heap="2g")
     if client == "franz-go":
-        return [str(install.franz_go_driver())]
-    return [sys.executable, str(install.TESTS / "clients/librdkafka/main.py")]
+        return [str(downloads.franz_go_driver())]
+    return [sys.executable, str(downloads.TESTS / "clients/librdkafka/main.py")]
 
 
 def _encode(data: bytes | None) -> str | None:

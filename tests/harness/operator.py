@@ -10,8 +10,10 @@ from typing import Any
 
 from harness.records import Record
 from rig.headgate import BINARY, Headgate
+from rig.process import PATIENCE_S
 
 _SHARED = ("kafka", "registry", "store", "state_topic", "dead_letter_topic")
+_SHARED_FLAGS = ("kafka", "registry", "state_topic", "dead_letter_topic")
 _PATIENCE_S = 900
 
 
@@ -74,6 +76,32 @@ def finish(command: subprocess.Popen[str], code: int = 0) -> str:
             command.kill()
     assert command.returncode == code, output + errors
     return errors if code == 2 else output
+
+
+def launch(gate: Headgate, *words: str, **flags: object) -> subprocess.Popen[str]:
+    """Starts a command with the flags of `gate`, which need not run. `flag=None` drops one."""
+    chosen = {name: gate.flags.get(name) for name in _SHARED_FLAGS} | flags
+    options = [f"--{k.replace('_', '-')}={v}" for k, v in chosen.items() if v is not None]
+    return subprocess.Popen(
+        [BINARY, *words, *options],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={k: v for k, v in os.environ.items() if not k.startswith("HEADGATE_")},
+    )
+
+
+def run(gate: Headgate, *words: str, status: int = 0, **flags: object) -> str:
+    """What a command prints: its output if it succeeds, and its errors if it is meant to fail."""
+    with launch(gate, *words, **flags) as process:
+        output, errors = process.communicate(timeout=PATIENCE_S)
+    assert process.returncode == status, output + errors
+    return errors if status else output
+
+
+def changes(gate: Headgate, *words: str, **flags: Any) -> Any:
+    return json.loads(run(gate, "changes", *words, "--json", **flags))
 
 
 def unranked(records: Iterable[Record]) -> list[Record]:

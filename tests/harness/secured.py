@@ -21,8 +21,8 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
-from harness.cluster import Cluster
-from rig import install
+from harness.topics import Cluster
+from rig import downloads
 from rig.kafka import Broker
 from rig.ports import HOST, Ports
 
@@ -91,7 +91,7 @@ class SecuredCluster(Cluster):
 
     def allow_as_documented(self, user: str, purpose: str, names: dict[str, str]) -> None:
         """Grants the manual's rows for one purpose, with `names` in place of the manual's."""
-        manual = (install.CHECKOUT / "docs/security.md").read_text()
+        manual = (downloads.CHECKOUT / "docs/tasks/security.md").read_text()
         rows = re.findall(rf"^\| {purpose} \| (\w+) `(.+)` \| (.+) \|$", manual, re.MULTILINE)
         assert rows
         for kind, name, operations in rows:

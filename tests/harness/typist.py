@@ -15,12 +15,13 @@ from contextlib import closing
 from pathlib import Path
 
 from harness import manual
-from harness.cluster import Cluster, unique
 from harness.events import avro, avro_schema, bad, record
-from harness.operating import RegistryPort, changes
+from harness.operator import changes
 from harness.raw_producer import RawProducer
+from harness.registry_port import RegistryPort
+from harness.topics import Cluster, unique
+from rig.downloads import CHECKOUT
 from rig.headgate import BINARY, Headgate
-from rig.install import CHECKOUT
 from rig.kafka import Broker
 from rig.network import Network
 from rig.process import PATIENCE_S, Process

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rig import install
+from rig import downloads
 from rig.connect import THROUGH_HEADGATE, Connect
 from rig.headgate import Headgate
 from rig.kafka import Kafka
@@ -109,7 +109,7 @@ def main() -> None:
         command.add_argument(
             "--dir",
             type=Path,
-            default=install.CHECKOUT / "target/rig/up",
+            default=downloads.CHECKOUT / "target/rig/up",
             help="where data and logs go (default: target/rig/up)",
         )
     run = commands.add_parser("exec", help="run a command in the rig's Python environment")
@@ -117,7 +117,7 @@ def main() -> None:
 
     options = parser.parse_args()
     if options.command == "setup":
-        install.everything()
+        downloads.everything()
     elif options.command == "exec":
         os.execvp(options.words[0], options.words)
     elif options.command == "down":
@@ -125,7 +125,7 @@ def main() -> None:
     elif options.foreground:
         Playground(options.dir).supervise(options.brokers, options.kafka_only)
     else:
-        install.everything()
+        downloads.everything()
         Playground(options.dir).up(sys.argv[1:])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import httpx
 
-from rig import install, postgres
+from rig import downloads, postgres
 from rig.ports import HOST, Ports
 from rig.process import Process, java, write_properties
 
@@ -32,7 +32,7 @@ class Connect:
             "bootstrap.servers": bootstrap,
             "group.id": group,
             "listeners": self.url,
-            "plugin.path": install.connect_plugins(),
+            "plugin.path": downloads.connect_plugins(),
             "plugin.discovery": "service_load",
             "key.converter": "org.apache.kafka.connect.json.JsonConverter",
             "value.converter": "org.apache.kafka.connect.json.JsonConverter",
@@ -48,7 +48,7 @@ class Connect:
         properties = home / "worker.properties"
         write_properties(properties, settings)
         main = "org.apache.kafka.connect.cli.ConnectDistributed"
-        command = java(install.kafka_class_path(), main, heap="2g")
+        command = java(downloads.kafka_class_path(), main, heap="2g")
         self.process = Process([*command, properties], home / "connect.log")
         try:
             self.process.wait_for("Connect is healthy", self._healthy)

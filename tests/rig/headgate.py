@@ -12,11 +12,14 @@ import httpx
 import tomli_w
 from prometheus_client.parser import text_string_to_metric_families
 
-from rig import install
+from rig import downloads
 from rig.ports import HOST, Ports
 from rig.process import Process
 
-BINARY = Path(os.environ.get("HEADGATE_BIN", install.CHECKOUT / "target/debug/headgate")).resolve()
+_DEBUG_BUILD = downloads.CHECKOUT / "target/debug/headgate"
+BINARY = Path(os.environ.get("HEADGATE_BIN", _DEBUG_BUILD)).resolve()
+    os.environ.get("HEADGATE_BIN", downloads.CHECKOUT / "target/debug/headgate")
+).resolve()
 
 _http = httpx.Client(timeout=60, trust_env=False)
 

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rig.install import CHECKOUT
+from rig.downloads import CHECKOUT
 from rig.network import Network
 from rig.process import PATIENCE_S, Process
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from rig import install
+from rig import downloads
 from rig.ports import HOST, Ports, accepts
 from rig.process import Process, java, write_properties
 
@@ -63,7 +63,7 @@ class Broker:
         self.properties = home / "server.properties"
 
     def start(self) -> None:
-        command = java(install.kafka_class_path(), "kafka.Kafka", heap="1g")
+        command = java(downloads.kafka_class_path(), "kafka.Kafka", heap="1g")
         self.process = Process([*command, self.properties], self.home / "broker.log")
 
 
@@ -106,7 +106,7 @@ class Kafka:
         broker = Broker(node_id, self._home / f"broker-{node_id}")
         broker.home.mkdir(parents=True)
         write_properties(broker.properties, _SETTINGS | self._settings_of(broker))
-        tool = java(install.kafka_class_path(), "kafka.tools.StorageTool", "256m", "warn")
+        tool = java(downloads.kafka_class_path(), "kafka.tools.StorageTool", "256m", "warn")
         subprocess.run(
             [*tool, "format", "--cluster-id", self.cluster_id, "--config", str(broker.properties)],
             check=True,

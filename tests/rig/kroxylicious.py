@@ -4,20 +4,20 @@ import json
 import subprocess
 from pathlib import Path
 
-from rig import install
+from rig import downloads
 from rig.ports import HOST, Ports, accepts
 from rig.process import Process
 
 
 def _class_path() -> str:
-    pom = install.TESTS / "rig/maven/kroxylicious.xml"
-    source = install.TESTS / "rig/RunKroxylicious.java"
+    pom = downloads.TESTS / "rig/maven/kroxylicious.xml"
+    source = downloads.TESTS / "rig/RunKroxylicious.java"
 
     def build(into: Path) -> None:
-        install._copy_jars(pom, into)
+        downloads._copy_jars(pom, into)
         subprocess.run(["javac", "-proc:none", "-cp", f"{into}/*", "-d", into, source], check=True)
 
-    home = install._built("kroxylicious", [pom, source], build)
+    home = downloads._built("kroxylicious", [pom, source], build)
     return f"{home}:{home}/*"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import psycopg
 
-from rig import install
+from rig import downloads
 from rig.ports import HOST, Ports
 from rig.process import Process
 
@@ -29,7 +29,7 @@ class Postgres:
         if os.geteuid() == 0:
             shutil.chown(self._data, "nobody")
             account["user"] = "nobody"
-        programs = install.postgres_bin()
+        programs = downloads.postgres_bin()
         options = ["--auth=trust", f"--username={USER}", "--encoding=UTF8", "--no-locale"]
         subprocess.run(
             [programs / "initdb", *options, "--no-sync", self._data],

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 from filelock import FileLock
 
-from rig import install
+from rig import downloads
 from rig.ports import HOST, Ports
 from rig.process import Process
 
@@ -22,8 +22,8 @@ def program() -> Path | None:
     """`weed` from the PATH, or else from conda-forge if micromamba is there to install it."""
     if found := shutil.which("weed"):
         return Path(found)
-    home = install.RIG_DIR / f"seaweedfs-{_VERSION}"
-    with FileLock(install.RIG_DIR / "seaweedfs.lock"):
+    home = downloads.RIG_DIR / f"seaweedfs-{_VERSION}"
+    with FileLock(downloads.RIG_DIR / "seaweedfs.lock"):
         if not (home / "bin/weed").exists():
             if not shutil.which("micromamba"):
                 return None

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psycopg
 
-from rig import install
+from rig import downloads
 from rig.network import Network
 from rig.process import Process, java, write_properties
 
@@ -41,10 +41,10 @@ def kafka(home: Path, network: Network, environment: Mapping[str, str]) -> Itera
     """apache/kafka, whose own class turns the environment into settings and formats the disk."""
     home.mkdir()
     variables = {**environment, "KAFKA_LOG_DIRS": str(home / "data"), "PATH": os.environ["PATH"]}
-    setup = java(install.kafka_class_path(), "kafka.docker.KafkaDockerWrapper", "256m", "warn")
+    setup = java(downloads.kafka_class_path(), "kafka.docker.KafkaDockerWrapper", "256m", "warn")
     folders = ["-D", str(home / "none"), "-M", str(home / "none"), "-F", str(home)]
     subprocess.run(network.with_hosts([*setup, "setup", *folders]), env=variables, check=True)
-    server = [*java(install.kafka_class_path(), "kafka.Kafka", "1g"), f"{home}/server.properties"]
+    server = [*java(downloads.kafka_class_path(), "kafka.Kafka", "1g"), f"{home}/server.properties"]
     with running(Process(network.with_hosts(server), home / "kafka.log")) as process:
         yield process
 
@@ -56,7 +56,7 @@ def connect(home: Path, network: Network, environment: Mapping[str, str]) -> Ite
     settings: dict[str, object] = {
         "key.converter": _JSON_CONVERTER,
         "value.converter": _JSON_CONVERTER,
-        "plugin.path": install.connect_plugins(),
+        "plugin.path": downloads.connect_plugins(),
         "plugin.discovery": "service_load",
     }
     variables = dict(environment)
@@ -66,7 +66,7 @@ def connect(home: Path, network: Network, environment: Mapping[str, str]) -> Ite
         settings[spelled_out if name.startswith("CONNECT_") else _CONNECT_VARIABLES[name]] = value
     write_properties(home / "worker.properties", settings)
     main = "org.apache.kafka.connect.cli.ConnectDistributed"
-    worker = [*java(install.kafka_class_path(), main, heap), f"{home}/worker.properties"]
+    worker = [*java(downloads.kafka_class_path(), main, heap), f"{home}/worker.properties"]
     with running(Process(network.with_hosts(worker), home / "connect.log")) as process:
         yield process
 
@@ -78,7 +78,7 @@ def postgres(
     """The official image. Gives a connection to its database, once `script` has run there."""
     home.mkdir()
     password, database = environment["POSTGRES_PASSWORD"], environment["POSTGRES_DB"]
-    programs = install.postgres_bin()
+    programs = downloads.postgres_bin()
     # The server refuses to run as root, and another account cannot enter pytest's folders.
     with tempfile.TemporaryDirectory(prefix="headgate-postgres-") as folder:
         shutil.chown(folder, "nobody")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rig import install
+from rig import downloads
 
 _COMPOSE_VERSION = "5.5.1"
 
@@ -16,10 +16,10 @@ _COMPOSE_VERSION = "5.5.1"
 @functools.cache
 def from_pypi(program: str) -> Path:
     """One of the programs of validators.txt."""
-    wanted = install.TESTS / "rig/validators.txt"
-    home = install.RIG_DIR / "validators"
+    wanted = downloads.TESTS / "rig/validators.txt"
+    home = downloads.RIG_DIR / "validators"
     installed = home / wanted.name
-    with FileLock(install.RIG_DIR / "validators.lock"):
+    with FileLock(downloads.RIG_DIR / "validators.lock"):
         if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
             subprocess.run([sys.executable, "-m", "venv", home], check=True)
             subprocess.run([home / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
@@ -30,9 +30,9 @@ def from_pypi(program: str) -> Path:
 @functools.cache
 def compose() -> Path | None:
     """Docker Compose from conda-forge, if micromamba is there to install it."""
-    home = install.RIG_DIR / f"compose-{_COMPOSE_VERSION}"
+    home = downloads.RIG_DIR / f"compose-{_COMPOSE_VERSION}"
     program = home / "bin/docker-compose"
-    with FileLock(install.RIG_DIR / "compose.lock"):
+    with FileLock(downloads.RIG_DIR / "compose.lock"):
         if not program.exists():
             if not shutil.which("micromamba"):
                 return None

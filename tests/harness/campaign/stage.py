@@ -8,11 +8,11 @@ import tomli_w
 
 from harness.campaign.evidence import Evidence, whole_records
 from harness.campaign.front import FRONT_HOST, Front
-from harness.cluster import Cluster
 from harness.events import KIB
+from harness.fake_registry import Registry
 from harness.records import DeadLetter, Record
-from harness.registry import Registry
 from harness.relay import Relay
+from harness.topics import Cluster
 from rig.headgate import Headgate
 from rig.kafka import Broker
 from rig.ports import HOST

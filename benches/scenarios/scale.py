@@ -1,0 +1,83 @@
+"""What must not grow: cost with topics and connections, start-up with the state, idle memory."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from rig.headgate import Headgate
+from rig.process import PATIENCE_S
+from scenarios.figures import Row, alternate, compare, duration, mebibytes
+from scenarios.stage import CONNECT, FORMATS, Case, Load, Stage, resident_mib
+
+# The most that counts as flat.
+FLAT = 1.25
+
+
+def _seeded(stage: Stage, case: Case, create: int, **flags: object) -> Load:
+    """A load, and a sidecar of its own whose state has the baselines of all its topics."""
+    gate = case.sidecar()
+    load = case.load(gate, create, **flags)
+    load.run(stage.direct, "seed", state_topic=gate.state_topic)
+    return load
+
+
+def topics(stage: Stage) -> Iterator[Row]:
+    few, many = stage.scaled((100, 10_000), (10, 100))
+    with stage.case() as case:
+        for format_ in ("avro", "connect-json"):
+            sides = []
+            for count in (many, few):
+                flags = {"format": format_, "topics": count, "tables": count, "events": 1}
+                load = _seeded(stage, case, count, **flags | CONNECT)
+                load.gate.crash_and_restart()
+                load.run(load.gate, "produce")
+                sides.append(partial(load.cost, load.gate, 0.5))
+            ours, beside = alternate(stage.rounds(7), *sides)
+            measure = f"{many:,} topics beside {few}: {FORMATS[format_]}, a schema each"
+            yield compare(measure, ours, beside, duration, at_most=FLAT)
+        case.confirm()
+
+
+def connections(stage: Stage) -> Iterator[Row]:
+    few, many = 10, stage.scaled(1000, 50)
+    for format_ in ("avro", "connect-json"):
+        with stage.case() as case:
+            loads = [
+                case.load(case.sidecar(), format=format_, connections=count, **CONNECT)
+                for count in (many, few)
+            ]
+            sides = (partial(load.cost, load.gate, 0.7) for load in loads)
+            ours, beside = alternate(stage.rounds(7), *sides, warm_up=2)
+            case.confirm()
+        measure = f"{many:,} connections beside {few}: {FORMATS[format_]}"
+        yield compare(measure, ours, beside, duration, at_most=FLAT)
+
+
+def _restart(gate: Headgate) -> float:
+    """Seconds from starting the process until it is ready."""
+    gate.process.kill()
+    started = time.monotonic()
+    gate.launch()
+    while gate.probe("/readyz")[0] != 200:
+        assert time.monotonic() < started + PATIENCE_S, gate.log()
+        time.sleep(0.005)
+    return time.monotonic() - started
+
+
+def startup(stage: Stage) -> Iterator[Row]:
+    few, many = stage.scaled((2000, 20_000), (20, 200))
+    with stage.case() as case:
+        tiny = {"format": "connect-json", "events": 1, "batch_bytes": 1}
+        gates = [_seeded(stage, case, 1, topics=it, tables=it, **tiny).gate for it in (many, few)]
+        gates.append(case.sidecar())
+        large, small, empty = alternate(stage.rounds(5), *(partial(_restart, it) for it in gates))
+        # The probe's dropped column shows only against the state's last record.
+        case.confirm()
+        time.sleep(stage.scaled(5, 0))
+        loaded_mib, _, idle_mib = (resident_mib(gate.process) for gate in gates)
+    measure = f"Until ready: {many:,} topics' baselines beside {few:,}"
+    yield compare(measure, large, small, duration, at_most=many / few)
+    yield Row("Until ready: no state", duration(statistics.median(empty)))
+    yield Row("Idle memory in MiB: no state", mebibytes(idle_mib), figure=idle_mib, at_most=32)
+    yield Row(f"Idle memory: {many:,} topics' baselines", mebibytes(loaded_mib))

@@ -1,0 +1,248 @@
+"""What the parts run on: a broker, the relay, sidecars and load generators.
+
+Linux only, since CPU time and memory are read from its kernel.
+"""
+
+import json
+import os
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from kio.schema.errors import ErrorCode
+
+from harness.topics import Cluster, unique
+from rig.headgate import Headgate
+from rig.kafka import Broker
+from rig.ports import HOST, accepts
+from rig.process import PATIENCE_S, Process
+
+T = TypeVar("T")
+
+# How producers batch: Connect's defaults, and a producer that is tuned for throughput.
+CONNECT: dict[str, Any] = {"batch_bytes": 16 << 10, "in_flight": 1}
+BULK: dict[str, Any] = {"batch_bytes": 256 << 10, "in_flight": 5}
+
+FORMATS = {
+    "avro": "Avro",
+    "json-schema": "JSON Schema",
+    "connect-json": "Connect JSON",
+    "protobuf": "Protobuf",
+    "plain-json": "Plain JSON",
+}
+
+
+def measure_binary() -> str:
+    return os.environ["MEASURE_BIN"]
+
+
+def cpu_s(process: Process) -> float:
+    """User and system time of all its threads, to the nanosecond, as by clock_getcpuclockid."""
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+def resident_mib(process: Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmRSS:")[1].split()[0]) / 1024
+
+
+class Side(Protocol):
+    """A way to the broker, and the process at its near end."""
+
+    bootstrap: str
+    process: Process
+
+
+@dataclass
+class Way:
+    bootstrap: str
+    process: Process
+
+
+@dataclass(frozen=True)
+class Report:
+    broker: str
+    events: int
+    violating: int
+    bytes: int
+    seconds: float
+    waits: list[float]
+    cpu_s: float
+
+
+class Load:
+    """A load generator. Each keyword is a flag of `measure load`."""
+
+    def __init__(self, gate: Headgate, **flags: object) -> None:
+        self.gate = gate
+        self.good: Counter[str] = Counter()
+        self.violating: Counter[str] = Counter()
+        flags["registry"] = f"http://{gate.flags['registry_listen']}"
+        words = [f"--{name.replace('_', '-')}={str(it).lower()}" for name, it in flags.items()]
+        self._child = subprocess.Popen(
+            [measure_binary(), "load", *words],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.topics: list[str] = self._answer()
+
+    def run(self, side: Side, task: str, **details: object) -> Report:
+        order = {"bootstrap": side.bootstrap, "task": task, **details}
+        before_s = cpu_s(side.process)
+        print(json.dumps(order), file=self._child.stdin, flush=True)
+        report = Report(**self._answer(), cpu_s=cpu_s(side.process) - before_s)
+        # A proxy gives its one broker the next port. Any other address would lead around it.
+        ports = [int(address.split(":")[1]) for address in (side.bootstrap, report.broker)]
+        assert ports[1] - ports[0] == (0 if isinstance(side, Way) else 1), ports
+        if task in ("produce", "pace"):
+            refused = report.violating if side is self.gate else 0
+            self.good[side.bootstrap] += report.events - refused
+            self.violating[side.bootstrap] += refused
+        return report
+
+    def cost(self, side: Side, seconds: float, task: str = "produce") -> float:
+        """The side's CPU seconds for an event."""
+        report = self.run(side, task, seconds=seconds)
+        return report.cpu_s / report.events
+
+    def rate(self, side: Side, seconds: float) -> float:
+        report = self.run(side, "produce", seconds=seconds)
+        return report.events / report.seconds
+
+    def close(self) -> None:
+        with self._child:
+            self._child.kill()
+
+    def _answer(self) -> Any:
+        assert self._child.stdout
+        if not (line := self._child.stdout.readline()):
+            raise RuntimeError(f"the load generator ended with {self._child.wait()}")
+        return json.loads(line)
+
+
+class BulkCluster(Cluster):
+    """A cluster that handles many topics at once, and frees their disk space promptly."""
+
+    def create_topics(self, names: Sequence[str], **config: object) -> None:
+        configs = [{"name": k.replace("_", "."), "value": str(v)} for k, v in config.items()]
+        alike = {"num_partitions": 1, "replication_factor": 1, "configs": configs}
+        for start in range(0, len(names), 1000):
+            topics = [{"name": name, **alike} for name in names[start : start + 1000]]
+            answer = self._call("create_topics", 7, topics=topics)
+            assert {topic.error_code for topic in answer.topics} == {ErrorCode.none}, answer
+            self._wait_for_metadata()
+
+    def delete_topics(self, names: Sequence[str]) -> None:
+        self._call("delete_topics", 5, topic_names=names, timeout=timedelta(seconds=PATIENCE_S))
+        self._wait_for_metadata()
+
+    def count(self, names: Sequence[str]) -> int:
+        """The sum of these topics' end offsets."""
+        latest = [{"partition_index": 0, "timestamp": -1}]
+        topics = [{"name": name, "partitions": latest} for name in names]
+        answer = self._call("list_offsets", 7, replica_id=-1, isolation_level=0, topics=topics)
+        return sum(max(topic.partitions[0].offset, 0) for topic in answer.topics)
+
+    def _settings_of(self, broker: Broker) -> dict[str, object]:
+        return super()._settings_of(broker) | {
+            "log.segment.delete.delay.ms": 100,
+            "log.initial.task.delay.ms": 0,
+            "log.retention.check.interval.ms": 5000,
+        }
+
+
+class Stage:
+    """One part's broker and relay, which start when first used."""
+
+    def __init__(self, home: Path, quick: bool, parts: ExitStack) -> None:
+        self.home = home
+        self._quick = quick
+        self._parts = parts
+        self._spent_topics: list[str] = []
+
+    def scaled(self, full: T, quick: T) -> T:
+        return quick if self._quick else full
+
+    def rounds(self, full: int) -> int:
+        return self.scaled(full, 2)
+
+    @cached_property
+    def kafka(self) -> BulkCluster:
+        return self._parts.enter_context(closing(BulkCluster(self.home / "kafka")))
+
+    @cached_property
+    def direct(self) -> Way:
+        return Way(self.kafka.bootstrap, self.kafka.brokers[1].process)
+
+    @cached_property
+    def relay(self) -> Way:
+        broker = self.kafka.brokers[1]
+        addresses = [f"{HOST}:{port}" for port in (broker.relay_port, broker.relayed_port)]
+        process = Process([measure_binary(), "relay", *addresses], self.home / "relay.log")
+        self._parts.callback(process.kill)
+        process.wait_for("the relay listens", lambda: accepts(broker.relay_port))
+        return Way(addresses[0], process)
+
+    @contextmanager
+    def case(self) -> Iterator["Case"]:
+        if self._spent_topics:
+            self.kafka.delete_topics(self._spent_topics)
+        with ExitStack() as parts:
+            case = Case(self, parts)
+            yield case
+        self._spent_topics = case.topics + [it.gate.dead_letter_topic for it in case.loads[:1]]
+
+
+class Case:
+    """Sidecars and loads on topics of their own, with the count of what was sent to them."""
+
+    def __init__(self, stage: Stage, parts: ExitStack) -> None:
+        self.topics: list[str] = []
+        self.topic_config: dict[str, object] = {}
+        self.loads: list[Load] = []
+        self._stage = stage
+        self._parts = parts
+        self._prefix = unique("shop")
+
+    def sidecar(self) -> Headgate:
+        """With default settings, so with full validation and the additive policy."""
+        name = unique("gate")
+        own = {"state_topic": f"{name}.state", "dead_letter_topic": f"{name}.dead-letters"}
+        gate = Headgate(self._stage.home / name, self._stage.kafka.bootstrap, **own)
+        self._parts.enter_context(closing(gate)).start()
+        return gate
+
+    def load(self, gate: Headgate, create: int | None = None, **flags: object) -> Load:
+        """Creates the load's topics, or only the first `create` of them."""
+        defaults = {"prefix": self._prefix, "events": self._stage.scaled(20_000, 1000)}
+        load = self._parts.enter_context(closing(Load(gate, **defaults | flags)))
+        self.loads.append(load)
+        new = sorted(set(load.topics[:create]) - set(self.topics))
+        self._stage.kafka.create_topics(new, **self.topic_config)
+        self.topics += new
+        return load
+
+    def confirm(self) -> None:
+        """Asserts that every event got the verdict meant, and that the checks were on."""
+        kafka = self._stage.kafka
+        assert kafka.count(self.topics) == sum(load.good.total() for load in self.loads)
+        for gate in {load.gate for load in self.loads}:
+            loads = [load for load in self.loads if load.gate is gate]
+            loads[0].run(gate, "probe")
+            good = sum(load.good[gate.bootstrap] for load in loads)
+            violating = sum(load.violating[gate.bootstrap] for load in loads)
+            counted = [
+                gate.metric("headgate_records_total", verdict="forwarded"),
+                gate.metric("headgate_records_total", rule="field-removed"),
+                gate.metric("headgate_records_total", verdict="dead-lettered"),
+                kafka.count([gate.dead_letter_topic]),
+            ]
+            assert counted == [good, violating + 1, violating + 2, violating + 2], counted

@@ -1,0 +1,179 @@
+"""The console, in headless Chromium."""
+
+import json
+import re
+import signal
+import threading
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from harness.admin import Admin
+from harness.browser import open_page
+from harness.events import bad, good, record
+from harness.items import TABLE, Writer, folds
+from harness.relay import Spoil
+from harness.shop import Shop
+from rig.connect import THROUGH_HEADGATE, Connect
+from rig.headgate import BINARY
+from rig.postgres import Postgres
+from rig.process import Process, wait_for
+
+MARKUP = "<img src=x onerror=alert(1)>"
+HELD_EVENTS = 3000
+
+
+@pytest.fixture
+def page():
+    with open_page() as page:
+        yield page
+
+
+def line_of(page, topic):
+    return page.locator("a.line", has_text=topic)
+
+
+def click(page, label):
+    page.get_by_role("button", name=label, exact=True).click()
+
+
+def test_two_clicks_lead_from_a_dropped_column_to_a_correct_table(
+    kafka, relay, new_gate, tmp_path, background, page
+):
+    gate, topic = new_gate(relay), kafka.create_topic("console.public.items", partitions=3)
+    with (
+        closing(Postgres(tmp_path / "postgres")) as postgres,
+        closing(Shop(postgres, "console")) as shop,
+        closing(Connect(tmp_path / "connect", gate.bootstrap, "connect-console")) as connect,
+        postgres.connect(shop.name) as sql,
+    ):
+        sql.execute(TABLE)
+        connect.capture(postgres, shop.name, THROUGH_HEADGATE)
+        wait_for("the snapshot", lambda: kafka.stored(shop.topic("orders")))
+        writer = Writer(sql)
+        for _ in range(10):
+            writer.write(100)
+        page.goto(gate.admin_url)
+        expect(page.get_by_role("heading", name="Nothing is held")).to_be_visible()
+
+        sql.execute("ALTER TABLE items DROP COLUMN doomed")
+        held = 0
+        while held < HELD_EVENTS:
+            held += writer.write(200)
+        line = line_of(page, topic)
+        expect(line).to_contain_text(f"{held:,} dead letters")
+        expect(line.locator(".flow")).to_have_text("held")
+        line.click()
+        expect(page.locator("tr.refused")).to_have_text(re.compile("doomed.*field-removed"))
+        expect(page.locator(".events th")).to_have_text(["", "id", "n", "doc"])
+
+        stop = threading.Event()
+        writing = background.submit(writer.write_until, stop)
+        try:
+            # The approval passes, and the sidecar is killed before the replay's first commit.
+            with relay.fault(gate.state_topic, Spoil.HOLD, skip=2) as fault:
+                click(page, "Approve and replay")
+                expect(page.get_by_role("progressbar")).to_be_visible()
+                fault.wait_until_hit()
+                gate.process.kill()
+                expect(page.locator("#trouble")).to_have_text("The sidecar does not answer.")
+            gate.start()
+            expect(page.get_by_text("The sidecar restarted")).to_be_visible()
+            click(page, "Replay")
+            expect(page.get_by_role("status")).to_contain_text("of their keys again")
+            expect(line.locator(".flow")).to_have_text("flowing")
+        finally:
+            stop.set()
+        writing.result()
+        sql.execute("INSERT INTO items VALUES (0, 0, 'the last write')")
+        rows = sql.execute("SELECT id, n, doc FROM items")
+        table = {id_: (n, doc) for id_, n, doc in rows}
+        wait_for("the last write", lambda: 0 in folds(kafka.stored(topic))[0])
+    assert folds(kafka.stored(topic)) == (table, table)
+
+
+def event(**row):
+    kinds = {str: "string", int: "int64"}
+    fields = [{"field": it, "type": kinds[type(row[it])], "optional": True} for it in row]
+    schema = {"type": "struct", "fields": fields}
+    return record(1, json.dumps({"schema": schema, "payload": row}).encode())
+
+
+def test_names_and_rows_stay_text_and_numbers_keep_their_digits(kafka, new_gate, topic, raw, page):
+    gate = new_gate(kafka)
+    row = {"id": 2**63 - 1, "__proto__": MARKUP}
+    raw(gate, topic).produce([event(**row, **{MARKUP: 1}), event(**row)])
+    page.goto(f"{gate.admin_url}/#/topics/{topic}")
+    expect(page.locator("tr.refused del")).to_have_text(MARKUP)
+    expect(page.locator(".events td")).to_have_text(["record", str(2**63 - 1), MARKUP])
+
+    page.get_by_label("Your name").fill(f"Zoë {MARKUP}")
+    click(page, "Reject")
+    page.once("dialog", lambda dialog: dialog.accept(MARKUP))
+    click(page, "Discard…")
+    expect(page.get_by_role("status")).to_have_text("Discarded 1 event.")
+    page.get_by_role("link", name="Audit trail").click()
+    cells = page.locator("tbody tr").first.locator("td")
+    expect(cells).to_contain_text(["dead letters discarded", topic, MARKUP, f"Zoë {MARKUP}"])
+    assert page.locator("main img").count() == 0
+
+
+def test_a_policy_is_edited_with_its_mistakes_in_place(kafka, new_gate, topic, raw, page):
+    gate = new_gate(kafka)
+    admin, text = Admin(gate), page.get_by_label("Policy text")
+    raw(gate, topic).produce([good(1), bad(2)])
+    page.goto(f"{gate.admin_url}/#/policies")
+    page.get_by_label("Policy name").fill("shop")
+    text.fill(f'topics = ["{topic}"]\nmode = "obsreve"')
+    click(page, "Save")
+    expect(page.locator(".mistaken")).to_have_text('mode = "obsreve"')
+    expect(page.get_by_text("did you mean observe?")).to_be_visible()
+    assert admin.get("policies")["policies"] == []
+
+    first = f'topics = ["{topic}"]\nallow = ["payload-mismatch"]'
+    text.fill(first)
+    click(page, "Dry run")
+    expect(page.get_by_text("1 of 1 waiting dead letter would pass")).to_be_visible()
+    click(page, "Save")
+    expect(page.get_by_role("status")).to_have_text("Saved, and in force.")
+
+    admin.put_policy("shop", 200, "*", topics=["elsewhere"])
+    click(page, "Save")
+    expect(page.get_by_text("changed or deleted since it was read")).to_be_visible()
+    page.reload()
+    click(page, "Roll back")
+    expect(text).to_have_value(first)
+    assert admin.get(f"topics/{topic}/policy")["policy"] == "shop"
+
+
+def test_the_read_only_token_signs_in_and_sees_no_rows(kafka, new_gate, topic, raw, page):
+    gate, token = new_gate(kafka, start=False), "the-read-only-token"
+    gate.launch({"HEADGATE_ADMIN_READ_TOKEN": token})
+    gate.wait_until_ready()
+    raw(gate, topic).produce([bad(7)])
+    page.goto(f"{gate.admin_url}/#/topics/{topic}")
+    page.get_by_label("Admin token").fill("not-the-right-token")
+    click(page, "Sign in")
+    expect(page.locator("#trouble")).to_have_text("That token was refused.")
+    page.get_by_label("Admin token").fill(token)
+    click(page, "Sign in")
+    expect(page.get_by_text("sees no row data")).to_be_visible()
+    expect(page.get_by_role("button", name="Replay")).to_be_disabled()
+    assert "text 7" not in page.content()
+
+
+def test_the_demo_keeps_running_with_a_change_to_approve(tmp_path, page):
+    demo = Process([BINARY, "demo", "--console"], tmp_path / "demo.log")
+    try:
+        url = demo.wait_for("the address", lambda: re.search(r"http://\S+/", demo.log.read_text()))
+        page.goto(url[0])
+        line = line_of(page, "shop.public.customers")
+        expect(line).to_contain_text("field-removed")
+        line.click()
+        click(page, "Approve and replay")
+        expect(page.get_by_role("status")).to_have_text(re.compile(r"Replayed [1-9]\d* event"))
+        expect(line.locator(".flow")).to_have_text("flowing")
+        assert demo.stop(signal.SIGINT) == 0
+    finally:
+        demo.kill()

@@ -1,0 +1,277 @@
+"""The Dockerfile and the manifests: read by their validators, and carried out with no engine."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from harness import manual, wire
+from rig import image, network, services, validators
+from rig.downloads import CHECKOUT
+from rig.headgate import BINARY
+from rig.process import PATIENCE_S, wait_for
+
+DEPLOY = CHECKOUT / "deploy"
+TOKEN = "a-token-for-this-test"
+ORDERS = "shop.public.orders"
+CONFINED = {"user": "65532:65532", "capabilities": 0, "read-only": True}
+BUILDS = bool(os.environ.get("HEADGATE_BUILD_IMAGE"))
+
+pytestmark = [pytest.mark.timeout(3600)] if BUILDS else []
+needs_root = pytest.mark.skipif(not network.IS_POSSIBLE, reason="namespaces need Linux and root")
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
+
+
+def get(url, **options):
+    try:
+        return httpx.get(url, trust_env=False, timeout=PATIENCE_S, **options)
+    except httpx.TransportError:
+        return httpx.Response(503)
+
+
+@pytest.fixture(scope="module")
+def binary(tmp_path_factory):
+    return image.build(tmp_path_factory.mktemp("image") / "build") if BUILDS else BINARY
+
+
+@pytest.fixture(scope="module")
+def compose_config():
+    program = validators.compose() or pytest.skip("Docker Compose is installed with micromamba")
+    command = [program, "--file", DEPLOY / "compose.yaml", "--env-file", os.devnull, "config"]
+    return lambda **variables: run(*command, "--format=json", env=variables)
+
+
+@pytest.fixture(scope="module")
+def compose(compose_config):
+    """The services, as Compose itself reads them."""
+    answer = compose_config(HEADGATE_ADMIN_TOKEN=TOKEN)
+    assert (answer.returncode, answer.stderr) == (0, "")
+    return json.loads(answer.stdout)["services"]
+
+
+def manifest(kind):
+    documents = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    [found] = [document for document in documents if document["kind"] == kind]
+    return found
+
+
+def readme_settings():
+    """The README's connector settings, less those for converters that Debezium's image lacks."""
+    [block] = manual.blocks(CHECKOUT / "README.md", "properties")
+    pairs = re.findall(r"(?m)^([\w.]+)=(.*)", block)
+    return {key: value for key, value in pairs if ".converter." not in key}
+
+
+def connector():
+    return json.loads((DEPLOY / "connector.json").read_text())
+
+
+def binds(service):
+    return {it["target"]: Path(it["source"]) for it in service["volumes"] if it["type"] == "bind"}
+
+
+def start_backends(stack, home, net, compose):
+    """Starts the Compose file's Kafka and PostgreSQL, and returns a connection to the latter."""
+    stack.enter_context(services.kafka(home / "kafka", net, compose["kafka"]["environment"]))
+    postgres = compose["postgres"]
+    [(target, script)] = binds(postgres).items()
+    assert target.startswith("/docker-entrypoint-initdb.d/")
+    stated = postgres["environment"], postgres["command"], script
+    return stack.enter_context(services.postgres(home / "postgres", *stated))
+
+
+def register(net, compose, file):
+    [target] = binds(compose["register"])
+    words = compose["register"]["entrypoint"] + compose["register"]["command"]
+    command = net.with_hosts([word.replace(target, str(file)) for word in words])
+    subprocess.run(command, check=True, env={"PATH": os.environ["PATH"]})
+
+
+def counted(admin, verdict):
+    """How many of the table's records the sidecar has given this verdict."""
+    line = rf'headgate_records_total{{topic="{ORDERS}",verdict="{verdict}".* (\d+)'
+    return sum(map(int, re.findall(line, get(f"{admin}/metrics").text)))
+
+
+def test_hadolint_finds_nothing():
+    answer = run(validators.from_pypi("hadolint"), "-t", "style", CHECKOUT / "Dockerfile")
+    assert answer.returncode == 0, answer.stdout + answer.stderr
+
+
+@pytest.mark.parametrize("version", ["1.29", "1.37"])
+def test_the_manifest_fits_the_schemas_of_kubernetes(tmp_path, version):
+    validate = [validators.from_pypi("kubernetes-validate"), "--strict", "-k", version]
+    answer = run(*validate, DEPLOY / "kubernetes.yaml")
+    assert (answer.returncode, answer.stdout.count("passed for")) == (0, 3), answer.stdout
+    misspelt = tmp_path / "misspelt.yaml"
+    misspelt.write_text((DEPLOY / "kubernetes.yaml").read_text().replace("startupProbe", "probe"))
+    assert run(*validate, misspelt).returncode != 0
+
+
+def test_the_build_stage_has_the_toolchain_and_the_files_that_cargo_needs(tmp_path):
+    image.copy_context(context := tmp_path / "context")
+    cargo = tomllib.loads((context / "Cargo.toml").read_text())
+    first, last = image.stages()
+    assert first.base == f"rust:{cargo['package']['rust-version']}-trixie"
+    assert "debian13" in last.base, "the binary needs the glibc that it was linked with"
+    needed = ["Cargo.lock", "src/main.rs", *cargo.get("workspace", {}).get("members", ())]
+    needed += [path.name for path in CHECKOUT.glob("build.rs")]
+    for kind, folder in {"bench": "benches", "test": "tests", "example": "examples"}.items():
+        needed += [target.get("path", folder) for target in cargo.get(kind, ())]
+    assert [path for path in needed if not (context / path).exists()] == []
+
+
+def test_the_binary_needs_no_library_that_the_image_lacks(binary):
+    assert image.missing_libraries(binary) == set()
+    assert "libz.so.1" in image.missing_libraries(Path("/usr/bin/curl"))
+
+
+def test_compose_asks_for_a_token_and_publishes_on_loopback_only(compose_config, compose):
+    refusal = compose_config()
+    assert refusal.returncode != 0
+    assert "deploy/.env" in refusal.stderr
+    ports = [port for service in compose.values() for port in service.get("ports", ())]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+
+def test_the_examples_have_the_readmes_settings_and_the_rigs_versions(compose):
+    expected = readme_settings() | {"producer.override.bootstrap.servers": "headgate:9192"}
+    assert expected.items() <= connector().items()
+    for service, pom in {"kafka": "kafka.xml", "connect": "debezium.xml"}.items():
+        version = compose[service]["image"].rpartition(":")[2]
+        assert f">{version}<" in (CHECKOUT / "tests/rig/maven" / pom).read_text()
+    [worker] = manifest("Deployment")["spec"]["template"]["spec"]["containers"]
+    assert worker["image"] == compose["connect"]["image"]
+
+
+@needs_root
+def test_the_image_runs_the_demo(tmp_path, binary):
+    net = network.Network(tmp_path, {})
+    with (
+        net.entered(),
+        services.running(image.Container(tmp_path, net, binary, {}, {}).start(["demo"])) as demo,
+    ):
+        assert demo.wait() == 0, demo.log.read_text()
+    assert "every event is in its topic" in demo.log.read_text()
+
+
+@needs_root
+def test_the_compose_pipeline_holds_and_repairs_a_table(tmp_path, binary, compose):
+    net = network.Network(tmp_path, {name: f"127.0.1.{n}" for n, name in enumerate(compose, 1)})
+    stated = compose["headgate"]
+    assert (stated["read_only"], stated["cap_drop"]) == (True, ["ALL"])
+    container = image.Container(
+        tmp_path, net, binary, stated["environment"], binds(stated), stated.get("user")
+    )
+    admin = f"http://{net.addresses['headgate']}:{stated['ports'][0]['target']}"
+    with net.entered(), ExitStack() as stack:
+        sidecar = stack.enter_context(services.running(container.start(stated.get("command"))))
+        sidecar.wait_for("the admin answers", lambda: get(f"{admin}/healthz").is_success)
+        assert image.confinement(sidecar) == CONFINED
+        assert container.check_health() == 1
+        sql = start_backends(stack, tmp_path, net, compose)
+        assert run(*compose["postgres"]["healthcheck"]["test"][1:]).returncode == 0
+        sidecar.wait_for("the health check passes", lambda: container.check_health() == 0)
+        worker = compose["connect"]["environment"]
+        stack.enter_context(services.connect(tmp_path / "connect", net, worker))
+        register(net, compose, *binds(compose["register"]).values())
+        wait_for("the snapshot", lambda: counted(admin, "forwarded") == 2)
+
+        assert get(f"{admin}/v1/status").status_code == 401
+        assert get(f"{admin}/v1/status", headers={"Authorization": f"Bearer {TOKEN}"}).is_success
+        with wire.Connection(f"{net.addresses['headgate']}:9192") as client:
+            assert client.brokers() == {1: "headgate:9193"}
+
+        typed = [command.words for command in manual.commands(CHECKOUT / "docs/tasks/deploy.md")]
+        psql, *repair = [words[4:] for words in typed if words[:3] == ["docker", "compose", "exec"]]
+        sql.execute(psql[-1])
+        wait_for("the dead letter", lambda: counted(admin, "dead-lettered") == 1)
+        answers = [container.execute(command) for command in repair]
+        assert [it.returncode for it in answers] == [0] * 4, answers
+        assert "`note`" in answers[0].stdout
+        assert re.findall(r'"item":"(\w+)"', answers[-1].stdout) == ["kettle", "teapot", "cup"]
+        assert sidecar.stop(signal.SIGTERM) == 0
+    lines = [json.loads(line) for line in sidecar.log.read_text().splitlines()]
+    assert {"ready", "stopped"} <= {line["message"] for line in lines}
+
+
+def deliver(folder, files):
+    """Writes a volume as the kubelet does: links into a hidden folder, which is swapped whole."""
+    version = folder / f"..{len(list(folder.glob('..*')))}"
+    version.mkdir(parents=True)
+    for name, text in files.items():
+        (version / name).write_text(text)
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(f"..data/{name}")
+    (folder / "..next").symlink_to(version.name)
+    (folder / "..next").rename(folder / "..data")
+
+
+@needs_root
+def test_the_pod_observes_and_then_enforces(tmp_path, binary, compose):
+    pod_ip, pod = "127.0.1.3", manifest("Deployment")["spec"]["template"]["spec"]
+    hosts = {"kafka": "127.0.1.1", "postgres": "127.0.1.2", "connect": pod_ip}
+    net = network.Network(tmp_path, hosts)
+    [stated], [worker] = pod["initContainers"], pod["containers"]
+    security, policies = stated["securityContext"], manifest("ConfigMap")
+    assert (stated["restartPolicy"], security["readOnlyRootFilesystem"]) == ("Always", True)
+
+    def variables(container):
+        return {it["name"]: it["value"] for it in container["env"] if "value" in it}
+
+    def probe(container, kind):
+        asked = container[kind]["httpGet"]
+        [port] = [it["containerPort"] for it in container["ports"] if it["name"] == asked["port"]]
+        return get(f"http://{pod_ip}:{port}{asked['path']}").is_success
+
+    typed = [command.words for command in manual.commands(CHECKOUT / "docs/tasks/deploy.md")]
+    [[*_, secret, literal]] = [words for words in typed if words[:2] == ["kubectl", "create"]]
+    sources = {
+        policies["metadata"]["name"]: policies["data"],
+        secret: {literal.split("=")[1]: TOKEN},
+    }
+    for volume in pod["volumes"]:
+        name = volume["secret"]["secretName"] if "secret" in volume else volume["configMap"]["name"]
+        deliver(tmp_path / volume["name"], sources[name])
+    mounts = {it["mountPath"]: tmp_path / it["name"] for it in stated["volumeMounts"]}
+    user = f"{security['runAsUser']}:{security['runAsGroup']}"
+    container = image.Container(tmp_path, net, binary, variables(stated), mounts, user)
+    admin = f"http://{pod_ip}:9190"
+    with net.entered(), ExitStack() as stack:
+        sidecar = stack.enter_context(services.running(container.start(stated.get("args"))))
+        sidecar.wait_for("it is live with no Kafka", lambda: probe(stated, "livenessProbe"))
+        assert image.confinement(sidecar) == CONFINED
+        assert not probe(stated, "startupProbe")
+        sql = start_backends(stack, tmp_path, net, compose)
+        sidecar.wait_for("it has started", lambda: probe(stated, "startupProbe"))
+        with pytest.raises(ConnectionRefusedError):
+            wire.Connection(f"{pod_ip}:9192")
+        stack.enter_context(services.connect(tmp_path / "connect", net, variables(worker)))
+        (file := tmp_path / "connector.json").write_text(
+            json.dumps(connector() | readme_settings())
+        )
+        register(net, compose, file)
+        assert probe(worker, "readinessProbe")
+        wait_for("the snapshot", lambda: counted(admin, "forwarded") == 2)
+
+        sql.execute("ALTER TABLE orders DROP note; INSERT INTO orders (item) VALUES ('cup')")
+        wait_for("an observed violation", lambda: counted(admin, "observed") == 1)
+        enforcing = {k: v.replace("observe", "dead-letter") for k, v in policies["data"].items()}
+        deliver(tmp_path / "policies", enforcing)
+        wait_for("the new policy", lambda: "policies reloaded" in sidecar.log.read_text())
+        sql.execute("INSERT INTO orders (item) VALUES ('saucer')")
+        wait_for("a dead letter", lambda: counted(admin, "dead-lettered") == 1)
+        [command] = [it[it.index("--") + 1 :] for it in typed if it[:2] == ["kubectl", "exec"]]
+        assert "`note`" in container.execute(command).stdout
+        assert sidecar.stop(signal.SIGTERM) == 0
