@@ -18,8 +18,6 @@ from rig.process import Process
 
 _DEBUG_BUILD = downloads.CHECKOUT / "target/debug/headgate"
 BINARY = Path(os.environ.get("HEADGATE_BIN", _DEBUG_BUILD)).resolve()
-    os.environ.get("HEADGATE_BIN", downloads.CHECKOUT / "target/debug/headgate")
-).resolve()
 
 _http = httpx.Client(timeout=60, trust_env=False)
 

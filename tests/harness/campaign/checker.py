@@ -1,4 +1,4 @@
-"""Holds a campaign's evidence against docs/reference/guarantees.md. It never asks headgate anything."""
+"""Holds a campaign's evidence against docs/reference/guarantees.md, never asking headgate."""
 
 import enum
 import math

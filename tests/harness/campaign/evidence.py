@@ -70,7 +70,7 @@ class Evidence:
 
 
 def whole_records(stored: Iterable[Record]) -> list[Record]:
-    """Joins chunks as docs/reference/formats.md says: a chunk may come twice, and a group may never end."""
+    """Joins chunks by docs/reference/formats.md: one may come twice, and a group may never end."""
     groups: dict[str, dict[int, Record]] = defaultdict(dict)
     whole = []
     for record in stored:
