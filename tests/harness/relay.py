@@ -1,9 +1,10 @@
-"""A relay between headgate and the brokers that spoils chosen produce requests.
+"""A relay between headgate and the brokers that spoils chosen produce requests and Metadata.
 
 Brokers advertise the relay's ports on the listener behind it, so a client that bootstraps here
 stays here. Like a broker, it serves each connection one request at a time.
 """
 
+import dataclasses
 import enum
 import socket
 import socketserver
@@ -14,7 +15,7 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from kio.index import load_request_schema, load_response_from_request
+from kio.index import load_request_schema, load_response_from_request, load_response_schema
 from kio.schema.errors import ErrorCode
 
 from harness import wire
@@ -26,6 +27,7 @@ from rig.process import wait_for
 SASL_CLIENT_ID = "needs-sasl"
 
 _PRODUCE = 0
+_METADATA = 3
 
 
 class Spoil(enum.Enum):
@@ -92,12 +94,23 @@ class Fault:
         return -self._times <= self._skip < 0
 
 
+@dataclasses.dataclass(eq=False)
+class MetadataEdit:
+    """Changes what the next `times` Metadata answers say of a topic."""
+
+    topic: str
+    change: Callable[[Any], Any]
+    times: float
+    hits: int = 0
+
+
 class Relay:
     def __init__(self, kafka: Kafka) -> None:
         self.bootstrap = f"{HOST}:{kafka.brokers[1].relay_port}"
         # What the brokers themselves have answered to writes, by topic and error code.
         self.answers: Counter[tuple[str, ErrorCode]] = Counter()
         self._faults: list[Fault] = []
+        self._edits: list[MetadataEdit] = []
         self._lock = threading.Lock()
         self._servers = [self._listen(broker) for broker in kafka.brokers.values()]
 
@@ -121,6 +134,20 @@ class Relay:
                 self._faults.remove(fault)
             fault.ended.set()
 
+    @contextmanager
+    def editing_metadata(
+        self, topic: str, change: Callable[[Any], Any], times: float = float("inf")
+    ) -> Iterator[MetadataEdit]:
+        """`change` maps the topic's entry to another. The answer waits for as long as it blocks."""
+        edit = MetadataEdit(topic, change, times)
+        with self._lock:
+            self._edits.append(edit)
+        try:
+            yield edit
+        finally:
+            with self._lock:
+                self._edits.remove(edit)
+
     def close(self) -> None:
         for server in self._servers:
             server.shutdown()
@@ -141,9 +168,24 @@ class Relay:
                 else:
                     upstream.sendall(wire.sized(frame))
                     answer = wire.read_frame(upstream)
+                    if api_key == _METADATA and self._edits:
+                        answer = self._edit_metadata(answer, version)
                 if answer is not None:
                     client.sendall(wire.sized(answer))
                 frame = wire.read_frame(client)
+
+    def _edit_metadata(self, answer: bytes, version: int) -> bytes:
+        def edited(entry: Any) -> Any:
+            with self._lock:
+                due = (it for it in self._edits if it.topic == entry.name and it.hits < it.times)
+                if not (edit := next(due, None)):
+                    return entry
+                edit.hits += 1
+            return edit.change(entry)
+
+        header, response = wire.decode(load_response_schema(_METADATA, version), answer)
+        response = dataclasses.replace(response, topics=tuple(map(edited, response.topics)))
+        return wire.encode({"correlation_id": header.correlation_id}, response)
 
     def _produce(
         self, client: socket.socket, upstream: socket.socket, node: int, frame: bytes, version: int

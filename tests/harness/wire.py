@@ -119,7 +119,7 @@ def _record(record: Record, index: int, first_timestamp: int) -> bytes:
     write_signed_compact_bytes(out, record.value)
     write_signed_varint(out, len(record.headers))
     for name, value in record.headers:
-        write_signed_compact_bytes(out, name.encode())
+        write_signed_compact_bytes(out, name.encode(errors="surrogateescape"))
         write_signed_compact_bytes(out, value)
     return out.getvalue()
 
