@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rig.downloads import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 
 _FENCE = re.compile(r"(?ms)^( *)```(\w*)\n(.*?)^ *```$")
 _HERE_DOCUMENT = re.compile(r"(?ms)<<-?\s*['\"]?(\w+)['\"]?([^\n]*)\n.*?^\1$")
@@ -46,6 +46,11 @@ class Command:
 
 def _after_last(word: str, words: list[str]) -> list[str]:
     return words[len(words) - words[::-1].index(word) :] if word in words else []
+
+
+def name(page: Path) -> str:
+    """Such as `tasks/replay.md`. Two folders can have a page of the same name."""
+    return page.relative_to(CHECKOUT).as_posix().removeprefix("docs/")
 
 
 def blocks(page: Path, *languages: str) -> list[str]:
@@ -118,12 +123,12 @@ def anchors(page: Path) -> set[str]:
     """The names that GitHub gives the page's headings."""
     found: set[str] = set()
     for heading in re.findall(r"(?m)^#+ (.*)", prose(page)):
-        stem = name = re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
+        stem = anchor = re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
         repeats = 0
-        while name in found:
+        while anchor in found:
             repeats += 1
-            name = f"{stem}-{repeats}"
-        found.add(name)
+            anchor = f"{stem}-{repeats}"
+        found.add(anchor)
     return found
 
 
@@ -131,3 +136,14 @@ def links(page: Path) -> list[str]:
     """The targets of its links, less those to other sites."""
     targets = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
     return [target for target in targets if not re.match(r"\w+:", target)]
+
+
+def broken_links(page: Path) -> list[str]:
+    """Its links to a file or a heading that is not there."""
+    broken = []
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    return broken

@@ -54,6 +54,7 @@ class Typist:
 
     def __init__(self, home: Path, network: Network, kafka: Cluster, page: Path) -> None:
         self._network = network
+        self._change_id = ""
         self.folder = home / "folder"
         self._write_files(page)
         own = {"state_topic": unique("state"), "dead_letter_topic": unique("dead-letters")}
@@ -69,7 +70,10 @@ class Typist:
             **{f"HEADGATE_{name.upper()}": topic for name, topic in own.items()},
         }
 
-    def prepare(self) -> None:
+    def _prepare(self) -> None:
+        """Done just before the first command runs, since some pages have none that can."""
+        if self._change_id:
+            return
         self.gate.start()
         with closing(RawProducer(self.gate.bootstrap, ORDERS)) as producer:
             for kind, totals in (("int", [1]), ("string", ["2", "3", "4"])):
@@ -80,7 +84,7 @@ class Typist:
         with closing(RawProducer(self.gate.bootstrap, PAYMENTS)) as producer:
             producer.produce([bad(7)])
         [change] = changes(self.gate, "list")
-        self._change_id: str = change["id"]
+        self._change_id = change["id"]
 
     def close(self) -> None:
         self.gate.close()
@@ -122,6 +126,7 @@ class Typist:
         return self.run([str(BINARY), *arguments, *ends], command)
 
     def run(self, words: list[str], command: manual.Command) -> tuple[int, str]:
+        self._prepare()
         done = subprocess.run(
             self._network.with_hosts(
                 [re.sub(r"\b[0-9a-f]{12}\b", self._change_id, it) for it in words]
@@ -144,6 +149,7 @@ class Typist:
         file.write_text(file.read_text().replace('"text 7"', "7"))
 
     def _sidecar(self, arguments: list[str], command: manual.Command) -> tuple[int, str]:
+        self._prepare()
         self.gate.process.kill()
         words = self._network.with_hosts([BINARY, *arguments])
         variables = self._environment | command.variables
@@ -169,6 +175,7 @@ class Typist:
         for name, text in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(text)
+        (self.folder / "policies").mkdir(exist_ok=True)
         shutil.copy(CHECKOUT / "tests/captures/shop.plain.jsonl", self.folder / "orders.jsonl")
 
 

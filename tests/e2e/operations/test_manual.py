@@ -14,18 +14,43 @@ from rig import network
 from rig.downloads import CHECKOUT
 from rig.headgate import BINARY
 
-# These pages are written for the prepared pipeline, so their commands must succeed there, print
-# what is shown, and lack nothing but this. On other pages a command may also report a finding.
-STORIES = {
-    "admin.md": [],
-    "adopting.md": ["object storage"],
-    "changes.md": [],
-    "check.md": [],
-    "replay.md": [],
-}
-RUNBOOKS = ("adopting.md", "changes.md", "replay.md")
+README, PERFORMANCE = CHECKOUT / "README.md", CHECKOUT / "docs/performance.md"
 
-each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
+# The commands that the prepared pipeline cannot run, by what they lack. Every other one must run.
+LACKS = {
+    "reference/doctor.md": ["Kafka Connect"],
+    "reference/metrics.md": ["a database"],
+    "tasks/large-records.md": ["object storage"],
+    "tasks/removing.md": ["object storage"],
+}
+# These are shown finding a fault, so they must exit with 1. Every other command must exit with 0.
+FINDINGS = {
+    "headgate check schemas old.avsc new.avsc",
+    "headgate check policies drafts",
+}
+# Whoever follows one of these pages ends with no dead letter of the held table waiting.
+RUNBOOKS = {"README.md", "tasks/held-table.md", "tasks/removing.md", "tasks/replay.md"}
+
+TOML_EXAMPLES = [
+    pytest.param(block, id=f"{manual.name(page)}-{number}")
+    for page in manual.PAGES
+    for number, block in enumerate(manual.blocks(page, "toml"))
+]
+
+
+def has_headgate_commands(page):
+    return any(command.headgate_arguments() for command in manual.commands(page))
+
+
+def is_typed(command):
+    """The demo needs no pipeline, and has a test of its own."""
+    if command.words[0] == "curl":
+        return any(word.startswith("http://127.0.0.1:919") for word in command.words)
+    return command.words[0] == "$EDITOR" or command.headgate_arguments() not in (None, [], ["demo"])
+
+
+COMMAND_PAGES = [page for page in manual.PAGES if has_headgate_commands(page)]
+TYPED_PAGES = [page for page in manual.PAGES if any(map(is_typed, manual.commands(page)))]
 
 
 def headgate(*arguments):
@@ -46,106 +71,153 @@ def parser_complaint(arguments):
     return answer.stderr if answer.returncode else None
 
 
-def without_ids_and_times(output):
-    return re.sub(r"\b[0-9a-f]{12,}\b|\d{4}-\d\d-\d\dT[\d:]+Z", "…", output)
+def without_what_varies(output):
+    """Ids, times, and the free ports that the demo takes."""
+    return re.sub(r"\b[0-9a-f]{12,}\b|\d{4}-\d\d-\d\dT[\d:]+Z|(?<=127\.0\.0\.1:)\d{5}", "…", output)
 
 
+@pytest.mark.quick
 def test_the_parser_can_tell_a_wrong_command():
     assert not parser_complaint(["replay", "--kafka", "$BROKERS", "--rate", "5"])
     for wrong in ("replya", "replay --rat 5", "replay --rate fast", "replay --kafak $BROKERS"):
         assert parser_complaint(wrong.split()), wrong
 
 
-@each_page
+@pytest.mark.quick
+@pytest.mark.parametrize("page", COMMAND_PAGES, ids=manual.name)
 def test_every_command_is_parsed(page):
     for command in manual.commands(page):
         if (arguments := command.headgate_arguments()) is not None:
             assert not parser_complaint(arguments), command
 
 
+@pytest.mark.quick
+def test_the_readme_shows_what_the_demo_prints():
+    [shown] = [it for it in manual.commands(README) if it.words == ["headgate", "demo"]]
+    demo = headgate("demo")
+    assert demo.returncode == 0, demo.stderr
+    assert without_what_varies(demo.stdout) == without_what_varies(shown.shown_output)
+
+
+@pytest.mark.quick
+def test_what_is_expected_of_commands_names_commands_that_are_typed():
+    assert LACKS.keys() | RUNBOOKS | {"tasks/console.md"} <= set(map(manual.name, TYPED_PAGES))
+    assert {str(it) for page in TYPED_PAGES for it in manual.commands(page)} >= FINDINGS
+
+
+@pytest.fixture(scope="module")
+def cluster_on_9092(tmp_path_factory):
+    if not network.IS_POSSIBLE:
+        pytest.skip("namespaces need Linux and root")
+    home = tmp_path_factory.mktemp("manual")
+    net = network.Network(home, HOSTS)
+    with net.entered(), closing(ClusterOn9092(home / "kafka")) as kafka:
+        for topic in (ORDERS, PAYMENTS):
+            kafka.create_topic(topic)
+        yield net, kafka
+
+
 def branches(page):
     """A page's commands. Rejecting is the alternative to approving, so it starts afresh."""
     found = [[]]
-    for command in manual.commands(page):
+    for command in filter(is_typed, manual.commands(page)):
         if command.words[1:3] == ["changes", "reject"]:
             found.append([])
         found[-1].append(command)
-    return [it for it in found if any(command.headgate_arguments() for command in it)] or found
+    return found
 
 
-def type_commands(typist, page, commands):
+def type_commands(typist, commands):
     """Returns what the commands lacked."""
-    lacks, is_story = [], page.name in STORIES
+    lacks = []
     for command in commands:
         arguments = command.headgate_arguments()
-        if is_story and command.words[0] == "$EDITOR":
+        if command.words[0] == "$EDITOR":
             typist.edit(command.words[1])
             continue
-        if is_story and command.words[0] == "curl":
+        if command.words[0] == "curl":
             status, output = typist.run([*command.words, "--fail-with-body"], command)
-        elif not arguments:
-            continue
         elif lack := typist.obstacle(arguments, command):
-            print(f"{page.name}: only parsed, for it needs {lack}: {command}")
+            print(f"only parsed, for it needs {lack}: {command}")
             lacks.append(lack)
             continue
         else:
             status, output = typist.headgate(arguments, command)
-        print(f"{page.name}: ran with status {status}: {command}")
-        if is_story and command.shown_output:
-            assert without_ids_and_times(output) == without_ids_and_times(command.shown_output)
-        else:
-            assert status in ((0,) if is_story else (0, 1)), f"{page.name}: {command}\n{output}"
+        print(f"ran with status {status}: {command}")
+        assert status == (1 if str(command) in FINDINGS else 0), f"{command}\n{output}"
+        if command.shown_output:
+            assert without_what_varies(output) == without_what_varies(command.shown_output)
     return lacks
 
 
-@pytest.mark.skipif(not network.IS_POSSIBLE, reason="namespaces need Linux and root")
-def test_each_pages_commands_run_in_order(tmp_path):
-    pages = [it for it in manual.PAGES if any(c.headgate_arguments() for c in manual.commands(it))]
-    pages = sorted({*pages, *(CHECKOUT / "docs" / name for name in STORIES)})
-    net = network.Network(tmp_path, HOSTS)
-    with net.entered(), closing(ClusterOn9092(tmp_path / "kafka")) as kafka:
-        for topic in (ORDERS, PAYMENTS):
-            kafka.create_topic(topic)
-        for page in pages:
-            lacks = []
-            for number, commands in enumerate(branches(page)):
-                with closing(
-                    Typist(tmp_path / f"{page.stem}-{number}", net, kafka, page)
-                ) as typist:
-                    typist.prepare()
-                    lacks += type_commands(typist, page, commands)
-                    if page.name in RUNBOOKS:
-                        assert Operator(typist.gate).waiting("--topic", ORDERS) == 0, page.name
-            assert lacks == STORIES.get(page.name, lacks), page.name
+@pytest.mark.parametrize("page", TYPED_PAGES, ids=manual.name)
+def test_a_pages_commands_run_in_order(tmp_path, cluster_on_9092, page):
+    lacks = []
+    for number, commands in enumerate(branches(page)):
+        with closing(Typist(tmp_path / str(number), *cluster_on_9092, page)) as typist:
+            lacks += type_commands(typist, commands)
+            if manual.name(page) in RUNBOOKS:
+                assert Operator(typist.gate).waiting("--topic", ORDERS) == 0
+    assert lacks == LACKS.get(manual.name(page), [])
 
 
-@each_page
-def test_every_toml_example_loads(tmp_path, page):
-    for number, block in enumerate(manual.blocks(page, "toml")):
-        example = tomllib.loads(block)
-        # Policies and settings have no tables, so one that has is another program's.
-        if any(isinstance(value, dict) for value in example.values()):
-            continue
-        (folder := tmp_path / str(number)).mkdir()
-        is_policy = "topics" in example
-        (file := folder / "example.toml").write_text(block)
-        words = [folder] if is_policy else [CHECKOUT / "deploy/policies", "--config", file]
-        answer = headgate("check", "policies", *words, "--schemas", CHECKOUT / "schemas")
-        assert answer.returncode == 0, block + answer.stdout + answer.stderr
+@pytest.mark.quick
+@pytest.mark.parametrize("example", TOML_EXAMPLES)
+def test_every_toml_example_loads(tmp_path, example):
+    (file := tmp_path / "example.toml").write_text(example)
+    is_policy = "topics" in tomllib.loads(example)
+    words = [tmp_path] if is_policy else [CHECKOUT / "deploy/policies", "--config", file]
+    answer = headgate("check", "policies", *words, "--schemas", CHECKOUT / "schemas")
+    assert answer.returncode == 0, answer.stdout + answer.stderr
 
 
-@each_page
-def test_every_link_resolves(page):
-    for link in manual.links(page):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        assert target.exists(), link
-        assert not anchor or anchor in manual.anchors(target), link
+@pytest.mark.quick
+def test_a_link_to_a_missing_file_or_heading_is_found(tmp_path):
+    (tmp_path / "other.md").write_text("# The `policy` record\n\n```sh\n# A comment\n```\n")
+    (page := tmp_path / "page.md").write_text(
+        "# Top\n[a](#top) [b](other.md#the-policy-record) [`c`](gone.md) ![d](gone.png)\n"
+        "[e](#bottom) [f, over\ntwo lines](other.md#a-comment)\n"
+    )
+    assert manual.broken_links(page) == ["gone.md", "gone.png", "#bottom", "other.md#a-comment"]
 
 
-def test_every_flag_of_run_is_in_the_manual():
+@pytest.mark.quick
+def test_every_link_and_anchor_resolves():
+    broken = [(manual.name(it), link) for it in manual.PAGES for link in manual.broken_links(it)]
+    assert broken == []
+
+
+@pytest.mark.quick
+def test_the_readme_links_to_every_page():
+    linked = {CHECKOUT / link.partition("#")[0] for link in manual.links(README)}
+    assert set(manual.PAGES) - linked == {README}
+
+
+@pytest.mark.quick
+def test_every_script_and_file_that_a_command_names_exists():
+    words = {word for page in manual.PAGES for it in manual.commands(page) for word in it.words}
+    paths = {it for it in words if re.fullmatch(r"(benches|deploy|fuzz|tests|\.ci)/[\w./-]+", it)}
+    assert "tests/run" in paths
+    assert {path for path in paths if not (CHECKOUT / path).exists()} == set()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("page", "heading"),
+    [(README, "What it costs"), (PERFORMANCE, "What headgate costs")],
+    ids=["README.md", "performance.md"],
+)
+def test_a_summary_quotes_the_benchmarks_own_figures(page, heading):
+    tables = re.search(r"(?s)<!-- figures -->(.*)<!-- /figures -->", PERFORMANCE.read_text())[1]
+    summary = page.read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    quoted = set(re.findall(r"\d[\d.]* (?:[nµm]?s|MiB)\b|\b0\.\d+", summary))
+    assert quoted
+    assert quoted - {cell.strip() for cell in tables.split("|")} == set()
+
+
+@pytest.mark.quick
+def test_every_flag_of_run_is_among_the_settings():
     flags = set(re.findall(r"(?m)^ +(?:-\w, )?(--[\w-]+)", headgate("run", "--help").stdout))
-    pages = [page.read_text() for page in manual.PAGES if page.parent.name == "docs"]
+    settings = (CHECKOUT / "docs/reference/settings.md").read_text()
     assert "--kafka" in flags
-    assert flags - {"--help"} - set(re.findall(r"--[\w-]+", " ".join(pages))) == set()
+    assert flags - {"--help"} - set(re.findall(r"--[\w-]+", settings)) == set()
