@@ -16,7 +16,8 @@ from typing import Any
 
 from harness.records import Record
 from rig import downloads
-from rig.process import PATIENCE_S, java
+from rig.jvm import java
+from rig.process import PATIENCE_S
 
 CLIENTS = ("java", "librdkafka", "franz-go")
 MODES = ("plain", "idempotent", "transactional")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rig import downloads
+from rig import downloads, setup
 from rig.connect import THROUGH_HEADGATE, Connect
 from rig.headgate import Headgate
 from rig.kafka import Kafka
@@ -99,7 +99,8 @@ class Playground:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/rig/run")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("setup", help="download and build every part")
+    prepare = commands.add_parser("setup", help="download and build the parts that tests need")
+    prepare.add_argument("tier", nargs="?", choices=("quick", "all"), default="all")
     up = commands.add_parser("up", help="start PostgreSQL, Debezium, headgate and Kafka")
     up.add_argument("--kafka-only", action="store_true", help="start nothing but the brokers")
     up.add_argument("--brokers", type=int, choices=(1, 3), default=1)
@@ -117,7 +118,7 @@ def main() -> None:
 
     options = parser.parse_args()
     if options.command == "setup":
-        downloads.everything()
+        setup.quick() if options.tier == "quick" else setup.everything()
     elif options.command == "exec":
         os.execvp(options.words[0], options.words)
     elif options.command == "down":
@@ -125,7 +126,10 @@ def main() -> None:
     elif options.foreground:
         Playground(options.dir).supervise(options.brokers, options.kafka_only)
     else:
-        downloads.everything()
+        # A first download can outlast the wait for the part that needs it.
+        downloads.kafka_class_path()
+        if not options.kafka_only:
+            downloads.connect_plugins()
         Playground(options.dir).up(sys.argv[1:])
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import httpx
 
 from rig import downloads, postgres
+from rig.jvm import java
 from rig.ports import HOST, Ports
-from rig.process import Process, java, write_properties
+from rig.process import Process, write_properties
 
 # What a connector needs in order to hand large rows to headgate and to wait out its restarts.
 THROUGH_HEADGATE = {
@@ -18,6 +19,11 @@ THROUGH_HEADGATE = {
 }
 
 
+def through(headgate: str) -> dict[str, str]:
+    """Sends a connector's events to headgate, on a worker whose own clients go to the brokers."""
+    return THROUGH_HEADGATE | {"producer.override.bootstrap.servers": headgate}
+
+
 class Connect:
     """A worker whose own clients, and its tasks', all bootstrap from `bootstrap`."""
 
@@ -25,6 +31,7 @@ class Connect:
         self, home: Path, bootstrap: str, group: str = "connect-rig", exactly_once: bool = False
     ) -> None:
         home.mkdir(parents=True)
+        self.group = group
         self._ports = Ports()
         self.url = f"http://{HOST}:{self._ports[0]}"
         self._api = httpx.Client(base_url=self.url, timeout=100, trust_env=False)
@@ -45,11 +52,11 @@ class Connect:
         for store in ("config", "offset", "status"):
             settings[f"{store}.storage.topic"] = f"{group}-{store}"
             settings[f"{store}.storage.replication.factor"] = -1
-        properties = home / "worker.properties"
-        write_properties(properties, settings)
+        self.properties = home / "worker.properties"
+        write_properties(self.properties, settings)
         main = "org.apache.kafka.connect.cli.ConnectDistributed"
         command = java(downloads.kafka_class_path(), main, heap="2g")
-        self.process = Process([*command, properties], home / "connect.log")
+        self.process = Process([*command, self.properties], home / "connect.log")
         try:
             self.process.wait_for("Connect is healthy", self._healthy)
         except BaseException:
@@ -88,6 +95,10 @@ class Connect:
 
     def restart_task(self, connector: str) -> None:
         self._api.post(f"/connectors/{connector}/tasks/0/restart").raise_for_status()
+
+    def delete_connectors(self) -> None:
+        for connector in self._api.get("/connectors").raise_for_status().json():
+            self._api.delete(f"/connectors/{connector}").raise_for_status()
 
     def close(self) -> None:
         self.process.kill()

@@ -22,9 +22,13 @@ CHECKOUT = TESTS.parent
 RIG_DIR = Path(os.environ.get("RIG_DIR", CHECKOUT / "target/rig")).resolve()
 
 
-def _built(name: str, sources: list[Path], build: Callable[[Path], object]) -> Path:
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources)))
-    home = RIG_DIR / f"{name}-{digest.hexdigest()[:12]}"
+def home_of(name: str, inputs: bytes) -> Path:
+    return RIG_DIR / f"{name}-{hashlib.sha256(inputs).hexdigest()[:12]}"
+
+
+def build_once(home: Path, build: Callable[[Path], object]) -> Path:
+    """Has `build` fill a new folder, which becomes `home` only when it is complete."""
+    name = home.name.rpartition("-")[0]
     RIG_DIR.mkdir(parents=True, exist_ok=True)
     with FileLock(RIG_DIR / f"{name}.lock"):
         if not home.exists():
@@ -35,6 +39,11 @@ def _built(name: str, sources: list[Path], build: Callable[[Path], object]) -> P
                 build(unfinished)
                 unfinished.rename(home)
     return home
+
+
+def _built(name: str, sources: list[Path], build: Callable[[Path], object]) -> Path:
+    inputs = b"".join(source.read_bytes() for source in sorted(sources))
+    return build_once(home_of(name, inputs), build)
 
 
 def _copy_jars(pom: Path, into: Path, *options: str) -> None:
@@ -92,7 +101,8 @@ def java_driver_class_path() -> str:
         [source, TESTS / "rig/maven/kafka.xml"],
         lambda into: subprocess.run([*javac, "-d", into, source], check=True),
     )
-    return f"{classes}:{kafka_class_path()}"
+    # The class archive serves only a path that starts with the one that it was made from.
+    return f"{kafka_class_path()}:{classes}"
 
 
 @functools.cache
@@ -115,17 +125,4 @@ def postgres_bin() -> Path:
     debian = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     if newest := max(debian, key=lambda path: float(path.parts[-3]), default=None):
         return newest.parent
-    raise SystemExit(
-        "rig: no PostgreSQL server found; install it (`apt-get install postgresql`, "
-        "`brew install postgresql`) or put its `initdb` on the PATH"
-    )
-
-
-def everything() -> None:
-    if missing := [tool for tool in ("java", "javac", "mvn", "go") if not shutil.which(tool)]:
-        raise SystemExit(f"rig: {', '.join(missing)} not found; docs/internals/testing.md lists the needs")
-    postgres_bin()
-    kafka_class_path()
-    connect_plugins()
-    java_driver_class_path()
-    franz_go_driver()
+    raise SystemExit("rig: no PostgreSQL server found; `tests/needs all` installs it")

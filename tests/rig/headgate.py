@@ -91,9 +91,11 @@ class Headgate:
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples that carry these labels."""
         text = _http.get(self.admin_url + "/metrics").raise_for_status().text
+        # The parser is slow, and a shared sidecar has thousands of series.
+        wanted = "\n".join(line for line in text.splitlines() if line.startswith(name))
         return sum(
             sample.value
-            for family in text_string_to_metric_families(text)
+            for family in text_string_to_metric_families(wanted)
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         )

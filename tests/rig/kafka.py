@@ -14,8 +14,9 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from rig import downloads
+from rig.jvm import java
 from rig.ports import HOST, Ports, accepts
-from rig.process import Process, java, write_properties
+from rig.process import Process, write_properties
 
 SASL_USER = "app"
 SASL_PASSWORD = "app-password"

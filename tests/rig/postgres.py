@@ -62,6 +62,19 @@ class Postgres:
         with self.connect(database) as shop:
             shop.execute(Path(__file__).with_name("shop.sql").read_text())
 
+    def drop(self, database: str) -> None:
+        """Drops a database and its replication slots, as soon as nothing streams from them."""
+
+        def dropped() -> bool:
+            try:
+                server.execute(f"DROP DATABASE {database} WITH (FORCE)")
+            except psycopg.errors.ObjectInUse:
+                return False
+            return True
+
+        with self.connect("postgres") as server:
+            self.process.wait_for(f"{database} to be let go", dropped)
+
     def close(self) -> None:
         self.process.stop(signal.SIGQUIT)
         shutil.rmtree(self._data)

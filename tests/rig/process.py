@@ -26,24 +26,6 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout_s: float = PATIEN
     return found
 
 
-def java(class_path: str, main: str, heap: str, log_level: str = "info") -> list[str]:
-    """A JVM command tuned for a quick start on few cores."""
-    return [
-        "java",
-        f"-Xmx{heap}",
-        "-XX:+UseSerialGC",
-        "-XX:TieredStopAtLevel=1",
-        "-XX:-UsePerfData",
-        "-Djava.net.preferIPv4Stack=true",
-        f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}",
-        "-Dorg.slf4j.simpleLogger.showDateTime=true",
-        "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
-        "-cp",
-        class_path,
-        main,
-    ]
-
-
 def write_properties(path: Path, settings: Mapping[str, object]) -> None:
     path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
 

@@ -15,8 +15,9 @@ from pathlib import Path
 import psycopg
 
 from rig import downloads
+from rig.jvm import java
 from rig.network import Network
-from rig.process import Process, java, write_properties
+from rig.process import Process, write_properties
 
 _JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 _CONNECT_VARIABLES = {
