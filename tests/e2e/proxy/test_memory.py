@@ -11,7 +11,7 @@ from harness import burst, wire
 from harness.driver import ClientError
 from harness.events import KIB, MIB, compressible, good
 from harness.relay import Spoil
-from rig.process import wait_for
+from rig.process import PATIENCE_S, wait_for
 
 # Of this, a frame may take 12 MiB and an inflated batch 9 MiB.
 BUDGET = "32MiB"
@@ -42,19 +42,26 @@ def test_a_client_gives_up_on_the_refused_record_alone(kafka, new_gate, topic, c
 
 def test_a_full_budget_stops_reading_sockets(kafka, relay, new_gate, topic, raw, background):
     gate = new_gate(relay, {"format": "bytes"}, memory_budget=BUDGET)
+    roomy, other = new_gate(relay, {"format": "bytes"}), kafka.create_topic(f"{topic}.roomy")
     idle = gate.metric("headgate_memory_free_bytes")
     # Each is larger than the kernel's socket buffers, so sending ends only if headgate reads.
     sent = [good(number, 10 * MIB) for number in range(6)]
-    producers = [raw(gate, topic) for _ in sent]
-    batches = [producer.batch([event]) for producer, event in zip(producers, sent, strict=True)]
-    with relay.fault(topic, Spoil.HOLD) as fault:
-        sending = [
-            background.submit(producer.send, batch, timeout_s=300)
-            for producer, batch in zip(producers, batches, strict=True)
+    producers, controls = [raw(gate, topic) for _ in sent], [raw(roomy, other) for _ in sent]
+
+    def start_sending(senders):
+        return [
+            background.submit(sender.send, sender.batch([event]), timeout_s=300)
+            for sender, event in zip(senders, sent, strict=True)
         ]
+
+    with relay.fault(topic, Spoil.HOLD) as fault, relay.fault(other, Spoil.HOLD):
+        sending = start_sending(producers)
         fault.wait_until_hit()
-        read, _ = futures.wait(sending, timeout=2)
-        assert len(read) <= 2
+        # However slow the machine, a sidecar with room starts later and reads all six meanwhile.
+        for control in start_sending(controls):
+            control.result(PATIENCE_S)
+        roomy.process.kill()
+        assert sum(it.done() for it in sending) <= 2
         assert gate.metric("headgate_memory_free_bytes") <= idle - 10 * MIB
         assert gate.probe("/healthz")[0] == 200
     futures.wait(sending)
@@ -76,6 +83,7 @@ def test_many_inflating_batches_do_not_deadlock(kafka, new_gate, topic, raw, bac
     assert sorted(kafka.records(topic), key=lambda record: record.key) == sent
 
 
+@pytest.mark.quick
 def test_a_client_that_vanishes_in_mid_frame_returns_its_share(kafka, new_gate, topic, raw):
     gate = new_gate(kafka, memory_budget=BUDGET)
     idle = gate.metric("headgate_memory_free_bytes")
@@ -121,10 +129,13 @@ def test_a_slow_producer_makes_way(kafka, new_gate, topic, raw, background, sent
     gate = new_gate(kafka, memory_budget=BUDGET)
     slow, healthy = raw(gate, topic), raw(gate, topic, "idempotent")
     frame = frame_of(slow, topic, good(1, 12 * MIB - 4 * KIB))
-    background.submit(trickle, slow, frame[:sent_bytes], KIB)
+    slow.connection.socket.sendall(frame[:KIB])
     wait_until_held(gate, 12 * MIB - 4 * KIB)
+    background.submit(trickle, slow, frame[KIB:sent_bytes], KIB)
     healthy.retry(healthy.batch([good(2, 64 * KIB)]))
-    assert "while others wait for memory" in gate.log()
+    wait_for("the log line", lambda: "while others wait for memory" in gate.log())
+    with pytest.raises(ConnectionError):
+        slow.answer()
     assert kafka.stored(topic) == [good(2, 64 * KIB)]
 
 
@@ -132,11 +143,14 @@ def test_a_slow_producer_that_hinders_nobody_takes_its_time(kafka, new_gate, top
     gate = new_gate(kafka, memory_budget=BUDGET)
     slow, healthy = raw(gate, topic), raw(gate, topic)
     frame = frame_of(slow, topic, good(1, 10 * MIB))
-    trickle(slow, frame[: 40 * KIB], KIB)
+    slow.connection.socket.sendall(frame[:KIB])
+    # From here headgate times the pace, over 3 s. The trickle lasts 4 s, or more on a slow machine.
     wait_until_held(gate, 10 * MIB)
+    trickle(slow, frame[KIB : 41 * KIB], KIB)
     healthy.produce([good(2, 900 * KIB)])
-    slow.connection.socket.sendall(frame[40 * KIB :])
+    slow.connection.socket.sendall(frame[41 * KIB :])
     assert slow.answer().error_code == ErrorCode.none
+    assert "while others wait for memory" not in gate.log()
     assert kafka.records(topic) == [good(2, 900 * KIB), good(1, 10 * MIB)]
 
 

@@ -5,7 +5,7 @@ import socket
 import ssl
 import subprocess
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import httpx
 import pytest
@@ -110,13 +110,27 @@ def test_a_client_and_headgate_each_log_in_as_themselves(
     assert PLAIN_PASSWORD not in gate.log()
 
 
+def authenticate(connection, user="app"):
+    connection.call("sasl_handshake", 1, mechanism="PLAIN")
+    said = f"\0{user}\0{PLAIN_PASSWORD}".encode()
+    return connection.call("sasl_authenticate", 2, auth_bytes=said)
+
+
+def until_a_session_has_ended(gate):
+    """Yields until the broker drops a new connection that logs in only once, and then once more."""
+    with wire.Connection(gate.bootstrap) as witness, suppress(ConnectionError):
+        authenticate(witness)
+        while witness.brokers():
+            yield
+    yield
+
+
 @configurable
 def test_a_connection_outlives_its_session(secured, sidecar, own_login, topic, client):
     gate, sent = sidecar(own_login(), kafka=secured.brief), []
     client.open(gate.bootstrap, "idempotent", native=login(client, "SCRAM-SHA-512"))
     client.produce(topic, [good(0)])
-    until = time.monotonic() + 1.3 * SESSION_MS / 1000
-    while time.monotonic() < until:
+    for _ in until_a_session_has_ended(gate):
         sent.append(len(sent) + 1)
         client.produce(topic, [good(sent[-1]), bad(sent[-1])])
     assert secured.stored(topic) == [good(number) for number in [0, *sent]]
@@ -124,14 +138,18 @@ def test_a_connection_outlives_its_session(secured, sidecar, own_login, topic, c
 
 
 def test_authenticating_again_keeps_the_same_connection(secured, sidecar, own_login, topic):
-    with wire.Connection(sidecar(own_login(), kafka=secured.brief).bootstrap) as connection:
-        for pause in (0, 0.3, 0.3, 0.3, 0.3):
-            time.sleep(pause * SESSION_MS / 1000)
-            connection.call("sasl_handshake", 1, mechanism="PLAIN")
-            said = f"\0app\0{PLAIN_PASSWORD}".encode()
-            answer = connection.call("sasl_authenticate", 2, auth_bytes=said)
-            assert answer.session_lifetime.total_seconds() * 1000 == SESSION_MS
+    gate = sidecar(own_login(), kafka=secured.brief)
+    with wire.Connection(gate.bootstrap) as connection:
+
+        def log_in_and_ask():
+            assert authenticate(connection).session_lifetime.total_seconds() * 1000 == SESSION_MS
             assert connection.metadata(topic).topics[0].error_code == ErrorCode.none
+
+        log_in_and_ask()
+        for _ in until_a_session_has_ended(gate):
+            # Kafka drops a connection that logs in again within a second. Any longer will do.
+            time.sleep(1.1)
+            log_in_and_ask()
 
 
 @pytest.mark.parametrize("user", [None, "reader"])
@@ -145,9 +163,7 @@ def test_a_client_that_may_not_write_leaves_no_trace(
     for records in ([good(1)], [bad(2)], [good(3, 3 * MIB)]):
         with wire.Connection(gate.bootstrap) as connection:
             if user:
-                connection.call("sasl_handshake", 1, mechanism="PLAIN")
-                said = f"\0{user}\0{PLAIN_PASSWORD}".encode()
-                connection.call("sasl_authenticate", 2, auth_bytes=said)
+                authenticate(connection, user)
             request = wire.produce_request({(topic, 0): wire.batch(records)}, -1, 60, None)
             answer = connection.call("produce", 11, **request).responses[0]
             code = answer.partition_responses[0].error_code
