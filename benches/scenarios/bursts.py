@@ -1,7 +1,7 @@
 """Measures peak resident memory in a burst, with every cache filled first.
 
-Prints the table of docs/performance.md, for the budgets in MiB that are given as arguments, and exits
-with 1 if a peak passes its budget by more than 48 MiB. Linux only, since memory is read from /proc.
+Prints the table of docs/performance.md, for the budgets in MiB that are given as arguments, and
+exits with 1 if a peak passes its budget by more than 48 MiB. Linux only, since it reads /proc.
 """
 
 import json

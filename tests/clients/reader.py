@@ -1,4 +1,4 @@
-"""Reads headgate's chunks and claim checks without headgate, as docs/reference/formats.md describes them.
+"""Reads headgate's chunks and claim checks without headgate, by docs/reference/formats.md.
 
 Records are `(key, value, headers)`. This reader keeps unfinished groups for ever; one that runs for
 long should drop the oldest.

@@ -1,5 +1,6 @@
-"""Fixtures. Brokers and client programs last for the session, and each test has its own topics."""
+"""Fixtures. Servers and client programs last for the session, and each test has its own topics."""
 
+import functools
 import signal
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -13,15 +14,28 @@ from harness.driver import CLIENTS, Driver
 from harness.fake_registry import Registry
 from harness.raw_producer import RawProducer
 from harness.relay import Relay
+from harness.shop import Shop
 from harness.topics import Cluster, unique
+from rig.connect import Connect
 from rig.headgate import Headgate
+from rig.postgres import Postgres
 
 _GATES = pytest.StashKey[list[Headgate]]()
+# A worker takes a whole file at a time. These start first, so that none is left running alone.
+_SLOWEST_FILES = (
+    "test_replay_pipeline.py",
+    "test_reassembly.py",
+)
 
 
 def pytest_configure() -> None:
     # Ends the run as Ctrl-C does, so that fixtures still stop their servers.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    ranks = {file: rank for rank, file in enumerate(_SLOWEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,6 +75,40 @@ def registry() -> Iterator[Registry]:
 
 
 @pytest.fixture(scope="session")
+def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
+    with closing(Postgres(tmp_path_factory.mktemp("postgres") / "server")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _worker(tmp_path_factory: pytest.TempPathFactory, kafka: Cluster) -> Iterator[Connect]:
+    home = tmp_path_factory.mktemp("connect") / "worker"
+    with closing(Connect(home, kafka.bootstrap, "connect-shared")) as worker:
+        yield worker
+
+
+@pytest.fixture
+def connect(_worker: Connect, new_gate: object, new_shop: object) -> Iterator[Connect]:
+    """The shared worker. A test's connectors stop while its sidecars and databases still run."""
+    yield _worker
+    _worker.delete_connectors()
+
+
+@pytest.fixture
+def new_shop(postgres: Postgres) -> Iterator[Callable[[str], Shop]]:
+    """Creates a database with the sample tables on the shared server, and drops it afterwards."""
+    with ExitStack() as shops:
+
+        def create(name: str) -> Shop:
+            shop = Shop(postgres, name)
+            shops.callback(postgres.drop, name)
+            return shops.enter_context(closing(shop))
+
+        yield create
+
+
+# Commands read the state and the dead letters from the start, so these last for one file only.
+@pytest.fixture(scope="module")
 def _shared_gate(
     tmp_path_factory: pytest.TempPathFactory, kafka: Cluster, registry: Registry
 ) -> Iterator[Headgate]:
@@ -72,7 +120,7 @@ def _shared_gate(
 
 @pytest.fixture
 def gate(request: pytest.FixtureRequest, _shared_gate: Headgate) -> Headgate:
-    """A headgate with the default policy, shared by the tests that do not disturb it."""
+    """A headgate with the default policy, shared by a file's tests that do not disturb it."""
     request.node.stash.setdefault(_GATES, []).append(_shared_gate)
     return _shared_gate
 
@@ -123,19 +171,23 @@ def raw() -> Iterator[Callable[..., RawProducer]]:
 
 
 @pytest.fixture(scope="session")
-def _drivers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, Driver]]:
+def _drivers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[[str], Driver]]:
     logs = tmp_path_factory.mktemp("clients")
     with ExitStack() as drivers:
-        yield {
-            client: drivers.enter_context(closing(Driver(client, logs / f"{client}.log")))
-            for client in CLIENTS
-        }
+
+        @functools.cache
+        def started(client: str) -> Driver:
+            return drivers.enter_context(closing(Driver(client, logs / f"{client}.log")))
+
+        yield started
 
 
-@pytest.fixture(params=CLIENTS)
-def client(request: pytest.FixtureRequest, _drivers: dict[str, Driver]) -> Iterator[Driver]:
+@pytest.fixture(
+    params=[pytest.param(it, marks=[pytest.mark.go] if it == "franz-go" else []) for it in CLIENTS]
+)
+def client(request: pytest.FixtureRequest, _drivers: Callable[[str], Driver]) -> Iterator[Driver]:
     """Each stock client in turn. `@pytest.mark.parametrize(..., indirect=True)` picks some."""
-    driver = _drivers[request.param]
+    driver = _drivers(request.param)
     yield driver
     driver.reset()
 

@@ -39,6 +39,7 @@ def test_an_admin_that_would_be_open_does_not_start(kafka, new_gate, flags, envi
     assert not any(token in gate.log() for token in environment.values())
 
 
+@pytest.mark.quick
 def test_each_token_gets_what_it_may_and_no_more(kafka, new_gate, topic, raw, tmp_path):
     (tmp_path / "token").write_text(f"{OPERATOR}\n")
     gate = new_gate(kafka, start=False, admin_token_file=tmp_path / "token")

@@ -1,5 +1,7 @@
 """Topics, pending changes, dead letters and jobs through the admin API."""
 
+import pytest
+
 from harness.admin import Admin
 from harness.events import MIB, bad, good, with_dropped_column
 from harness.operator import unranked
@@ -7,6 +9,7 @@ from harness.relay import Spoil
 from rig.process import wait_for
 
 
+@pytest.mark.quick
 def test_a_held_topic_is_approved_replayed_and_accounted_for(kafka, new_gate, topic, raw):
     gate = new_gate(kafka)
     admin, held = Admin(gate), [with_dropped_column(number) for number in (2, 3, 4)]

@@ -24,6 +24,7 @@ def governor(admin, topic):
     return answer["policy"], answer["source"]
 
 
+@pytest.mark.quick
 def test_a_stored_policy_governs_on_every_sidecar_and_after_a_crash(kafka, pair, topic, raw):
     here, there = pair
     Admin(here).put_policy("lenient", 201, topics=[topic], mode="observe")

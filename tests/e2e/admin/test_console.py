@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import threading
-from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -14,10 +13,8 @@ from harness.browser import open_page
 from harness.events import bad, good, record
 from harness.items import TABLE, Writer, folds
 from harness.relay import Spoil
-from harness.shop import Shop
-from rig.connect import THROUGH_HEADGATE, Connect
+from rig.connect import through
 from rig.headgate import BINARY
-from rig.postgres import Postgres
 from rig.process import Process, wait_for
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -39,17 +36,13 @@ def click(page, label):
 
 
 def test_two_clicks_lead_from_a_dropped_column_to_a_correct_table(
-    kafka, relay, new_gate, tmp_path, background, page
+    kafka, relay, postgres, connect, new_gate, new_shop, background, page
 ):
     gate, topic = new_gate(relay), kafka.create_topic("console.public.items", partitions=3)
-    with (
-        closing(Postgres(tmp_path / "postgres")) as postgres,
-        closing(Shop(postgres, "console")) as shop,
-        closing(Connect(tmp_path / "connect", gate.bootstrap, "connect-console")) as connect,
-        postgres.connect(shop.name) as sql,
-    ):
+    shop = new_shop("console")
+    with postgres.connect(shop.name) as sql:
         sql.execute(TABLE)
-        connect.capture(postgres, shop.name, THROUGH_HEADGATE)
+        connect.capture(postgres, shop.name, through(gate.bootstrap))
         wait_for("the snapshot", lambda: kafka.stored(shop.topic("orders")))
         writer = Writer(sql)
         for _ in range(10):

@@ -89,6 +89,7 @@ def test_json_output_keeps_its_fields(gate, operator, topic, raw):
         assert printed.get("version", 1) == 1
 
 
+@pytest.mark.quick
 def test_a_corrected_record_takes_its_letters_place(kafka, gate, operator, topic, raw, tmp_path):
     newer = replace(good(3), key=bad(1).key)
     raw(gate, topic).produce([bad(1), bad(2), newer])

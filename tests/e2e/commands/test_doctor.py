@@ -12,8 +12,6 @@ import trustme
 
 from harness import doctor
 from harness.doctor import Report, gauge
-from harness.shop import Shop
-from rig.connect import Connect
 from rig.downloads import CHECKOUT
 from rig.ports import HOST, Ports
 from rig.postgres import Postgres
@@ -26,12 +24,6 @@ ADVISED = {
     "heartbeat.interval.ms": "200",
     "max.queue.size.in.bytes": "200000000",
 }
-
-
-@pytest.fixture(scope="module")
-def postgres(tmp_path_factory):
-    with closing(Postgres(tmp_path_factory.mktemp("postgres") / "server")) as server:
-        yield server
 
 
 @pytest.fixture
@@ -55,61 +47,55 @@ def configure(sql, **settings):
         wait_for(name, lambda n=name, v=value: sql.execute(f"SHOW {n}").fetchone() == (v,))
 
 
-def test_a_running_pipeline_sound_and_then_broken(kafka, postgres, new_gate, tmp_path):
+def test_a_running_pipeline_sound_and_then_broken(kafka, postgres, connect, new_gate, new_shop):
     gate = new_gate(kafka, postgres=postgres.url("postgres"))
-    with (
-        closing(Shop(postgres, "clinic")) as shop,
-        closing(Connect(tmp_path / "connect", kafka.bootstrap, "connect-clinic")) as connect,
-    ):
-        worker = ("--worker-file", tmp_path / "connect/worker.properties")
-        orders, heartbeats = shop.topic("orders"), "__debezium-heartbeat.clinic"
+    shop = new_shop("clinic")
+    worker = ("--worker-file", connect.properties)
+    orders, heartbeats = shop.topic("orders"), "__debezium-heartbeat.clinic"
 
-        def examine(*more):
-            return Report(
-                gate, "--connect", connect.url, "--postgres", postgres.url("clinic"), *more
-            )
+    def examine(*more):
+        return Report(gate, "--connect", connect.url, "--postgres", postgres.url("clinic"), *more)
 
-        assert examine().of("connector") == {"missing-connector": "warning"}
-        sound = as_the_readme_says(gate) | {"heartbeat.interval.ms": "200"}
-        connect.capture(postgres, "clinic", sound)
+    assert examine().of("connector") == {"missing-connector": "warning"}
+    sound = as_the_readme_says(gate) | {"heartbeat.interval.ms": "200"}
+    connect.capture(postgres, "clinic", sound)
 
-        def streams():
-            shop.trade()
-            return gauge(gate, "source_lag_seconds", topic=orders) is not None
+    def streams():
+        shop.trade()
+        return gauge(gate, "source_lag_seconds", topic=orders) is not None
 
-        wait_for("a change to be timed", streams)
-        wait_for("a heartbeat", lambda: gauge(gate, "heartbeat_age_seconds", topic=heartbeats))
-        wait_for("the slot to be read", lambda: gauge(gate, "slot_active", slot="clinic"))
-        report = examine(*worker)
-        assert report.serious == set()
-        assert report.parts("checked") == {"kafka", "connector", "postgres"}
-        assert report.of("kafka", orders) == {"replication": "warning"}
-        assert report.of("postgres", "slot clinic") == report.of("postgres", "public.orders") == {}
-        assert report.of("connector").keys() <= {"compression", "queue-bytes", "registry-route"}
+    wait_for("a change to be timed", streams)
+    wait_for("a heartbeat", lambda: gauge(gate, "heartbeat_age_seconds", topic=heartbeats))
+    wait_for("the slot to be read", lambda: gauge(gate, "slot_active", slot="clinic"))
+    report = examine(*worker)
+    assert report.serious == set()
+    assert report.parts("checked") == {"kafka", "connector", "postgres"}
+    assert report.of("kafka", orders) == {"replication": "warning"}
+    assert report.of("postgres", "slot clinic") == report.of("postgres", "public.orders") == {}
+    assert report.of("connector").keys() <= {"compression", "queue-bytes", "registry-route"}
 
-        # Without its overrides it goes past headgate, and its own producer refuses a large row.
-        connect.capture(postgres, "clinic", {"database.password": PASSWORD})
-        tasks = f"{connect.url}/connectors/clinic/tasks"
-        wait_for("the new task", lambda: PASSWORD in httpx.get(tasks, trust_env=False).text)
+    # Without its overrides it goes past headgate, and its own producer refuses a large row.
+    connect.capture(postgres, "clinic", {"database.password": PASSWORD})
+    tasks = f"{connect.url}/connectors/clinic/tasks"
+    wait_for("the new task", lambda: PASSWORD in httpx.get(tasks, trust_env=False).text)
 
-        def fails():
-            shop.insert("orders", attachment=bytes(1_000_000))
-            return examine().of("connector").get("failed-task")
+    def fails():
+        shop.insert("orders", attachment=bytes(1_000_000))
+        return examine().of("connector").get("failed-task")
 
-        wait_for("the task to fail", fails)
-        wait_for("the slot to be let go", lambda: gauge(gate, "slot_active", slot="clinic") == 0)
-        wait_for(
-            "the heartbeat to age",
-            lambda: gauge(gate, "heartbeat_age_seconds", topic=heartbeats) > 1,
-        )
-        report = examine(*worker)
-        assert report.serious == {"kafka-route", "max-request-size", "failed-task", "inactive-slot"}
-        assert kafka.bootstrap in report.problem("kafka-route")
-        assert "RecordTooLargeException" in report.problem("failed-task")
-        assert PASSWORD not in json.dumps(report.json)
-        assert examine().of("connector")["kafka-route"] == "warning"
-        assert examine("--connector", "other").of("connector") == {"missing-connector": "serious"}
-        shop.sql.execute("SELECT pg_drop_replication_slot('clinic')")
+    wait_for("the task to fail", fails)
+    wait_for("the slot to be let go", lambda: gauge(gate, "slot_active", slot="clinic") == 0)
+    wait_for(
+        "the heartbeat to age",
+        lambda: gauge(gate, "heartbeat_age_seconds", topic=heartbeats) > 1,
+    )
+    report = examine(*worker)
+    assert report.serious == {"kafka-route", "max-request-size", "failed-task", "inactive-slot"}
+    assert kafka.bootstrap in report.problem("kafka-route")
+    assert "RecordTooLargeException" in report.problem("failed-task")
+    assert PASSWORD not in json.dumps(report.json)
+    assert examine().of("connector")["kafka-route"] == "warning"
+    assert examine("--connector", "other").of("connector") == {"missing-connector": "serious"}
 
 
 @pytest.mark.parametrize("shape", ["wrapped", "flat", "properties"])
@@ -182,6 +168,7 @@ def test_topics_settings(kafka, idle, name, tmp_path):
     assert Report(idle).of("kafka", idle.state_topic) == {"own-topic": "advice"}
 
 
+@pytest.mark.quick
 def test_rights_are_asked_of_the_broker(kafka, idle, topic):
     kafka.create_topic(idle.dead_letter_topic, retention_ms=-1)
     assert "rights" not in Report(idle, "--topic", topic).of("kafka")
@@ -193,50 +180,48 @@ def test_rights_are_asked_of_the_broker(kafka, idle, topic):
     assert "lacks Write," in report.problem("rights")
 
 
-def test_slots_and_tables_as_a_role_with_no_rights(postgres, idle, topic):
+def test_slots_and_tables_as_a_role_with_no_rights(postgres, new_shop, idle, topic, request):
     def examine(*more):
         url = postgres.url("ward").replace("//postgres@", "//visitor@")
         return Report(idle, "--postgres", url, *more)
 
-    with closing(Shop(postgres, "ward")) as shop:
-        sql = shop.sql
-        sql.execute("""
-            CREATE ROLE visitor LOGIN;
-            CREATE TABLE "Keyless\x1b" (note text);
-            CREATE TABLE whole (note text);
-            ALTER TABLE whole REPLICA IDENTITY FULL;
-            CREATE TABLE sums (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED);
-            CREATE TABLE private (note text);
-            CREATE PUBLICATION ward FOR TABLE orders, "Keyless\x1b", whole, sums""")
-        sql.execute("SELECT pg_create_logical_replication_slot('ward', 'pgoutput')")
-        sql.execute("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 3000000))")
-        report = examine()
-        assert report.of("postgres", r"public.Keyless\u{1b}") == {"primary-key": "serious"}
-        assert report.of("postgres", "public.whole") == {"primary-key": "warning"}
-        assert report.of("postgres", "public.sums") == {"generated-column": "warning"}
-        assert (
-            report.of("postgres", "public.orders") == report.of("postgres", "public.private") == {}
-        )
-        assert report.of("postgres", "slot ward") == {"inactive-slot": "serious"}
-        assert report.of("postgres")["wal-keep-size"] == "warning"
-        report = examine("--max-retained-wal", "2MB", "--topic", "ward.public.sums")
-        assert report.of("postgres", "slot ward")["retained-wal"] == "warning"
-        assert "primary-key" not in report.of("postgres")
-        assert "twice" in report.problem("generated-column")
+    shop = new_shop("ward")
+    sql = shop.sql
+    sql.execute("""
+        CREATE ROLE visitor LOGIN;
+        CREATE TABLE "Keyless\x1b" (note text);
+        CREATE TABLE whole (note text);
+        ALTER TABLE whole REPLICA IDENTITY FULL;
+        CREATE TABLE sums (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED);
+        CREATE TABLE private (note text);
+        CREATE PUBLICATION ward FOR TABLE orders, "Keyless\x1b", whole, sums""")
+    sql.execute("SELECT pg_create_logical_replication_slot('ward', 'pgoutput')")
+    sql.execute("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 3000000))")
+    report = examine()
+    assert report.of("postgres", r"public.Keyless\u{1b}") == {"primary-key": "serious"}
+    assert report.of("postgres", "public.whole") == {"primary-key": "warning"}
+    assert report.of("postgres", "public.sums") == {"generated-column": "warning"}
+    assert report.of("postgres", "public.orders") == report.of("postgres", "public.private") == {}
+    assert report.of("postgres", "slot ward") == {"inactive-slot": "serious"}
+    assert report.of("postgres")["wal-keep-size"] == "warning"
+    report = examine("--max-retained-wal", "2MB", "--topic", "ward.public.sums")
+    assert report.of("postgres", "slot ward")["retained-wal"] == "warning"
+    assert "primary-key" not in report.of("postgres")
+    assert "twice" in report.problem("generated-column")
 
-        configure(sql, max_slot_wal_keep_size="1MB")
+    request.addfinalizer(lambda: configure(sql, max_slot_wal_keep_size="-1"))
+    configure(sql, max_slot_wal_keep_size="1MB")
 
-        def is_lost():
-            shop.trade()
-            sql.execute("SELECT pg_switch_wal()")
-            sql.execute("CHECKPOINT")
-            return "is lost:" in examine("--topic", topic).problem("wal-status")
+    def is_lost():
+        shop.trade()
+        sql.execute("SELECT pg_switch_wal()")
+        sql.execute("CHECKPOINT")
+        return "is lost:" in examine("--topic", topic).problem("wal-status")
 
-        wait_for("the slot to be lost", is_lost)
-        sql.execute("SELECT pg_drop_replication_slot('ward')")
-        assert examine("--topic", "ward.public.orders").of("postgres").keys() <= {"inactive-slot"}
-        assert examine().of("postgres", "slot ward") == {}
-        configure(sql, max_slot_wal_keep_size="-1")
+    wait_for("the slot to be lost", is_lost)
+    sql.execute("SELECT pg_drop_replication_slot('ward')")
+    assert examine("--topic", "ward.public.orders").of("postgres").keys() <= {"inactive-slot"}
+    assert examine().of("postgres", "slot ward") == {}
 
 
 def test_postgresql_over_tls_with_a_password(idle, topic, tmp_path):

@@ -50,6 +50,7 @@ def since(kafka, topic, before):
     return unranked(kafka.records(topic)[len(before) :])
 
 
+@pytest.mark.quick
 def test_letters_are_merged_with_the_newer_records_of_their_keys(kafka, operator, topic, send):
     history = [held(1, key=1), held(2, key=1), tombstone(1), held(3, key=1), held(4, key=2)]
     send(topic, *history, good(9))
@@ -104,6 +105,7 @@ def test_records_with_no_key_are_never_written_twice(kafka, operator, topic, sen
     assert unranked(kafka.records(topic)) == [good(0), live, first, second]
 
 
+@pytest.mark.quick
 def test_aborted_and_open_transactions_are_not_replayed(kafka, gate, operator, topic, raw):
     producer = raw(gate, topic, "transactional")
     for records, commit in [

@@ -11,6 +11,7 @@ from harness.registry_port import RegistryPort
 
 
 @pytest.mark.parametrize("oversize", ["chunk", "claim-check"])
+@pytest.mark.quick
 def test_every_kind_of_record_is_printed_whole_and_decoded(
     kafka, new_gate, topic, raw, tmp_path, oversize
 ):

@@ -10,6 +10,7 @@ def twin_of(gate, kafka, new_gate):
     return new_gate(kafka, state_topic=gate.state_topic, dead_letter_topic=gate.dead_letter_topic)
 
 
+@pytest.mark.quick
 def test_a_baseline_and_its_pending_change_survive_a_crash(kafka, new_gate, topic, raw):
     gate = new_gate(kafka)
     raw(gate, topic).produce([good(1), with_dropped_column(2)])
@@ -48,6 +49,7 @@ def test_an_invalid_event_does_not_become_the_baseline(kafka, gate, topic, raw):
     assert kafka.stored(topic) == [with_dropped_column(2)]
 
 
+@pytest.mark.quick
 def test_a_second_sidecar_is_bound_by_the_firsts_baseline(kafka, new_gate, topic, raw):
     first = new_gate(kafka)
     second = twin_of(first, kafka, new_gate)

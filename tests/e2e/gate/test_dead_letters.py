@@ -25,6 +25,7 @@ def test_the_producer_sees_success_even_when_every_record_is_bad(kafka, gate, to
     assert originals(kafka.dead_letters(gate, topic)) == [bad(1), bad(2), bad(4), bad(6)]
 
 
+@pytest.mark.quick
 def test_a_dead_letter_says_where_it_came_from_and_why(kafka, gate, name, raw):
     topic = kafka.create_topic(name)
     raw(gate, topic).produce([good(1), with_dropped_column(2), with_dropped_column(3)])
@@ -48,6 +49,7 @@ def test_a_dead_letter_says_where_it_came_from_and_why(kafka, gate, name, raw):
     ],
     ids=["text", "cut-short", "not-utf-8", "broken-schema", "nested-too-deep"],
 )
+@pytest.mark.quick
 def test_no_content_fails_its_producer(kafka, gate, topic, raw, value, rule):
     raw(gate, topic).produce([record(1, value), good(2)])
     assert kafka.stored(topic) == [good(2)]
@@ -64,6 +66,7 @@ def test_json_without_a_schema_only_has_to_be_well_formed(kafka, gate, topic, ra
 
 
 @pytest.mark.parametrize("mode", ["plain", "idempotent"])
+@pytest.mark.quick
 def test_a_position_is_the_offset_of_the_next_record(kafka, gate, topic, raw, mode):
     producer = raw(gate, topic, mode)
     assert producer.produce([bad(1)]).base_offset == -1
@@ -137,6 +140,7 @@ def test_a_topic_that_turns_compacted_is_noticed(kafka, gate, topic, raw):
     assert [letter["rule"] for letter in kafka.dead_letters(gate, topic)] == ["broker-refused"]
 
 
+@pytest.mark.quick
 def test_a_clients_headgate_headers_are_set_aside(kafka, gate, topic, raw):
     forged = (("headgate.rule", b"forged"), ("headgate.chunk.count", b"9"))
     renamed = (("headgate.client.rule", b"forged"), ("headgate.client.chunk.count", b"9"))
@@ -147,6 +151,7 @@ def test_a_clients_headgate_headers_are_set_aside(kafka, gate, topic, raw):
     assert letter["client.rule"] == "forged"
 
 
+@pytest.mark.quick
 def test_the_ack_waits_for_the_dead_letter(kafka, relay, new_gate, topic, raw):
     gate = new_gate(relay)
     producer = raw(gate, topic, "idempotent")
@@ -240,6 +245,7 @@ def test_a_client_waits_out_a_dead_letter_outage(kafka, relay, new_gate, topic, 
     assert originals(kafka.dead_letters(gate, topic)) == [bad(2)]
 
 
+@pytest.mark.quick
 def test_no_dead_letter_precedes_its_batchs_data(kafka, relay, new_gate, topic, raw):
     gate = new_gate(relay)
     producer = raw(gate, topic)

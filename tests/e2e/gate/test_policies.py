@@ -46,6 +46,7 @@ def test_a_policy_refuses_just_what_it_forbids(kafka, new_gate, name, raw, polic
             assert (kafka.stored(topic), letters) == ([good(1), event], [])
 
 
+@pytest.mark.quick
 def test_observe_mode_forwards_violations_and_counts_them(kafka, new_gate, topic, raw):
     gate = new_gate(kafka, {"mode": "observe"})
     sent = [good(1), with_dropped_column(2), bad(3)]
@@ -115,6 +116,7 @@ def test_infrastructure_topics_pass_untouched(kafka, gate, name, raw, pattern):
     assert kafka.stored(topic) == sent
 
 
+@pytest.mark.quick
 def test_a_mistake_in_a_policy_stops_the_start_and_is_named(kafka, new_gate):
     gate = new_gate(kafka, {"evoluton": "none"}, start=False)
     gate.launch()

@@ -155,6 +155,7 @@ def test_a_pointer_gives_only_its_own_topics_unchanged_body(
     assert gate.metric("headgate_damaged_records_total", topic=topic, cause=cause) == 1
 
 
+@pytest.mark.quick
 def test_a_sweep_keeps_an_open_transactions_body_and_other_files(
     kafka, new_gate, compacted, raw, folder
 ):

@@ -1,4 +1,4 @@
-"""docs/reference/formats.md is enough to read chunks and claim checks with no headgate in between."""
+"""docs/reference/formats.md is enough to read chunks and claim checks without headgate."""
 
 import json
 from dataclasses import replace

@@ -32,6 +32,7 @@ def test_a_large_record_arrives_as_chunks_in_its_place(kafka, gate, name, client
 
 @pytest.mark.parametrize("mode", ["plain", "idempotent"])
 @pytest.mark.parametrize("gzipped", [False, True])
+@pytest.mark.quick
 def test_a_large_batch_of_small_records_is_only_split(kafka, gate, topic, raw, mode, gzipped):
     sent = [good(number, 300 * KIB) for number in range(12)]
     producer = raw(gate, topic, mode)
@@ -62,6 +63,7 @@ def test_a_topic_that_recompresses_still_gets_the_record(kafka, gate, name, raw,
 @pytest.mark.parametrize(
     ("limit", "size", "chunked"), [(8 * MIB, 3 * MIB, False), (20 * KIB, 90 * KIB, True)]
 )
+@pytest.mark.quick
 def test_the_limit_is_the_topics_own(kafka, gate, name, raw, limit, size, chunked):
     topic = kafka.create_topic(name, max_message_bytes=limit)
     raw(gate, topic).produce([good(1, size)])
@@ -112,6 +114,7 @@ def test_a_key_that_no_chunk_could_carry_is_kept_in_a_dead_letter(kafka, new_gat
     assert (letter.original, letter["rule"]) == (sent, "oversize")
 
 
+@pytest.mark.quick
 def test_a_large_record_is_judged_whole_and_its_dead_letter_chunked(kafka, new_gate, topic, raw):
     gate = new_gate(kafka)
     raw(gate, topic, "idempotent").produce([good(1), bad(2, 5 * MIB), good(3)])

@@ -13,7 +13,6 @@ from harness.events import KIB, MIB, bad, good, noise, record
 from harness.records import DeadLetter, first_copies
 from harness.relay import Spoil
 from harness.topics import unique
-from rig.connect import Connect
 from rig.process import wait_for
 
 LARGE, OTHER_LARGE = good(2, 3 * MIB), good(3, 3 * MIB)
@@ -41,6 +40,7 @@ def write_directly(kafka, topic, raw):
     return lambda records: [producer.produce([record]) for record in records]
 
 
+@pytest.mark.quick
 def test_a_record_comes_whole_at_its_last_chunks_offset(kafka, gate, topic, raw, client):
     bulky_header = replace(good(4), headers=(("bulk", noise(4, 2 * MIB).encode()),))
     sent = [good(1), LARGE, OTHER_LARGE, bulky_header, good(5)]
@@ -231,20 +231,20 @@ def test_a_record_too_large_for_the_budget_is_waited_for_and_not_skipped(
     assert "--memory-budget" in small.log()
 
 
-def test_a_connect_sink_gets_whole_records(gate, topic, raw, tmp_path):
+def test_a_connect_sink_gets_whole_records(gate, connect, topic, raw, tmp_path):
     sent, output = [good(1), LARGE, good(3)], tmp_path / "sink.txt"
     raw(gate, topic).produce(sent)
     text = "org.apache.kafka.connect.storage.StringConverter"
     sink = {
         "connector.class": "org.apache.kafka.connect.file.FileStreamSinkConnector",
+        "consumer.override.bootstrap.servers": gate.bootstrap,
         "topics": topic,
         "file": str(output),
         "key.converter": text,
         "value.converter": text,
     }
-    with closing(Connect(tmp_path / "connect", gate.bootstrap, "connect-sink-worker")) as connect:
-        connect.start("sink", sink)
-        wait_for("three lines", lambda: output.exists() and output.read_bytes().count(b"\n") >= 3)
+    connect.start("sink", sink)
+    wait_for("three lines", lambda: output.exists() and output.read_bytes().count(b"\n") >= 3)
     assert output.read_bytes().splitlines() == [record.value for record in sent]
 
 

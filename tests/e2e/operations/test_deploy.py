@@ -47,7 +47,7 @@ def binary(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def compose_config():
-    program = validators.compose() or pytest.skip("Docker Compose is installed with micromamba")
+    program = validators.compose() or pytest.skip("needs micromamba, to install Docker Compose")
     command = [program, "--file", DEPLOY / "compose.yaml", "--env-file", os.devnull, "config"]
     return lambda **variables: run(*command, "--format=json", env=variables)
 

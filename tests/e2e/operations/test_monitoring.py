@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 
 import httpx
@@ -15,7 +15,6 @@ from harness import captures, wire
 from harness.events import MIB, bad, good, with_dropped_column
 from rig.downloads import CHECKOUT
 from rig.ports import HOST, Ports, accepts
-from rig.postgres import Postgres
 from rig.process import PATIENCE_S, Process, wait_for
 from rig.services import running
 
@@ -43,7 +42,7 @@ def test_every_alert_has_a_scenario_and_a_line_in_the_manual():
 
 
 @pytest.fixture
-def troubled(kafka, new_gate, registry, name, raw, tmp_path):
+def troubled(kafka, postgres, new_shop, new_gate, registry, name, raw, tmp_path):
     """A sidecar that has met one of everything that it counts."""
 
     def fetch(topic, offset):
@@ -51,35 +50,33 @@ def troubled(kafka, new_gate, registry, name, raw, tmp_path):
             request = wire.fetch_request(seed.metadata(topic).topics[0].topic_id, offset=offset)
             broker.call("fetch", 16, **request)
 
-    with closing(Postgres(tmp_path / "postgres")) as postgres:
-        with postgres.connect("postgres") as sql:
-            sql.execute("SELECT pg_create_logical_replication_slot('shop', 'pgoutput')")
-        gate = new_gate(kafka, start=False, postgres=postgres.url("postgres"), store=tmp_path)
-        topics = {kind: kafka.create_topic(f"{name}-{kind}") for kind in ("held", "blocked", "cut")}
-        gate.write_policy("blocked", {"topics": [topics["blocked"]], "mode": "block"})
-        gate.start()
+    new_shop("watched").sql.execute("SELECT pg_create_logical_replication_slot('shop', 'pgoutput')")
+    gate = new_gate(kafka, start=False, postgres=postgres.url("postgres"), store=tmp_path)
+    topics = {kind: kafka.create_topic(f"{name}-{kind}") for kind in ("held", "blocked", "cut")}
+    gate.write_policy("blocked", {"topics": [topics["blocked"]], "mode": "block"})
+    gate.start()
 
-        [capture] = captures.with_verdicts("shop.schemas.jsonl")
-        events = capture.events(registry)
-        for source in ("__debezium-heartbeat.shop", "shop.public.orders"):
-            now = int(time.time() * 1000)
-            sent = [replace(record, timestamp=now) for topic, record in events if topic == source]
-            raw(gate, kafka.create_topic(f"{source}-{name}")).produce(sent)
-        raw(gate, topics["held"]).produce([good(1), with_dropped_column(2)])
-        blocked = raw(gate, topics["blocked"])
-        assert blocked.attempt(blocked.batch([bad(1)]), timeout_s=2).error_code
+    [capture] = captures.with_verdicts("shop.schemas.jsonl")
+    events = capture.events(registry)
+    for source in ("__debezium-heartbeat.shop", "shop.public.orders"):
+        now = int(time.time() * 1000)
+        sent = [replace(record, timestamp=now) for topic, record in events if topic == source]
+        raw(gate, kafka.create_topic(f"{source}-{name}")).produce(sent)
+    raw(gate, topics["held"]).produce([good(1), with_dropped_column(2)])
+    blocked = raw(gate, topics["blocked"])
+    assert blocked.attempt(blocked.batch([bad(1)]), timeout_s=2).error_code
 
-        raw(gate, topics["cut"]).produce([good(1, 2 * MIB), good(2, 2 * MIB)])
-        damaged, whole = kafka.records(topics["cut"])
-        kafka.expire(topics["cut"], before=1)
-        fetch(topics["cut"], damaged.offset)
-        fetch(topics["cut"], whole.offset)
-        # A sidecar with no store cannot follow a claim check, so its consumer waits.
-        claimed = kafka.create_topic(f"{name}-claimed", cleanup_policy="compact")
-        raw(gate, claimed).produce([good(1, 2 * MIB)])
-        first, gate = gate, new_gate(kafka)
-        fetch(claimed, 0)
-        yield first, gate, topics["held"]
+    raw(gate, topics["cut"]).produce([good(1, 2 * MIB), good(2, 2 * MIB)])
+    damaged, whole = kafka.records(topics["cut"])
+    kafka.expire(topics["cut"], before=1)
+    fetch(topics["cut"], damaged.offset)
+    fetch(topics["cut"], whole.offset)
+    # A sidecar with no store cannot follow a claim check, so its consumer waits.
+    claimed = kafka.create_topic(f"{name}-claimed", cleanup_policy="compact")
+    raw(gate, claimed).produce([good(1, 2 * MIB)])
+    first, gate = gate, new_gate(kafka)
+    fetch(claimed, 0)
+    return first, gate, topics["held"]
 
 
 @pytest.fixture

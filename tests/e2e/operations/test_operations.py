@@ -70,6 +70,7 @@ def test_a_flag_outranks_a_variable_and_a_variable_the_file(kafka, new_gate, nam
     assert created == [highest]
 
 
+@pytest.mark.quick
 def test_records_are_counted_by_topic_verdict_and_rule(kafka, new_gate, topic, raw):
     gate = new_gate(kafka)
     producer = raw(gate, topic, "idempotent")
@@ -118,6 +119,7 @@ def test_logs_are_structured_and_no_row_data_leaks(kafka, new_gate, topic, raw):
         assert "s3cret" not in text
 
 
+@pytest.mark.quick
 def test_sigterm_finishes_what_is_under_way(kafka, relay, new_gate, topic, raw):
     gate = new_gate(relay)
     producer, _idle = raw(gate, topic, "idempotent"), raw(gate, topic)

@@ -1,7 +1,5 @@
 """Debezium with Confluent's AvroConverter, and a column that changes from integer to text."""
 
-from contextlib import closing
-
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
@@ -10,16 +8,8 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from harness.operator import changes
 from harness.records import originals
 from harness.registry_port import RegistryPort, outside_registry
-from harness.shop import Shop
-from rig.connect import THROUGH_HEADGATE, Connect
-from rig.postgres import Postgres
+from rig.connect import through
 from rig.process import wait_for
-
-
-@pytest.fixture(scope="module")
-def postgres(tmp_path_factory):
-    with closing(Postgres(tmp_path_factory.mktemp("postgres") / "server")) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -28,23 +18,14 @@ def outside(kafka, tmp_path_factory):
         yield port
 
 
-@pytest.fixture(scope="module")
-def connect(kafka, tmp_path_factory):
-    home = tmp_path_factory.mktemp("connect") / "worker"
-    with closing(Connect(home, kafka.bootstrap, "connect-avro")) as worker:
-        yield worker
-
-
 @pytest.fixture
-def retyped_shop(kafka, postgres, connect):
+def retyped_shop(kafka, postgres, connect, new_shop):
     """Captures a shop, and after its snapshot changes `age` to text and inserts a customer."""
-    shops = []
 
     def start(name, bootstrap, registry_url):
-        shop = Shop(postgres, name)
-        shops.append(shop)
+        shop = new_shop(name)
         shop.sql.execute("ALTER TABLE customers ADD COLUMN age integer")
-        settings = THROUGH_HEADGATE | {"producer.override.bootstrap.servers": bootstrap}
+        settings = through(bootstrap)
         for side in ("key", "value"):
             settings[f"{side}.converter"] = "io.confluent.connect.avro.AvroConverter"
             settings[f"{side}.converter.schema.registry.url"] = registry_url
@@ -59,9 +40,7 @@ def retyped_shop(kafka, postgres, connect):
         shop.insert("customers", age="forty")
         return shop
 
-    yield start
-    for shop in shops:
-        shop.close()
+    return start
 
 
 def test_straight_against_the_registry_the_task_fails(kafka, connect, outside, retyped_shop):

@@ -9,34 +9,26 @@ import pytest
 
 from harness.records import originals
 from harness.relay import Spoil
-from harness.shop import Shop, changes, payload
+from harness.shop import changes, payload
 from rig.connect import THROUGH_HEADGATE, Connect
-from rig.postgres import Postgres
 from rig.process import wait_for
 
 ATTACHMENT = random.Random(1).randbytes(20_000_000)
 
 
-@pytest.fixture(scope="module")
-def postgres(tmp_path_factory):
-    with closing(Postgres(tmp_path_factory.mktemp("postgres") / "server")) as server:
-        yield server
-
-
 class Pipeline:
-    """A worker that reaches Kafka only through `bootstrap`, and captures a shop of its own."""
+    """A connector that captures a shop."""
 
-    def __init__(self, kafka, postgres, home, bootstrap, name, exactly_once=False):
+    def __init__(self, kafka, postgres, connect, shop, exactly_once=False):
         self.kafka = kafka
         self.postgres = postgres
-        self.shop = Shop(postgres, name)
-        self.group = f"connect-{name}"
+        self.connect = connect
+        self.shop = shop
         self.settings = THROUGH_HEADGATE | {
             "exactly.once.support": "required" if exactly_once else "requested",
             # A failed exactly-once task says so only after its open transaction has timed out.
             "producer.override.transaction.timeout.ms": "30000",
         }
-        self.connect = Connect(home / "connect", bootstrap, self.group, exactly_once)
 
     def start(self):
         self.connect.capture(self.postgres, self.shop.name, self.settings)
@@ -47,8 +39,9 @@ class Pipeline:
 
     def failures(self):
         """Every failure that the worker has ever reported for the task."""
-        updates = self.kafka.stored(f"{self.group}-status")
-        statuses = [json.loads(it.value) for it in updates if it.key.startswith(b"status-task-")]
+        updates = self.kafka.stored(f"{self.connect.group}-status")
+        key = f"status-task-{self.shop.name}-0".encode()
+        statuses = [json.loads(it.value) for it in updates if it.key == key]
         assert statuses
         return [status["trace"] for status in statuses if status["state"] == "FAILED"]
 
@@ -67,21 +60,19 @@ class Pipeline:
 
         wait_for("confirmed_flush_lsn to advance", caught_up)
 
-    def close(self):
-        self.connect.close()
-        self.shop.close()
-
 
 @pytest.mark.parametrize("exactly_once", [False, True], ids=["ordinary", "exactly-once"])
 def test_the_connector_never_stalls_and_no_change_is_lost(
-    kafka, relay, postgres, new_gate, tmp_path, exactly_once
+    kafka, relay, postgres, new_gate, new_shop, tmp_path, exactly_once
 ):
     gate = new_gate(relay)
     name = "exactly_once" if exactly_once else "ordinary"
+    shop = new_shop(name)
+    # A worker of the test's own, so that all of its clients reach Kafka only through headgate.
     with closing(
-        Pipeline(kafka, postgres, tmp_path, gate.bootstrap, name, exactly_once)
-    ) as pipeline:
-        shop = pipeline.shop
+        Connect(tmp_path / "connect", gate.bootstrap, f"connect-{name}", exactly_once)
+    ) as connect:
+        pipeline = Pipeline(kafka, postgres, connect, shop, exactly_once)
         customers, orders = shop.topic("customers"), shop.topic("orders")
         pipeline.start()
         pipeline.trade_until_the_slot_catches_up()
@@ -140,14 +131,14 @@ def test_the_connector_never_stalls_and_no_change_is_lost(
     assert b64decode(payload(whole)["after"]["attachment"]) == ATTACHMENT
 
 
-def test_without_headgate_the_large_row_fails_the_task(kafka, postgres, tmp_path):
-    with closing(Pipeline(kafka, postgres, tmp_path, kafka.bootstrap, "control")) as pipeline:
-        shop = pipeline.shop
-        pipeline.start()
-        pipeline.trade_until_the_slot_catches_up()
-        large = shop.insert("orders", attachment=ATTACHMENT)
-        written = shop.wal_position()
-        [trace] = wait_for("the task to fail", pipeline.failures)
-        assert "RecordTooLargeException" in trace
-        assert shop.confirmed_position() < written
-        assert large not in changes("orders", kafka.stored(shop.topic("orders")))
+def test_without_headgate_the_large_row_fails_the_task(kafka, postgres, connect, new_shop):
+    shop = new_shop("control")
+    pipeline = Pipeline(kafka, postgres, connect, shop)
+    pipeline.start()
+    pipeline.trade_until_the_slot_catches_up()
+    large = shop.insert("orders", attachment=ATTACHMENT)
+    written = shop.wal_position()
+    [trace] = wait_for("the task to fail", pipeline.failures)
+    assert "RecordTooLargeException" in trace
+    assert shop.confirmed_position() < written
+    assert large not in changes("orders", kafka.stored(shop.topic("orders")))

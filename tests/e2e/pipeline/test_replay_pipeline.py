@@ -3,16 +3,13 @@
 import os
 import signal
 import threading
-from contextlib import closing
 
 import pytest
 
 from harness.items import TABLE, UNCHANGED, Writer, folds
 from harness.operator import Operator, finish
 from harness.relay import Spoil
-from harness.shop import Shop
-from rig.connect import THROUGH_HEADGATE, Connect
-from rig.postgres import Postgres
+from rig.connect import through
 from rig.process import wait_for
 
 HELD_EVENTS = int(os.environ.get("HELD_EVENTS", 100_000))
@@ -22,16 +19,12 @@ PATIENCE_S = 500
 # A debug build on two busy cores can take ten minutes over 100,000 events.
 @pytest.mark.timeout(1500)
 def test_after_approval_and_a_killed_replay_the_topic_equals_the_table(
-    kafka, relay, new_gate, tmp_path, background
+    kafka, relay, postgres, connect, new_gate, new_shop, background
 ):
     gate = new_gate(kafka)
     operator, topic = Operator(gate), kafka.create_topic("replayed.public.items", partitions=3)
-    with (
-        closing(Postgres(tmp_path / "postgres")) as postgres,
-        closing(Shop(postgres, "replayed")) as shop,
-        closing(Connect(tmp_path / "connect", gate.bootstrap, "connect-replayed")) as connect,
-        postgres.connect(shop.name) as sql,
-    ):
+    shop = new_shop("replayed")
+    with postgres.connect(shop.name) as sql:
 
         def wait_for_the_connector():
             shop.trade()
@@ -50,7 +43,7 @@ def test_after_approval_and_a_killed_replay_the_topic_equals_the_table(
             }
 
         sql.execute(TABLE)
-        connect.capture(postgres, shop.name, THROUGH_HEADGATE)
+        connect.capture(postgres, shop.name, through(gate.bootstrap))
         wait_for("the snapshot", lambda: kafka.stored(shop.topic("orders")))
         writer = Writer(sql, keys=max(HELD_EVENTS // 20, 200))
         for _ in range(20):

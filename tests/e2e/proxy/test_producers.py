@@ -54,6 +54,7 @@ def test_a_crash_in_the_middle_of_a_split_loses_nothing(
     "failure", [ErrorCode.not_enough_replicas, Spoil.DROP_ACK], ids=lambda failure: failure.name
 )
 @pytest.mark.parametrize("client", ["librdkafka"], indirect=True)
+@pytest.mark.quick
 def test_five_in_flight_with_the_second_failing_and_the_third_all_bad(
     kafka, relay, new_gate, topic, client, failure, mode
 ):
@@ -149,6 +150,7 @@ def test_a_policy_change_between_a_try_and_its_retry(
     assert originals(kafka.dead_letters(gate, topic)) == letters
 
 
+@pytest.mark.quick
 def test_a_retry_of_any_of_the_last_five_batches_gets_its_first_answer(kafka, gate, topic, raw):
     producer = raw(gate, topic, "idempotent")
     contents = [[good(1), bad(2)], [LARGE], [bad(3)], [good(4)], [bad(5), good(6)]]
@@ -160,6 +162,7 @@ def test_a_retry_of_any_of_the_last_five_batches_gets_its_first_answer(kafka, ga
     assert originals(kafka.dead_letters(gate, topic)) == [bad(2), bad(3), bad(5)]
 
 
+@pytest.mark.quick
 def test_a_retry_that_overtakes_its_first_try_is_written_once(kafka, relay, new_gate, topic, raw):
     gate = new_gate(relay)
     first, second = raw(gate, topic, "idempotent"), raw(gate, topic)
@@ -198,6 +201,7 @@ def test_a_batch_ahead_of_its_turn_waits_for_the_missing_one(kafka, gate, topic,
     assert kafka.stored(topic) == [good(1), good(2), good(3)]
 
 
+@pytest.mark.quick
 def test_a_new_epoch_starts_afresh_and_fences_the_old(kafka, gate, topic, raw):
     producer = raw(gate, topic, "idempotent")
     producer.produce([good(1), bad(2)])

@@ -17,6 +17,7 @@ CODEC_IDS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.quick
 def test_records_pass_both_ways_unchanged(kafka, gate, topic, client, mode):
     sent = [good(1), replace(good(2), key=None), replace(good(3), value=None)]
     client.open(gate.bootstrap, mode)
@@ -27,6 +28,7 @@ def test_records_pass_both_ways_unchanged(kafka, gate, topic, client, mode):
 
 
 @pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.quick
 def test_a_compressed_batch_is_judged_record_by_record(kafka, gate, topic, client, codec):
     kept = [compressible(number, 40_000) for number in range(5)]
     client.open(gate.bootstrap, "idempotent", codec)
@@ -67,6 +69,7 @@ def test_a_clean_batch_is_stored_byte_for_byte(kafka, gate, topic, client, raw, 
     assert kafka.first_batch(topic) == batch
 
 
+@pytest.mark.quick
 def test_a_clean_idempotent_batch_changes_only_in_its_header(kafka, gate, topic, raw):
     producer = raw(gate, topic, "idempotent")
     batch = producer.batch([good(1), good(2)], gzipped=True)
@@ -112,6 +115,7 @@ def test_a_topic_created_by_its_first_record_is_judged(kafka, gate, name, client
     assert originals(kafka.dead_letters(gate, name)) == [bad(1)]
 
 
+@pytest.mark.quick
 def test_pipelined_requests_are_answered_in_order(gate, topic, raw):
     producer = raw(gate, topic)
     producer.send(producer.batch([good(1), bad(2)]))
@@ -123,6 +127,7 @@ def test_pipelined_requests_are_answered_in_order(gate, topic, raw):
 
 
 @pytest.mark.parametrize("version", range(3, 12))
+@pytest.mark.quick
 def test_every_produce_version_is_judged(kafka, gate, topic, raw, version):
     request = wire.produce_request({(topic, 0): wire.batch([bad(1), good(2)])})
     answer = raw(gate, topic).connection.call("produce", version, **request)
@@ -159,6 +164,7 @@ def test_a_newer_api_versions_request_is_told_to_step_down(gate):
         assert connection.call("api_versions", 0).error_code == ErrorCode.none
 
 
+@pytest.mark.quick
 def test_a_corrupt_batch_is_refused_and_not_repaired(kafka, gate, topic, raw):
     batch = wire.batch([good(1), bad(2)]).replace(b"key-1", b"key-7")
     assert raw(gate, topic).attempt(batch).error_code == ErrorCode.corrupt_message
@@ -171,6 +177,7 @@ def test_a_corrupt_batch_is_refused_and_not_repaired(kafka, gate, topic, raw):
     [b"\xff" * 40, wire.sized(b"\0") * 8, wire.sized(b"\0\0\0\x09" + b"\xff" * 40)],
     ids=["negative-length", "no-header", "broken-produce"],
 )
+@pytest.mark.quick
 def test_junk_costs_only_its_own_connection(gate, topic, raw, junk):
     bystander = raw(gate, topic)
     with wire.Connection(gate.bootstrap) as connection:

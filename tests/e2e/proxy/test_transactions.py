@@ -13,6 +13,7 @@ LARGE = good(2, 3 * MIB)
 PRODUCE, END_TXN, TXN_OFFSET_COMMIT = 0, 26, 28
 
 
+@pytest.mark.quick
 def test_an_abort_hides_every_chunk_but_keeps_the_dead_letter(kafka, gate, topic, client):
     client.open(gate.bootstrap, "transactional")
     client.begin()
@@ -56,6 +57,7 @@ def test_a_restart_in_mid_transaction_forces_one_abort(kafka, new_gate, topic, c
     assert kafka.records(topic) == [good(1), LARGE, good(4), good(5)]
 
 
+@pytest.mark.quick
 def test_nothing_is_forwarded_in_an_epoch_from_before_a_restart(kafka, new_gate, topic, raw):
     gate = new_gate(kafka)
     producer = raw(gate, topic, "transactional")
@@ -100,6 +102,7 @@ def test_a_successor_fences_its_predecessor(kafka, gate, new_gate, topic, raw, t
     assert kafka.stored(topic) == [good(2)]
 
 
+@pytest.mark.quick
 def test_clients_are_kept_on_classic_transactions(kafka, gate):
     def offered_by(server):
         with wire.Connection(server.bootstrap) as connection:

@@ -37,6 +37,7 @@ def test_every_sidecar_gives_the_same_ids_before_and_after_a_crash(kafka, new_ga
         assert ports[0].versions(subject) == [1]
 
 
+@pytest.mark.quick
 def test_an_id_from_one_sidecar_is_known_to_another_at_once(kafka, new_gate, topic, raw):
     gate = new_gate(kafka)
     producer = raw(new_gate(kafka, **beside(gate)), topic)

@@ -19,6 +19,7 @@ def row(schema_id, number):
     return record(number, avro(schema_id, ROW, {"id": number, "note": "a note"}))
 
 
+@pytest.mark.quick
 def test_a_payload_must_fit_its_schema_exactly(kafka, gate, topic, raw, schema_id):
     whole = row(schema_id, 1)
     misfits = [record(2, whole.value[:-1]), record(3, whole.value + b"\0")]
@@ -30,6 +31,7 @@ def test_a_payload_must_fit_its_schema_exactly(kafka, gate, topic, raw, schema_i
     ]
 
 
+@pytest.mark.quick
 def test_references_are_followed_to_any_depth(kafka, registry, gate, topic, raw):
     def reference(name):
         return [{"name": name, "subject": f"{topic}/{name}", "version": 1}]

@@ -47,6 +47,7 @@ def with_optional(schema, name):
     return schema | {"fields": [*schema["fields"], column]}
 
 
+@pytest.mark.quick
 def test_a_change_that_the_registry_would_take_is_kept_from_its_subject(
     kafka, gate, outside, topic, send
 ):

@@ -1,1 +1,1 @@
-"""A seeded campaign of faults on three real brokers, and its checker. See docs/internals/faults.md."""
+"""A seeded campaign of faults on three real brokers, and its checker: docs/internals/faults.md."""
