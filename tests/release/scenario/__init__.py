@@ -1,0 +1,1 @@
+"""What is done with a release's binary to pin it. The tests never import this."""
