@@ -42,7 +42,7 @@ def record(release: Release, kafka: Cluster, postgres: Postgres, home: Path) -> 
 
     if surprises := written.surprises + read.surprises:
         raise SystemExit(f"{surprises} answers were unexpected; delete {release.path}")
-    offered = written.offers | read.offers | set(offers.of_command_line())
+    offered = written.offers | read.offers | offers.without_a_broker(release)
     (release.path / "offers.txt").write_text("".join(f"{line}\n" for line in sorted(offered)))
 
 

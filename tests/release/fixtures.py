@@ -80,7 +80,7 @@ def _batches(kafka: Cluster, topic: str, partition: int) -> Iterator[bytes]:
 
 
 def load(kafka: Cluster, release: Release) -> None:
-    """Puts each record back at its offset, in its batch, under its codec and in its transaction.
+    """Puts each record back at its offset, in its batch and in its transaction.
 
     Only ids that Kafka hands out are replaced: a topic's in a mark, and a producer's in a letter.
     """

@@ -6,10 +6,11 @@ The facts come from `--help`, from the OpenAPI document, and from the answers to
 import os
 import re
 import subprocess
+import tomllib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from release.folder import Json
+from release.folder import Json, Release
 from release.steps import PARAMETER
 from rig.headgate import BINARY
 
@@ -20,16 +21,39 @@ _NAMED_LABELS = ("verdict", "rule", "pool", "cause")
 _JSON_TYPES = {dict: "object", list: "array", str: "string", int: "integer", float: "number"}
 
 
-def of_command_line(*words: str) -> Iterator[str]:
+def without_a_broker(release: Release) -> set[str]:
+    return {*_of_command_line(), *_of_policy_files(release)}
+
+
+def _run(*words: object) -> subprocess.CompletedProcess[str]:
     clean = {k: v for k, v in os.environ.items() if not k.startswith("HEADGATE_")}
-    text = subprocess.check_output([BINARY, *words, "-h"], env=clean, text=True)
+    command = [str(it) for it in (BINARY, *words)]
+    return subprocess.run(command, env=clean, text=True, capture_output=True, check=False)
+
+
+def _of_policy_files(release: Release) -> Iterator[str]:
+    """The keys and values in the release's folders of policies, if the binary takes them."""
+    files = release.path / "files"
+    for folder in (files / "main-policies", files / "every-value"):
+        if _run("check", "policies", folder, "--schemas", files / "schemas").returncode:
+            continue
+        for file in folder.iterdir():
+            for key, value in tomllib.loads(file.read_text()).items():
+                yield f"policy-key {key}"
+                if key not in ("topics", "schema"):
+                    values = value if isinstance(value, list) else [value]
+                    yield from (f"policy-key {key} allows {str(it).lower()}" for it in values)
+
+
+def _of_command_line(*words: str) -> Iterator[str]:
+    text = _run(*words, "-h").stdout
     command = " ".join(("headgate", *words))
     yield f"command {command}"
     usage = re.findall("^Usage: .*", text, re.M)[0]
     listed = re.search(r"^Commands:\n(.*?)\n\n", text, re.M | re.S)
     for name in re.findall(r"^  ([a-z-]+)", listed[1] if listed else "", re.M):
         if name != "help":
-            yield from of_command_line(*words, name)
+            yield from _of_command_line(*words, name)
     position = 0
     for entry in re.split(r"\n(?= {2,6}[-<\[])", text):
         if not (found := _ARGUMENT.fullmatch(entry)):

@@ -75,11 +75,15 @@ class Runner:
         return getattr(self, step["do"])(**step["with"])
 
     def take_all(self, steps: Sequence[Json]) -> list[Any]:
-        """Neighbours that only read are taken together, since they mostly wait."""
+        """Commands that only read run beside the other steps that do, since they mostly wait."""
         answers: list[Any] = []
-        with ThreadPoolExecutor(4) as pool:
-            for only_read, group in itertools.groupby(steps, lambda it: it.get("only_reads")):
-                answers += (pool.map if only_read else map)(self.take, group)
+        with ThreadPoolExecutor(6) as pool:
+            for only_read, neighbours in itertools.groupby(steps, lambda it: it.get("only_reads")):
+                group = dict(enumerate(neighbours))
+                commands = [at for at, it in group.items() if only_read and it["do"] == "command"]
+                begun = {at: pool.submit(self.take, group[at]) for at in commands}
+                taken = {at: self.take(it) for at, it in group.items() if at not in begun}
+                answers += [begun[at].result() if at in begun else taken[at] for at in group]
         return answers
 
     def start(self, sidecar: str, environment: Json, registry_of: str | None = None) -> None:
@@ -221,6 +225,9 @@ class Runner:
             "joined": [_by_header(it) for it in join_chunks(timeless)],
             "bodies": [spell((self.home / "store" / name).read_bytes()) for name in names],
         }
+
+    def put_body(self, name: str, text: str) -> None:
+        (self.home / "store" / name).write_text(text)
 
     def store_marker(self) -> bool:
         return (self.home / "store/@cluster").read_text() == self._kafka.cluster_id

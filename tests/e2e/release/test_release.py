@@ -77,9 +77,19 @@ def test_what_is_written_today_has_the_released_form(outcome, release, promise):
 
 @pytest.mark.parametrize("release", releases(), ids=lambda it: it.name)
 def test_all_that_a_release_offered_is_still_offered(outcome, release):
-    offered = set(offers.of_command_line()).union(*(outcome(release, it).offered for it in RUNS))
+    offered = offers.without_a_broker(release).union(*(outcome(release, it).offered for it in RUNS))
     if gone := sorted(release.offers - offered):
         pytest.fail("no longer offered:\n" + "\n".join(gone), pytrace=False)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("release", releases(), ids=lambda it: it.name)
+def test_a_releases_commands_flags_and_policy_keys_are_still_offered(release):
+    """The part of the test above that needs no server."""
+    kinds = ("command ", "argument ", "flag ", "config-key ", "policy-key ")
+    pinned = {line for line in release.offers if line.startswith(kinds)}
+    assert pinned
+    assert sorted(pinned - offers.without_a_broker(release)) == []
 
 
 def test_a_release_whose_records_are_lost_does_not_pass(kafka, postgres, tmp_path):
@@ -103,6 +113,7 @@ SAME = json.loads(
 )
 
 
+@pytest.mark.quick
 def test_an_answer_may_gain_fields_and_be_reworded():
     assert list(differences(PINNED, SAME | {"new": 1})) == []
     assert list(differences(digest("long"), "long")) == []
@@ -125,5 +136,6 @@ def test_an_answer_may_gain_fields_and_be_reworded():
     ],
     ids=json.dumps,
 )
+@pytest.mark.quick
 def test_an_answer_may_not_change_a_value_a_type_or_a_name(change):
     assert len(list(differences(PINNED, SAME | change))) == 1

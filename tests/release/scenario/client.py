@@ -105,7 +105,7 @@ class Client:
         self.note.expect(answer["ended"]["json"]["state"] == "done", answer)
 
     def count_letters(self) -> None:
-        self.step("count_letters", headers=self._headers)
+        self.step("count_letters", headers=self._headers, only_reads=True)
 
     def register(self, subject: str, schema: object, **more: object) -> int:
         body = {"schema": schema if isinstance(schema, str) else json.dumps(schema), **more}
@@ -116,6 +116,7 @@ class Client:
 
     def _http(self, port: str, line: str, status: int, **more: Any) -> Any:
         method, path = line.split()
+        more.setdefault("only_reads", method == "GET" or status >= 400)
         answer = self.step(port, method=method, path=path, **more)
         self.note.expect(answer["status"] == status, answer)
         return answer.get("json")

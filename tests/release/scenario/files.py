@@ -40,6 +40,8 @@ _POLICY_VALUES: dict[str, list[object]] = {
     "framing": ["confluent", "apicurio", "apicurio-2"],
     "oversize": ["chunk", "claim-check", "dead-letter"],
     "allow": [_WAIVABLE],
+    "several-types": [False, True],
+    "override-registry": [False, True],
 }
 
 
@@ -145,6 +147,7 @@ FILES = {
     "old.avsc": _avro(id="int", note="string"),
     "new.avsc": _avro(id="long"),
     "events.jsonl": _event(id="int32", total="int32") + _event(id="int32"),
+    "sound.jsonl": _event(id="int32"),
     "connector.json": json.dumps(
         {
             "name": "shop",

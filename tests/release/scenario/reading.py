@@ -29,6 +29,7 @@ def record(note: Recorder) -> None:
     main.admin("GET /v1/openapi.json", offers_only=True)
     main.admin("GET /v1/status", varies=["version"])
     main.step("api_versions", offers_only=True)
+    note("put_body", name="pinned.claims/00000000-0000-4000-8000-000000000001", text="an orphan")
     for promise, part in (
         ("files and variables are read, with the released exit codes", _files),
         ("changes and decisions are shown", _changes),
@@ -63,6 +64,7 @@ def _files(main: Client, front: Client) -> None:
     main.look("check schemas old.avsc new.avsc --json", 1, varies=["change"])
     main.look("check schemas old.avsc nowhere.avsc", 2)
     main.look("check events events.jsonl --json", 1)
+    main.look("check events sound.jsonl --json")
     main.look("check events nowhere.jsonl", 2)
     # Two variables that `--help` does not list. Each is seen to clash with another setting.
     main.look("changes list", 2, variables={"kafka_password": "not-a-secret"})
@@ -115,7 +117,7 @@ def _letters(main: Client, front: Client) -> None:
     main.admin(f"GET {first}", headers={"Authorization": f"Bearer {READER}"})
     main.admin(f"GET {first}", 401, {"Authorization": "Bearer neither-of-the-tokens"})
     main.admin("POST /v1/replays", 403, {"Authorization": f"Bearer {READER}"}, json={"select": {}})
-    main.job("/v1/replays", select={}, dry_run=True)
+    main.job("/v1/replays", select={}, dry_run=True, only_reads=True)
 
 
 def _large_records(main: Client, front: Client) -> None:
