@@ -64,7 +64,8 @@ def test_a_newer_record_of_any_kind_is_refused(kafka, new_gate, raw, kind):
 
 
 def test_every_command_refuses_and_names_the_offset(kafka, new_gate, topic, raw, tmp_path):
-    gate = new_gate(kafka, store=tmp_path)
+    (store := tmp_path / "store").mkdir()
+    gate = new_gate(kafka, store=store)
     unreadable = state_record("baseline", UNREADABLE["missing-fields"])
     offset = raw(kafka, gate.state_topic).produce([unreadable]).base_offset
     for command in [
