@@ -25,6 +25,22 @@ _GATES = pytest.StashKey[list[Headgate]]()
 _SLOWEST_FILES = (
     "test_replay_pipeline.py",
     "test_reassembly.py",
+    "test_campaign.py",
+    "test_brokers.py",
+    # The first file has one test, so its worker takes the fifth too. This one is short.
+    "test_avro_converter.py",
+    "test_debezium.py",
+    "test_producers.py",
+    "test_manual.py",
+    "test_deploy.py",
+    "test_replay.py",
+    "test_oversize.py",
+    "test_mixed_faults.py",
+    "test_console.py",
+    "test_security.py",
+    "test_memory.py",
+    "test_registry_front.py",
+    "test_dead_letters.py",
 )
 
 

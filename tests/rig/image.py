@@ -1,7 +1,8 @@
 """The Dockerfile, carried out with no container engine.
 
 A container here is a read-only root folder with the files that the last stage copies, and this
-machine's copies of what its base image is documented to hold. Running one needs Linux and root.
+machine's copies of what its base image is documented to hold. A default build of headgate also
+gets the libraries that the Dockerfile would have built into it. Running one needs Linux and root.
 """
 
 import json
@@ -10,6 +11,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,11 @@ from rig.process import PATIENCE_S, Process
 # The libraries of each base image that a Rust program might link, less the loader.
 _LIBRARIES = {
     "gcr.io/distroless/cc-debian13:nonroot": {"libc.so.6", "libm.so.6", "libgcc_s.so.1"},
+}
+# The libraries that each of these Cargo features builds into the binary.
+_BUILT_IN = {
+    "rdkafka/ssl-vendored": {"libssl.so.3", "libcrypto.so.3"},
+    "rdkafka/libz-static": {"libz.so.1"},
 }
 _CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
 _BASE_ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "SSL_CERT_FILE": str(_CERTIFICATES)}
@@ -83,6 +90,16 @@ def linked_libraries(binary: Path) -> tuple[Path, set[Path]]:
     return Path(loader), set(map(Path, re.findall(r"=> (/\S+)", listing)))
 
 
+def built_in_libraries(binary: Path) -> set[Path]:
+    """The binary's libraries that the Dockerfile would build in, and all that those load."""
+    cargo = tomllib.loads((CHECKOUT / "Cargo.toml").read_text())
+    chosen = re.findall(r"--features[ =](\S+)", " ".join(stages()[0].each("RUN")))
+    enabled = [it for name in chosen for it in cargo["features"][name]]
+    names = {library for feature in enabled for library in _BUILT_IN.get(feature, ())}
+    found = {path for path in linked_libraries(binary)[1] if path.name in names}
+    return found.union(*(linked_libraries(path)[1] for path in found))
+
+
 def missing_libraries(binary: Path) -> set[str]:
     return {path.name for path in linked_libraries(binary)[1]} - _LIBRARIES[stages()[-1].base]
 
@@ -107,6 +124,7 @@ class Container:
         loader, libraries = linked_libraries(binary)
         base = [loader, _CERTIFICATES, Path("/dev/null"), Path("/dev/urandom"), Path("/proc")]
         base += [path for path in libraries if path.name in _LIBRARIES[stage.base]]
+        base += built_in_libraries(binary)
         self._mounts = {str(path): path for path in base} | {"/etc/hosts": network.hosts_file}
         for *flags, source, target in map(str.split, stage.each("COPY")):
             self._mounts[target] = binary if flags else CHECKOUT / source

@@ -42,6 +42,7 @@ _SETTINGS = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
     "auto.leader.rebalance.enable": "false",
     "broker.heartbeat.interval.ms": 500,
+    "metadata.max.idle.interval.ms": 0,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
     "log.cleaner.backoff.ms": 500,
     "log.index.size.max.bytes": 1 << 20,

@@ -133,7 +133,8 @@ def test_the_build_stage_has_the_toolchain_and_the_files_that_cargo_needs(tmp_pa
 
 
 def test_the_binary_needs_no_library_that_the_image_lacks(binary):
-    assert image.missing_libraries(binary) == set()
+    built_in = set() if BUILDS else {path.name for path in image.built_in_libraries(binary)}
+    assert image.missing_libraries(binary) - built_in == set()
     assert "libz.so.1" in image.missing_libraries(Path("/usr/bin/curl"))
 
 
