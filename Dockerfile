@@ -1,9 +1,9 @@
-# This image has the C compiler, make and perl that librdkafka and its OpenSSL are built with.
+# This image has the C compiler, make and perl that librdkafka and OpenSSL are built with.
 FROM rust:1.95-trixie AS build
 WORKDIR /build
 # .dockerignore lists what this copies.
 COPY . .
-RUN cargo install --locked --path . --root dist && strip dist/bin/headgate
+RUN cargo install --locked --profile dist --features vendored-openssl --path . --root dist && strip dist/bin/headgate
 
 # The same Debian release's glibc, libgcc and root certificates, with no shell.
 FROM gcr.io/distroless/cc-debian13:nonroot

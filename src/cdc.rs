@@ -12,14 +12,14 @@ pub const HEARTBEAT_PREFIX: &str = "__debezium-heartbeat";
 
 /// Where an event stands in its table's history.
 #[derive(Copy, Clone, Default, PartialEq, Debug)]
-pub struct Stamp {
+pub struct SourceTime {
     /// `source.ts_ms`: when the database made the change.
     pub source_ts_ms: Option<i64>,
     pub is_snapshot: bool,
 }
 
-impl Stamp {
-    /// Reads a valid payload. Anything but an envelope has the default stamp.
+impl SourceTime {
+    /// Reads a valid payload. Anything but an envelope has the default time.
     pub fn read(leaf: impl Fn(&[&str]) -> Option<Leaf>) -> Self {
         let Some(Leaf::Text(op)) = leaf(&["op"]) else {
             return Self::default();

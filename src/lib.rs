@@ -1,64 +1,64 @@
 //! headgate: a Kafka sidecar that keeps one bad change event from stalling a CDC pipeline.
 //!
 //! The product is the `headgate` binary, and this library offers nothing but its entry point.
-//! Imports point down this list, and a record walks it once: proxy, conversation, gate, and back.
+//! Imports point down this list, which `tests/layout.rs` checks. A record walks it once: `proxy`
+//! reads it, `services` has the `gate` judge it, and `protocol` decides what is written and when.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `cli` | Arguments, wiring, signals and exit codes; the only place that prints |
+//! | `cli` | Arguments, signals and exit codes; the only place that prints |
 //! | `admin` | The HTTP API, the console, probes and metrics |
-//! | `doctor` | Findings about Kafka, connectors and PostgreSQL |
-//! | `proxy`, `front` | Sockets for Kafka clients; HTTP for registry clients |
-//! | `changes` | Pending changes, as an operator sees and decides them |
-//! | `replay` | Dead letters, from reading them to putting them back in their topics |
-//! | `state`, `registry`, `broker`, `store` | The state topic; the outside or built-in registry; connections to brokers; object storage |
-//! | `metrics`, `budget`, `tls` | What is counted; the memory that may be used; certificates and encrypted streams |
-//! | `postgres` | The source database's slots and publications |
+//! | `sidecar` | Start, readiness, repair loops and shutdown |
+//! | `ops` | What operators do: changes, dead letters, replay, dry runs, the audit trail, tail, sweep and doctor |
+//! | `proxy` | Sockets for Kafka clients; it carries out what `protocol` decides |
+//! | `services` | What all of the above share, and the one loop that drives the gate |
+//! | `registry`, `store` | The schema registry's client, the built-in one and the registry port; object storage |
+//! | `state` | The state topic, folded |
+//! | `kafka` | The login, admin calls, the reader of topics and the writers |
+//! | `metrics` | What is counted |
+//! | `database` | The source database's slots and publications |
+//! | `socket`, `origin` | Reads and writes that give up on a stalled peer; checks of an HTTP request's origin |
+//! | `budget`, `tls`, `clock` | The memory that may be used; certificates and encrypted streams; the time |
 //!
 //! Those wait. These use no tokio, socket, file or clock:
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `conversation` | Versions, addresses, produce plans, sequence lanes and the search for chunks |
-//! | `dead_letter`, `chunk`, `claim` | The three stored formats |
-//! | `content`, `reserved` | What chunks and claim checks share; the `headgate.` header namespace |
-//! | `activity` | A topic's recent counts and lag |
-//! | `gate` | From a record, its baseline and its policy to a verdict |
-//! | `policy`, `cdc` | Rules; Debezium's envelope |
+//! | `protocol` | Versions, addresses, sequence numbers, plans, fitting a large record, and the produce order |
+//! | `gate` | From a record, its baselines and its policy to a verdict |
+//! | `format` | Everything that is stored: dead letters, chunks, claim checks, state records and exports |
+//! | `policy` | Rules, and the files that set them |
+//! | `cdc` | Debezium's envelope |
 //! | `schema` | One model of a schema, one diff over it, and a validator for each format |
 //! | `wire` | Frames and record batches |
+//! | `text` | Outside text made safe to show |
 
-mod activity;
 mod admin;
-mod broker;
 mod budget;
 mod cdc;
-mod changes;
-mod chunk;
-mod claim;
 mod cli;
-mod content;
-mod conversation;
-mod dead_letter;
-mod doctor;
-mod front;
+mod clock;
+mod database;
+mod format;
+mod gate;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
-pub mod fuzzing;
-mod gate;
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod measuring;
+pub mod internals;
+mod kafka;
 mod metrics;
+mod ops;
+mod origin;
 mod policy;
-mod postgres;
+mod protocol;
 mod proxy;
 mod registry;
-mod replay;
-mod reserved;
 mod schema;
+mod services;
+mod sidecar;
+mod socket;
 mod state;
 mod store;
+mod text;
 mod tls;
 mod wire;
 

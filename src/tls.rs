@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::serve::{ListenerExt, TapIo};
 use futures_util::future::BoxFuture;
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
@@ -88,7 +88,18 @@ impl Identity {
 }
 
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(aws_lc_rs::default_provider())
+    Arc::new(rustls_openssl::default_provider())
+}
+
+/// Must come before any HTTP client is built, since those take the process's provider.
+pub fn install_provider() {
+    // The only error is that it has been installed before.
+    let _ = rustls_openssl::default_provider().install_default();
+}
+
+pub fn http_client() -> reqwest::ClientBuilder {
+    install_provider();
+    reqwest::Client::builder()
 }
 
 /// Trusts `ca` alone, or else what the system trusts.

@@ -136,7 +136,7 @@ fn schemas_lists_each_change_and_fails_on_those_that_the_policy_refuses() {
         check(&files, "schemas old.avsc new.json"),
         (1, expected.into())
     );
-    assert!(include_str!("../docs/check.md").contains(expected));
+    assert!(include_str!("../docs/tasks/check.md").contains(expected));
     assert_eq!(check(&files, "schemas old.avsc new.json --topic t").0, 0);
     assert_eq!(
         check(&files, "schemas old.avsc new.json --topic t --key").0,

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, bail, ensure};
 use apache_avro::reader::datum::GenericDatumReader;
-use headgate::measuring::{Bench, Records};
+use headgate::internals::measuring::{Bench, Records};
 use prost_reflect::{DescriptorPool, DynamicMessage};
 use serde_json::{Value, json};
 

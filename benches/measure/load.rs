@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
-use headgate::measuring::{Bench, Records};
+use headgate::internals::measuring::{Bench, Records};
 use kafka_protocol::messages::TopicName;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -136,6 +136,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn register(url: &str, schema_type: &str, text: &str) -> anyhow::Result<u32> {
+    // The only error is that it has been installed before.
+    let _ = rustls_openssl::default_provider().install_default();
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
     let body = json!({"schemaType": schema_type, "schema": text});
     let response = client.build()?.post(url).json(&body).send().await?;
@@ -275,7 +277,7 @@ impl Load {
         }
         let state_topic = TopicName(state_topic.into());
         // One to a batch, as sidecars write them.
-        for (kind, value) in gate.state {
+        for (kind, value) in gate.source.state {
             let (mut draft, key) = (Draft::default(), format!("{kind}/{}", uuid::Uuid::new_v4()));
             draft.push(key.as_bytes(), Some(&value), &[]);
             side.connections[0].produce(&state_topic, &mut draft.finish(Codec::None)?)?;

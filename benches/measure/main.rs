@@ -1,4 +1,4 @@
-//! The parts of the benchmark that must themselves be fast. `tests/benchmark` drives them, and
+//! The parts of the benchmark that must themselves be fast. `benches/run` drives them, and
 //! docs/performance.md has the method.
 
 mod batches;

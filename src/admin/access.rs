@@ -18,8 +18,8 @@ use utoipa::ToSchema;
 
 use super::Admin;
 use super::problem::{Answer, Problem};
-use crate::front::origin;
-use crate::schema::printable;
+use crate::origin;
+use crate::text::printable;
 
 const MIN_TOKEN_CHARS: usize = 16;
 

@@ -5,13 +5,12 @@ use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::Ready;
 use super::access::Caller;
-use super::columns::{self, ColumnChange, Difference};
 use super::problem::Answer;
-use super::{Backend, Ready};
-use crate::changes::{self, Changes, Status};
+use crate::ops::changes::{self, Changes, Status};
 use crate::policy::Side;
-use crate::schema::{Format, Schema};
+use crate::schema::Format;
 
 #[derive(Serialize, ToSchema)]
 pub struct Change {
@@ -57,14 +56,9 @@ pub struct ChangeList {
 pub struct ChangeDetail {
     #[serde(flatten)]
     change: Change,
-    /// Every column of the baseline and of the new schema.
-    columns: Vec<ColumnChange>,
-    /// The differences that belong to no one column.
-    other_differences: Vec<Difference>,
-    /// The registry's words, if it refused the schema.
-    registry_refused: Option<String>,
-    /// The new schema.
-    schema: String,
+    #[serde(flatten)]
+    #[schema(inline)]
+    detail: changes::ChangeColumns,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -82,20 +76,10 @@ pub struct OfTopic {
     topic: Option<String>,
 }
 
-impl Backend {
-    fn changes(&self) -> Changes<'_> {
-        Changes {
-            state: self.state(),
-            registry: &self.proxy.registry,
-            gate: &self.proxy.gate,
-        }
-    }
-}
-
 /// List the waiting and the rejected changes, oldest first
 #[utoipa::path(get, path = "/changes", params(OfTopic), responses((status = OK, body = ChangeList)))]
 pub async fn list_changes(Ready(backend): Ready, Query(of): Query<OfTopic>) -> Json<ChangeList> {
-    let changes = backend.changes().list(of.topic.as_deref());
+    let changes = Changes::of(&backend.services).list(of.topic.as_deref());
     let changes = changes.into_iter().map(Change::from).collect();
     Json(ChangeList { changes })
 }
@@ -106,30 +90,15 @@ pub async fn get_change(
     Ready(backend): Ready,
     Path(id): Path<String>,
 ) -> Answer<Json<ChangeDetail>> {
-    let change = backend.changes().get(&id)?;
-    let (old, new, registry_refused) = {
-        let ledger = backend.state().ledger();
-        let pending = ledger.pending_changes().into_iter().find(|it| it.id == id);
-        let pending = pending.ok_or(changes::ChangeError::NotFound(id))?;
-        let mut baselines = ledger.baselines(&pending.topic).iter();
-        let old =
-            baselines.find(|it| it.side == pending.side && it.record_type == pending.record_type);
-        let old = old.map(|it| it.definition.clone());
-        (
-            old,
-            pending.definition.clone(),
-            pending.registry_refused.clone(),
-        )
-    };
-    let (old, new) = (old.map(Schema::new), Schema::new(new));
-    let policy = backend.governing(&change.topic).unwrap_or_default();
-    let (columns, other_differences) = columns::compare(old.as_ref(), &new, change.side, &policy);
+    let changes = Changes::of(&backend.services);
+    let change = changes.get(&id)?;
+    let policy = backend
+        .services
+        .governing(&change.topic)
+        .unwrap_or_default();
     Ok(Json(ChangeDetail {
         change: change.into(),
-        columns,
-        other_differences,
-        registry_refused,
-        schema: new.definition().text.clone(),
+        detail: changes.detail(&id, &policy)?,
     }))
 }
 
@@ -142,8 +111,10 @@ pub async fn approve_change(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Answer<Json<Approval>> {
-    backend.state().refresh().await?;
-    let approval = backend.changes().approve(&id, &caller.name).await?;
+    backend.services.state.refresh().await?;
+    let approval = Changes::of(&backend.services)
+        .approve(&id, &caller.name)
+        .await?;
     tracing::info!(change = id, by = caller.name, "a change was approved");
     Ok(Json(Approval {
         change: approval.change.into(),
@@ -165,8 +136,10 @@ pub async fn reject_change(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Answer<Json<Change>> {
-    backend.state().refresh().await?;
-    let change = backend.changes().reject(&id, &caller.name).await?;
+    backend.services.state.refresh().await?;
+    let change = Changes::of(&backend.services)
+        .reject(&id, &caller.name)
+        .await?;
     tracing::info!(change = id, by = caller.name, "a change was rejected");
     Ok(Json(change.into()))
 }

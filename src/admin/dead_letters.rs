@@ -9,15 +9,15 @@ use wildmatch::WildMatch;
 
 use super::access::{Caller, Role};
 use super::problem::{Answer, Problem};
-use super::{Backend, Ready, Time, page_size};
+use super::{Backend, Ready, page_size};
+use crate::clock::Time;
+use crate::format::dead_letter::LetterId;
+use crate::ops::dead_letters::{Data, DeadLetters, Filter, Letters, Status, View};
 use crate::policy::Rule;
-use crate::replay::{self, Data, Filter, LetterId, Letters, View};
 
 /// A record that is larger is shown without its content.
 const MAX_LISTED_BYTES: usize = 256 << 10;
 const MAX_SHOWN_BYTES: usize = 8 << 20;
-/// A page ends early once its records come to this.
-const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// Which dead letters are meant. Every condition that is given must hold.
 #[derive(Clone, Default, Serialize, Deserialize, IntoParams, ToSchema)]
@@ -51,10 +51,9 @@ impl Selection {
         {
             return Err(Problem::invalid("`topic` must be 1 to 249 characters"));
         }
-        let rules = Rule::ALL.iter().map(|rule| rule.name());
-        if (self.rule.as_ref()).is_some_and(|rule| rules.clone().all(|known| known != rule)) {
-            let rules = Vec::from_iter(rules).join(", ");
-            return Err(Problem::invalid(format!("`rule` must be one of {rules}")));
+        if let Some(rule) = &self.rule {
+            Rule::check_name(rule)
+                .map_err(|rules| Problem::invalid(format!("`rule` must be one of {rules}")))?;
         }
         Ok(Filter {
             topics: self.topic.iter().map(|it| WildMatch::new(it)).collect(),
@@ -82,7 +81,7 @@ pub enum LetterStatus {
     All,
 }
 
-impl From<LetterStatus> for replay::Status {
+impl From<LetterStatus> for Status {
     fn from(status: LetterStatus) -> Self {
         match status {
             LetterStatus::Waiting => Self::Waiting,
@@ -155,8 +154,8 @@ pub struct DeadLetter {
     record: Option<Record>,
 }
 
-impl DeadLetter {
-    fn new(view: View, size_bytes: usize, is_shown: bool) -> Self {
+impl From<View> for DeadLetter {
+    fn from(view: View) -> Self {
         Self {
             id: view.id,
             topic: view.topic,
@@ -173,8 +172,8 @@ impl DeadLetter {
             resolved_by: view.resolved_by,
             resolved_why: view.resolved_why,
             damage: view.damage,
-            size_bytes,
-            record: is_shown.then_some(Record {
+            size_bytes: view.size_bytes,
+            record: view.is_shown.then_some(Record {
                 timestamp: view.timestamp,
                 key: view.key,
                 value: view.value,
@@ -217,44 +216,24 @@ async fn read(
     max_bytes: usize,
 ) -> Answer<DeadLetterList> {
     let (filter, limit) = (selection.filter(role)?, page_size(page.limit)?);
-    let mut after = parse_id(page.after.as_deref())?;
+    let (after, status) = (
+        parse_id(page.after.as_deref())?,
+        page.status.unwrap_or_default(),
+    );
+    let max_shown_bytes = (role == Role::Operator).then_some(max_bytes);
     let reading = async {
-        let (pipeline, status) = (backend.pipeline().await?, page.status.unwrap_or_default());
-        let mut letters = Letters::open(&pipeline, &filter, status.into()).await?;
-        let (mut dead_letters, mut page_bytes) = (Vec::<DeadLetter>::new(), 0);
-        while let Some(mut letter) = letters.next().await? {
-            if after.is_some() {
-                after.take_if(|id| *id == letter.id);
-                continue;
-            }
-            if dead_letters.len() == limit || page_bytes > MAX_PAGE_BYTES {
-                let next = dead_letters.last().map(|last| last.id.clone());
-                return Ok(DeadLetterList { dead_letters, next });
-            }
-            let size_bytes = letter.content.len_bytes();
-            let is_shown = role == Role::Operator && size_bytes <= max_bytes;
-            if !is_shown {
-                letter.content = Default::default();
-            }
-            page_bytes += letter.content.len_bytes();
-            dead_letters.push(DeadLetter::new(
-                letters.view(*letter).await?,
-                size_bytes,
-                is_shown,
-            ));
-        }
-        match after {
-            Some(_) => Err(Problem::new(
-                StatusCode::CONFLICT,
-                "the dead letter that `after` names is no longer in this list; start again",
-            )),
-            None => Ok(DeadLetterList {
-                dead_letters,
-                next: None,
-            }),
-        }
+        let dead_letters = DeadLetters::connect(&backend.services).await?;
+        let mut letters = Letters::open(&dead_letters, &filter, status.into()).await?;
+        letters.page(after, limit, max_shown_bytes).await
     };
-    backend.scan(reading).await
+    let page = backend.scan(reading).await?.ok_or_else(|| {
+        let detail = "the dead letter that `after` names is no longer in this list; start again";
+        Problem::new(StatusCode::CONFLICT, detail)
+    })?;
+    Ok(DeadLetterList {
+        dead_letters: page.letters.into_iter().map(DeadLetter::from).collect(),
+        next: page.next,
+    })
 }
 
 /// List dead letters, oldest first
@@ -298,9 +277,8 @@ pub async fn group_dead_letters(
 ) -> Answer<Json<GroupList>> {
     let filter = selection.filter(caller.role)?;
     let counting = async {
-        let pipeline = backend.pipeline().await?;
-        let letters = Letters::open(&pipeline, &filter, replay::Status::Waiting).await?;
-        Ok(letters.group().await?)
+        let dead_letters = DeadLetters::connect(&backend.services).await?;
+        Letters::count(&dead_letters, &filter, Status::Waiting).await
     };
     let listing = backend.scan(counting).await?;
     let groups = listing.groups.into_iter().map(|it| Group {

@@ -15,7 +15,8 @@ use utoipa::ToSchema;
 
 use super::access::Caller;
 use super::problem::{Answer, Mistake, Problem};
-use super::{Backend, Ready, Time};
+use super::{Backend, Ready};
+use crate::clock::Time;
 use crate::policy::{self, Policies, Stored};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
@@ -92,8 +93,11 @@ struct Snapshot {
 
 impl Snapshot {
     fn of(backend: &Backend) -> Self {
-        let (stored, rulebook) = (backend.state().policies(), &backend.rulebook);
-        let policies = (rulebook.in_force.read()).with_stored(&stored, rulebook.has_store);
+        let (stored, live) = (
+            backend.services.state.policies(),
+            &backend.services.policies,
+        );
+        let policies = (live.in_force.read()).with_stored(&stored, live.has_store);
         Self { stored, policies }
     }
 
@@ -110,7 +114,7 @@ impl Snapshot {
         };
         let held = self.policies.patterns().filter(|(_, it)| it.name == name);
         let held: BTreeSet<_> = held.map(|(pattern, _)| pattern.to_owned()).collect();
-        let standing = self.policies.standings().get(name);
+        let status = self.policies.statuses().get(name);
         Some(Policy {
             name: name.to_owned(),
             source,
@@ -119,8 +123,8 @@ impl Snapshot {
             patterns: held.into_iter().collect(),
             replaces_file: stored.is_some() && file.is_some(),
             revision: stored.map(|it| it.revision),
-            revision_in_force: standing.and_then(|it| it.in_force),
-            mistakes: standing.map_or(Vec::new(), |it| Mistake::list(&it.mistakes)),
+            revision_in_force: status.and_then(|it| it.in_force),
+            mistakes: status.map_or(Vec::new(), |it| Mistake::list(&it.mistakes)),
             changed_at: stored.map(|it| Time(it.at_ms)),
             changed_by: stored.map(|it| it.by.clone()),
         })
@@ -264,7 +268,7 @@ async fn edit(
     headers: &HeaderMap,
     edit: Edit<'_>,
 ) -> Answer<Response> {
-    backend.state().refresh().await?;
+    backend.services.state.refresh().await?;
     for _ in 0..MAX_TRIES {
         let snapshot = Snapshot::of(backend);
         let old = snapshot.find(name);
@@ -291,10 +295,10 @@ async fn edit(
             restores,
             at_ms: 0,
         };
-        if !backend.state().edit_policy(&revision).await? {
+        if !backend.services.state.edit_policy(&revision).await? {
             continue;
         }
-        backend.rulebook.update(None);
+        backend.services.policies.update(None);
         tracing::info!(
             policy = name,
             revision = revision.revision,
@@ -345,7 +349,7 @@ fn check_policy(backend: &Backend, snapshot: &Snapshot, name: &str, text: &str) 
         let detail = format!("the limit of {MAX_POLICIES} stored policies is reached; delete one");
         return Err(Problem::new(StatusCode::CONFLICT, detail));
     }
-    Ok((snapshot.policies).check(name, text, backend.rulebook.has_store)?)
+    Ok((snapshot.policies).check(name, text, backend.services.policies.has_store)?)
 }
 
 /// Whether a conditional header names this policy, or `None` if there is no such header.

@@ -7,13 +7,15 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::broker::ClusterError;
-use crate::changes::ChangeError;
+use crate::kafka::ClusterError;
+use crate::ops::changes::ChangeError;
+use crate::ops::dead_letters::DeadLetterError;
+use crate::ops::dry_run::DryRunError;
+use crate::ops::replay::ReplayError;
 use crate::policy::{self, PolicyErrors};
 use crate::registry::RegistryError;
-use crate::replay::ReplayError;
-use crate::schema::printable;
 use crate::state::StateError;
+use crate::text::printable;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 /// A policy of nothing but mistakes would otherwise get an answer many times its size.
@@ -72,10 +74,6 @@ impl Problem {
     /// Says the error with all of its causes.
     pub fn of(status: StatusCode, error: impl Into<anyhow::Error>) -> Self {
         Self::new(status, format!("{:#}", error.into()))
-    }
-
-    pub fn unavailable(error: impl Into<anyhow::Error>) -> Self {
-        Self::of(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 }
 
@@ -153,7 +151,26 @@ macro_rules! unavailable {
     )*};
 }
 
-unavailable!(StateError, ClusterError, RegistryError, ReplayError);
+unavailable!(
+    StateError,
+    ClusterError,
+    RegistryError,
+    DeadLetterError,
+    ReplayError
+);
+
+impl From<DryRunError> for Problem {
+    fn from(error: DryRunError) -> Self {
+        let status = match error {
+            DryRunError::Policy(errors) => return errors.into(),
+            DryRunError::EventCount => StatusCode::BAD_REQUEST,
+            DryRunError::PlainJson | DryRunError::Schema(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            DryRunError::NoTopic(_) => StatusCode::NOT_FOUND,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error.to_string())
+    }
+}
 
 impl From<rdkafka::error::KafkaError> for Problem {
     fn from(error: rdkafka::error::KafkaError) -> Self {

@@ -20,14 +20,13 @@ use utoipa::ToSchema;
 use super::access::Caller;
 use super::dead_letters::Selection;
 use super::problem::{Answer, Problem};
-use super::{Backend, Ready, Time};
-use crate::replay::{self, Replay};
+use super::{Backend, Ready};
+use crate::clock::Time;
+use crate::ops::dead_letters::DeadLetters;
+use crate::ops::replay::{self, Left, Replay};
 
 const MAX_RUNNING: usize = 2;
 const MAX_REMEMBERED: usize = 100;
-/// A batch that was judged just before an approval is dead-lettered just after it, behind the back
-/// of a replay that follows at once. So a replay looks again for as long as it finds something.
-const MAX_SWEEPS: usize = 3;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -88,35 +87,25 @@ pub struct Progress {
     left: Vec<Left>,
 }
 
-#[derive(Clone, Serialize, ToSchema)]
-pub struct Left {
-    topic: String,
-    /// A rule, or what else kept them.
-    cause: &'static str,
-    count: u64,
-    /// The first one's.
-    reason: String,
-}
-
 impl Progress {
-    /// Adds the next sweep, which meets again the letters that this one left.
-    fn then(&self, sweep: &replay::Progress) -> Self {
-        let resolved = self.replayed + self.discarded + self.skipped;
-        let skipped = sweep.repeated + sweep.aborted + sweep.outranked + sweep.resolved_elsewhere;
-        let left = sweep.left.iter().map(|it| Left {
-            topic: it.topic.clone(),
-            cause: it.cause,
-            count: it.count,
-            reason: it.reason.clone(),
-        });
-        Self {
-            total: resolved + sweep.total,
-            done: resolved + sweep.done(),
-            replayed: self.replayed + sweep.replayed,
-            rewritten: self.rewritten + sweep.rewritten,
-            discarded: self.discarded + sweep.discarded,
-            skipped: self.skipped + skipped,
-            left: left.collect(),
+    fn of(kind: JobKind, done: &replay::Progress) -> Self {
+        match kind {
+            // A discard's counts leave out the repeats that it resolves along the way.
+            JobKind::Discard => Self {
+                total: done.discarded,
+                done: done.discarded,
+                discarded: done.discarded,
+                ..Self::default()
+            },
+            JobKind::Replay => Self {
+                total: done.total,
+                done: done.done(),
+                replayed: done.replayed,
+                rewritten: done.rewritten,
+                discarded: done.discarded,
+                skipped: done.repeated + done.aborted + done.outranked + done.resolved_elsewhere,
+                left: done.left.clone(),
+            },
         }
     }
 }
@@ -178,18 +167,15 @@ impl Jobs {
     }
 }
 
-/// `why` makes it a discard.
-fn start(
-    backend: Arc<Backend>,
-    mut select: Selection,
-    order: Replay,
-    why: Option<String>,
-) -> Answer<Response> {
+fn start(backend: Arc<Backend>, mut select: Selection, order: Replay) -> Answer<Response> {
     // A key is row data, and the read-only token sees jobs.
     select.key = None;
     let job = Job {
         id: uuid::Uuid::new_v4().simple().to_string(),
-        kind: why.as_ref().map_or(JobKind::Replay, |_| JobKind::Discard),
+        kind: order
+            .discard_because
+            .as_ref()
+            .map_or(JobKind::Replay, |_| JobKind::Discard),
         state: JobState::Running,
         select,
         dry_run: order.is_dry_run,
@@ -201,16 +187,17 @@ fn start(
     };
     let handle = Arc::new(Handle {
         job: Mutex::new(job.clone()),
-        cancel: backend.proxy.draining.child_token(),
+        cancel: backend.sidecar.draining.child_token(),
     });
     backend.jobs.add(handle.clone())?;
-    tokio::spawn(async move {
-        let outcome = match why {
-            None => handle.replay(&backend, &order).await,
-            Some(why) => handle.discard(&backend, order, &why).await,
-        };
+    backend.sidecar.tasks.clone().spawn(async move {
+        let outcome = handle.run(&backend, &order).await;
         // Whoever sees the job end then sees counts that agree with it.
-        backend.recount().await;
+        backend
+            .sidecar
+            .draining
+            .run_until_cancelled(backend.recount())
+            .await;
         let mut job = handle.job.lock();
         job.state = *outcome.as_ref().unwrap_or(&JobState::Failed);
         job.error = outcome.err().map(|problem| problem.detail);
@@ -235,48 +222,25 @@ fn start(
 }
 
 impl Handle {
-    async fn replay(&self, backend: &Backend, order: &Replay) -> Answer<JobState> {
-        let pipeline = backend.pipeline().await?;
-        for _ in 0..MAX_SWEEPS {
-            let before = self.job.lock().progress.clone();
-            let (sender, mut sweep) = watch::channel(replay::Progress::default());
-            let running = async {
-                let outcome = order.run(&pipeline, &sender, &self.cancel).await;
-                drop(sender);
-                outcome
-            };
-            let reporting = async {
-                while sweep.changed().await.is_ok() {
-                    self.job.lock().progress = before.then(&sweep.borrow());
-                }
-            };
-            tokio::join!(running, reporting).0?;
-            let sweep = sweep.borrow();
-            self.job.lock().progress = before.then(&sweep);
-            if sweep.stopped {
-                return Ok(JobState::Cancelled);
-            }
-            if sweep.replayed == 0 || order.is_dry_run {
-                break;
-            }
-        }
-        Ok(JobState::Done)
-    }
-
-    async fn discard(&self, backend: &Backend, order: Replay, why: &str) -> Answer<JobState> {
-        let pipeline = backend.pipeline().await?;
-        let discarding = replay::discard(&pipeline, order.filter, &order.by, why, order.is_dry_run);
-        let Some(discarded) = self
-            .cancel
-            .run_until_cancelled(discarding)
-            .await
-            .transpose()?
-        else {
-            return Ok(JobState::Cancelled);
+    async fn run(&self, backend: &Backend, order: &Replay) -> Answer<JobState> {
+        let dead_letters = DeadLetters::connect(&backend.services).await?;
+        let (sender, mut progress) = watch::channel(replay::Progress::default());
+        let running = async {
+            let outcome = order.run(&dead_letters, &sender, &self.cancel).await;
+            drop(sender);
+            outcome
         };
-        let progress = &mut self.job.lock().progress;
-        (progress.total, progress.done, progress.discarded) = (discarded, discarded, discarded);
-        Ok(JobState::Done)
+        let reporting = async {
+            while progress.changed().await.is_ok() {
+                let mut job = self.job.lock();
+                job.progress = Progress::of(job.kind, &progress.borrow());
+            }
+        };
+        tokio::join!(running, reporting).0?;
+        Ok(match progress.borrow().stopped {
+            true => JobState::Cancelled,
+            false => JobState::Done,
+        })
     }
 }
 
@@ -297,7 +261,7 @@ pub async fn start_replay(
         by: caller.name,
         ..Replay::default()
     };
-    start(backend, order.select, replay, None)
+    start(backend, order.select, replay)
 }
 
 /// Start to discard dead letters, which are then never replayed
@@ -316,9 +280,10 @@ pub async fn start_discard(
         filter: order.select.filter(caller.role)?,
         is_dry_run: order.dry_run,
         by: caller.name,
+        discard_because: Some(order.why),
         ..Replay::default()
     };
-    start(backend, order.select, discard, Some(order.why))
+    start(backend, order.select, discard)
 }
 
 /// List this sidecar's last hundred jobs, newest first

@@ -18,10 +18,9 @@ use utoipa_axum::routes;
 
 use super::access::{self, Caller, Role};
 use super::problem::{self, Answer, Problem};
-use super::{
-    Admin, Time, audit, changes, console, dead_letters, dry_run, policies, replays, topics,
-};
-use crate::metrics::Standing;
+use super::{Admin, audit, changes, console, dead_letters, dry_run, policies, replays, topics};
+use crate::clock::Time;
+use crate::metrics::Gauges;
 use crate::tls::Listener;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -150,34 +149,34 @@ async fn status(
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         role: caller.role,
-        not_ready: admin.readiness.borrow().clone().err(),
+        not_ready: admin.sidecar.readiness().err(),
         now: Time::now(),
     })
 }
 
 async fn ready(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
-    match &*admin.readiness.borrow() {
+    match admin.sidecar.readiness() {
         Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
         Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
     }
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
-    let mut standing = Standing {
-        is_ready: admin.readiness.borrow().is_ok(),
-        ..Standing::default()
+    let mut gauges = Gauges {
+        is_ready: admin.sidecar.readiness().is_ok(),
+        ..Gauges::default()
     };
-    if let Some(backend) = admin.backend.get() {
-        let ledger = backend.state().ledger();
-        let waiting = ledger
+    if let Some(backend) = admin.backend() {
+        let baselines = backend.services.state.baselines();
+        let waiting = baselines
             .pending_changes()
             .into_iter()
             .filter(|it| !it.is_rejected);
-        standing.waiting_since_ms = waiting
+        gauges.waiting_since_ms = waiting
             .map(|it| (it.topic.clone(), it.first_seen_ms))
             .collect();
     }
-    let page = admin.metrics.render(&admin.budget, &standing);
+    let page = admin.sidecar.metrics.render(&admin.sidecar.budget, &gauges);
     let page = page.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(([(header::CONTENT_TYPE, OPENMETRICS)], page).into_response())
 }

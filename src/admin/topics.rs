@@ -8,12 +8,14 @@ use axum::extract::Path;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::columns::{self, Column};
 use super::policies::Source;
 use super::problem::{Answer, Problem};
-use super::{Backend, Ready, Time};
-use crate::activity::{Activity, STEP_MS};
+use super::{Backend, Ready};
+use crate::clock::Time;
+use crate::metrics::activity::{Activity, STEP_MS};
+use crate::ops::columns::{self, Column};
 use crate::policy::{Policies, Policy, Side};
+use crate::protocol::topic::check_name;
 use crate::schema::{Format, Schema};
 
 /// A topic with no record for this long is idle. A blocked producer tries again much sooner.
@@ -119,7 +121,7 @@ pub struct Governance {
     matches: Vec<Match>,
 }
 
-/// What the ledger, the dead letters and this sidecar's traffic each say of one topic.
+/// What the baselines, the dead letters and this sidecar's traffic each say of one topic.
 #[derive(Default)]
 struct Evidence {
     topic: Topic,
@@ -174,13 +176,17 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
     let (count, count_failed) = backend.backlog().await;
     let mut topics = BTreeMap::<String, Evidence>::new();
     {
-        let ledger = backend.state().ledger();
+        let baselines = backend.services.state.baselines();
         topics.extend(
-            ledger
+            baselines
                 .topics()
                 .map(|name| (name.to_owned(), Evidence::default())),
         );
-        for change in ledger.pending_changes().iter().filter(|it| !it.is_rejected) {
+        for change in baselines
+            .pending_changes()
+            .iter()
+            .filter(|it| !it.is_rejected)
+        {
             let evidence = topics.entry(change.topic.clone()).or_default();
             evidence
                 .held_since
@@ -198,7 +204,7 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
         evidence.topic.rules.push(group.rule.clone());
         evidence.topic.rules.dedup();
     }
-    for (name, activity) in backend.proxy.metrics.activities() {
+    for (name, activity) in backend.sidecar.metrics.activities() {
         let evidence = topics.entry(name).or_default();
         // The count can lag, and a topic must not pass for whole meanwhile.
         let uncounted = activity.last_dead_letter_ms.map(Time);
@@ -206,7 +212,7 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
         evidence.incomplete_since = evidence.incomplete_since.or(uncounted);
         evidence.activity = activity;
     }
-    let (policies, now) = (backend.rulebook.in_force.read(), Time::now());
+    let (policies, now) = (backend.services.policies.in_force.read(), Time::now());
     let wanted = topics.into_iter().filter(|(name, _)| is_wanted(name));
     TopicList {
         topics: wanted
@@ -232,8 +238,8 @@ pub async fn get_topic(
     let found = survey(&backend, |name| name == topic).await.topics.pop();
     let found = found
         .ok_or_else(|| Problem::not_found(format!("headgate has seen nothing of `{topic}`")))?;
-    let ledger = backend.state().ledger().fork(&topic);
-    let baselines = ledger.baselines(&topic).iter().map(|it| Baseline {
+    let baselines = backend.services.state.baselines().of(&topic);
+    let baselines = baselines.histories().iter().map(|it| Baseline {
         side: it.side,
         record_type: Some(it.record_type.clone()).filter(|name| !name.is_empty()),
         format: it.definition.format,
@@ -255,8 +261,8 @@ pub async fn topic_policy(
     Ready(backend): Ready,
     Path(topic): Path<String>,
 ) -> Answer<Json<Governance>> {
-    check_name(&topic)?;
-    let policies = backend.rulebook.in_force.read();
+    check_name(&topic).map_err(Problem::invalid)?;
+    let policies = backend.services.policies.in_force.read();
     let (policy, matches) = (policies.governing(&topic), policies.matching(&topic));
     let source = |policy: &Policy| match policies.is_stored(policy) {
         true => Source::Stored,
@@ -282,14 +288,4 @@ pub async fn topic_policy(
             pattern: (*pattern).to_owned(),
         })),
     }))
-}
-
-pub fn check_name(topic: &str) -> Answer<()> {
-    let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    match (1..=249).contains(&topic.len()) && topic.chars().all(is_legal) {
-        true => Ok(()),
-        false => Err(Problem::invalid(
-            "a topic's name is up to 249 ASCII letters, digits, dots, dashes and underscores",
-        )),
-    }
 }

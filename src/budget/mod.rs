@@ -5,6 +5,7 @@
 //! that only it can release. What the pools leave is for the caches, which evict and never wait.
 
 mod allocator;
+pub mod heavy;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -85,7 +86,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize) -> Self {
         let units = bytes / UNIT_BYTES;
         Self {
             free: Arc::new(Semaphore::new(units)),

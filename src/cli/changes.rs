@@ -6,17 +6,19 @@ use std::process::ExitCode;
 use anyhow::bail;
 use serde::Serialize;
 
-use super::target::{self, Connection, Target};
-use crate::changes::{Approval, Change, ChangeError, Changes, Status, waiting_events};
-use crate::gate::Gate;
-use crate::schema::printable;
+use super::target::Target;
+use crate::ops::changes::{Approval, Change, ChangeError, Changes, Status};
+use crate::ops::dead_letters::{DeadLetters, Filter, Letters, Status as LetterStatus};
+use crate::protocol::topic::check_name;
+use crate::services::Services;
+use crate::text::printable;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// List the schema changes that wait for a decision, oldest first
     List {
         /// Only this topic's
-        #[arg(long, value_parser = target::topic)]
+        #[arg(long, value_parser = check_name)]
         topic: Option<String>,
         /// Rejected ones too
         #[arg(long)]
@@ -49,7 +51,7 @@ pub struct Choice {
     /// A change's id, from `list` or from a dead letter
     id: Option<String>,
     /// Every waiting change of this topic, oldest first
-    #[arg(long, value_parser = target::topic)]
+    #[arg(long, value_parser = check_name)]
     topic: Option<String>,
 }
 
@@ -74,7 +76,7 @@ pub struct Common {
 }
 
 #[derive(Serialize)]
-struct Shown {
+struct ChangeWithCount {
     #[serde(flatten)]
     change: Change,
     waiting_events: u64,
@@ -88,16 +90,11 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
         ..
     }
     | Action::Reject(Decision { common, .. })) = &action;
-    let Connection {
-        cluster,
-        state,
-        registry,
-    } = common.target.connect().await?;
-    let changes = Changes {
-        state: &state,
-        registry: &registry,
-        gate: &Gate::default(),
-    };
+    // No decision touches the store, which a laptop may have no way to open.
+    let mut target = common.target.clone();
+    target.store = None;
+    let services = Services::connect(&target.options_without_policy_files()?).await?;
+    let changes = Changes::of(&services);
     match &action {
         Action::List { topic, all, .. } => {
             let mut listed = changes.list(topic.as_deref());
@@ -106,13 +103,13 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
         }
         Action::Show { choice, .. } => {
             let chosen = choice.among(changes)?;
-            let ids: Vec<_> = chosen.iter().map(|change| change.id.as_str()).collect();
-            let counts = waiting_events(&cluster, &common.target.dead_letter_topic, &ids).await?;
-            let shown = chosen.into_iter().zip(counts);
-            let shown: Vec<_> = shown
-                .map(|(change, waiting_events)| Shown {
+            let (dead_letters, all) = (DeadLetters::connect(&services).await?, Filter::default());
+            let waiting = Letters::count(&dead_letters, &all, LetterStatus::Waiting).await?;
+            let shown: Vec<_> = chosen
+                .into_iter()
+                .map(|change| ChangeWithCount {
+                    waiting_events: waiting.count_of_change(&change.id),
                     change,
-                    waiting_events,
                 })
                 .collect();
             let lines = shown

@@ -139,7 +139,7 @@ mod tests {
         let settings = settings(file, &["--max-message-bytes", "9000"]);
         assert_eq!(settings.target.kafka, ["a:1", "b:2"]);
         assert_eq!(
-            (settings.memory_budget, settings.max_message_bytes),
+            (settings.memory_budget, settings.sizes.max_message_bytes),
             (64 << 20, Some(9000))
         );
     }

@@ -11,12 +11,15 @@ use reqwest::Url;
 use serde::Serialize;
 
 use super::postgres::Database;
-use super::settings::{DEFAULT_LISTEN, DEFAULT_REGISTRY_LISTEN, size};
-use super::target::{self, Target};
-use crate::doctor::{
-    Address, Addresses, Connect, Connector, Part, Properties, Report, Severity, Surroundings,
-    Visit, counted,
+use super::settings::{DEFAULT_LISTEN, DEFAULT_REGISTRY_LISTEN};
+use super::sizes::size;
+use super::target::Target;
+use crate::ops::doctor::{
+    Address, Addresses, Connect, Connector, Doctor, Part, Properties, Report, Severity,
+    Surroundings,
 };
+use crate::protocol::topic::check_name;
+use crate::text::counted;
 
 /// Of `--json`. It rises only when a field is removed or changes its meaning.
 const VERSION: u32 = 1;
@@ -58,7 +61,7 @@ pub struct Arguments {
     max_retained_wal: usize,
 
     /// Only this topic and its table, beside headgate's own topics
-    #[arg(long, value_delimiter = ',', value_parser = target::topic)]
+    #[arg(long, value_delimiter = ',', value_parser = check_name)]
     topic: Vec<String>,
 
     /// The sidecar's --listen, which connectors should bootstrap from
@@ -106,7 +109,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     )))
 }
 
-fn plan(arguments: Arguments) -> anyhow::Result<Visit> {
+fn plan(arguments: Arguments) -> anyhow::Result<Doctor> {
     let target = arguments.target;
     let connect = |text: String| {
         // Not clap's to parse, whose error would quote a password.
@@ -128,7 +131,7 @@ fn plan(arguments: Arguments) -> anyhow::Result<Visit> {
     let worker = arguments
         .worker_file
         .map(|path| read(&path, "bootstrap.servers"));
-    Ok(Visit {
+    Ok(Doctor {
         kafka: target.access()?,
         has_store: target.store.is_some(),
         topics: arguments.topic,

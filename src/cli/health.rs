@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::security::{Port, PortSecurity};
 use super::settings::{DEFAULT_ADMIN, local_address};
-use crate::schema::printable;
+use crate::text::printable;
+use crate::tls;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -38,7 +39,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
     let path = if arguments.live { "healthz" } else { "readyz" };
     // As Kubernetes's own probes do: nothing secret is sent, and the certificate names a service.
-    let http = reqwest::Client::builder().tls_danger_accept_invalid_certs(true);
+    let http = tls::http_client().tls_danger_accept_invalid_certs(true);
     let http = http.no_proxy().timeout(TIMEOUT).build()?;
     let answer = async {
         let response = http.get(format!("{scheme}://{address}/{path}")).send();

@@ -6,7 +6,7 @@ use anyhow::Context;
 use tokio_postgres::Config;
 
 use super::security::{authorities, secret};
-use crate::postgres::Postgres;
+use crate::database::postgres::Postgres;
 use crate::tls;
 
 #[derive(Clone, clap::Args)]

@@ -14,8 +14,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::dead_letters::Common;
 use super::dead_letters::scope::Choice;
-use super::dead_letters::text::count;
-use crate::replay::{Corrections, Progress, Replay};
+use super::sizes::BatchSizes;
+use crate::format::export::Corrections;
+use crate::ops::dead_letters::DeadLetters;
+use crate::ops::replay::{Progress, Replay};
+use crate::text::counted;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -39,6 +42,8 @@ pub struct Arguments {
     #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
     by: String,
 
+    #[command(flatten)]
+    sizes: BatchSizes,
     #[command(flatten)]
     choice: Choice,
 
@@ -65,9 +70,14 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         force: arguments.force,
         rate: arguments.rate,
         by: arguments.by,
+        discard_because: None,
     };
-    let opened = arguments.common.scope.open().await?;
-    let pipeline = opened.pipeline().await?;
+    let services = arguments
+        .common
+        .scope
+        .connect(Some(&arguments.sizes))
+        .await?;
+    let dead_letters = DeadLetters::connect(&services).await?;
 
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,
@@ -77,7 +87,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(style)?);
     let (progress, mut seen) = watch::channel(Progress::default());
     let cancel = CancellationToken::new();
-    let mut job = Box::pin(replay.run(&pipeline, &progress, &cancel));
+    let mut job = Box::pin(replay.run(&dead_letters, &progress, &cancel));
     let outcome = loop {
         tokio::select! {
             outcome = &mut job => break outcome,
@@ -97,7 +107,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 
     let progress = progress.borrow().clone();
     outcome.with_context(|| {
-        let replayed = count(progress.replayed, "dead letter");
+        let replayed = counted(progress.replayed, "dead letter");
         format!("the replay ended early, after {replayed}, and can be run again")
     })?;
     let summary = Summary {
@@ -132,7 +142,7 @@ impl Summary<'_> {
         };
         let mut lines = vec![match progress.total == 0 && !progress.stopped {
             true => "No dead letter waits.".to_owned(),
-            false => format!("{verb} {}.", count(progress.replayed, "dead letter")),
+            false => format!("{verb} {}.", counted(progress.replayed, "dead letter")),
         }];
         let notes = [
             (progress.rewritten, "newer records written again after them"),

@@ -9,7 +9,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::settings::{LogFormat, Settings};
-use super::sidecar::Sidecar;
+use super::start::start;
 use super::{policy_files, tokens};
 
 /// Listeners, headgate's own Kafka clients, and HTTP connections.
@@ -27,20 +27,20 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         signal(SignalKind::interrupt())?,
     );
     let mut hangup = signal(SignalKind::hangup())?;
-    let mut files = policy_files::Watch::new(&settings);
-    let (policies, tokens) = (policy_files::load(&settings)?, tokens::load(&settings)?);
-    let mut sidecar = Sidecar::start(settings.clone(), policies, tokens).await?;
+    let mut files = policy_files::Watch::new(&settings.policy_files);
+    let (policies, tokens) = (settings.load_policies()?, tokens::load(&settings)?);
+    let mut started = start(&settings, policies, tokens).await?;
     loop {
         tokio::select! {
-            refused = sidecar.refused() => return refused,
+            refused = started.sidecar.refused() => return refused,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             _ = hangup.recv() => files.catch_up(),
             () = files.changed() => {}
         }
-        match policy_files::load(&settings) {
+        match settings.load_policies() {
             Ok(policies) => {
-                sidecar.rulebook.update(Some(policies));
+                started.policies.update(Some(policies));
                 tracing::info!("policies reloaded");
             }
             Err(error) => tracing::error!(
@@ -50,7 +50,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         }
     }
     tokio::select! {
-        () = sidecar.drain() => {}
+        () = started.sidecar.drain() => {}
         _ = interrupt.recv() => {}
     }
     Ok(())

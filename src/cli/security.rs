@@ -8,8 +8,8 @@ use anyhow::{Context, bail, ensure};
 use clap::ArgAction::Set;
 use clap::builder::BoolishValueParser;
 
-use super::policy_files::read_text;
-use crate::broker::{Access, Encryption, Login};
+use super::files::read_text;
+use crate::kafka::{Access, Encryption, Login};
 use crate::tls::{Acceptor, Certificates, Identity};
 
 const PASSWORD: &str = "HEADGATE_KAFKA_PASSWORD";

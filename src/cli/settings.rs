@@ -4,18 +4,18 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
-use bytesize::ByteSize;
 use clap::ArgAction::Set;
 use clap::builder::BoolishValueParser;
 
+use super::policy_files::PolicyFiles;
 use super::postgres::Database;
 use super::security::PortSecurity;
+use super::sizes::{BatchSizes, size};
 use super::target::Target;
 use crate::budget;
+use crate::policy::Policies;
 use crate::proxy::{OnDamage, Reassemble};
 
-/// Below this, a chunk's headers leave little room for content.
-const MIN_MESSAGE_BYTES: u64 = 4096;
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:9192";
 pub const DEFAULT_REGISTRY_LISTEN: &str = "127.0.0.1:9191";
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:9190";
@@ -63,21 +63,11 @@ pub struct Settings {
     #[command(flatten)]
     pub database: Database,
 
-    /// A folder of policy files [default: ./policies, if it exists]
-    #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
-    pub policies: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy_files: PolicyFiles,
 
-    /// A folder of schema files, which policies can name and the built-in registry starts with
-    #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
-    pub schemas: Option<PathBuf>,
-
-    /// The largest batch to write, if lower than a topic's own limit [default: ask the broker]
-    #[arg(long, env = "HEADGATE_MAX_MESSAGE_BYTES", value_name = "SIZE", value_parser = size(MIN_MESSAGE_BYTES, i32::MAX as u64))]
-    pub max_message_bytes: Option<usize>,
-
-    /// The size of one chunk's batch, if lower than its topic's limit
-    #[arg(long, env = "HEADGATE_CHUNK_BYTES", value_name = "SIZE", default_value = "1MiB", value_parser = size(MIN_MESSAGE_BYTES, 8 << 20))]
-    pub chunk_bytes: usize,
+    #[command(flatten)]
+    pub sizes: BatchSizes,
 
     /// Which fetched batches are searched for chunks and claim checks
     #[arg(
@@ -123,6 +113,22 @@ pub struct Settings {
     pub log_level: tracing::Level,
 }
 
+impl Settings {
+    pub fn load_policies(&self) -> anyhow::Result<Policies> {
+        let policies = self.policy_files.load(&self.target.own_topics())?;
+        if let Some(policy) = policies
+            .wants_store()
+            .filter(|_| self.target.store.is_none())
+        {
+            anyhow::bail!(
+                "policy `{}` has oversize = \"claim-check\", which needs --store",
+                policy.name
+            );
+        }
+        Ok(policies)
+    }
+}
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
@@ -148,18 +154,5 @@ fn host(text: &str) -> Result<String, &'static str> {
     match is_name || text.parse::<std::net::Ipv6Addr>().is_ok() {
         true => Ok(text.to_owned()),
         false => Err("expected a host name or address with no port; the ports follow --listen"),
-    }
-}
-
-pub fn size(min: u64, max: u64) -> impl Fn(&str) -> Result<usize, String> + Clone {
-    move |text| {
-        let ByteSize(bytes) = text
-            .trim()
-            .parse()
-            .map_err(|_| "expected a size, such as 1048576 or 512MiB")?;
-        let bytes = Some(bytes)
-            .filter(|bytes| (min..=max).contains(bytes))
-            .and_then(|bytes| bytes.try_into().ok());
-        bytes.ok_or_else(|| format!("must be between {} and {}", ByteSize(min), ByteSize(max)))
     }
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 use anyhow::Context;
 use bytesize::ByteSize;
 
-use super::target::{Target, topic};
-use crate::store::sweep::{Sweep, Swept};
+use super::target::Target;
+use crate::ops::sweep::{Sweep, SweepError, Swept};
+use crate::protocol::topic::check_name;
+use crate::services::Services;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -14,7 +16,7 @@ pub struct Arguments {
     target: Target,
 
     /// Sweep this topic alone
-    #[arg(long, value_parser = topic)]
+    #[arg(long, value_parser = check_name)]
     topic: Option<String>,
 
     /// Keep any body younger than this, since its pointer may still be on its way
@@ -38,26 +40,31 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         dry_run,
         json,
     } = arguments;
-    let connection = target.connect().await?;
-    let store = target
-        .open_store(&connection)
-        .await?
+    let services = Services::connect(&target.options_without_policy_files()?).await?;
+    let store = services
+        .store
+        .as_ref()
         .context("there is nothing to sweep without --store")?;
     let sweep = Sweep {
-        store: &store,
-        cluster: &connection.cluster,
+        store,
+        cluster: &services.cluster,
         grace,
         dry_run,
     };
     let mut topics = sweep.topics().await?;
-    topics.retain(|found| {
-        super::target::topic(found).is_ok() && topic.as_ref().is_none_or(|wanted| wanted == found)
-    });
+    topics.retain(|found| topic.as_ref().is_none_or(|wanted| wanted == found));
     if topics.is_empty() && !json {
         println!("no bodies are stored");
     }
+    let mut unread = Vec::new();
     for topic in topics {
-        let swept = sweep.sweep(&topic).await?;
+        let swept = match sweep.sweep(&topic).await {
+            Err(error @ SweepError::Unread(..)) => {
+                unread.push(error.to_string());
+                continue;
+            }
+            swept => swept?,
+        };
         if json {
             println!("{}", serde_json::to_string(&swept)?);
             continue;
@@ -82,5 +89,6 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             .filter(|_| dry_run)
             .for_each(|name| println!("  {name}"));
     }
+    anyhow::ensure!(unread.is_empty(), "{}", unread.join("\n"));
     Ok(())
 }

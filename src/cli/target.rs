@@ -3,20 +3,23 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use reqwest::Url;
-use tokio::time::timeout;
 
 use super::security::{self, KafkaSecurity};
-use crate::broker::{Access, Cluster, OwnTopic};
-use crate::budget::{Budget, MIN_BYTES};
-use crate::registry::{Registry, Remote};
-use crate::state::State;
-use crate::store::{Location, Store};
+use super::sizes::DEFAULT_CHUNK_BYTES;
+use crate::budget::Budget;
+use crate::kafka::{Access, ReadBound};
+use crate::policy::Policies;
+use crate::protocol::topic::check_name;
+use crate::registry::Remote;
+use crate::services::Options;
+use crate::state::LivePolicies;
+use crate::store::Location;
 
-const READ_STATE_WITHIN: Duration = Duration::from_secs(120);
+/// Only sizes the caches, and the largest response that is taken from a broker; nothing is set aside.
+const COMMAND_BUDGET_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Target {
@@ -38,22 +41,15 @@ pub struct Target {
     pub store: Option<Location>,
 
     /// Where refused records go
-    #[arg(long, env = "HEADGATE_DEAD_LETTER_TOPIC", value_name = "TOPIC", default_value = "headgate.dead-letters", value_parser = topic)]
+    #[arg(long, env = "HEADGATE_DEAD_LETTER_TOPIC", value_name = "TOPIC", default_value = "headgate.dead-letters", value_parser = check_name)]
     pub dead_letter_topic: String,
 
     /// Where baselines and pending changes are kept
-    #[arg(long, env = "HEADGATE_STATE_TOPIC", value_name = "TOPIC", default_value = "headgate.state", value_parser = topic)]
+    #[arg(long, env = "HEADGATE_STATE_TOPIC", value_name = "TOPIC", default_value = "headgate.state", value_parser = check_name)]
     pub state_topic: String,
 
     #[command(flatten)]
     pub security: KafkaSecurity,
-}
-
-/// What an operating command works with.
-pub struct Connection {
-    pub cluster: Cluster,
-    pub state: Arc<State>,
-    pub registry: Arc<Registry>,
 }
 
 impl Target {
@@ -66,44 +62,34 @@ impl Target {
         Ok(self.registry.clone().map(|url| Remote { url, ca }))
     }
 
-    /// For a command that does not wait for Kafka to come up.
-    pub async fn cluster(&self) -> anyhow::Result<Cluster> {
-        let budget = Budget::new(MIN_BYTES as usize);
-        Ok(Cluster::connect(self.access()?, None, &budget.responses).await?)
+    pub fn own_topics(&self) -> [&str; 2] {
+        [&self.dead_letter_topic, &self.state_topic]
     }
 
-    pub async fn open_store(&self, connection: &Connection) -> anyhow::Result<Option<Store>> {
-        let Some(location) = &self.store else {
-            return Ok(None);
-        };
-        let objects = location.open().context("cannot open --store")?;
-        Ok(Some(Store::new(
-            objects,
-            connection.cluster.id().await?,
-            connection.state.clone(),
-        )))
+    /// For a command. It lays the stored policies over `files`.
+    pub fn options(&self, files: Policies) -> anyhow::Result<Options> {
+        // A policy that needs a store is in force all the same, and fails only where it needs it.
+        self.options_with(Arc::new(LivePolicies::new(files, true)))
     }
 
-    /// Reads the state topic to its end. Unlike a sidecar, this never creates it.
-    pub async fn connect(&self) -> anyhow::Result<Connection> {
-        let budget = Budget::new(MIN_BYTES as usize);
-        let cluster = self.cluster().await?;
-        cluster.inspect(&self.state_topic, OwnTopic::State).await?;
-        let state = Arc::new(State::open(&cluster, &self.state_topic, &budget.outgoing).await?);
-        // An empty fetch shows the end only after its wait, so asking for the end is quicker.
-        let read = async {
-            if state.refresh().await.is_err() {
-                state.caught_up().await;
-            }
-        };
-        timeout(READ_STATE_WITHIN, read)
-            .await
-            .with_context(|| format!("cannot read topic `{}` to its end", self.state_topic))?;
-        let registry = Arc::new(Registry::new(self.remote_registry()?, state.clone())?);
-        Ok(Connection {
-            cluster,
-            state,
-            registry,
+    /// For a command that neither judges nor decodes.
+    pub fn options_without_policy_files(&self) -> anyhow::Result<Options> {
+        self.options(Policies::parse(&[], &self.own_topics())?)
+    }
+
+    pub fn options_with(&self, policies: Arc<LivePolicies>) -> anyhow::Result<Options> {
+        let objects = self.store.as_ref().map(Location::open).transpose();
+        Ok(Options {
+            objects: objects.context("cannot open --store")?,
+            access: self.access()?,
+            remote_registry: self.remote_registry()?,
+            policies,
+            budget: Arc::new(Budget::new(COMMAND_BUDGET_BYTES)),
+            read_bound: ReadBound::default(),
+            dead_letter_topic: self.dead_letter_topic.clone(),
+            state_topic: self.state_topic.clone(),
+            max_message_bytes: None,
+            chunk_bytes: DEFAULT_CHUNK_BYTES,
         })
     }
 }
@@ -117,19 +103,6 @@ fn broker(text: &str) -> Result<String, &'static str> {
             Ok(text.to_owned())
         }
         _ => Err("expected HOST:PORT, such as kafka:9092"),
-    }
-}
-
-pub fn topic(text: &str) -> Result<String, &'static str> {
-    match (1..=249).contains(&text.len())
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-    {
-        true => Ok(text.to_owned()),
-        false => {
-            Err("a topic's name is up to 249 ASCII letters, digits, dots, dashes and underscores")
-        }
     }
 }
 

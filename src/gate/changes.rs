@@ -1,29 +1,31 @@
 //! The gate's answers where there is no event: a schema being registered, and the pending changes
 //! that an operator reads and decides on.
 //!
-//! As everywhere, nothing takes effect until its [`Claim`] has come back through the ledger.
+//! As everywhere, nothing takes effect until its [`StateRecord`] has come back through the fold.
 
 use std::sync::Arc;
 
-use super::claim::{Decision, Record};
-use super::ledger::Pending;
-use super::standing::{Outcome, Topic};
-use super::{Claim, Gate, Ledger, Side, Violation, reason};
-use crate::cdc::Stamp;
-use crate::policy::{Expected, Policy};
+use super::baselines::Pending;
+use super::status::{Action, TopicRules};
+use super::{Gate, Side, TopicBaselines, Violation, reason};
+use crate::cdc::SourceTime;
+use crate::format::state::baselines::Decision;
+use crate::format::state::{Kind, StateRecord};
+use crate::policy::{Evolution, Expected, Policy};
 use crate::schema::protobuf::Outline;
-use crate::schema::{Schema, Selector, printable};
+use crate::schema::{Schema, Selector};
+use crate::text::printable;
 
 /// What a topic's policy makes of a schema by itself.
 #[derive(Debug, PartialEq)]
 pub enum Admission {
-    /// Its events would pass. The claim, if any, makes it the baseline ahead of its first event;
+    /// Its events would pass. The state record, if any, makes it the baseline ahead of its first event;
     /// left unwritten, that event does so instead.
-    Accepted { baseline: Option<Claim> },
-    /// Its events would be refused. The claim, if any, opens the pending change ahead of them.
+    Accepted { baseline: Option<StateRecord> },
+    /// Its events would be refused. The state record, if any, opens the pending change ahead of them.
     Refused {
         violation: Arc<Violation>,
-        change: Option<Claim>,
+        change: Option<StateRecord>,
     },
 }
 
@@ -36,48 +38,14 @@ impl Gate {
         &self,
         topic: &str,
         policy: &Policy,
-        ledger: &Ledger,
+        baselines: &TopicBaselines,
         side: Side,
         schema: &Schema,
     ) -> Admission {
-        let topic = self.topic(topic, policy, ledger);
-        let refused = |violation, change| Admission::Refused { violation, change };
-        if policy.format == Expected::Bytes {
-            return Admission::Accepted { baseline: None };
-        }
-        let invalid = match schema.unreadable() {
-            Some(fault) => Some(reason::fault(side, &fault)),
-            None if side == Side::Key || policy.format.admits(schema.format()) => None,
-            None => Some(reason::unexpected_format(policy, schema.format())),
-        };
-        match invalid {
-            Some(violation) if policy.allows(violation.rule) => {
-                return Admission::Accepted { baseline: None };
-            }
-            Some(violation) => return refused(Arc::new(violation), None),
-            None => {}
-        }
-        let stamp = Stamp::default();
-        let in_use = topic.message_in_use(side, schema);
-        let schema = in_use.as_deref().unwrap_or(schema);
-        // Only a first event can tell which of a file's messages the topic carries.
-        let is_guess = schema.outline().is_some_and(Outline::offers_a_choice)
-            && topic.lineage(side, schema).is_none();
-        match topic.standing(side, schema).for_event(stamp) {
-            Outcome::Pass | Outcome::Date => Admission::Accepted { baseline: None },
-            Outcome::Move if is_guess => Admission::Accepted { baseline: None },
-            Outcome::Move => Admission::Accepted {
-                baseline: Some(topic.move_baselines(vec![topic.move_to(side, schema)], stamp)),
-            },
-            Outcome::Open(violation) => refused(
-                Arc::clone(violation),
-                Some(topic.open_change(side, schema, stamp, None)),
-            ),
-            Outcome::Refuse(violation) => refused(Arc::clone(violation), None),
-        }
+        self.topic(topic, policy, baselines).admit(side, schema)
     }
 
-    /// The claim that holds a schema's records on one side of a topic until an approval, because
+    /// The state record that holds a schema's records on one side of a topic until an approval, because
     /// the registry refused it with the words `said`. `None` if that is already recorded.
     ///
     /// Records are matched by the schema that the registry serves for their id. White space and
@@ -86,44 +54,97 @@ impl Gate {
         &self,
         topic: &str,
         policy: &Policy,
-        ledger: &Ledger,
+        baselines: &TopicBaselines,
         side: Side,
         schema: &Schema,
         said: &str,
-    ) -> Option<Claim> {
-        let topic = self.topic(topic, policy, ledger);
-        let in_use = topic.message_in_use(side, schema);
-        let schema = in_use.as_deref().unwrap_or(schema);
-        let is_held = topic
-            .history
-            .refused_by_registry(side, schema.fingerprint())
-            .is_some();
-        let is_approved = topic.lineage(side, schema).is_some_and(|lineage| {
-            lineage.baseline.by_operator && lineage.baseline.fingerprint == schema.fingerprint()
-        });
-        (!is_held && !is_approved)
-            .then(|| topic.open_change(side, schema, Stamp::default(), Some(printable(said, 600))))
+    ) -> Option<StateRecord> {
+        self.topic(topic, policy, baselines)
+            .refused_by_registry(side, schema, said)
     }
 
     /// A pending change against today's baseline, as one line for each difference, gravest first.
-    pub fn describe(&self, ledger: &Ledger, change: &Pending) -> Vec<String> {
-        let lineage = ledger
-            .history(&change.topic)
-            .lineage(change.side, &change.record_type);
+    pub fn describe(&self, baselines: &TopicBaselines, change: &Pending) -> Vec<String> {
+        let history = baselines.history(change.side, &change.record_type);
         let schema = Schema::new(change.definition.clone());
-        let changes = lineage
-            .map(|lineage| self.changes(lineage, &schema))
+        let changes = history
+            .map(|history| self.changes(history, &schema))
             .unwrap_or_default();
         changes.iter().map(ToString::to_string).collect()
     }
 }
 
-impl Topic<'_> {
+impl TopicRules<'_> {
+    fn admit(&self, side: Side, schema: &Schema) -> Admission {
+        let refused = |violation, change| Admission::Refused { violation, change };
+        if self.policy.format == Expected::Bytes {
+            return Admission::Accepted { baseline: None };
+        }
+        let invalid = match schema.unreadable() {
+            Some(fault) => Some(reason::fault(side, &fault)),
+            None if side == Side::Key || self.policy.format.admits(schema.format()) => None,
+            None => Some(reason::unexpected_format(self.policy, schema.format())),
+        };
+        match invalid {
+            Some(violation) if self.policy.allows(violation.rule) => {
+                return Admission::Accepted { baseline: None };
+            }
+            Some(violation) => return refused(Arc::new(violation), None),
+            None => {}
+        }
+        let source_time = SourceTime::default();
+        let in_use = self.message_in_use(side, schema);
+        let schema = in_use.as_deref().unwrap_or(schema);
+        // Only a first event can tell which of a file's messages the topic carries.
+        let is_guess = schema.outline().is_some_and(Outline::offers_a_choice)
+            && self.history(side, schema).is_none();
+        match self.status(side, schema).for_event(source_time) {
+            Action::Pass | Action::RecordFirstEvent => Admission::Accepted { baseline: None },
+            Action::AdvanceBaseline if is_guess => Admission::Accepted { baseline: None },
+            Action::AdvanceBaseline => Admission::Accepted {
+                baseline: Some(self.move_baselines(vec![self.move_to(side, schema)], source_time)),
+            },
+            Action::OpenChange(violation) => refused(
+                Arc::clone(violation),
+                Some(self.open_change(side, schema, source_time, None)),
+            ),
+            Action::Refuse(violation) => refused(Arc::clone(violation), None),
+        }
+    }
+
+    fn refused_by_registry(&self, side: Side, schema: &Schema, said: &str) -> Option<StateRecord> {
+        let in_use = self.message_in_use(side, schema);
+        let schema = in_use.as_deref().unwrap_or(schema);
+        let is_held = self
+            .schemas
+            .refused_by_registry(side, schema.fingerprint())
+            .is_some();
+        let is_approved = self.history(side, schema).is_some_and(|history| {
+            history.baseline.by_operator && history.baseline.fingerprint == schema.fingerprint()
+        });
+        (!is_held && !is_approved).then(|| {
+            self.open_change(
+                side,
+                schema,
+                SourceTime::default(),
+                Some(printable(said, 600)),
+            )
+        })
+    }
+
+    /// The record that opens a pending change for a schema that is [`super::Lookup::Quarantined`].
+    pub(super) fn hold(&self, side: Side, schema: &Schema, reason: &str) -> Option<StateRecord> {
+        // The topic may have had the schema all along, through a subject of its own.
+        let is_known = self.policy.evolution != Evolution::None
+            && self.admit(side, schema) == (Admission::Accepted { baseline: None });
+        (!is_known).then(|| self.refused_by_registry(side, schema, reason))?
+    }
+
     /// A registration is of a whole Protobuf file. This is the message of it that the baseline is
     /// of, where that is not the first.
     fn message_in_use(&self, side: Side, file: &Schema) -> Option<Arc<Schema>> {
         let outline = file.outline()?;
-        let baseline = &self.history.lineage(side, "")?.definition;
+        let baseline = &self.schemas.history(side, "")?.definition;
         let name = match &baseline.message {
             Some(name) => name.clone(),
             None => Schema::new(baseline.clone()).outline()?.first()?.to_owned(),
@@ -139,17 +160,17 @@ impl Pending {
         self.side == Side::Key
     }
 
-    /// The claim that makes this schema the baseline. Applying it twice does no harm.
-    pub fn approve(&self, by: &str) -> Claim {
+    /// The state record that makes this schema the baseline. Applying it twice does no harm.
+    pub fn approve(&self, by: &str) -> StateRecord {
         self.decide(true, by)
     }
 
-    /// The claim that takes this change off the waiting list. Its records stay refused.
-    pub fn reject(&self, by: &str) -> Claim {
+    /// The state record that takes this change off the waiting list. Its records stay refused.
+    pub fn reject(&self, by: &str) -> StateRecord {
         self.decide(false, by)
     }
 
-    fn decide(&self, approved: bool, by: &str) -> Claim {
+    fn decide(&self, approved: bool, by: &str) -> StateRecord {
         let (id, topic) = (self.id.clone(), self.topic.clone());
         Decision {
             id,
@@ -157,6 +178,6 @@ impl Pending {
             approved,
             by: printable(by, 200),
         }
-        .into_claim()
+        .encode()
     }
 }

@@ -30,7 +30,7 @@ impl<'e> Frame<'e> {
         };
         let in_header = names
             .iter()
-            .find_map(|name| (event.header)(name))
+            .find_map(|name| event.headers.last(name))
             .and_then(|header| match framing {
                 Framing::Confluent => confluent(header).map(|(id, rest)| (id, Some(rest))),
                 _ => long_id(header).map(|(id, _)| (id, None)),

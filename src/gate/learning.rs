@@ -1,20 +1,20 @@
 //! Finds a schema for a row in Debezium's plain JSON, which carries none.
 //!
 //! A null hides its column's kind, so rows of one table look different. A row is therefore given a
-//! schema that the ledger already has wherever it agrees with one, and a new one only otherwise.
+//! schema that the fold already has wherever it agrees with one, and a new one only otherwise.
 
 use std::sync::Arc;
 
 use super::Side;
-use super::standing::{Outcome, Topic};
+use super::status::{Action, TopicRules};
 use crate::schema::{Columns, Definition, Fault, Format, Schema};
 
-impl Topic<'_> {
+impl TopicRules<'_> {
     /// The baseline, if it was learned from plain JSON.
     pub fn learned_baseline(&self, side: Side) -> Option<Arc<Schema>> {
-        let lineage = self.history.lineage(side, "")?;
-        (lineage.definition.format == Format::PlainJson)
-            .then(|| self.gate.learned(&lineage.definition))
+        let history = self.schemas.history(side, "")?;
+        (history.definition.format == Format::PlainJson)
+            .then(|| self.gate.learned(&history.definition))
     }
 
     /// The schema of a row that the baseline does not describe.
@@ -26,7 +26,7 @@ impl Topic<'_> {
                 (definition.format == Format::PlainJson).then(|| self.gate.learned(definition))?;
             schema.columns()?.agree_with(&seen).then_some(schema)
         };
-        let lineage = self.history.lineage(side, "");
+        let history = self.schemas.history(side, "");
         let baseline = self.learned_baseline(side);
         let known = baseline.as_ref().and_then(|schema| schema.columns());
 
@@ -34,24 +34,24 @@ impl Topic<'_> {
             return Ok(compile(seen.over(known, true)));
         }
         if let Some(earlier) =
-            lineage.and_then(|lineage| lineage.earlier_learned().find_map(agreeing))
+            history.and_then(|history| history.earlier_learned().find_map(agreeing))
         {
             return Ok(earlier);
         }
-        let changed = match (lineage, known) {
+        let changed = match (history, known) {
             (None, _) => compile(seen.clone()),
             (Some(_), known) => compile(seen.over(known.unwrap_or(&Columns::default()), false)),
         };
-        if let Outcome::Open(_) = self.standing(side, &changed).outcome {
+        if let Action::OpenChange(_) = self.status(side, &changed).action {
             // The baseline may have learned more since this change was first seen.
             let pending = self
-                .history
+                .schemas
                 .pending
                 .iter()
                 .filter(|pending| pending.side == side);
             let mut waiting = pending.filter_map(|pending| agreeing(&pending.definition));
             if let Some(same) =
-                waiting.find(|s| matches!(self.standing(side, s).outcome, Outcome::Refuse(_)))
+                waiting.find(|s| matches!(self.status(side, s).action, Action::Refuse(_)))
             {
                 return Ok(same);
             }

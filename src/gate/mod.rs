@@ -1,73 +1,91 @@
-//! The gate: a record, its topic's policy and the ledger go in, and a verdict comes out.
+//! The gate: a record, its topic's policy and its baselines go in, and a verdict comes out.
 //!
 //! Nothing here waits. Where a verdict needs a schema or a write to the state topic, the gate says
-//! so, and the caller judges the record again once that is done. A claim that has been applied,
+//! so, and the caller judges the record again once that is done. A state record that has been applied,
 //! won or lost, is never asked for again.
 
+mod baselines;
 mod cache;
 mod changes;
-mod claim;
-pub mod dump;
+mod fast_path;
 mod framing;
 mod learning;
-mod ledger;
 mod reader;
 mod reason;
 mod show;
-mod standing;
+mod status;
 #[cfg(test)]
 mod tests;
-mod usual;
 
 use std::sync::Arc;
 
-pub use changes::Admission;
-pub use claim::Claim;
-pub use ledger::{Ledger, Pending};
-pub use show::Shown;
-
-pub use crate::policy::{Rule, Side};
-
-use crate::cdc::{self, Stamp};
+use self::baselines::BaselineHistory;
+pub use self::baselines::{Baselines, Pending, TopicBaselines};
+use self::cache::Cache;
+pub use self::changes::Admission;
+use self::fast_path::FastPath;
+use self::reader::{Known, PayloadReader, Stop};
+pub use self::show::Shown;
+use self::status::{Action, SchemaStatus, TopicRules};
+use crate::cdc::{self, SourceTime};
+use crate::format::state::StateRecord;
 use crate::policy::{Expected, Policy};
+pub use crate::policy::{Rule, Side, Violation};
 use crate::schema::{
     Change, Definition, Fingerprint, Format, MAX_SCHEMA_BYTES, Registered, Schema, SchemaId,
     Selector,
 };
-use cache::Cache;
-use ledger::Lineage;
-use reader::{Known, Reader, Stop};
-use standing::{Outcome, Standing, Topic};
-use usual::Usual;
+use crate::wire::{Headers, OwnedRecord, Record};
 
 /// For a gate that is no sidecar's, and so has no share of a budget.
 const DEFAULT_CACHE_BYTES: usize = 16 << 20;
-
-#[derive(Clone, PartialEq, Eq, Hash, Debug)]
-pub struct Violation {
-    pub rule: Rule,
-    /// The column or the place in the payload; empty when it is the record as a whole.
-    pub path: String,
-    pub reason: String,
-    /// The id of the pending change whose approval lets the record pass.
-    pub change: Option<String>,
-}
 
 /// What the caller knows of a schema id.
 #[derive(Clone, Debug)]
 pub enum Lookup {
     Found(Arc<Registered>),
+    /// Found, but the registry refused it for this reason under a subject that names no topic. Its
+    /// first record shows the topic and the side, and so opens the pending change that holds it.
+    Quarantined(Arc<Registered>, String),
     /// The registry said so twice, a moment apart.
     Unknown,
     NoRegistry,
     NotAsked,
 }
 
+#[derive(Clone, Copy)]
 pub struct Event<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// The last header of a name.
-    pub header: &'a dyn Fn(&str) -> Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+impl<'a> From<Record<'a>> for Event<'a> {
+    #[inline]
+    fn from(
+        Record {
+            key,
+            value,
+            headers,
+            ..
+        }: Record<'a>,
+    ) -> Self {
+        Self {
+            key,
+            value,
+            headers,
+        }
+    }
+}
+
+impl<'a> From<&'a OwnedRecord> for Event<'a> {
+    fn from(record: &'a OwnedRecord) -> Self {
+        Self {
+            key: record.key.as_deref(),
+            value: record.value.as_deref(),
+            headers: record.headers.view(),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Debug)]
@@ -76,8 +94,8 @@ pub enum Verdict {
     Violation(Arc<Violation>),
     /// The caller fetches this and asks again; a registry outage is not the record's fault.
     NeedsSchema(SchemaId, Side),
-    /// The caller writes this to the state topic, waits for the ledger to have it, and asks again.
-    NeedsClaim(Claim),
+    /// The caller writes this to the state topic, waits for the fold to have it, and asks again.
+    NeedsStateRecord(StateRecord),
 }
 
 /// Holds what is worth keeping between batches. No verdict depends on what is cached.
@@ -95,7 +113,7 @@ impl Default for Gate {
 }
 
 impl Gate {
-    /// Baselines take none of the caches' room: see [`Usual`].
+    /// Baselines take none of the caches' room: see [`FastPath`].
     pub fn new(cache_bytes: usize) -> Self {
         Self {
             embedded: Cache::new(cache_bytes / 8 * 3),
@@ -110,27 +128,33 @@ impl Gate {
         &'a self,
         topic: &'a str,
         policy: &'a Policy,
-        ledger: &'a Ledger,
+        baselines: &'a TopicBaselines,
         schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
-    ) -> Judge<'a> {
-        let topic = self.topic(topic, policy, ledger);
-        let [key, value] = [Side::Key, Side::Value].map(|side| Reader::new(side, topic, schemas));
-        let usual = Usual::of(topic);
-        Judge {
+    ) -> BatchJudge<'a> {
+        let topic = self.topic(topic, policy, baselines);
+        let [key, value] =
+            [Side::Key, Side::Value].map(|side| PayloadReader::new(side, topic, schemas));
+        let fast_path = FastPath::of(topic);
+        BatchJudge {
             topic,
-            usual,
+            fast_path,
             key,
             value,
         }
     }
 
-    fn topic<'a>(&'a self, name: &'a str, policy: &'a Policy, ledger: &'a Ledger) -> Topic<'a> {
-        Topic {
+    fn topic<'a>(
+        &'a self,
+        name: &'a str,
+        policy: &'a Policy,
+        baselines: &'a TopicBaselines,
+    ) -> TopicRules<'a> {
+        TopicRules {
             gate: self,
             name,
             policy,
-            history: ledger.history(name),
-            waiting_bytes_in_all: ledger.waiting_bytes,
+            schemas: &baselines.schemas,
+            waiting_bytes_in_all: baselines.waiting_bytes_in_all,
         }
     }
 
@@ -193,16 +217,16 @@ impl Gate {
     }
 
     /// The changes from a baseline to `schema`.
-    fn changes(&self, lineage: &Lineage, schema: &Schema) -> Arc<[Change]> {
-        self.diff((lineage.baseline.fingerprint, schema.fingerprint()), || {
-            cdc::changes(&Schema::new(lineage.definition.clone()), schema)
+    fn changes(&self, history: &BaselineHistory, schema: &Schema) -> Arc<[Change]> {
+        self.diff((history.baseline.fingerprint, schema.fingerprint()), || {
+            cdc::changes(&Schema::new(history.definition.clone()), schema)
         })
     }
 
     /// The changes from `schema` to a baseline.
-    fn changes_back(&self, lineage: &Lineage, schema: &Schema) -> Arc<[Change]> {
-        self.diff((schema.fingerprint(), lineage.baseline.fingerprint), || {
-            cdc::changes(schema, &Schema::new(lineage.definition.clone()))
+    fn changes_back(&self, history: &BaselineHistory, schema: &Schema) -> Arc<[Change]> {
+        self.diff((schema.fingerprint(), history.baseline.fingerprint), || {
+            cdc::changes(schema, &Schema::new(history.definition.clone()))
         })
     }
 
@@ -222,26 +246,26 @@ impl Gate {
     }
 }
 
-/// Judges the records of one topic against the ledger as it stands.
-pub struct Judge<'a> {
-    topic: Topic<'a>,
-    usual: Option<Usual<'a>>,
-    key: Reader<'a>,
-    value: Reader<'a>,
+/// Judges the records of one topic against its baselines as they stand.
+pub struct BatchJudge<'a> {
+    topic: TopicRules<'a>,
+    fast_path: Option<FastPath<'a>>,
+    key: PayloadReader<'a>,
+    value: PayloadReader<'a>,
 }
 
-impl Judge<'_> {
+impl BatchJudge<'_> {
     /// When an event happened, as far as can be told with the schemas at hand.
-    pub fn stamp(&self, event: &Event<'_>) -> Stamp {
-        let Topic { gate, policy, .. } = self.topic;
-        let usual = self.usual.as_ref().and_then(|it| it.stamp(event));
-        usual.unwrap_or_else(|| gate.stamp(event, policy.framing, self.value.schemas))
+    pub fn source_time(&self, event: &Event<'_>) -> SourceTime {
+        let TopicRules { gate, policy, .. } = self.topic;
+        let fast_path = self.fast_path.as_ref().and_then(|it| it.source_time(event));
+        fast_path.unwrap_or_else(|| gate.source_time(event, policy.framing, self.value.schemas))
     }
 
     pub fn judge(&mut self, event: &Event<'_>) -> Verdict {
         let policy = self.topic.policy;
         if policy.format == Expected::Bytes
-            || self.usual.as_ref().is_some_and(|it| it.passes(event))
+            || self.fast_path.as_ref().is_some_and(|it| it.passes(event))
         {
             return Verdict::Pass;
         }
@@ -249,6 +273,7 @@ impl Judge<'_> {
             Stop::Invalid(violation) if policy.allows(violation.rule) => Ok(None),
             Stop::Invalid(violation) => Err(Verdict::Violation(violation.into())),
             Stop::NeedsSchema(id) => Err(Verdict::NeedsSchema(id, side)),
+            Stop::NeedsStateRecord(record) => Err(Verdict::NeedsStateRecord(*record)),
         };
 
         let read = self.value.value(event);
@@ -267,51 +292,61 @@ impl Judge<'_> {
             (Side::Key, key),
             (Side::Value, value.map(|(_, known)| known)),
         ];
-        let all = |holds: fn(&Standing) -> bool| {
+        let all = |holds: fn(&SchemaStatus) -> bool| {
             let mut known = sides.iter().filter_map(|(_, known)| *known);
-            known.all(|known| holds(&known.standing))
+            known.all(|known| holds(&known.status))
         };
-        if all(|standing| matches!(standing.outcome, Outcome::Pass)) {
+        if all(|status| matches!(status.action, Action::Pass)) {
             return Verdict::Pass;
         }
-        let stamp = match value {
-            Some((payload, known)) if !all(Standing::is_settled) => {
-                Stamp::read(|path| known.schema.leaf(payload, path))
+        let source_time = match value {
+            Some((payload, known)) if !all(SchemaStatus::is_settled) => {
+                SourceTime::read(|path| known.schema.leaf(payload, path))
             }
-            _ => Stamp::default(),
+            _ => SourceTime::default(),
         };
-        decide(&self.topic, sides, stamp)
+        decide(&self.topic, sides, source_time)
     }
 }
 
 /// Settles a record whose key and value are both valid. If either is refused, neither moves.
-fn decide(topic: &Topic<'_>, sides: [(Side, Option<&Known>); 2], stamp: Stamp) -> Verdict {
-    let outcomes = || {
+fn decide(
+    topic: &TopicRules<'_>,
+    sides: [(Side, Option<&Known>); 2],
+    source_time: SourceTime,
+) -> Verdict {
+    let actions = || {
         let known = sides
             .iter()
             .filter_map(|(side, known)| Some((*side, (*known)?)));
-        known.map(|(side, known)| (side, &known.schema, known.standing.for_event(stamp)))
+        known.map(|(side, known)| (side, &known.schema, known.status.for_event(source_time)))
     };
     let mut refused = None;
-    for (side, schema, outcome) in outcomes() {
-        match outcome {
-            Outcome::Open(_) => {
-                return Verdict::NeedsClaim(topic.open_change(side, schema, stamp, None));
+    for (side, schema, action) in actions() {
+        match action {
+            Action::OpenChange(_) => {
+                return Verdict::NeedsStateRecord(topic.open_change(
+                    side,
+                    schema,
+                    source_time,
+                    None,
+                ));
             }
-            Outcome::Refuse(violation) => refused = refused.or(Some(violation)),
-            Outcome::Pass | Outcome::Move | Outcome::Date => {}
+            Action::Refuse(violation) => refused = refused.or(Some(violation)),
+            Action::Pass | Action::AdvanceBaseline | Action::RecordFirstEvent => {}
         }
     }
     if let Some(violation) = refused {
         return Verdict::Violation(Arc::clone(violation));
     }
-    let moving =
-        outcomes().filter(|(_, _, outcome)| matches!(outcome, Outcome::Move | Outcome::Date));
+    let moving = actions().filter(|(_, _, action)| {
+        matches!(action, Action::AdvanceBaseline | Action::RecordFirstEvent)
+    });
     let moves: Vec<_> = moving
         .map(|(side, schema, _)| topic.move_to(side, schema))
         .collect();
     match moves.is_empty() {
         true => Verdict::Pass,
-        false => Verdict::NeedsClaim(topic.move_baselines(moves, stamp)),
+        false => Verdict::NeedsStateRecord(topic.move_baselines(moves, source_time)),
     }
 }

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use super::framing::{self, Frame};
-use super::standing::{Outcome, Standing, Topic};
+use super::status::{Action, SchemaStatus, TopicRules};
 use super::{Event, Lookup, Side, Violation, reason};
 use crate::cdc::{self, JsonParts};
+use crate::format::state::StateRecord;
 use crate::policy::{Evolution, Expected};
 use crate::schema::{Fault, Format, Schema, SchemaId, json};
 
@@ -19,6 +20,7 @@ pub const PAYLOAD_LEAD_IN: &[u8] = b",\"payload\":";
 pub enum Stop {
     Invalid(Box<Violation>),
     NeedsSchema(SchemaId),
+    NeedsStateRecord(Box<StateRecord>),
 }
 
 impl From<Violation> for Stop {
@@ -27,13 +29,13 @@ impl From<Violation> for Stop {
     }
 }
 
-/// The valid payload, which is under [`Reader::last`], or `None` if no baseline applies to it.
+/// The valid payload, which is under [`PayloadReader::last`], or `None` if no baseline applies to it.
 type Read<'e> = Result<Option<&'e [u8]>, Stop>;
 
 pub struct Known {
     origin: Origin,
     pub schema: Arc<Schema>,
-    pub standing: Standing,
+    pub status: SchemaStatus,
 }
 
 /// How the next record can be seen to have the same schema.
@@ -46,19 +48,19 @@ enum Origin {
     Other,
 }
 
-pub struct Reader<'a> {
+pub struct PayloadReader<'a> {
     side: Side,
-    topic: Topic<'a>,
+    topic: TopicRules<'a>,
     pub schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
     pub last: Option<Known>,
     /// The last value was a Debezium envelope in plain JSON.
     saw_plain_envelope: bool,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> PayloadReader<'a> {
     pub fn new(
         side: Side,
-        topic: Topic<'a>,
+        topic: TopicRules<'a>,
         schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
     ) -> Self {
         Self {
@@ -167,20 +169,20 @@ impl<'a> Reader<'a> {
     }
 
     fn has_baseline(&self, of: impl Fn(Format) -> bool) -> bool {
-        let mut lineages = self.topic.history.lineages.iter();
-        lineages.any(|lineage| lineage.side == self.side && of(lineage.definition.format))
+        let mut histories = self.topic.schemas.histories.iter();
+        histories.any(|history| history.side == self.side && of(history.definition.format))
     }
 
     fn remember(&mut self, origin: Origin, schema: Arc<Schema>) {
-        // A schema that cannot be read refuses every payload before its standing matters.
-        let standing = match schema.model() {
-            Ok(_) => self.topic.standing(self.side, &schema),
-            Err(_) => Standing::of(Outcome::Pass),
+        // A schema that cannot be read refuses every payload before its status matters.
+        let status = match schema.model() {
+            Ok(_) => self.topic.status(self.side, &schema),
+            Err(_) => SchemaStatus::of(Action::Pass),
         };
         self.last = Some(Known {
             origin,
             schema,
-            standing,
+            status,
         });
     }
 
@@ -232,6 +234,12 @@ impl<'a> Reader<'a> {
         }
         let file = match (self.schemas)(frame.id, self.side) {
             Lookup::Found(schema) => schema,
+            Lookup::Quarantined(schema, reason) => {
+                match self.topic.hold(self.side, &schema, &reason) {
+                    Some(record) => return Err(Stop::NeedsStateRecord(record.into())),
+                    None => schema,
+                }
+            }
             Lookup::NotAsked => return Err(Stop::NeedsSchema(frame.id)),
             _ if self.side == Side::Key && !frame.is_in_header => return Ok(None),
             missing => {
@@ -247,7 +255,7 @@ impl<'a> Reader<'a> {
                 .ok_or_else(no_message)?,
             None => file,
         };
-        if let Some(baseline) = self.topic.history.lineage(self.side, "") {
+        if let Some(baseline) = self.topic.schemas.history(self.side, "") {
             baseline.note(frame.id, &schema);
         }
         self.remember(Origin::Registry(frame.id, naming.to_vec()), schema);

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use super::ledger::Pending;
+use super::baselines::Pending;
 use super::{Rule, Side, Violation};
 use crate::cdc;
 use crate::policy::Policy;
-use crate::schema::{Change, Fault, Schema, SchemaId, printable};
+use crate::schema::{Change, Fault, Schema, SchemaId};
+use crate::text::printable;
 
 /// Changes spelled out in one reason; the rest are counted.
 const MAX_CHANGES_NAMED: usize = 3;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::framing::{self, Frame};
 use super::{Event, Gate, Lookup, Side};
-use crate::cdc::{JsonParts, Stamp};
+use crate::cdc::{JsonParts, SourceTime};
 use crate::policy::Framing;
 use crate::schema::{Schema, SchemaId, json, parse_json};
 
@@ -39,18 +39,18 @@ impl Gate {
     }
 
     /// Reads only as much of a value as that takes.
-    pub(super) fn stamp(
+    pub(super) fn source_time(
         &self,
         event: &Event<'_>,
         framing: Framing,
         schemas: &dyn Fn(SchemaId, Side) -> Lookup,
-    ) -> Stamp {
+    ) -> SourceTime {
         match self.unframe(event, Side::Value, framing, schemas) {
-            Ok((payload, None)) => Stamp::read(|path| json::leaf(payload, path)),
+            Ok((payload, None)) => SourceTime::read(|path| json::leaf(payload, path)),
             Ok((payload, Some(schema))) if schema.validate(payload).is_ok() => {
-                Stamp::read(|path| schema.leaf(payload, path))
+                SourceTime::read(|path| schema.leaf(payload, path))
             }
-            _ => Stamp::default(),
+            _ => SourceTime::default(),
         }
     }
 
@@ -74,13 +74,19 @@ impl Gate {
         let found = match schemas(frame.id, side) {
             Lookup::NotAsked => return Err(Shown::NeedsSchema(frame.id)),
             Lookup::Unknown | Lookup::NoRegistry => None,
-            Lookup::Found(schema) if schema.outline().is_none() => Some((frame.payload, schema)),
-            Lookup::Found(file) => frame.split_message(framing).and_then(|(naming, payload)| {
-                Some((
-                    payload,
-                    self.message(&file, &framing::selector(framing, naming)?)?,
-                ))
-            }),
+            Lookup::Found(schema) | Lookup::Quarantined(schema, _)
+                if schema.outline().is_none() =>
+            {
+                Some((frame.payload, schema))
+            }
+            Lookup::Found(file) | Lookup::Quarantined(file, _) => {
+                frame.split_message(framing).and_then(|(naming, payload)| {
+                    Some((
+                        payload,
+                        self.message(&file, &framing::selector(framing, naming)?)?,
+                    ))
+                })
+            }
         };
         let (payload, schema) = found.ok_or(Shown::Bytes)?;
         Ok((payload, Some(schema)))

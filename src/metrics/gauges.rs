@@ -3,24 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 
-use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{MAX_TOPICS, Metrics, OTHER_TOPICS};
 use crate::cdc::HEARTBEAT_PREFIX;
-use crate::postgres::Slot;
+use crate::database::postgres::Slot;
 
 /// What the rest of the sidecar knows at the moment of a scrape.
 #[derive(Default)]
-pub struct Standing {
+pub struct Gauges {
     pub is_ready: bool,
     /// The topic of each change that waits for a decision, and when it was opened.
     pub waiting_since_ms: Vec<(String, i64)>,
 }
 
-struct Page(Registry);
+struct MetricsPage(Registry);
 
-impl Page {
+impl MetricsPage {
     fn flag(&mut self, name: &str, help: &str, is_set: bool) {
         let gauge = Gauge::<i64>::default();
         gauge.set(is_set.into());
@@ -69,7 +70,7 @@ impl Page {
 }
 
 impl Metrics {
-    pub(super) fn gauges(&self, standing: &Standing, now_ms: i64) -> Registry {
+    pub(super) fn gauges(&self, gauges: &Gauges, now_ms: i64) -> Registry {
         // Another host's clock may be ahead of this one.
         let seconds = |(topic, ms): (String, i64)| (topic, ms.max(0) as f64 / 1000.0);
         let (mut heartbeats, mut lags) = (Vec::new(), Vec::new());
@@ -80,7 +81,7 @@ impl Metrics {
             let longest = held.entry(topic.to_owned()).or_default();
             *longest = now_ms.saturating_sub(since_ms).max(*longest);
         };
-        for (topic, since_ms) in &standing.waiting_since_ms {
+        for (topic, since_ms) in &gauges.waiting_since_ms {
             hold(topic, *since_ms);
         }
         for (topic, known) in self.topics.read().iter() {
@@ -94,8 +95,8 @@ impl Metrics {
             }
         }
 
-        let mut page = Page(Registry::with_prefix("headgate"));
-        page.flag("ready", "Whether /readyz says 200", standing.is_ready);
+        let mut page = MetricsPage(Registry::with_prefix("headgate"));
+        page.flag("ready", "Whether /readyz says 200", gauges.is_ready);
         page.family(
             ("heartbeat_age_seconds", "topic"),
             "Time since Kafka acknowledged a Debezium heartbeat",
@@ -132,12 +133,12 @@ mod tests {
     use crate::metrics::{Outcome, now_ms};
 
     fn samples(metrics: &Metrics, waiting: &[(&str, i64)], now_ms: i64) -> Vec<String> {
-        let standing = Standing {
+        let gauges = Gauges {
             is_ready: true,
             waiting_since_ms: waiting.iter().map(|it| (it.0.to_owned(), it.1)).collect(),
         };
         let mut page = String::new();
-        text::encode(&mut page, &metrics.gauges(&standing, now_ms)).unwrap();
+        text::encode(&mut page, &metrics.gauges(&gauges, now_ms)).unwrap();
         let samples = page.lines().filter(|line| !line.starts_with('#'));
         samples.skip(1).map(str::to_owned).collect()
     }

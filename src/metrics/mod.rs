@@ -1,22 +1,25 @@
 //! What the sidecar counts, and its rendering for Prometheus.
 
+pub mod activity;
 mod gauges;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use std::time::UNIX_EPOCH;
 
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::encoding::{EncodeLabelSet, text};
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-pub use self::gauges::Standing;
-use crate::activity::{Activity, Counts};
+use self::activity::{Activity, Counts};
+pub use self::gauges::Gauges;
 use crate::budget::Budget;
-use crate::content::Damage;
+use crate::clock::now_ms;
+use crate::database::postgres::Slot;
+use crate::format::content::Damage;
 use crate::gate::Rule;
-use crate::postgres::Slot;
 
 /// Further topics are counted together, under a name that Kafka does not allow.
 const MAX_TOPICS: usize = 20_000;
@@ -49,7 +52,7 @@ struct DamageLabels {
 
 type ByTopic = Family<[(&'static str, Arc<String>); 1], Counter>;
 
-struct Topic {
+struct TopicMetrics {
     label: Arc<String>,
     activity: Mutex<Activity>,
     /// Its series of `records` that nearly every batch adds to.
@@ -58,7 +61,7 @@ struct Topic {
 
 pub struct Metrics {
     registry: Registry,
-    topics: RwLock<HashMap<String, Arc<Topic>>>,
+    topics: RwLock<HashMap<String, Arc<TopicMetrics>>>,
     records: Family<RecordLabels, Counter>,
     refusals: Family<[(&'static str, i16); 1], Counter>,
     free_bytes: Family<[(&'static str, &'static str); 1], Gauge>,
@@ -185,7 +188,7 @@ impl Metrics {
         *self.slots.lock() = Some(slots);
     }
 
-    fn topic(&self, name: &str) -> Arc<Topic> {
+    fn topic(&self, name: &str) -> Arc<TopicMetrics> {
         if let Some(known) = self.topics.read().get(name) {
             return known.clone();
         }
@@ -195,7 +198,7 @@ impl Metrics {
             false => OTHER_TOPICS,
         };
         let topic = topics.entry(name.to_owned()).or_insert_with(|| {
-            Arc::new(Topic {
+            Arc::new(TopicMetrics {
                 label: Arc::new(name.to_owned()),
                 activity: Mutex::default(),
                 forwarded: OnceLock::new(),
@@ -242,7 +245,7 @@ impl Metrics {
         self.refusals.get_or_create(&[("code", code)]).inc();
     }
 
-    pub fn render(&self, budget: &Budget, standing: &Standing) -> Result<String, std::fmt::Error> {
+    pub fn render(&self, budget: &Budget, gauges: &Gauges) -> Result<String, std::fmt::Error> {
         for (name, pool) in budget.pools() {
             self.free_bytes
                 .get_or_create(&[("pool", name)])
@@ -250,12 +253,8 @@ impl Metrics {
         }
         let mut page = String::new();
         text::encode_registry(&mut page, &self.registry)?;
-        text::encode(&mut page, &self.gauges(standing, now_ms())).map(|()| page)
+        text::encode(&mut page, &self.gauges(gauges, now_ms())).map(|()| page)
     }
-}
-
-pub fn now_ms() -> i64 {
-    UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64)
 }
 
 #[cfg(test)]
@@ -268,7 +267,7 @@ mod tests {
         for topic in 0..MAX_TOPICS + 5 {
             metrics.count(&topic.to_string(), Outcome::Forwarded, 1);
         }
-        let page = metrics.render(&Budget::new(32 << 20), &Standing::default());
+        let page = metrics.render(&Budget::new(32 << 20), &Gauges::default());
         let page = page.unwrap();
         let counts = || {
             page.lines()

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use toml::{Spanned, Value};
 
 use super::{Evolution, Expected, Framing, Mode, Oversize, Policy, Rule};
-use crate::schema::{Schema, SchemaType, folder, printable};
+use crate::schema::{Schema, SchemaType, folder};
+use crate::text::printable;
 
 const KEYS: &[&str] = &[
     "topics",
@@ -167,7 +168,7 @@ impl File<'_> {
         for (key, value) in entries {
             let (at, key) = (key.span().start, key.get_ref().as_str());
             let mut problems = Vec::new();
-            let mut entry = Entry {
+            let mut entry = PolicyTable {
                 key,
                 value,
                 problems: &mut problems,
@@ -212,13 +213,13 @@ impl File<'_> {
 }
 
 /// One `key = value`.
-struct Entry<'a> {
+struct PolicyTable<'a> {
     key: &'a str,
     value: &'a Value,
     problems: &'a mut Vec<String>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> PolicyTable<'a> {
     fn wrong_type(&mut self, wanted: &str) {
         let (key, found) = (self.key, self.value.type_str());
         self.problems

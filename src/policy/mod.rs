@@ -15,11 +15,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-pub use file::{Mistake, PolicyErrors};
-pub use rule::Rule;
-use stored::{Files, Standing};
-pub use stored::{Revision, Stored};
-
+pub use self::file::{Mistake, PolicyErrors};
+pub use self::rule::{Rule, Violation};
+use self::stored::{Files, StoredPolicyStatus};
+pub use self::stored::{Revision, Stored};
 use crate::schema::{Change, ChangeKind, Format, Schema};
 
 #[derive(Clone, PartialEq, Debug)]
@@ -175,7 +174,7 @@ pub struct Policies {
     globs: Vec<Glob>,
     default: Arc<Policy>,
     files: Arc<Files>,
-    standings: HashMap<String, Standing>,
+    statuses: HashMap<String, StoredPolicyStatus>,
 }
 
 impl Policies {
@@ -231,7 +230,7 @@ impl Policies {
             globs: globs.collect(),
             default: Arc::default(),
             files,
-            standings: HashMap::new(),
+            statuses: HashMap::new(),
         }
     }
 

@@ -76,3 +76,25 @@ impl std::fmt::Display for Rule {
         f.write_str(self.name())
     }
 }
+
+impl Rule {
+    /// The error lists the names that there are.
+    pub fn check_name(name: &str) -> Result<(), String> {
+        let names: Vec<_> = Self::ALL.iter().map(|rule| rule.name()).collect();
+        match names.contains(&name) {
+            true => Ok(()),
+            false => Err(names.join(", ")),
+        }
+    }
+}
+
+/// Why a record is refused.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct Violation {
+    pub rule: Rule,
+    /// The column or the place in the payload; empty when it is the record as a whole.
+    pub path: String,
+    pub reason: String,
+    /// The id of the pending change whose approval lets the record pass.
+    pub change: Option<String>,
+}

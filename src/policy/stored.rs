@@ -33,8 +33,6 @@ pub struct Revision {
 }
 
 impl Revision {
-    pub const KIND: &str = "policy";
-
     fn weight_bytes(&self) -> usize {
         size_of::<Self>() + self.name.len() + self.text.as_ref().map_or(0, String::len)
     }
@@ -100,7 +98,7 @@ pub(super) struct Files {
 
 /// How a stored policy fares on one sidecar, whose `--schemas`, `--store` and version are its own.
 #[derive(Clone, Debug)]
-pub struct Standing {
+pub struct StoredPolicyStatus {
     /// The newest revision that can be used here.
     pub in_force: Option<u64>,
     /// Why that is not the current one.
@@ -110,7 +108,7 @@ pub struct Standing {
 impl Policies {
     /// These policies' files, with the stored policies on top.
     pub fn with_stored(&self, stored: &Stored, has_store: bool) -> Self {
-        let (mut layers, mut standings) = (BTreeMap::new(), HashMap::new());
+        let (mut layers, mut statuses) = (BTreeMap::new(), HashMap::new());
         for name in stored.current.keys() {
             let (mut in_force, mut mistakes) = (None, None);
             let revisions = stored.history(name);
@@ -126,9 +124,9 @@ impl Policies {
                 }
             }
             let mistakes = mistakes.unwrap_or_default();
-            standings.insert(name.clone(), Standing { in_force, mistakes });
+            statuses.insert(name.clone(), StoredPolicyStatus { in_force, mistakes });
         }
-        let is_replaced = |name| standings.get(name).is_some_and(|it| it.in_force.is_some());
+        let is_replaced = |name| statuses.get(name).is_some_and(|it| it.in_force.is_some());
         let files = self.files.patterns.iter();
         let files = files.filter(|(_, policy)| !is_replaced(&policy.name));
         // Of two entries for one pattern, the map keeps the later.
@@ -137,7 +135,7 @@ impl Policies {
             .chain(layers.into_values().flatten())
             .collect();
         Self {
-            standings,
+            statuses,
             ..Self::rank(patterns, self.files.clone(), self.own_topics.clone())
         }
     }
@@ -183,13 +181,13 @@ impl Policies {
     }
 
     /// The stored policies, by name.
-    pub fn standings(&self) -> &HashMap<String, Standing> {
-        &self.standings
+    pub fn statuses(&self) -> &HashMap<String, StoredPolicyStatus> {
+        &self.statuses
     }
 
     pub fn is_stored(&self, policy: &Policy) -> bool {
-        let standing = self.standings.get(&policy.name);
-        standing.is_some_and(|it| it.in_force.is_some()) && !std::ptr::eq(policy, &*self.default)
+        let status = self.statuses.get(&policy.name);
+        status.is_some_and(|it| it.in_force.is_some()) && !std::ptr::eq(policy, &*self.default)
     }
 
     /// Every pattern in force with its policy. Of those that match a topic, the first ranks highest.
@@ -281,8 +279,8 @@ mod tests {
         ]);
         let mode = |it: &Policies| it.governing("t").unwrap().mode;
         let without_store = files(&[]).with_stored(&stored, false);
-        let standing = &without_store.standings()["p"];
-        assert_eq!((standing.in_force, standing.mistakes[0].line), (Some(1), 2));
+        let status = &without_store.statuses()["p"];
+        assert_eq!((status.in_force, status.mistakes[0].line), (Some(1), 2));
         assert_eq!(mode(&without_store), Mode::Observe);
         assert_eq!(
             mode(&files(&[]).with_stored(&stored, true)),

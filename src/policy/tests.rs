@@ -114,7 +114,7 @@ fn every_mistake_is_reported_with_its_line_and_the_likely_fix() {
 
 #[test]
 fn every_rule_is_documented() {
-    let manual = include_str!("../../docs/policies.md");
+    let manual = include_str!("../../docs/reference/policies.md");
     for rule in Rule::ALL {
         assert!(manual.contains(&format!("| `{rule}` |")), "{rule}");
     }

@@ -17,7 +17,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc::{self, error::TryRecvError};
+use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TryRecvError;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -25,11 +26,11 @@ use tracing::Instrument;
 use super::client::Client;
 use super::requests::{self, Content, Incoming, RequestError};
 use super::{Proxy, fetch, produce};
-use crate::broker::socket::{self, BUFFER_BYTES};
-use crate::broker::{Link, LinkError, Node};
 use crate::budget::Reserved;
-use crate::conversation::addresses::{self, NamesBrokers};
-use crate::conversation::versions;
+use crate::kafka::{Link, LinkError, Node};
+use crate::protocol::addresses::{self, NamesBrokers};
+use crate::protocol::versions;
+use crate::socket::{self, BUFFER_BYTES};
 use crate::wire::{Request, RequestHeader, WireError, decode_response, encode_response};
 
 /// Requests read ahead, so that each of a producer's five in flight has a true arrival time.
@@ -119,7 +120,10 @@ async fn converse(proxy: Arc<Proxy>, client: TcpStream, node: Option<i32>) -> Re
             .await
             .map_err(Ending::of_handshake)?,
     );
-    let link = proxy.ports.connect(node, &proxy.budget.responses).await;
+    let link = proxy
+        .ports
+        .connect(node, &proxy.services.budget.responses)
+        .await;
     let link = link.map_err(Ending::of_handshake)?;
     let mut socket = BufReader::with_capacity(BUFFER_BYTES, client.clone());
     let last_read = proxy.draining.child_token();
@@ -140,7 +144,8 @@ async fn converse(proxy: Arc<Proxy>, client: TcpStream, node: Option<i32>) -> Re
             // Owned here, so that the queue closes when reading stops.
             let queue = queue;
             while let Ok(place) = queue.reserve().await
-                && let Some(request) = requests::read(&mut socket, &proxy.budget.requests).await?
+                && let Some(request) =
+                    requests::read(&mut socket, &proxy.services.budget.requests).await?
             {
                 place.send(request);
             }
@@ -320,7 +325,7 @@ impl Connection {
         });
         let ports = &self.proxy.ports;
         if !nodes.is_empty()
-            && let Err(error) = ports.learn(nodes, &self.proxy.state).await
+            && let Err(error) = ports.learn(nodes, &self.proxy.services.state).await
         {
             tracing::warn!(%error, "a broker is hidden from clients");
         }
@@ -332,7 +337,7 @@ impl Connection {
     }
 
     pub async fn reply(&mut self, parts: &[Bytes]) -> io::Result<()> {
-        let pools = self.proxy.budget.pools().map(|(_, pool)| pool);
+        let pools = self.proxy.services.budget.pools().map(|(_, pool)| pool);
         socket::write_holding(&pools, &mut self.client, parts).await
     }
 

@@ -11,8 +11,8 @@ use parking_lot::RwLock;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::broker::{Access, Link, Node};
 use crate::budget::Pool;
+use crate::kafka::{Access, Link, Node};
 use crate::state::{State, StateError};
 
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,7 +32,7 @@ pub enum PortError {
 }
 
 /// An open port, and the broker that it leads to; any broker, for the bootstrap port.
-pub struct Door {
+pub struct Listener {
     pub listener: TcpListener,
     pub node: Option<i32>,
 }
@@ -44,7 +44,7 @@ pub struct Ports {
     addresses: RwLock<HashMap<i32, String>>,
     open: RwLock<HashMap<i32, u16>>,
     /// Held while ports are being opened.
-    doors: tokio::sync::Mutex<mpsc::UnboundedSender<Door>>,
+    listeners: tokio::sync::Mutex<mpsc::UnboundedSender<Listener>>,
 }
 
 impl Ports {
@@ -52,7 +52,7 @@ impl Ports {
     pub fn new(
         listen: SocketAddr,
         access: Arc<Access>,
-        doors: mpsc::UnboundedSender<Door>,
+        listeners: mpsc::UnboundedSender<Listener>,
     ) -> Self {
         Self {
             listen,
@@ -60,7 +60,7 @@ impl Ports {
             next_seed: 0.into(),
             addresses: RwLock::default(),
             open: RwLock::default(),
-            doors: doors.into(),
+            listeners: listeners.into(),
         }
     }
 
@@ -87,11 +87,11 @@ impl Ports {
     }
 
     async fn open_for(&self, mut nodes: Vec<i32>, state: &State) -> Result<(), PortError> {
-        let doors = self.doors.lock().await;
+        let listeners = self.listeners.lock().await;
         let order = state.port_order();
         nodes.retain(|node| !order.contains(node));
         if !nodes.is_empty() {
-            state.claim_ports(nodes).await?;
+            state.assign_ports(nodes).await?;
         }
         let mut outcome = Ok(());
         for (place, node) in state
@@ -110,7 +110,7 @@ impl Ports {
                     tracing::info!(node, port, "opened a port for a broker");
                     self.open.write().insert(node, port);
                     // Nobody receives once the proxy is draining.
-                    let _ = doors.send(Door {
+                    let _ = listeners.send(Listener {
                         listener,
                         node: Some(node),
                     });

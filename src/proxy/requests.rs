@@ -9,9 +9,9 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::Instant;
 
 use super::client::Client;
-use crate::broker::socket::{BUFFER_BYTES, read_holding, read_more};
 use crate::budget::{Pool, Reserved};
-use crate::conversation::versions;
+use crate::protocol::versions;
+use crate::socket::{BUFFER_BYTES, read_holding, read_more};
 use crate::wire::produce::{Cursor, ProduceRequest};
 use crate::wire::{BATCH_HEADER_BYTES, Reader, Request, RequestHeader, WireError};
 

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::RegistryError;
-use crate::schema::printable;
+use crate::text::printable;
 
 pub const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 /// For a call's body and for an answer's.

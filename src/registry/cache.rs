@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::known::{Entry, Key, Known};
+use super::known::{CacheKey, Cached, KnownSchemas};
 use super::{Registry, RegistryError};
 use crate::gate::{Lookup, Side};
 use crate::schema::SchemaId;
@@ -23,11 +23,11 @@ const SECOND_ASK_AFTER: Duration = Duration::from_millis(500);
 /// whenever they are serialised numbers.
 const UNKNOWN_FOR: Duration = Duration::from_secs(30);
 
-type Fetch = Shared<BoxFuture<'static, Result<Entry, RegistryError>>>;
+type Fetch = Shared<BoxFuture<'static, Result<Cached, RegistryError>>>;
 
 struct Entries {
-    known: Known,
-    fetches: HashMap<Key, Fetch>,
+    known: KnownSchemas,
+    fetches: HashMap<CacheKey, Fetch>,
 }
 
 pub struct Cache {
@@ -39,7 +39,7 @@ impl Cache {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             entries: Mutex::new(Entries {
-                known: Known::new(max_bytes),
+                known: KnownSchemas::new(max_bytes),
                 fetches: HashMap::new(),
             }),
             turns: Semaphore::new(CONCURRENT_FETCHES),
@@ -51,7 +51,7 @@ impl Registry {
     /// What is known without asking, for a record that came at `arrived`.
     pub fn cached(&self, topic: &str, id: SchemaId, side: Side, arrived: Instant) -> Lookup {
         let topic = topic.to_owned();
-        let key = Key { topic, side, id };
+        let key = CacheKey { topic, side, id };
         let entry = self.cache.entries.lock().known.get(&key);
         entry.map_or(Lookup::NotAsked, |entry| self.lookup(entry, side, arrived))
     }
@@ -66,7 +66,7 @@ impl Registry {
     ) -> Result<Lookup, RegistryError> {
         let mut lookup = self.cached(topic, id, side, arrived);
         while matches!(lookup, Lookup::NotAsked) {
-            let start = |key: &Key| {
+            let start = |key: &CacheKey| {
                 let task = tokio::spawn(self.clone().fetch_and_keep(key.clone()));
                 task.map(|done| done.unwrap_or_else(|error| Err(RegistryError::unreachable(error))))
                     .boxed()
@@ -74,7 +74,7 @@ impl Registry {
             };
             let fetch = {
                 let (topic, mut entries) = (topic.to_owned(), self.cache.entries.lock());
-                let fetch = entries.fetches.entry(Key { topic, side, id });
+                let fetch = entries.fetches.entry(CacheKey { topic, side, id });
                 fetch.or_insert_with_key(start).clone()
             };
             lookup = self.lookup(fetch.await?, side, arrived);
@@ -83,28 +83,28 @@ impl Registry {
     }
 
     /// A value is refused only on a "no" given after it arrived: its id may be new since.
-    fn lookup(&self, entry: Entry, side: Side, arrived: Instant) -> Lookup {
+    fn lookup(&self, entry: Cached, side: Side, arrived: Instant) -> Lookup {
         let holds =
             |asked| asked >= arrived || (side == Side::Key && arrived - asked < UNKNOWN_FOR);
         match entry {
-            Entry::Found(schema) => Lookup::Found(schema),
-            Entry::Unknown { asked } if !holds(asked) => Lookup::NotAsked,
+            Cached::Found(schema) => Lookup::Found(schema),
+            Cached::Unknown { asked } if !holds(asked) => Lookup::NotAsked,
             _ if self.is_built_in() && self.state.catalog().last_id == 0 => Lookup::NoRegistry,
             _ => Lookup::Unknown,
         }
     }
 
-    async fn fetch_and_keep(self: Arc<Self>, key: Key) -> Result<Entry, RegistryError> {
+    async fn fetch_and_keep(self: Arc<Self>, key: CacheKey) -> Result<Cached, RegistryError> {
         let fetched = self.ask(&key).await;
         let entries = &mut *self.cache.entries.lock();
         entries.fetches.remove(&key);
         Ok(entries.known.keep(key, fetched?))
     }
 
-    async fn ask(&self, key: &Key) -> Result<Entry, RegistryError> {
+    async fn ask(&self, key: &CacheKey) -> Result<Cached, RegistryError> {
         let mut denied = match self.cache.entries.lock().known.get(key) {
-            Some(Entry::Found(schema)) => return Ok(Entry::Found(schema)),
-            Some(Entry::Unknown { asked }) => asked.elapsed() < UNKNOWN_FOR,
+            Some(Cached::Found(schema)) => return Ok(Cached::Found(schema)),
+            Some(Cached::Unknown { asked }) => asked.elapsed() < UNKNOWN_FOR,
             None => false,
         };
         // Another sidecar may just have quarantined this id, and its records must not slip by here.
@@ -114,9 +114,9 @@ impl Registry {
             let turn = self.cache.turns.acquire().await;
             let asked = Instant::now();
             match self.schema(key.id, &self.likely_subject(key)).await? {
-                Some(schema) => return Ok(Entry::Found(Arc::new(schema))),
+                Some(schema) => return Ok(Cached::Found(Arc::new(schema))),
                 // The built-in registry reads the state topic to its end before it says no.
-                None if denied || self.is_built_in() => return Ok(Entry::Unknown { asked }),
+                None if denied || self.is_built_in() => return Ok(Cached::Unknown { asked }),
                 None => denied = true,
             }
             drop(turn);
@@ -125,7 +125,7 @@ impl Registry {
     }
 
     /// The subject that a stock deserializer would name, unless the id came from quarantine.
-    fn likely_subject(&self, Key { topic, side, id }: &Key) -> String {
+    fn likely_subject(&self, CacheKey { topic, side, id }: &CacheKey) -> String {
         let quarantines = self.state.quarantines();
         let quarantined = quarantines.subject_of(topic, *side, *id);
         quarantined.map_or_else(|| format!("{topic}-{side}"), str::to_owned)
@@ -199,9 +199,13 @@ mod tests {
         for side in [Side::Value, Side::Key] {
             let found = registry.fetch("t", SchemaId::Id(404), side, Instant::now());
             assert!(matches!(found.await, Ok(Lookup::Unknown)));
+            let subject = ("subject".to_owned(), format!("t-{side}"));
+            let denials = stub
+                .calls()
+                .into_iter()
+                .filter(|call| call.query.contains(&subject));
+            assert_eq!(denials.count(), 2, "{side}");
         }
-        // Each ask is made with the subject and without.
-        assert_eq!(stub.calls().len(), 8);
         assert!(matches!(
             cached(&registry, 404, Side::Value),
             Lookup::NotAsked

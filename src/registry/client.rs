@@ -10,8 +10,8 @@ use super::builtin::BuiltIn;
 use super::outside::{Outside, Remote};
 use super::references::{Gathering, TOO_LARGE};
 use super::{Answer, Call, RegistryError};
+use crate::format::state::registry::Document;
 use crate::schema::{Registered, SchemaId, Source};
-use crate::state::catalog::Document;
 
 /// Subject, version and schema not found.
 const NOT_FOUND_CODES: [u32; 3] = [40401, 40402, 40403];

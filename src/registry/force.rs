@@ -1,21 +1,22 @@
 //! Registers a schema that its subject's compatibility level refuses.
 //!
-//! Outside registries have no call for that, so the level is lifted to NONE for a moment. Each lift
+//! Outside registries have no call for that, so the level is set to NONE for a moment. Each override
 //! is journalled first, and any sidecar puts back a level that a crash has left lifted.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use axum::http::{Method, StatusCode};
 use serde_json::json;
+use uuid::Uuid;
 
 use super::{Answer, Call, Client, Registry, RegistryError, outside};
-use crate::state::{Lift, SubjectConfig};
+use crate::format::state::registry::{CompatibilityOverride, SubjectConfig};
 
 /// The name under which a level is read. It is written as `compatibility`.
 const LEVEL: &str = "compatibilityLevel";
 /// Someone else's repair can put the level back just before the registration.
 const ATTEMPTS: usize = 5;
-/// By now whoever began a lift has given up, so that nothing can lift the level after a repair.
+/// By now whoever began an override has given up, so that nothing can lift the level after a repair.
 const ABANDONED_AFTER: Duration = outside::TIMEOUT.saturating_mul(12);
 
 impl Registry {
@@ -26,22 +27,26 @@ impl Registry {
         if let Client::BuiltIn(built_in) = &self.client {
             return built_in.force(subject, registration).await;
         }
-        for lift in self
+        for overridden in self
             .state
-            .lifts()
+            .overrides()
             .open
             .iter()
             .filter(|it| it.subject == subject)
         {
-            self.restore(lift).await?;
+            self.restore(overridden).await?;
         }
         let mut answer = self.call(registration).await?;
         for _ in 0..ATTEMPTS {
             if !answer.is_incompatible() {
                 break;
             }
-            let lift = Lift::new(subject, self.lasting_config(subject).await?);
-            self.state.settle(&lift.begin()).await?;
+            let overridden = CompatibilityOverride::new(
+                Uuid::new_v4(),
+                subject,
+                self.lasting_config(subject).await?,
+            );
+            self.state.append_with_timeout(&overridden.begin()).await?;
             let registered = async {
                 let none = json!({"compatibility": "NONE"});
                 self.configure(Call::new(Method::PUT, &["config", subject]).sending(&none))
@@ -49,14 +54,14 @@ impl Registry {
                 self.call(registration).await
             };
             let registered = registered.await;
-            self.restore(&lift).await?;
+            self.restore(&overridden).await?;
             // A request that got no answer may yet lift the level, so that is left to the repair.
             if registered
                 .as_ref()
                 .err()
                 .is_none_or(RegistryError::is_refusal)
             {
-                self.state.settle(&lift.end()).await?;
+                self.state.append_with_timeout(&overridden.end()).await?;
             }
             answer = registered?;
         }
@@ -69,11 +74,11 @@ impl Registry {
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
         let mut outcome = Ok(());
-        for lift in self.state.lifts().open {
-            let began = Duration::from_millis(lift.began_ms.try_into().unwrap_or_default());
-            match self.restore(&lift).await {
+        for overridden in self.state.overrides().open {
+            let began = Duration::from_millis(overridden.began_ms.try_into().unwrap_or_default());
+            match self.restore(&overridden).await {
                 Ok(()) if now > began + ABANDONED_AFTER => {
-                    self.state.settle(&lift.end()).await?;
+                    self.state.append_with_timeout(&overridden.end()).await?;
                 }
                 restored => outcome = outcome.and(restored),
             }
@@ -85,29 +90,31 @@ impl Registry {
     async fn lasting_config(&self, subject: &str) -> Result<SubjectConfig, RegistryError> {
         loop {
             self.state.refresh().await?;
-            let before = self.state.lifts();
+            let before = self.state.overrides();
             let config = self.config(subject).await?;
-            let mut lifts = before
+            let mut overrides = before
                 .open
                 .into_iter()
-                .filter(|lift| lift.subject == subject);
-            if let Some(lift) = lifts.rfind(|lift| is_disturbed(&config, lift)) {
-                return Ok(lift.config);
+                .filter(|overridden| overridden.subject == subject);
+            if let Some(overridden) =
+                overrides.rfind(|overridden| is_disturbed(&config, overridden))
+            {
+                return Ok(overridden.config);
             }
             self.state.refresh().await?;
-            if self.state.lifts().begun == before.begun {
+            if self.state.overrides().begun == before.begun {
                 return Ok(config);
             }
         }
     }
 
-    async fn restore(&self, lift: &Lift) -> Result<(), RegistryError> {
-        let current = self.config(&lift.subject).await?;
-        if !is_disturbed(&current, lift) {
+    async fn restore(&self, overridden: &CompatibilityOverride) -> Result<(), RegistryError> {
+        let current = self.config(&overridden.subject).await?;
+        if !is_disturbed(&current, overridden) {
             return Ok(());
         }
-        let call = |method| Call::new(method, &["config", &lift.subject]);
-        let mut settings = lift.config.clone();
+        let call = |method| Call::new(method, &["config", &overridden.subject]);
+        let mut settings = overridden.config.clone();
         if let Some(level) = settings.remove(LEVEL) {
             settings.insert("compatibility".into(), level);
         } else if !current.is_empty() {
@@ -141,10 +148,10 @@ impl Registry {
     }
 }
 
-/// Whether `current` is what a lift, or half of its undoing, leaves. Any other settings are an
+/// Whether `current` is what an override, or half of its undoing, leaves. Any other settings are an
 /// operator's, and stay.
-fn is_disturbed(current: &SubjectConfig, lift: &Lift) -> bool {
+fn is_disturbed(current: &SubjectConfig, overridden: &CompatibilityOverride) -> bool {
     let is_lifted = current.get(LEVEL).is_some_and(|level| level == "NONE");
-    let is_half_undone = current.is_empty() && !lift.config.contains_key(LEVEL);
-    *current != lift.config && (is_lifted || is_half_undone)
+    let is_half_undone = current.is_empty() && !overridden.config.contains_key(LEVEL);
+    *current != overridden.config && (is_lifted || is_half_undone)
 }

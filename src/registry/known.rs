@@ -18,14 +18,14 @@ use crate::schema::{Registered, SchemaId};
 const ENTRY_BYTES: usize = 192;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct CacheKey {
     pub topic: String,
     pub side: Side,
     pub id: SchemaId,
 }
 
 #[derive(Clone)]
-pub enum Entry {
+pub enum Cached {
     Found(Arc<Registered>),
     Unknown { asked: Instant },
 }
@@ -47,15 +47,15 @@ impl PartialEq for Exact {
 
 impl Eq for Exact {}
 
-pub struct Known {
-    entries: LruCache<Key, Entry>,
+pub struct KnownSchemas {
+    entries: LruCache<CacheKey, Cached>,
     /// How many entries share each schema.
     users: HashMap<Exact, usize>,
     weight_bytes: usize,
     max_bytes: usize,
 }
 
-impl Known {
+impl KnownSchemas {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             entries: LruCache::unbounded(),
@@ -65,14 +65,14 @@ impl Known {
         }
     }
 
-    pub fn get(&mut self, key: &Key) -> Option<Entry> {
+    pub fn get(&mut self, key: &CacheKey) -> Option<Cached> {
         self.entries.get(key).cloned()
     }
 
     /// Returns the entry, with the copy of its schema that is shared.
-    pub fn keep(&mut self, key: Key, mut entry: Entry) -> Entry {
+    pub fn keep(&mut self, key: CacheKey, mut entry: Cached) -> Cached {
         self.weight_bytes += ENTRY_BYTES + key.topic.len();
-        if let Entry::Found(schema) = &mut entry {
+        if let Cached::Found(schema) = &mut entry {
             match self.users.entry(Exact(schema.clone())) {
                 Occupied(mut shared) => {
                     *schema = shared.key().0.clone();
@@ -95,9 +95,9 @@ impl Known {
         entry
     }
 
-    fn forget(&mut self, (key, entry): (Key, Entry)) {
+    fn forget(&mut self, (key, entry): (CacheKey, Cached)) {
         self.weight_bytes -= ENTRY_BYTES + key.topic.len();
-        if let Entry::Found(schema) = entry
+        if let Cached::Found(schema) = entry
             && let Occupied(mut shared) = self.users.entry(Exact(schema))
         {
             *shared.get_mut() -= 1;
@@ -113,8 +113,8 @@ mod tests {
     use super::*;
     use crate::schema::{Definition, Format};
 
-    fn key(topic: usize) -> Key {
-        Key {
+    fn key(topic: usize) -> CacheKey {
+        CacheKey {
             topic: format!("topic-{topic}"),
             side: Side::Value,
             id: SchemaId::Id(1),
@@ -122,20 +122,20 @@ mod tests {
     }
 
     /// Some 10 KB, of which `spaces` are white space.
-    fn found(spaces: usize) -> Entry {
+    fn found(spaces: usize) -> Cached {
         let (doc, spaces) = ("x".repeat(10_000 - spaces), " ".repeat(spaces));
         let text = format!(r#"{{"type": "int", "doc": "{doc}"{spaces}}}"#);
-        Entry::Found(Registered::new(Definition::new(Format::Avro, text)).into())
+        Cached::Found(Registered::new(Definition::new(Format::Avro, text)).into())
     }
 
-    fn kept(known: &mut Known) -> Vec<usize> {
+    fn kept(known: &mut KnownSchemas) -> Vec<usize> {
         let topics = 0..100;
         topics.filter(|it| known.get(&key(*it)).is_some()).collect()
     }
 
     #[test]
     fn topics_with_one_schema_pay_for_it_once_and_the_oldest_leave_a_full_cache() {
-        let mut known = Known::new(40_000);
+        let mut known = KnownSchemas::new(40_000);
         (0..100).for_each(|topic| drop(known.keep(key(topic), found(0))));
         assert_eq!(kept(&mut known).len(), 100);
         (0..100).for_each(|topic| drop(known.keep(key(topic), found(topic))));
@@ -152,10 +152,10 @@ mod tests {
             Registered::unusable("too large"),
             Registered::unusable("too many references"),
         ];
-        let mut known = Known::new(1 << 20);
+        let mut known = KnownSchemas::new(1 << 20);
         for (topic, schema) in schemas.map(Arc::new).into_iter().enumerate() {
-            let kept = known.keep(key(topic), Entry::Found(schema.clone()));
-            assert!(matches!(kept, Entry::Found(it) if Arc::ptr_eq(&it, &schema)));
+            let kept = known.keep(key(topic), Cached::Found(schema.clone()));
+            assert!(matches!(kept, Cached::Found(it) if Arc::ptr_eq(&it, &schema)));
         }
     }
 }

@@ -11,6 +11,7 @@ mod force;
 mod known;
 mod outside;
 mod references;
+pub mod server;
 #[cfg(test)]
 pub mod tests;
 
@@ -24,8 +25,9 @@ use self::builtin::BuiltIn;
 use self::cache::Cache;
 pub use self::client::Client;
 pub use self::outside::Remote;
+use crate::format::state::registry::{Document, Edit};
 use crate::schema::{Registered, SchemaId};
-use crate::state::catalog::{Catalog, Document, Edit};
+use crate::state::catalog::Catalog;
 use crate::state::{State, StateError};
 
 const DEFAULT_CACHE_BYTES: usize = 16 << 20;
@@ -111,15 +113,15 @@ impl Registry {
     /// Records, once, that ids of an outside registry are in use.
     pub async fn note_use(&self) -> Result<(), RegistryError> {
         loop {
-            let claim = {
+            let record = {
                 let catalog = self.state.catalog();
                 check_kind(&catalog, self.is_built_in())?;
                 if self.is_built_in() || catalog.is_outside {
                     return Ok(());
                 }
-                catalog.claim(Edit::Outside)
+                catalog.record_of(Edit::Outside)
             };
-            self.state.settle(&claim).await?;
+            self.state.append_with_timeout(&record).await?;
         }
     }
 

@@ -8,7 +8,7 @@ use reqwest::{Certificate, Url};
 
 use super::RegistryError;
 use super::api::{Answer, Call, MAX_BODY_BYTES, MEDIA_TYPE};
-use crate::tls::Certificates;
+use crate::tls::{self, Certificates};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -55,7 +55,7 @@ impl From<Url> for Remote {
 
 impl Outside {
     pub fn new(Remote { url, ca }: Remote) -> Result<Self, RegistryError> {
-        let mut http = reqwest::Client::builder().timeout(TIMEOUT);
+        let mut http = tls::http_client().timeout(TIMEOUT);
         if let Some(ca) = ca {
             http = http.tls_certs_only(Certificate::from_pem_bundle(ca.pem.as_bytes())?);
         }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::vec::IntoIter;
 
 use super::api::{MAX_BODY_BYTES, in_context, split_context};
+use crate::format::state::registry::{Document, SchemaReference};
 use crate::schema::{Reference, SchemaType, Source};
-use crate::state::catalog::{Document, Link};
 
 const MAX_REFERENCES: usize = 1000;
 pub const TOO_LARGE: &str = "with its references it is larger than 8 MiB";
@@ -14,9 +14,9 @@ pub const TOO_LARGE: &str = "with its references it is larger than 8 MiB";
 pub struct Gathering {
     source: Source,
     bytes: usize,
-    seen: HashSet<Link>,
+    seen: HashSet<SchemaReference>,
     /// Depth first, so that each reference follows those that it needs.
-    path: Vec<(Option<Reference>, IntoIter<Link>)>,
+    path: Vec<(Option<Reference>, IntoIter<SchemaReference>)>,
 }
 
 impl Gathering {
@@ -37,7 +37,7 @@ impl Gathering {
     }
 
     /// The next schema to `supply`, until all are there.
-    pub fn wanted(&mut self) -> Option<Link> {
+    pub fn wanted(&mut self) -> Option<SchemaReference> {
         loop {
             let (_, links) = self.path.last_mut()?;
             if let Some(link) = links.find(|link| self.seen.insert(link.clone())) {
@@ -47,7 +47,11 @@ impl Gathering {
         }
     }
 
-    pub fn supply(&mut self, link: Link, document: &Document) -> Result<(), &'static str> {
+    pub fn supply(
+        &mut self,
+        link: SchemaReference,
+        document: &Document,
+    ) -> Result<(), &'static str> {
         self.bytes += document.weight_bytes();
         if self.bytes > MAX_BODY_BYTES {
             return Err(TOO_LARGE);
@@ -69,7 +73,7 @@ impl Gathering {
     }
 }
 
-fn links(subject: &str, document: &Document) -> IntoIter<Link> {
+fn links(subject: &str, document: &Document) -> IntoIter<SchemaReference> {
     let mut links = document.links().to_vec();
     for link in &mut links {
         link.subject = in_context(split_context(subject).0, &link.subject);

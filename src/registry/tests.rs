@@ -11,8 +11,8 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::{Answer, Call};
-use crate::broker::{Access, Cluster};
 use crate::budget::{Budget, MIN_BYTES};
+use crate::kafka::{Access, Cluster};
 use crate::state::State;
 
 /// The body that registers a record with these fields.

@@ -1,5 +1,7 @@
 //! Why a payload was refused. A fault names places and types, never values.
 
+use crate::text::printable;
+
 const MAX_PATH_STEPS: usize = 16;
 
 /// The step into the items of an array or the values of a map.
@@ -58,22 +60,4 @@ pub fn join_path<'a>(steps: impl Iterator<Item = &'a str>) -> String {
         path.push_str(&printable(step, 128));
     }
     printable(&path, 256)
-}
-
-/// Makes text from outside fit for a header or a log line: short, and with no control characters.
-pub fn printable(text: &str, max_bytes: usize) -> String {
-    let mut out = String::new();
-    for c in text.chars() {
-        if out.len() >= max_bytes {
-            out.push('…');
-            break;
-        }
-        // Line separators and direction overrides garble a terminal as control characters do.
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            out.extend(c.escape_default());
-        } else {
-            out.push(c);
-        }
-    }
-    out
 }

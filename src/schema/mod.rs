@@ -4,6 +4,7 @@
 //! reason, so that it can be cached like any other and its records refused.
 
 mod avro;
+mod baseline_validator;
 pub mod binary;
 mod columns;
 mod connect;
@@ -16,7 +17,6 @@ mod json_schema;
 mod model;
 pub mod protobuf;
 mod show;
-mod slim;
 #[cfg(test)]
 pub mod tests;
 mod window;
@@ -24,15 +24,16 @@ mod window;
 use std::fmt;
 use std::sync::Arc;
 
-pub use columns::Columns;
-pub use connect::Program as ConnectCheck;
-pub use definition::{Definition, Fingerprint, Format, Reference};
-pub use diff::{Change, ChangeKind, diff};
-pub use fault::{Fault, printable};
-pub use model::{Kind, Model, Slot};
-pub use protobuf::Selector;
-pub use show::parse_json;
-pub use slim::Slim;
+pub use self::baseline_validator::BaselineValidator;
+pub use self::columns::Columns;
+pub use self::connect::Program as ConnectCheck;
+pub use self::definition::{Definition, Fingerprint, Format, Reference};
+pub use self::diff::{Change, ChangeKind, diff};
+pub use self::fault::Fault;
+pub use self::model::{Kind, Model, Slot};
+pub use self::protobuf::Selector;
+pub use self::show::parse_json;
+use crate::text::printable;
 
 /// The most text a schema may have, references included. A Connect envelope around 1,600 columns
 /// with propagated source types takes about 1.3 MiB.

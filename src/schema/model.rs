@@ -5,7 +5,8 @@
 
 use serde_json::{Map, Number, Value};
 
-use super::{Format, printable};
+use super::Format;
+use crate::text::printable;
 
 pub type NodeId = usize;
 

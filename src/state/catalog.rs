@@ -5,118 +5,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use super::stored;
-use crate::gate::Claim;
-
-pub const KIND: &str = "registry";
-
-/// A schema as the Confluent API carries it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Document {
-    pub schema: String,
-    /// Absent for Avro.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub schema_type: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub references: Option<Vec<Link>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub metadata: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rule_set: Option<Value>,
-}
-
-impl Document {
-    pub fn links(&self) -> &[Link] {
-        self.references.as_deref().unwrap_or_default()
-    }
-
-    pub fn weight_bytes(&self) -> usize {
-        serde_json::to_vec(self).map_or(0, |json| json.len())
-    }
-}
-
-/// A reference to a version of another subject.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Link {
-    pub name: String,
-    pub subject: String,
-    pub version: i32,
-}
-
-#[derive(Copy, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Level {
-    None,
-    #[default]
-    Backward,
-    BackwardTransitive,
-    Forward,
-    ForwardTransitive,
-    Full,
-    FullTransitive,
-}
-
-#[derive(Copy, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Mode {
-    #[default]
-    ReadWrite,
-    ReadOnly,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Entry {
-    /// Equal for texts that mean the same schema.
-    pub guid: String,
-    #[serde(flatten)]
-    pub document: Document,
-}
+use crate::format::state::registry::{Edit, Level, Mode, RegistryEdit, StoredSchema};
+use crate::format::state::{Kind, StateRecord, Unreadable};
 
 #[derive(Copy, Clone)]
 pub struct Version {
     pub number: i32,
     pub id: i32,
     pub is_deleted: bool,
-}
-
-/// A `subject` of `None` means the whole registry.
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "edit", rename_all = "kebab-case")]
-pub enum Edit {
-    /// Ids come from an outside registry, for good.
-    Outside,
-    Register {
-        subject: String,
-        number: i32,
-        id: i32,
-        /// Only for a new id.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        entry: Option<Box<Entry>>,
-    },
-    Delete {
-        subject: String,
-        numbers: Vec<i32>,
-        permanent: bool,
-    },
-    Level {
-        subject: Option<String>,
-        level: Option<Level>,
-    },
-    Mode {
-        subject: Option<String>,
-        mode: Option<Mode>,
-    },
-}
-
-#[derive(Serialize, Deserialize)]
-struct Planned {
-    revision: u64,
-    #[serde(flatten)]
-    edit: Edit,
 }
 
 /// What a version or a setting costs beside its subject's name.
@@ -130,7 +26,7 @@ pub struct Catalog {
     pub has_gaps: bool,
     /// The highest id ever given. Ids are never used twice.
     pub last_id: i32,
-    pub entries: BTreeMap<i32, Entry>,
+    pub entries: BTreeMap<i32, StoredSchema>,
     pub ids_by_guid: HashMap<String, i32>,
     /// Versions in rising order, and never none.
     pub subjects: BTreeMap<String, Vec<Version>>,
@@ -140,15 +36,15 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// The claim that makes this edit, unless another gets in first.
-    pub fn claim(&self, edit: Edit) -> Claim {
+    /// The record that makes this edit, unless another gets in first.
+    pub fn record_of(&self, edit: Edit) -> StateRecord {
         let revision = self.revision;
-        stored::encode(KIND, &Planned { revision, edit })
+        RegistryEdit { revision, edit }.encode()
     }
 
     /// Whether the edit took effect.
-    pub(super) fn apply(&mut self, value: &[u8]) -> serde_json::Result<bool> {
-        let planned: Planned = stored::decode(value).inspect_err(|_| self.has_gaps = true)?;
+    pub(super) fn apply(&mut self, value: &[u8]) -> Result<bool, Unreadable> {
+        let planned = RegistryEdit::decode(value).inspect_err(|_| self.has_gaps = true)?;
         if planned.revision != self.revision {
             return Ok(false);
         }
@@ -172,7 +68,7 @@ impl Catalog {
         Ok(true)
     }
 
-    fn register(&mut self, subject: String, number: i32, id: i32, entry: Option<Entry>) {
+    fn register(&mut self, subject: String, number: i32, id: i32, entry: Option<StoredSchema>) {
         if let Some(entry) = entry {
             self.last_id = self.last_id.max(id);
             self.entry_bytes += entry.document.weight_bytes();
@@ -253,8 +149,8 @@ mod tests {
     fn the_stored_format_does_not_change() {
         let mut catalog = Catalog::default();
         for record in STORED {
-            let planned: Planned = stored::decode(record.as_bytes()).unwrap();
-            assert_eq!(catalog.claim(planned.edit).value, record.as_bytes());
+            let planned = RegistryEdit::decode(record.as_bytes()).unwrap();
+            assert_eq!(catalog.record_of(planned.edit).value, record.as_bytes());
             assert!(catalog.apply(record.as_bytes()).unwrap());
         }
         assert_eq!(catalog.subjects.keys().collect::<Vec<_>>(), ["b"]);

@@ -6,21 +6,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 use tokio::sync::watch;
 
-use super::{State, StateError, stored};
-use crate::policy::{Policies, Revision, Stored};
-
-/// False for an edit that came too late.
-pub(super) fn apply(
-    policies: &watch::Sender<Stored>,
-    at_ms: i64,
-    value: &[u8],
-) -> serde_json::Result<bool> {
-    let edit = Revision {
-        at_ms,
-        ..stored::decode(value)?
-    };
-    Ok(policies.send_if_modified(|policies| policies.apply(edit)))
-}
+use super::{State, StateError};
+use crate::format::state::Kind;
+use crate::policy::{Mistake, Policies, Revision, Stored};
 
 impl State {
     pub fn policies(&self) -> Stored {
@@ -29,18 +17,18 @@ impl State {
 
     /// False if another edit took the revision first.
     pub async fn edit_policy(&self, edit: &Revision) -> Result<bool, StateError> {
-        self.settle(&stored::encode(Revision::KIND, edit)).await
+        self.append_with_timeout(&edit.encode()).await
     }
 }
 
 /// Keeps the policies in force up to date with the files and the state topic.
-pub struct Rulebook {
+pub struct LivePolicies {
     pub in_force: Arc<RwLock<Policies>>,
     pub has_store: bool,
     stored: OnceLock<watch::Receiver<Stored>>,
 }
 
-impl Rulebook {
+impl LivePolicies {
     pub fn new(files: Policies, has_store: bool) -> Self {
         Self {
             in_force: Arc::new(RwLock::new(files)),
@@ -49,16 +37,29 @@ impl Rulebook {
         }
     }
 
-    /// Puts the stored policies in force at once. The future does so again after each edit.
-    pub fn follow(self: &Arc<Self>, state: &State) -> impl Future<Output = ()> + use<> {
-        let (rulebook, mut edits) = (self.clone(), state.fold.policies.subscribe());
-        self.stored.get_or_init(|| edits.clone());
+    /// Puts the stored policies in force, as far as they have been read.
+    pub fn attach(&self, state: &State) {
+        self.stored.get_or_init(|| state.fold.policies.subscribe());
         self.update(None);
-        async move {
-            while edits.changed().await.is_ok() {
-                rulebook.update(None);
-            }
+    }
+
+    /// Puts each edit in force as it is read, from `attach` on.
+    pub async fn follow(&self) {
+        let Some(mut edits) = self.stored.get().cloned() else {
+            return;
+        };
+        while edits.changed().await.is_ok() {
+            self.update(None);
         }
+    }
+
+    /// What is wrong with a stored policy here, if anything.
+    pub fn first_mistake(&self) -> Option<Mistake> {
+        let in_force = self.in_force.read();
+        in_force
+            .statuses()
+            .values()
+            .find_map(|it| it.mistakes.first().cloned())
     }
 
     /// Lays the stored policies, as far as they have been read, over new files or the same.
@@ -68,12 +69,12 @@ impl Rulebook {
         let stored = self.stored.get().map(|stored| stored.borrow().clone());
         let files = files.as_ref().unwrap_or(&old);
         let new = files.with_stored(&stored.unwrap_or_default(), self.has_store);
-        for (policy, standing) in new.standings() {
-            let known = old.standings().get(policy).map(|it| &it.mistakes);
-            if let Some(mistake) = standing.mistakes.first()
-                && known != Some(&standing.mistakes)
+        for (policy, status) in new.statuses() {
+            let known = old.statuses().get(policy).map(|it| &it.mistakes);
+            if let Some(mistake) = status.mistakes.first()
+                && known != Some(&status.mistakes)
             {
-                let revision_in_force = standing.in_force;
+                let revision_in_force = status.in_force;
                 tracing::error!(policy, revision_in_force, %mistake, "a stored policy cannot be used on this sidecar");
             }
         }
@@ -84,6 +85,8 @@ impl Rulebook {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::state::fold::Fold;
+    use crate::wire::OwnedRecord;
 
     #[test]
     fn the_stored_format_does_not_change() {
@@ -92,16 +95,19 @@ mod tests {
             r#"{"version":1,"revision":2,"name":"shop","text":null,"by":"ada"}"#,
             r#"{"version":1,"revision":3,"name":"shop","text":"topics = [\"shop.*\"]","by":"ada","restores":1}"#,
         ];
-        let policies = watch::Sender::default();
+        let fold = Fold::default();
         for record in records {
-            assert!(apply(&policies, 5, record.as_bytes()).unwrap());
-            let policies = policies.borrow();
+            let stored = OwnedRecord {
+                timestamp: 5,
+                key: Some("policy/1".into()),
+                value: Some(record.into()),
+                ..OwnedRecord::default()
+            };
+            assert!(fold.apply(0, &stored).unwrap());
+            let policies = fold.policies.borrow();
             let newest = policies.history("shop").next().unwrap();
             assert_eq!(newest.at_ms, 5);
-            assert_eq!(
-                stored::encode(Revision::KIND, newest).value,
-                record.as_bytes()
-            );
+            assert_eq!(newest.encode().value, record.as_bytes());
         }
     }
 }

@@ -1,30 +1,14 @@
 //! The order in which brokers got their ports. Node ids can be sparse and brokers come and go, so
 //! only a stored order keeps each port leading to the same broker after a restart.
 
-use serde::{Deserialize, Serialize};
-
-use super::stored;
-use crate::gate::Claim;
-
-pub const KIND: &str = "broker";
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    nodes: Vec<i32>,
-}
-
-pub fn claim(mut nodes: Vec<i32>) -> Claim {
-    nodes.sort_unstable();
-    stored::encode(KIND, &Stored { nodes })
-}
+use crate::format::state::{BrokersSeen, Kind, Unreadable};
 
 #[derive(Default)]
 pub struct PortOrder(Vec<i32>);
 
 impl PortOrder {
-    pub fn apply(&mut self, value: &[u8]) -> serde_json::Result<()> {
-        let stored: Stored = stored::decode(value)?;
-        for node in stored.nodes {
+    pub fn apply(&mut self, value: &[u8]) -> Result<(), Unreadable> {
+        for node in BrokersSeen::decode(value)?.nodes {
             if !self.0.contains(&node) {
                 self.0.push(node);
             }
@@ -47,7 +31,15 @@ mod tests {
         order
             .apply(br#"{"version":1,"nodes":[1001,1003]}"#)
             .unwrap();
-        order.apply(&claim(vec![1003, 1002, 7]).value).unwrap();
+        order
+            .apply(
+                &BrokersSeen {
+                    nodes: vec![7, 1002, 1003],
+                }
+                .encode()
+                .value,
+            )
+            .unwrap();
         assert_eq!(order.nodes(), [1001, 1003, 7, 1002]);
     }
 }

@@ -3,62 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::stored;
-use crate::gate::{Claim, Side};
-use crate::schema::{Definition, Fingerprint, SchemaId};
-
-pub const KIND: &str = "quarantine";
-pub const RELEASE_KIND: &str = "release";
+use crate::format::state::registry::{Quarantine, QuarantineOpened, QuarantineReleased};
+use crate::format::state::{Kind, Unreadable};
+use crate::gate::Side;
+use crate::schema::{Fingerprint, SchemaId};
 
 const MAX_PER_SUBJECT: usize = 200;
 /// Pending changes keep these schemas' text in memory.
 const MAX_BYTES: usize = 32 << 20;
 const ENTRY_BYTES: usize = 2048;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Quarantine {
-    /// Where the producer meant to register it.
-    pub subject: String,
-    pub quarantine_subject: String,
-    /// The id that the producer was given.
-    pub id: u32,
-    /// A subject that is named after a record type need not tell its topic or its side.
-    pub topic: Option<String>,
-    pub side: Option<Side>,
-    pub reason: String,
-}
-
-impl Quarantine {
-    /// `schema` is what the registry serves for the id.
-    pub fn claim(&self, schema: &Definition) -> Claim {
-        let (quarantine, schema) = (self.clone(), schema.clone());
-        stored::encode(KIND, &Opened { quarantine, schema })
-    }
-
-    pub fn release(&self) -> Claim {
-        let quarantine_subject = self.quarantine_subject.clone();
-        stored::encode(RELEASE_KIND, &Released { quarantine_subject })
-    }
-
-    fn covers(&self, topic: &str, side: Side) -> bool {
-        self.topic.as_deref().is_none_or(|own| own == topic)
-            && self.side.is_none_or(|own| own == side)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Opened {
-    #[serde(flatten)]
-    quarantine: Quarantine,
-    schema: Definition,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Released {
-    quarantine_subject: String,
-}
 
 struct Held {
     quarantine: Quarantine,
@@ -74,8 +27,8 @@ pub struct Quarantines {
 }
 
 impl Quarantines {
-    pub(super) fn open(&mut self, value: &[u8]) -> serde_json::Result<()> {
-        let Opened { quarantine, schema } = stored::decode(value)?;
+    pub(super) fn open(&mut self, value: &[u8]) -> Result<(), Unreadable> {
+        let QuarantineOpened { quarantine, schema } = Kind::decode(value)?;
         let key = quarantine.quarantine_subject.clone();
         let held = Held {
             quarantine,
@@ -86,8 +39,8 @@ impl Quarantines {
         Ok(())
     }
 
-    pub(super) fn release(&mut self, value: &[u8]) -> serde_json::Result<()> {
-        let Released { quarantine_subject } = stored::decode(value)?;
+    pub(super) fn release(&mut self, value: &[u8]) -> Result<(), Unreadable> {
+        let QuarantineReleased { quarantine_subject } = Kind::decode(value)?;
         if let Some(held) = self.held.remove(&quarantine_subject) {
             self.released.insert(quarantine_subject, held.quarantine);
         }
@@ -132,6 +85,7 @@ impl Quarantines {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::schema::Definition;
     use crate::schema::Format;
 
     const OPENED: &str = r#"{"version":1,"subject":"t-value","quarantine_subject":"t-value.quarantine.0a","id":7,"topic":"t","side":"value","reason":"why","schema":{"format":"avro","text":"\"int\""}}"#;
@@ -148,7 +102,7 @@ mod tests {
         };
         let quarantine = holding(&all, "t").unwrap();
         assert_eq!(holding(&all, "another"), None);
-        assert_eq!(quarantine.claim(&schema).value, OPENED.as_bytes());
+        assert_eq!(quarantine.open(&schema).value, OPENED.as_bytes());
         assert_eq!(quarantine.release().value, RELEASED.as_bytes());
 
         all.release(RELEASED.as_bytes()).unwrap();

@@ -49,6 +49,7 @@ impl Location {
                 LocalFileSystem::new_with_prefix(path)?.with_fsync(true),
             )),
             Self::S3 { bucket, prefix } => {
+                crate::tls::install_provider();
                 // Kafka clients retry for us, and must be answered within their own timeouts.
                 let retry = RetryConfig {
                     max_retries: 2,

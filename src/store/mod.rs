@@ -6,7 +6,6 @@
 //! with a wrong `--store` cannot put bodies where no reader looks.
 
 mod location;
-pub mod sweep;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +17,8 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 pub use self::location::Location;
-use crate::claim::{Pointer, object_name};
-use crate::content::Damage;
+use crate::format::claim_check::{Pointer, object_name};
+use crate::format::content::Damage;
 use crate::state::{State, StateError};
 
 /// No topic has this name.
@@ -46,7 +45,7 @@ pub enum StoreError {
 }
 
 pub struct Store {
-    objects: Arc<dyn ObjectStore>,
+    pub objects: Arc<dyn ObjectStore>,
     cluster_id: String,
     state: Arc<State>,
 }
@@ -73,7 +72,7 @@ impl Store {
         }
     }
 
-    async fn check_cluster(&self) -> Result<(), StoreError> {
+    pub async fn check_cluster(&self) -> Result<(), StoreError> {
         let marker = self.marker().await?;
         if marker == self.cluster_id {
             Ok(())
@@ -93,7 +92,7 @@ impl Store {
             checked => checked?,
         }
         if !self.state.has_store() {
-            self.state.claim_store().await?;
+            self.state.record_store().await?;
         }
         Ok(())
     }

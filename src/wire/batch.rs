@@ -33,7 +33,7 @@ pub enum BatchError {
 
 /// Who wrote a batch, and its place in that producer's sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct ProducerSequence {
     pub producer_id: i64,
     pub epoch: i16,
     pub sequence: i32,
@@ -60,7 +60,7 @@ impl Encoded {
     }
 
     /// The CRC must be right beforehand.
-    pub fn restamp(&mut self, stamp: Stamp) {
+    pub fn restamp(&mut self, stamp: ProducerSequence) {
         let before = self.header;
         let mut fields = &mut self.header[PRODUCER_ID..];
         fields.put_i64(stamp.producer_id);
@@ -189,8 +189,8 @@ impl Batch {
     }
 
     /// `None` for a producer that is not idempotent.
-    pub fn stamp(&self) -> Option<Stamp> {
-        let stamp = Stamp {
+    pub fn stamp(&self) -> Option<ProducerSequence> {
+        let stamp = ProducerSequence {
             producer_id: i64::from_be_bytes(self.encoded.field(PRODUCER_ID)),
             epoch: i16::from_be_bytes(self.encoded.field(PRODUCER_EPOCH)),
             sequence: i32::from_be_bytes(self.encoded.field(BASE_SEQUENCE)),
@@ -280,7 +280,7 @@ mod samples {
             Self::of(codec, values.into_iter().map(draft))
         }
 
-        pub fn stamped(&self, stamp: Stamp) -> Self {
+        pub fn stamped(&self, stamp: ProducerSequence) -> Self {
             let mut encoded = self.whole();
             encoded.restamp(stamp);
             encoded.reread()
@@ -342,7 +342,7 @@ mod tests {
 
     #[test]
     fn another_decoder_reads_a_restamped_batch() {
-        let batch = Batch::of(Codec::None, drafts()).stamped(Stamp {
+        let batch = Batch::of(Codec::None, drafts()).stamped(ProducerSequence {
             producer_id: 9,
             epoch: 2,
             sequence: 40,
@@ -360,7 +360,7 @@ mod tests {
     #[test]
     fn a_restamped_batch_of_any_size_has_the_right_crc() {
         for len in [0, crc::WORTH_PATCHING_BYTES, 300_001] {
-            let stamp = Stamp {
+            let stamp = ProducerSequence {
                 producer_id: 1 << 40,
                 epoch: 3,
                 sequence: 77,

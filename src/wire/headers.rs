@@ -44,6 +44,13 @@ pub struct Headers<'a> {
 }
 
 impl<'a> Headers<'a> {
+    #[cfg(test)]
+    pub const NONE: Self = Self {
+        count: 0,
+        bytes: &[],
+        names: Names::ANY,
+    };
+
     pub fn count(self) -> usize {
         self.count
     }

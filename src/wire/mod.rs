@@ -10,15 +10,17 @@ mod crc;
 pub mod fetch;
 mod frame;
 mod headers;
+mod owned;
 pub mod produce;
 mod reader;
 mod record;
 mod stored;
 
-pub use batch::{BATCH_HEADER_BYTES, Batch, BatchError, Encoded, Stamp};
+pub use batch::{BATCH_HEADER_BYTES, Batch, BatchError, Encoded, ProducerSequence};
 pub use compression::{Codec, InflateError};
 pub use frame::{Request, RequestHeader, decode_response, encode_response};
 pub use headers::{HeaderList, Headers};
+pub use owned::{OwnedRecord, Place, StoredRecord};
 pub use reader::{Reader, WireError};
 pub use record::{Draft, Record, Records};
 pub use stored::StoredBatch;

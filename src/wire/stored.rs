@@ -155,11 +155,11 @@ mod tests {
     use kafka_protocol::records::RecordBatchDecoder;
 
     use super::*;
-    use crate::wire::Stamp;
+    use crate::wire::ProducerSequence;
 
     #[test]
     fn another_decoder_reads_what_replaces_a_batch() {
-        let original = Batch::of_values(Codec::Gzip, [&b"a"[..], b"b"]).stamped(Stamp {
+        let original = Batch::of_values(Codec::Gzip, [&b"a"[..], b"b"]).stamped(ProducerSequence {
             producer_id: 9,
             epoch: 1,
             sequence: 0,

@@ -4,24 +4,26 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
-use super::{Rules, count};
-use crate::gate::dump::Record;
-use crate::gate::{Event, Gate, Ledger, Lookup, Side, Verdict, Violation};
-use crate::policy::Policy;
+use super::OWN_TOPICS;
+use crate::cli::policy_files::PolicyFiles;
+use crate::format::kcat::DumpedRecord;
+use crate::format::state::StateRecord;
+use crate::gate::{Baselines, Gate, Lookup, Side, TopicBaselines, Violation};
 use crate::registry::Client;
-use crate::schema::{Reference, Schema, SchemaId, SchemaType, Source, printable};
+use crate::schema::{Reference, Schema, SchemaId, SchemaType, Source};
+use crate::services::{GateSource, Judge};
+use crate::text::{counted, printable};
 
 /// Room for the largest record that the sidecar takes, escaped.
 const MAX_LINE_BYTES: u64 = 512 << 20;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Arguments {
     /// JSON Lines, as `kcat -C -e -J` writes them; `-` reads standard input
     file: PathBuf,
     /// The topic of records that name none
@@ -38,11 +40,11 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    rules: Rules,
+    policy_files: PolicyFiles,
 }
 
-pub async fn check(args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
-    let policies = args.rules.load()?;
+pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<bool> {
+    let policies = args.policy_files.load(OWN_TOPICS)?;
     let beside = args
         .file
         .to_str()
@@ -51,7 +53,7 @@ pub async fn check(args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
         .map(|stem| PathBuf::from(format!("{stem}.avro-schemas.jsonl")))
         .filter(|path| path.exists());
     let dump = args.registry_dump.clone().or(beside);
-    let mut sidecar = Offline {
+    let source = Offline {
         schemas: dump
             .as_deref()
             .map(read_registry_dump)
@@ -61,12 +63,14 @@ pub async fn check(args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
         registry: args.registry.clone().map(Client::new).transpose()?,
         ..Offline::default()
     };
+    let gate = Gate::default();
+    let mut judge = Judge::new(&gate, source);
 
     let (mut records, mut ungoverned, mut violations) = (0, 0, 0);
     for line in lines(&args.file)? {
         let (number, line) = line?;
         let place = || format!("{}:{number}", args.file.display());
-        let record = Record::parse(&line).with_context(place)?;
+        let record = DumpedRecord::parse(&line).with_context(place)?;
         let topic = record.topic.as_ref().or(args.topic.as_ref());
         let topic = topic
             .context("the record names no `topic`; give one with --topic")
@@ -76,8 +80,8 @@ pub async fn check(args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
             ungoverned += 1;
             continue;
         };
-        let Some(violation) = sidecar
-            .judge(topic, &policy, &record)
+        let Some(violation) = judge
+            .judge_one(topic, &policy, &record.content)
             .await
             .with_context(place)?
         else {
@@ -110,67 +114,61 @@ pub async fn check(args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
         writeln!(
             out,
             "{}{unchecked}, {}",
-            count(records, "record"),
-            count(violations, "violation")
+            counted(records, "record"),
+            counted(violations, "violation")
         )?;
     }
     Ok(violations == 0)
 }
 
-/// A gate whose claims all win at once.
+/// Stands in for a registry, and for a state topic in which every record wins at once.
 #[derive(Default)]
 struct Offline {
-    gate: Gate,
-    ledger: Ledger,
+    baselines: Baselines,
     schemas: HashMap<SchemaId, Lookup>,
     has_dump: bool,
     registry: Option<Client>,
 }
 
-impl Offline {
-    async fn judge(
+impl GateSource for Offline {
+    type Error = anyhow::Error;
+
+    fn baselines(&mut self, topic: &str) -> anyhow::Result<TopicBaselines> {
+        Ok(self.baselines.of(topic))
+    }
+
+    fn cached(&self, _: &str, id: SchemaId, side: Side) -> Lookup {
+        match self.schemas.get(&id) {
+            Some(lookup) => lookup.clone(),
+            None if self.registry.is_none() && (self.has_dump || side == Side::Key) => {
+                Lookup::Unknown
+            }
+            None => Lookup::NotAsked,
+        }
+    }
+
+    async fn fetch(
         &mut self,
         topic: &str,
-        policy: &Policy,
-        record: &Record,
-    ) -> anyhow::Result<Option<Arc<Violation>>> {
-        loop {
-            let event = Event {
-                key: record.key.as_deref(),
-                value: record.value.as_deref(),
-                header: &|name| record.header(name),
+        wanted: &[(SchemaId, Side)],
+    ) -> anyhow::Result<Vec<Lookup>> {
+        let mut lookups = Vec::new();
+        for &(id, side) in wanted {
+            let Some(registry) = &self.registry else {
+                bail!(
+                    "the value names schema {id}; say where to find it with --registry or --registry-dump"
+                );
             };
-            let schemas = |id, side| match self.schemas.get(&id) {
-                Some(lookup) => lookup.clone(),
-                None if self.registry.is_none() && (self.has_dump || side == Side::Key) => {
-                    Lookup::Unknown
-                }
-                None => Lookup::NotAsked,
-            };
-            let verdict = self
-                .gate
-                .batch(topic, policy, &self.ledger, &schemas)
-                .judge(&event);
-            match (verdict, &self.registry) {
-                (Verdict::Pass, _) => return Ok(None),
-                (Verdict::Violation(violation), _) => return Ok(Some(violation)),
-                (Verdict::NeedsClaim(claim), _) => {
-                    self.ledger.apply(claim.kind, 0, &claim.value)?
-                }
-                (Verdict::NeedsSchema(id, side), Some(registry)) => {
-                    let found = registry.schema(id, &format!("{topic}-{side}")).await?;
-                    self.schemas.insert(
-                        id,
-                        found.map_or(Lookup::Unknown, |schema| Lookup::Found(schema.into())),
-                    );
-                }
-                (Verdict::NeedsSchema(id, _), None) => {
-                    bail!(
-                        "the value names schema {id}; say where to find it with --registry or --registry-dump"
-                    );
-                }
-            }
+            let found = registry.schema(id, &format!("{topic}-{side}")).await?;
+            let lookup = found.map_or(Lookup::Unknown, |schema| Lookup::Found(schema.into()));
+            self.schemas.insert(id, lookup.clone());
+            lookups.push(lookup);
         }
+        Ok(lookups)
+    }
+
+    async fn append(&mut self, record: &StateRecord) -> anyhow::Result<()> {
+        Ok(self.baselines.apply(record.kind, 0, &record.value)?)
     }
 }
 
@@ -212,18 +210,18 @@ fn lines(path: &Path) -> anyhow::Result<impl Iterator<Item = anyhow::Result<(usi
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Version {
+struct DumpedVersion {
     id: u32,
     schema: String,
     schema_type: Option<String>,
     subject: Option<String>,
     version: Option<i64>,
     #[serde(default)]
-    references: Vec<Link>,
+    references: Vec<DumpedReference>,
 }
 
 #[derive(Deserialize)]
-struct Link {
+struct DumpedReference {
     name: String,
     subject: String,
     version: i64,
@@ -235,9 +233,9 @@ fn read_registry_dump(path: &Path) -> anyhow::Result<HashMap<SchemaId, Lookup>> 
     for line in lines(path)? {
         let (number, line) = line?;
         let place = || format!("{}:{number}", path.display());
-        let version: Version = serde_json::from_slice(&line).with_context(place)?;
+        let version: DumpedVersion = serde_json::from_slice(&line).with_context(place)?;
         let mut references: Vec<Reference> = Vec::new();
-        for Link {
+        for DumpedReference {
             name,
             subject,
             version,

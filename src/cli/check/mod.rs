@@ -14,6 +14,7 @@ use anyhow::ensure;
 
 use super::policy_files;
 use crate::policy::Policies;
+use crate::text::counted;
 
 /// The default names; a dump of these topics holds nothing to judge.
 const OWN_TOPICS: &[&str] = &["headgate.dead-letters", "headgate.state"];
@@ -21,9 +22,9 @@ const OWN_TOPICS: &[&str] = &["headgate.dead-letters", "headgate.state"];
 #[derive(clap::Subcommand)]
 pub enum Check {
     /// Say whether a change to a schema is additive, before the migration runs
-    Schemas(schemas::Args),
+    Schemas(schemas::Arguments),
     /// Judge a dump of records, in order and from no baseline
-    Events(events::Args),
+    Events(events::Arguments),
     /// Report every mistake in a folder of policy files
     Policies {
         #[arg(value_name = "DIR")]
@@ -32,27 +33,6 @@ pub enum Check {
         #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
         schemas: Option<PathBuf>,
     },
-}
-
-/// The policies to judge by.
-#[derive(clap::Args)]
-pub struct Rules {
-    /// A folder of policy files [default: ./policies, if it exists]
-    #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
-    policies: Option<PathBuf>,
-    /// A folder of the schemas that policies name
-    #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
-    schemas: Option<PathBuf>,
-}
-
-impl Rules {
-    pub fn load(&self) -> anyhow::Result<Policies> {
-        policy_files::read(
-            self.policies.as_deref(),
-            self.schemas.as_deref(),
-            OWN_TOPICS,
-        )
-    }
 }
 
 pub async fn run(check: Check) -> anyhow::Result<ExitCode> {
@@ -79,12 +59,8 @@ fn policies(folder: &Path, schemas: Option<&Path>, out: &mut impl Write) -> anyh
     let parsed =
         Policies::parse_with_schemas(&files, &policy_files::read_schemas(schemas)?, OWN_TOPICS);
     match &parsed {
-        Ok(_) => writeln!(out, "{}, no mistakes", count(files.len(), "policy file"))?,
+        Ok(_) => writeln!(out, "{}, no mistakes", counted(files.len(), "policy file"))?,
         Err(mistakes) => writeln!(out, "{mistakes}")?,
     }
     Ok(parsed.is_ok())
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

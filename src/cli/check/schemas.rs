@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
-use super::{Rules, count};
+use super::OWN_TOPICS;
 use crate::cdc;
-use crate::cli::policy_files;
+use crate::cli::files;
+use crate::cli::policy_files::{self, PolicyFiles};
 use crate::policy::Side;
 use crate::schema::{Change, ChangeKind, Definition, Format, Schema, SchemaType, folder};
+use crate::text::counted;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Arguments {
     /// The schema in use: Avro, JSON Schema, Protobuf, or a Connect JSON schema or event
     old: PathBuf,
     /// The schema to come
@@ -28,14 +30,14 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    rules: Rules,
+    policy_files: PolicyFiles,
 }
 
-pub fn check(args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
+pub fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<bool> {
     let policy = match &args.topic {
         Some(topic) => args
-            .rules
-            .load()?
+            .policy_files
+            .load(OWN_TOPICS)?
             .governing(topic)
             .with_context(|| format!("no policy governs {topic}"))?,
         None => std::sync::Arc::default(),
@@ -58,7 +60,7 @@ pub fn check(args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
         }
     }
     if !args.json {
-        let (changes, name) = (count(changes.len(), "change"), &policy.name);
+        let (changes, name) = (counted(changes.len(), "change"), &policy.name);
         match refused {
             0 => writeln!(out, "{changes}; policy `{name}` accepts the new schema")?,
             _ => writeln!(
@@ -112,7 +114,7 @@ fn changes(old: &Schema, new: &Schema) -> Vec<Change> {
 }
 
 fn read(path: &Path) -> anyhow::Result<Schema> {
-    let text = policy_files::read_text(path)?;
+    let text = files::read_text(path)?;
     let mut schema = Schema::new(
         recognise(path, text.trim_start_matches('\u{feff}'))
             .with_context(|| path.display().to_string())?,

@@ -10,11 +10,14 @@ use anyhow::ensure;
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 use serde_json::json;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use self::scope::{Choice, Scope};
-use self::text::count;
-use crate::replay::{self, Letters, Pipeline, Status, export_line, json_line};
-use crate::schema::printable;
+use crate::format::export::export_line;
+use crate::ops::dead_letters::{DeadLetters, Letters, Status, trim};
+use crate::ops::replay::Replay;
+use crate::text::{counted, json_line, printable};
 
 /// The version of what `--json` prints.
 const VERSION: u32 = 1;
@@ -24,7 +27,7 @@ pub enum Action {
     /// Count dead letters by topic, rule and pending change
     List {
         #[command(flatten)]
-        reading: Reading,
+        reading: Selection,
         #[command(flatten)]
         common: Common,
     },
@@ -34,14 +37,14 @@ pub enum Action {
         #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
         limit: u64,
         #[command(flatten)]
-        reading: Reading,
+        reading: Selection,
         #[command(flatten)]
         common: Common,
     },
     /// Print dead letters as lines of JSON, to correct and give to `replay --file`
     Export {
         #[command(flatten)]
-        reading: Reading,
+        reading: Selection,
         #[command(flatten)]
         common: Common,
     },
@@ -75,7 +78,7 @@ pub enum Action {
 }
 
 #[derive(clap::Args)]
-pub struct Reading {
+pub struct Selection {
     /// Those that wait, those that were replayed or discarded, or all
     #[arg(long, default_value = "waiting", value_parser = status)]
     status: Status,
@@ -134,8 +137,8 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
             "say which to discard: with ids, --topic and the other filters, or else with --all"
         );
     }
-    let opened = common.scope.open().await?;
-    match act(&action, common, &opened.pipeline().await?).await {
+    let services = common.scope.connect(None).await?;
+    match act(&action, common, &DeadLetters::connect(&services).await?).await {
         Err(error)
             if (error.downcast_ref::<io::Error>())
                 .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
@@ -149,19 +152,18 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
 async fn act(
     action: &Action,
     common: &Common,
-    pipeline: &Pipeline<'_>,
+    dead_letters: &DeadLetters<'_>,
 ) -> anyhow::Result<ExitCode> {
     match action {
         Action::List { reading, .. } => {
             let filter = reading.choice.filter();
-            let letters = Letters::open(pipeline, &filter, reading.status).await?;
-            let listing = letters.group().await?;
+            let listing = Letters::count(dead_letters, &filter, reading.status).await?;
             common.print(&listing, text::listing(&listing))?;
         }
         Action::Show { limit, reading, .. } => {
-            return show(pipeline, reading, *limit, common).await;
+            return show(dead_letters, reading, *limit, common).await;
         }
-        Action::Export { reading, .. } => export(pipeline, reading).await?,
+        Action::Export { reading, .. } => export(dead_letters, reading).await?,
         Action::Discard {
             why,
             by,
@@ -169,24 +171,35 @@ async fn act(
             choice,
             ..
         } => {
-            let discarded = replay::discard(pipeline, choice.filter(), by, why, *dry_run).await?;
+            let order = Replay {
+                filter: choice.filter(),
+                is_dry_run: *dry_run,
+                by: by.clone(),
+                discard_because: Some(why.clone()),
+                ..Replay::default()
+            };
+            let progress = watch::Sender::default();
+            order
+                .run(dead_letters, &progress, &CancellationToken::new())
+                .await?;
+            let discarded = progress.borrow().discarded;
             let verb = if *dry_run {
                 "Would discard"
             } else {
                 "Discarded"
             };
-            let line = format!("{verb} {}.", count(discarded, "dead letter"));
+            let line = format!("{verb} {}.", counted(discarded, "dead letter"));
             common.print(
                 &json!({"dry_run": dry_run, "discarded": discarded}),
                 vec![line],
             )?;
         }
         Action::Trim { dry_run, .. } => {
-            let done = replay::trim(pipeline, *dry_run).await?;
+            let done = trim(dead_letters, *dry_run).await?;
             let verb = if *dry_run { "Would trim" } else { "Trimmed" };
             let mut lines = vec![format!(
                 "{verb} {}.",
-                count(done.trimmed, "resolved dead letter")
+                counted(done.trimmed, "resolved dead letter")
             )];
             lines.extend((done.held_back > 0).then(|| {
                 format!(
@@ -203,13 +216,13 @@ async fn act(
 }
 
 async fn show(
-    pipeline: &Pipeline<'_>,
-    reading: &Reading,
+    dead_letters: &DeadLetters<'_>,
+    reading: &Selection,
     limit: u64,
     common: &Common,
 ) -> anyhow::Result<ExitCode> {
     let (filter, mut shown) = (reading.choice.filter(), 0);
-    let mut letters = Letters::open(pipeline, &filter, reading.status).await?;
+    let mut letters = Letters::open(dead_letters, &filter, reading.status).await?;
     while let Some(letter) = letters.next().await? {
         if shown == limit {
             eprintln!("There are more; raise --limit to see them.");
@@ -231,9 +244,9 @@ async fn show(
     Ok(ExitCode::FAILURE)
 }
 
-async fn export(pipeline: &Pipeline<'_>, reading: &Reading) -> anyhow::Result<()> {
+async fn export(dead_letters: &DeadLetters<'_>, reading: &Selection) -> anyhow::Result<()> {
     let (filter, mut out) = (reading.choice.filter(), BufWriter::new(io::stdout()));
-    let mut letters = Letters::open(pipeline, &filter, reading.status).await?;
+    let mut letters = Letters::open(dead_letters, &filter, reading.status).await?;
     while let Some(letter) = letters.next().await? {
         match letter.damage {
             Some(damage) => eprintln!("Dead letter {} is left out, since {damage}.", letter.id),

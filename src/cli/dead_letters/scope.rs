@@ -1,21 +1,16 @@
 //! What `dead-letters` and `replay` share: the flags that choose letters, and the pipeline.
 
-use std::path::PathBuf;
 use std::time::SystemTime;
 
-use parking_lot::RwLock;
 use wildmatch::WildMatch;
 
-use crate::budget::Budget;
-use crate::cli::policy_files;
-use crate::cli::target::{Connection, Target};
-use crate::gate::{Gate, Rule};
-use crate::policy::Policies;
-use crate::replay::{Filter, LetterId, Parts, Pipeline};
-use crate::store::Store;
-
-/// Only sizes the largest response that is taken from a broker; nothing is set aside.
-const BUDGET_BYTES: usize = 1 << 30;
+use crate::cli::policy_files::PolicyFiles;
+use crate::cli::sizes::BatchSizes;
+use crate::cli::target::Target;
+use crate::format::dead_letter::LetterId;
+use crate::gate::Rule;
+use crate::ops::dead_letters::Filter;
+use crate::services::Services;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which dead letters")]
@@ -72,11 +67,8 @@ impl Choice {
 }
 
 fn rule(text: &str) -> Result<String, String> {
-    let names: Vec<_> = Rule::ALL.iter().map(|rule| rule.name()).collect();
-    match names.contains(&text) {
-        true => Ok(text.to_owned()),
-        false => Err(format!("the rules are {}", names.join(", "))),
-    }
+    Rule::check_name(text).map_err(|names| format!("the rules are {names}"))?;
+    Ok(text.to_owned())
 }
 
 fn time_ms(text: &str) -> Result<i64, &'static str> {
@@ -96,69 +88,24 @@ pub struct Scope {
     #[command(flatten)]
     target: Target,
 
-    /// The sidecars' folder of policy files [default: ./policies, if it exists]
-    #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
-    policies: Option<PathBuf>,
-
-    /// The sidecars' folder of schema files
-    #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
-    schemas: Option<PathBuf>,
-}
-
-/// Owns what a `Pipeline` borrows.
-pub struct Opened<'a> {
-    target: &'a Target,
-    connection: Connection,
-    gate: Gate,
-    policies: RwLock<Policies>,
-    store: Option<Store>,
-    budget: Budget,
+    #[command(flatten)]
+    policy_files: PolicyFiles,
 }
 
 impl Scope {
-    pub async fn open(&self) -> anyhow::Result<Opened<'_>> {
-        let target = &self.target;
-        let own_topics = [&*target.dead_letter_topic, &*target.state_topic];
-        let policies = policy_files::read(
-            self.policies.as_deref(),
-            self.schemas.as_deref(),
-            &own_topics,
-        )?;
-        let connection = target.connect().await?;
-        let policies = policies.with_stored(&connection.state.policies(), true);
-        if let Some(mistake) = policies
-            .standings()
-            .values()
-            .find_map(|it| it.mistakes.first())
-        {
+    /// `sizes` are for a command that writes records.
+    pub async fn connect(&self, sizes: Option<&BatchSizes>) -> anyhow::Result<Services> {
+        let mut options = self
+            .target
+            .options(self.policy_files.load(&self.target.own_topics())?)?;
+        if let Some(sizes) = sizes {
+            options = sizes.apply(options);
+        }
+        let services = Services::connect(&options).await?;
+        if let Some(mistake) = services.policies.first_mistake() {
             anyhow::bail!("a stored policy cannot be used here: {mistake}");
         }
-        let store = target.open_store(&connection).await?;
-        Ok(Opened {
-            target,
-            connection,
-            gate: Gate::default(),
-            policies: RwLock::new(policies),
-            store,
-            budget: Budget::new(BUDGET_BYTES),
-        })
-    }
-}
-
-impl Opened<'_> {
-    pub async fn pipeline(&self) -> anyhow::Result<Pipeline<'_>> {
-        let parts = Parts {
-            cluster: &self.connection.cluster,
-            state: &self.connection.state,
-            gate: &self.gate,
-            policies: &self.policies,
-            registry: &self.connection.registry,
-            store: self.store.as_ref(),
-            responses: &self.budget.responses,
-            dead_letter_topic: &self.target.dead_letter_topic,
-            state_topic: &self.target.state_topic,
-        };
-        Ok(Pipeline::connect(parts).await?)
+        Ok(services)
     }
 }
 

@@ -1,23 +1,17 @@
 //! Dead letters as lines for a terminal. The caller escapes each line.
 
-use std::time::{Duration, SystemTime};
-
 use serde_json::Value;
 
-use crate::replay::{Data, Listing, View};
+use crate::clock::Time;
+use crate::ops::dead_letters::{Data, Listing, View};
+use crate::text::counted;
 
 /// Of one string, or of a key or value that is not JSON. `--json` has all of it.
 const SHOWN_CHARS: usize = 400;
 const FAULT: &str = "  <-- here";
 
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 fn time(ms: i64) -> String {
-    const END_OF_9999_S: i64 = 253_402_300_799;
-    let since_epoch = Duration::from_secs((ms / 1000).clamp(0, END_OF_9999_S) as u64);
-    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_epoch).to_string()
+    Time(ms).in_whole_seconds()
 }
 
 pub fn listing(listing: &Listing) -> Vec<String> {
@@ -50,7 +44,7 @@ pub fn listing(listing: &Listing) -> Vec<String> {
     if listing.unreadable > 0 {
         lines.push(format!(
             "Not listed: {} that something else or a newer headgate wrote to the topic.",
-            count(listing.unreadable, "record")
+            counted(listing.unreadable, "record")
         ));
     }
     lines

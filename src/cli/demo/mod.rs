@@ -12,21 +12,21 @@ use std::time::Duration;
 use anyhow::Context;
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
-use rdkafka::error::KafkaError;
-use rdkafka::message::{Headers, OwnedMessage};
+use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{FutureProducer, FutureRecord};
-use rdkafka::{ClientConfig, Message};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use self::events::{DOCUMENTS, Event, Fate, ORDERS};
 use self::operator::Operator;
 use super::settings::Settings;
-use super::sidecar::Sidecar;
+use super::start::{Started, start};
 use crate::admin::Tokens;
-use crate::broker::read_from_start;
+use crate::format::dead_letter::Letter;
+use crate::kafka::{Cluster, Item, Reading, TopicReader};
 use crate::policy::Policies;
+use crate::wire::StoredRecord;
 
 const TIME_LIMIT: Duration = Duration::from_secs(25);
 
@@ -48,8 +48,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         broker.create_topic(topic, 1, 1)?;
     }
     let policies = Policies::parse(&[], &[dead_letters, &settings.target.state_topic])?;
-    let sidecar = Sidecar::start(settings.clone(), policies, Tokens::default()).await?;
-    let played = timeout(TIME_LIMIT, play(&sidecar, &settings)).await;
+    let started = start(&settings, policies, Tokens::default()).await?;
+    let played = timeout(TIME_LIMIT, play(&started, &settings)).await;
     let (producer, surprises) = played.context("the demo did not finish in time")??;
     if surprises > 0 {
         eprintln!("\n{surprises} of the events did not end where they should.");
@@ -57,26 +57,31 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
     println!("\nThe producer saw no error, and every event is in its topic, in order.");
     match arguments.console {
-        true => keep_running(&sidecar, &producer).await?,
+        true => keep_running(&started, &producer).await?,
         false => println!("`headgate demo --console` goes on from here, in a browser."),
     }
-    sidecar.drain().await;
+    started.sidecar.drain().await;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Returns the producer, and how many events did not end where they should.
-async fn play(sidecar: &Sidecar, settings: &Settings) -> anyhow::Result<(FutureProducer, usize)> {
+async fn play(started: &Started, settings: &Settings) -> anyhow::Result<(FutureProducer, usize)> {
     let (kafka, dead_letters) = (
         &settings.target.kafka[0],
         &*settings.target.dead_letter_topic,
     );
-    sidecar.ready().await;
+    let running = &started.sidecar.running;
+    running.ready().await;
+    let cluster = &running
+        .services()
+        .context("the sidecar has stopped")?
+        .cluster;
     println!(
         "producer -> headgate ({}) -> embedded broker ({kafka})",
-        sidecar.address
+        started.address
     );
     let producer: FutureProducer = ClientConfig::new()
-        .set("bootstrap.servers", sidecar.address.to_string())
+        .set("bootstrap.servers", started.address.to_string())
         .set("enable.idempotence", "true")
         .set("message.max.bytes", "134217728")
         .create()?;
@@ -84,7 +89,7 @@ async fn play(sidecar: &Sidecar, settings: &Settings) -> anyhow::Result<(FutureP
         for event in events {
             send(&producer, event.topic, &event.key, &event.value).await?;
         }
-        let stored = read_back(kafka, topics).await?;
+        let stored = read_back(cluster, topics).await?;
         let surprises = events
             .iter()
             .filter(|event| !narrate(event, &stored, dead_letters));
@@ -94,7 +99,7 @@ async fn play(sidecar: &Sidecar, settings: &Settings) -> anyhow::Result<(FutureP
     let story = events::story();
     let mut surprises = tell(&story, &[ORDERS, DOCUMENTS, dead_letters]).await?;
 
-    let operator = Operator::new(sidecar.admin)?;
+    let operator = Operator::new(started.admin)?;
     let change = operator.approve(ORDERS).await?;
     println!("\nAn operator approves change {change}, and the table flows again.");
     let update = [events::update()];
@@ -105,17 +110,16 @@ async fn play(sidecar: &Sidecar, settings: &Settings) -> anyhow::Result<(FutureP
         "\nThe operator replays {} dead letter, and {} newer record of its key is written again after it.",
         progress["replayed"], progress["rewritten"]
     );
-    let stored = read_back(kafka, &[ORDERS]).await?;
+    let stored = read_back(cluster, &[ORDERS]).await?;
     let held = story.iter().filter(|it| it.expected == Fate::DeadLettered);
     let history: Vec<_> = held.chain(&update).collect();
     let last = &stored[stored.len().saturating_sub(history.len())..];
     surprises += history.len() - last.len();
     for (record, event) in last.iter().zip(history) {
-        match record.payload() == Some(&event.value) {
+        match record.stored.content.value.as_deref() == Some(&event.value) {
             true => println!(
                 "    {ORDERS}, offset {}: {}",
-                record.offset(),
-                event.description
+                record.stored.place.offset, event.description
             ),
             false => surprises += 1,
         }
@@ -124,7 +128,7 @@ async fn play(sidecar: &Sidecar, settings: &Settings) -> anyhow::Result<(FutureP
 }
 
 /// Prints what became of an event, and returns whether that was expected.
-fn narrate(event: &Event, stored: &[OwnedMessage], dead_letter_topic: &str) -> bool {
+fn narrate(event: &Event, stored: &[Found], dead_letter_topic: &str) -> bool {
     if let Some(ddl) = event.after_ddl {
         println!("\n{ddl}");
     }
@@ -134,12 +138,12 @@ fn narrate(event: &Event, stored: &[OwnedMessage], dead_letter_topic: &str) -> b
     fate == Some(event.expected)
 }
 
-async fn keep_running(sidecar: &Sidecar, producer: &FutureProducer) -> anyhow::Result<()> {
+async fn keep_running(started: &Started, producer: &FutureProducer) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let url = format!("http://{}/", sidecar.admin);
+    let url = format!("http://{}/", started.admin);
     println!(
         "\nThe shop trades on, and is about to run\n    {}",
         trade::MIGRATION
@@ -200,56 +204,69 @@ async fn send(
         .context("the producer saw an error")
 }
 
-async fn read_back(kafka: &str, topics: &[&str]) -> anyhow::Result<Vec<OwnedMessage>> {
-    let mut config = ClientConfig::new();
-    config
-        .set("bootstrap.servers", kafka)
-        .set("fetch.wait.max.ms", "20");
-    let consumer = read_from_start(config, topics.iter().map(|topic| (*topic, 0)))?;
-    let (mut stored, mut ended) = (Vec::new(), 0);
-    while ended < topics.len() {
-        match consumer.recv().await {
-            Ok(record) => stored.push(record.detach()),
-            Err(KafkaError::PartitionEOF(_)) => ended += 1,
-            Err(error) => return Err(error.into()),
+/// A record in one of the broker's topics.
+struct Found {
+    topic: String,
+    stored: StoredRecord,
+    chunks: usize,
+}
+
+async fn read_back(cluster: &Cluster, topics: &[&str]) -> anyhow::Result<Vec<Found>> {
+    let mut found = Vec::new();
+    for topic in topics {
+        let reading = Reading {
+            topic,
+            partitions: vec![0],
+            ..Reading::default()
+        };
+        let (mut reader, mut earlier_chunks) = (TopicReader::open(cluster, reading).await?, 0);
+        while let Some(item) = reader.next().await? {
+            match item {
+                Item::Whole(stored) => found.push(Found {
+                    topic: (*topic).to_owned(),
+                    stored,
+                    chunks: std::mem::take(&mut earlier_chunks) + 1,
+                }),
+                Item::Part(_) => earlier_chunks += 1,
+                Item::Damaged(_, damage) => {
+                    anyhow::bail!("a record of {topic} is damaged: {damage}")
+                }
+            }
         }
     }
-    Ok(stored)
+    Ok(found)
 }
 
 /// Finds an event among the stored records, and says where it is and why.
-fn trace(
-    event: &Event,
-    stored: &[OwnedMessage],
-    dead_letter_topic: &str,
-) -> (Option<Fate>, String) {
-    let parts: Vec<_> = stored
-        .iter()
-        .filter(|record| record.key() == Some(&event.key))
-        .collect();
-    let joined: Vec<u8> = parts
-        .iter()
-        .flat_map(|record| record.payload().unwrap_or_default())
-        .copied()
-        .collect();
-    let (Some(first), Some(last), true) = (parts.first(), parts.last(), joined == event.value)
+fn trace(event: &Event, stored: &[Found], dead_letter_topic: &str) -> (Option<Fate>, String) {
+    let is_event = |it: &&Found| {
+        let content = &it.stored.content;
+        content.key.as_deref() == Some(&event.key) && content.value.as_deref() == Some(&event.value)
+    };
+    let found: Vec<_> = stored.iter().filter(is_event).collect();
+    let [
+        Found {
+            topic,
+            stored,
+            chunks,
+        },
+    ] = found[..]
     else {
         return (None, "NOT FOUND WHOLE in any topic".to_owned());
     };
-    let (topic, offset) = (first.topic(), first.offset());
+    let offset = stored.place.first_offset;
     if topic == dead_letter_topic {
-        let (rule, reason) = (
-            header(first, "headgate.rule"),
-            header(first, "headgate.reason"),
-        );
+        let Some(Letter { rule, reason, .. }) = Letter::read(stored.clone(), None) else {
+            return (None, format!("in {topic}, but NO DEAD LETTER"));
+        };
         (
             Some(Fate::DeadLettered),
             format!("dead-lettered to {topic} as {rule}:\n    {reason}"),
         )
-    } else if parts.len() > 1 {
-        let (count, end) = (header(last, "headgate.chunk.count"), last.offset());
+    } else if *chunks > 1 {
+        let end = stored.place.offset;
         let account = format!(
-            "too large for the broker: {count} chunks in {topic}, offsets {offset} to {end}, which join to the original"
+            "too large for the broker: {chunks} chunks in {topic}, offsets {offset} to {end}, which join to the original"
         );
         (Some(Fate::Chunked), account)
     } else {
@@ -263,13 +280,4 @@ fn trace(
             format!("forwarded to {topic}, offset {offset}: {why}"),
         )
     }
-}
-
-fn header(record: &OwnedMessage, name: &str) -> String {
-    let found = record
-        .headers()
-        .into_iter()
-        .flat_map(Headers::iter)
-        .find(|header| header.key == name);
-    String::from_utf8_lossy(found.and_then(|header| header.value).unwrap_or_default()).into_owned()
 }

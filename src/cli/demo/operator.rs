@@ -7,6 +7,8 @@ use anyhow::{Context, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::tls;
+
 pub struct Operator {
     http: reqwest::Client,
     admin: SocketAddr,
@@ -14,7 +16,7 @@ pub struct Operator {
 
 impl Operator {
     pub fn new(admin: SocketAddr) -> anyhow::Result<Self> {
-        let http = reqwest::Client::builder().no_proxy().build()?;
+        let http = tls::http_client().no_proxy().build()?;
         Ok(Self { http, admin })
     }
 

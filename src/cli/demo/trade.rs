@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::events::{self, ORDERS};
 use super::send;
-use crate::metrics::now_ms;
+use crate::clock::now_ms;
 
 const CUSTOMERS: &str = "shop.public.customers";
 const PAYMENTS: &str = "shop.public.payments";

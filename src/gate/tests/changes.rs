@@ -12,16 +12,21 @@ fn avro(fields: &Value) -> String {
 impl Scene {
     pub fn admit(&self, id: u32) -> Admission {
         let schema = &self.registry[&SchemaId::Id(id)];
-        self.gate
-            .judge_schema("t", &self.policy, &self.ledger, Side::Value, schema)
+        self.gate.judge_schema(
+            "t",
+            &self.policy,
+            &self.baselines.of("t"),
+            Side::Value,
+            schema,
+        )
     }
 
-    pub fn refuse_in_registry(&self, id: u32) -> Option<Claim> {
+    pub fn refuse_in_registry(&self, id: u32) -> Option<StateRecord> {
         let schema = &self.registry[&SchemaId::Id(id)];
         self.gate.refused_by_registry(
             "t",
             &self.policy,
-            &self.ledger,
+            &self.baselines.of("t"),
             Side::Value,
             schema,
             "409: no",
@@ -40,19 +45,19 @@ fn a_refused_schema_opens_one_change_that_approval_lifts() {
             .change
             .clone()
     });
-    let [change] = scene.ledger.pending_changes()[..] else {
+    let [change] = scene.baselines.pending_changes()[..] else {
         panic!("not one change")
     };
     assert_eq!(ids, [Some(change.id.clone()), Some(change.id.clone())]);
     assert_eq!((change.first_seen_ms, change.changes_key()), (1, false));
     assert_eq!(
-        scene.gate.describe(&scene.ledger, change),
+        scene.gate.describe(&scene.baselines.of("t"), change),
         ["`total` was removed (it was int32)"]
     );
 
     scene.approve_all();
-    assert!(scene.ledger.pending_changes().is_empty());
-    assert!(scene.ledger.was_approved(ids[0].as_ref().unwrap()));
+    assert!(scene.baselines.pending_changes().is_empty());
+    assert!(scene.baselines.was_approved(ids[0].as_ref().unwrap()));
     assert_eq!(scene.rule(&update(ID, 200)), "pass");
     assert_eq!(scene.rule(&update(BOTH, 150)), "pass");
     assert_eq!(scene.rule(&update(BOTH, 400)), "required-field-added");
@@ -63,7 +68,7 @@ fn a_rejected_change_stays_refused_and_can_still_be_approved() {
     let mut scene = Scene::default();
     scene.rule(&bare(BOTH));
     scene.rule(&bare(ID));
-    scene.apply(scene.ledger.pending_changes()[0].reject("operator"));
+    scene.apply(scene.baselines.pending_changes()[0].reject("operator"));
     assert!(
         scene
             .send(None, Some(&bare(ID)))
@@ -82,7 +87,7 @@ fn a_change_to_key_and_value_opens_both_in_order() {
     let wider = bare("id:int64");
     assert_eq!(name(scene.send(Some(&wider), Some(&wider))), "key-changed");
     let keys: Vec<_> = scene
-        .ledger
+        .baselines
         .pending_changes()
         .iter()
         .map(|c| c.changes_key())
@@ -99,9 +104,9 @@ fn a_change_built_on_an_approved_one_flows_and_stops_waiting() {
     for value in [&bare(BOTH), &bare(ID), &later] {
         scene.rule(value);
     }
-    scene.apply(scene.ledger.pending_changes()[0].approve("operator"));
+    scene.apply(scene.baselines.pending_changes()[0].approve("operator"));
     assert_eq!(scene.rule(&later), "pass");
-    assert!(scene.ledger.pending_changes().is_empty());
+    assert!(scene.baselines.pending_changes().is_empty());
 }
 
 #[test]
@@ -118,24 +123,24 @@ fn a_registration_and_its_events_share_one_change() {
         &avro(&json!([{"name": "a", "type": "long"}])),
     );
     let Admission::Accepted {
-        baseline: Some(claim),
+        baseline: Some(record),
     } = scene.admit(1)
     else {
         panic!("refused")
     };
-    scene.apply(claim);
+    scene.apply(record);
     assert_eq!(scene.admit(1), Admission::Accepted { baseline: None });
 
     let Admission::Refused {
         violation,
-        change: Some(claim),
+        change: Some(record),
     } = scene.admit(2)
     else {
         panic!("accepted")
     };
-    scene.apply(claim);
+    scene.apply(record);
     assert_eq!(scene.send(None, Some(&framed(2, &[2]))), Some(violation));
-    let source = scene.ledger.pending_changes()[0]
+    let source = scene.baselines.pending_changes()[0]
         .definition
         .source()
         .unwrap();
@@ -167,17 +172,20 @@ fn a_baseline_set_ahead_of_its_events_is_dated_by_the_first_of_them() {
     let wider = update("id:int32 note:string?", 200);
     let text = serde_json::from_slice::<Value>(&wider).unwrap()["schema"].to_string();
     let schema = scene.gate.embedded(text.as_bytes());
-    let admission =
-        scene
-            .gate
-            .judge_schema("t", &scene.policy, &scene.ledger, Side::Value, &schema);
+    let admission = scene.gate.judge_schema(
+        "t",
+        &scene.policy,
+        &scene.baselines.of("t"),
+        Side::Value,
+        &schema,
+    );
     let Admission::Accepted {
-        baseline: Some(claim),
+        baseline: Some(record),
     } = admission
     else {
         panic!("refused")
     };
-    scene.apply(claim);
+    scene.apply(record);
 
     assert_eq!(scene.rule(&update(ID, 199)), "pass");
     assert_eq!(scene.rule(&wider), "pass");

@@ -115,7 +115,7 @@ fn a_schema_that_was_not_fetched_is_asked_for_and_a_missing_registry_is_named() 
         let schemas = |_, _| lookup.clone();
         scene
             .gate
-            .batch("t", &scene.policy, &scene.ledger, &schemas)
+            .batch("t", &scene.policy, &scene.baselines.of("t"), &schemas)
             .judge(&event(None, Some(&value)))
     };
     assert_eq!(
@@ -180,10 +180,10 @@ fn records_under_a_known_schema_are_judged_without_allocating() {
         let mut records = scene.load(file);
         records.retain(|record| record.topic == "shop.public.orders");
         let schemas = |id, _| scene.lookup(id);
-        let mut judge =
-            scene
-                .gate
-                .batch("shop.public.orders", &scene.policy, &scene.ledger, &schemas);
+        let baselines = scene.baselines.of("shop.public.orders");
+        let mut judge = scene
+            .gate
+            .batch("shop.public.orders", &scene.policy, &baselines, &schemas);
         judge.judge(&records[0].event());
         let counted = allocation_counter::measure(|| {
             for record in &records {
@@ -208,7 +208,8 @@ fn a_baseline_needs_its_schema_once_and_is_checked_ever_after() {
         assert_eq!(scene.rule(&framed(1, good)), "pass");
         let evicted = |scene: &Scene, id, payload| {
             let schemas = |_, _| Lookup::NotAsked;
-            let mut judge = (scene.gate).batch("t", &scene.policy, &scene.ledger, &schemas);
+            let baselines = scene.baselines.of("t");
+            let mut judge = (scene.gate).batch("t", &scene.policy, &baselines, &schemas);
             judge.judge(&event(None, Some(&framed(id, payload))))
         };
         let needs = |id| Verdict::NeedsSchema(SchemaId::Id(id), Side::Value);
@@ -232,9 +233,10 @@ fn a_warm_judge_and_a_cold_gate_agree_on_damaged_records() {
         let records = scene.load(file);
         let schemas = |id, _| scene.lookup(id);
         for record in records.iter().filter(|record| record.value.is_some()) {
+            let known = scene.baselines.of(&record.topic);
             let mut warm = scene
                 .gate
-                .batch(&record.topic, &scene.policy, &scene.ledger, &schemas);
+                .batch(&record.topic, &scene.policy, &known, &schemas);
             for _ in 0..4 {
                 assert_eq!(warm.judge(&record.event()), Verdict::Pass);
                 let [mut key, mut value] = [record.key.clone(), record.value.clone()];
@@ -246,9 +248,10 @@ fn a_warm_judge_and_a_cold_gate_agree_on_damaged_records() {
                 *spoiled =
                     (spoiled.take()).map(|it| crate::schema::tests::damage(&mut random, &it));
                 let event = event(key.as_deref(), value.as_deref());
-                let (gate, ledger) = (Gate::default(), scene.ledger.fork(&record.topic));
-                let mut cold = gate.batch(&record.topic, &scene.policy, &ledger, &schemas);
-                cold.usual = None;
+                let (gate, baselines) = (Gate::default(), scene.baselines.fork(&record.topic));
+                let baselines = baselines.of(&record.topic);
+                let mut cold = gate.batch(&record.topic, &scene.policy, &baselines, &schemas);
+                cold.fast_path = None;
                 let cold = cold.judge(&event);
                 assert_eq!(warm.judge(&event), cold, "{key:?} {value:?}");
             }

@@ -10,13 +10,14 @@ const TEXT: &[u8] = b"\x0a\x01x";
 
 impl Scene {
     fn rule_with_header(&mut self, (wanted, header): (&str, &[u8]), value: &[u8]) -> &'static str {
-        let header = |name: &str| (name == wanted).then_some(header);
+        let mut headers = crate::wire::HeaderList::default();
+        headers.push(wanted.as_bytes(), Some(header));
         name(self.settle(
             "t",
             &Event {
                 key: None,
                 value: Some(value),
-                header: &header,
+                headers: headers.view(),
             },
         ))
     }
@@ -76,9 +77,10 @@ fn a_guid_in_a_header_outranks_the_prefix() {
 #[test]
 fn a_binary_key_does_not_send_the_caller_to_the_registry() {
     let scene = Scene::default();
+    let baselines = scene.baselines.of("t");
     let mut judge = scene
         .gate
-        .batch("t", &scene.policy, &scene.ledger, &|_, _| Lookup::NotAsked);
+        .batch("t", &scene.policy, &baselines, &|_, _| Lookup::NotAsked);
     for key in [&[1; 20][..], &[0; 8], &[&[0][..], &[77; 15]].concat()] {
         assert_eq!(judge.judge(&event(Some(key), Some(b"{}"))), Verdict::Pass);
     }
@@ -123,7 +125,7 @@ fn a_registered_file_is_judged_by_the_message_that_the_topic_carries() {
     assert!(matches!(scene.admit(2), Admission::Accepted { .. }));
     let Admission::Refused {
         violation,
-        change: Some(claim),
+        change: Some(record),
     } = scene.admit(3)
     else {
         panic!("accepted")
@@ -133,7 +135,7 @@ fn a_registered_file_is_judged_by_the_message_that_the_topic_carries() {
             .reason
             .starts_with("`t` changed its field number from 1 to 2")
     );
-    scene.apply(claim);
+    scene.apply(record);
     assert_eq!(scene.send(None, Some(&text(3))), Some(violation));
 
     scene.apply(scene.refuse_in_registry(2).unwrap());

@@ -51,7 +51,8 @@ fn a_baseline_stops_moving_after_10000_schemas_and_remembers_1000() {
     for number in 0..10_002 {
         assert_eq!(scene.flood("t", &schema(number)), None);
     }
-    let baseline = &scene.ledger.baselines("t")[0];
+    let baselines = scene.baselines.of("t");
+    let baseline = &baselines.histories()[0];
     assert_eq!(baseline.revision, 10_000);
     let is_remembered = |number| {
         let text = crate::schema::json::find(&schema(number), &["schema"])
@@ -74,7 +75,7 @@ fn a_topic_keeps_256_baselines_and_further_record_types_pass() {
             None
         );
     }
-    assert_eq!(scene.ledger.baselines("t").len(), 256);
+    assert_eq!(scene.baselines.of("t").histories().len(), 256);
 }
 
 #[test]
@@ -88,9 +89,9 @@ fn waiting_changes_are_bounded_in_bytes_but_every_topic_can_open_one() {
     let on_one_topic = [0, 1, 2].map(|number| opens(&mut scene, "a", number, 2_800_000));
     assert_eq!(on_one_topic, [true, true, false]);
 
-    scene.ledger.waiting_bytes += 64 << 20;
+    scene.baselines.waiting_bytes += 64 << 20;
     let with_all_topics_full = [0, 1].map(|number| opens(&mut scene, "b", number, 0));
     assert_eq!(with_all_topics_full, [true, false]);
     scene.approve_all();
-    assert_eq!(scene.ledger.waiting_bytes, 64 << 20);
+    assert_eq!(scene.baselines.waiting_bytes, 64 << 20);
 }

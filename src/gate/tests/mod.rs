@@ -18,14 +18,14 @@ use super::*;
 use crate::policy::Policies;
 use crate::schema::{SchemaType, Source};
 
-/// One sidecar, which applies its own claims at once.
+/// One sidecar, which applies its own state records at once.
 #[derive(Default)]
 struct Scene {
     gate: Gate,
-    ledger: Ledger,
+    baselines: Baselines,
     policy: Policy,
     registry: HashMap<SchemaId, Arc<Registered>>,
-    state_topic: Vec<Claim>,
+    state_topic: Vec<StateRecord>,
 }
 
 impl Scene {
@@ -63,15 +63,17 @@ impl Scene {
 
     fn ask(&self, topic: &str, event: &Event<'_>) -> Verdict {
         self.gate
-            .batch(topic, &self.policy, &self.ledger, &|id, _| self.lookup(id))
+            .batch(topic, &self.policy, &self.baselines.of(topic), &|id, _| {
+                self.lookup(id)
+            })
             .judge(event)
     }
 
-    fn apply(&mut self, claim: Claim) {
-        self.ledger
-            .apply(claim.kind, self.state_topic.len() as i64, &claim.value)
+    fn apply(&mut self, record: StateRecord) {
+        self.baselines
+            .apply(record.kind, self.state_topic.len() as i64, &record.value)
             .unwrap();
-        self.state_topic.push(claim);
+        self.state_topic.push(record);
     }
 
     /// Sends a record to the topic `t`.
@@ -85,13 +87,13 @@ impl Scene {
     }
 
     fn approve_all(&mut self) {
-        let claims: Vec<_> = self
-            .ledger
+        let records: Vec<_> = self
+            .baselines
             .pending_changes()
             .iter()
             .map(|c| c.approve("operator"))
             .collect();
-        claims.into_iter().for_each(|claim| self.apply(claim));
+        records.into_iter().for_each(|record| self.apply(record));
     }
 
     fn settle(&mut self, topic: &str, event: &Event<'_>) -> Option<Arc<Violation>> {
@@ -100,12 +102,12 @@ impl Scene {
                 Verdict::Pass => return None,
                 Verdict::Violation(violation) => return Some(violation),
                 Verdict::NeedsSchema(id, _) => panic!("schema {id} was already looked up"),
-                Verdict::NeedsClaim(claim) => {
+                Verdict::NeedsStateRecord(record) => {
                     assert!(
-                        !self.state_topic.contains(&claim),
-                        "a claim was asked for twice"
+                        !self.state_topic.contains(&record),
+                        "a state record was asked for twice"
                     );
-                    self.apply(claim);
+                    self.apply(record);
                 }
             }
         }
@@ -116,7 +118,7 @@ fn event<'a>(key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Event<'a> {
     Event {
         key,
         value,
-        header: &|_| None,
+        headers: Headers::NONE,
     }
 }
 

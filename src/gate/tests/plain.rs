@@ -52,7 +52,7 @@ fn one_dropped_column_is_one_change_whichever_columns_are_null() {
             "pass"
         );
     }
-    assert_eq!(scene.ledger.pending_changes().len(), 1);
+    assert_eq!(scene.baselines.pending_changes().len(), 1);
     scene.approve_all();
     assert_eq!(rows.map(|row| scene.rule(&plain(&row, 5))), ["pass"; 2]);
     assert_eq!(
@@ -133,7 +133,7 @@ fn learning_always_settles() {
                     .change
                     .clone()
                     .unwrap();
-                let changes = scene.ledger.pending_changes();
+                let changes = scene.baselines.pending_changes();
                 scene.apply(
                     changes
                         .iter()

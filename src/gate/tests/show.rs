@@ -56,10 +56,13 @@ fn a_stamp_is_what_the_shown_event_says() {
             let is_change = shown["op"].as_str().is_some_and(|op| op != "r");
             let expected = shown["source"]["ts_ms"].as_i64().filter(|_| is_change);
             let schemas = |id, _| scene.lookup(id);
-            for ledger in [&scene.ledger, &Ledger::default()] {
-                let judge = (scene.gate).batch(&record.topic, &scene.policy, ledger, &schemas);
-                let stamp = judge.stamp(&event(None, value));
-                assert_eq!(stamp.committed_ms(), expected, "{format}");
+            for baselines in [
+                &scene.baselines.of(&record.topic),
+                &TopicBaselines::default(),
+            ] {
+                let judge = (scene.gate).batch(&record.topic, &scene.policy, baselines, &schemas);
+                let source_time = judge.source_time(&event(None, value));
+                assert_eq!(source_time.committed_ms(), expected, "{format}");
             }
             dated += usize::from(expected.is_some());
         }

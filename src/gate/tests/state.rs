@@ -1,4 +1,4 @@
-//! The ledger's records: their released format, and agreement between sidecars.
+//! The records of baselines: their released format, and agreement between sidecars.
 
 use super::*;
 
@@ -18,23 +18,26 @@ fn version_1_records_are_written_and_read_as_released() {
     scene.rule(&number(INT));
     assert_eq!(
         scene.state_topic,
-        [Claim {
+        [StateRecord {
             kind: "baseline",
             value: BASELINE.into()
         }]
     );
 
     let long = number(r#"{"type":"int64"}"#);
-    scene.ledger.apply("change", 0, CHANGE.as_bytes()).unwrap();
+    scene
+        .baselines
+        .apply("change", 0, CHANGE.as_bytes())
+        .unwrap();
     assert_eq!(
         scene.send(None, Some(&long)).unwrap().change.as_deref(),
         Some("0123456789ab")
     );
 
-    let approval = scene.ledger.pending_changes()[0].approve("operator");
+    let approval = scene.baselines.pending_changes()[0].approve("operator");
     assert_eq!(
         approval,
-        Claim {
+        StateRecord {
             kind: "decision",
             value: APPROVAL.into()
         }
@@ -50,27 +53,27 @@ fn every_optional_field_of_version_1_is_read() {
         "references":[{"name":"F","text":"{\"type\":\"fixed\",\"name\":\"F\",\"size\":1}"}]}}]}"#;
     let change = r#"{"version":1,"id":"c","topic":"t","side":"key","record_type":"R","source_ts_ms":6,
         "registry_refused":"no","schema":{"format":"avro","text":"\"int\""},"added_later":1}"#;
-    let (gate, mut ledger) = (Gate::default(), Ledger::default());
-    ledger.apply("baseline", 0, baseline.as_bytes()).unwrap();
-    ledger.apply("change", 0, change.as_bytes()).unwrap();
+    let (gate, mut baselines) = (Gate::default(), Baselines::default());
+    baselines.apply("baseline", 0, baseline.as_bytes()).unwrap();
+    baselines.apply("change", 0, change.as_bytes()).unwrap();
 
-    let first = ledger
-        .history("t")
-        .lineage(Side::Key, "R")
+    let first = baselines
+        .of("t")
+        .history(Side::Key, "R")
         .unwrap()
         .baseline
         .first;
     assert_eq!(
         first,
-        Stamp {
+        SourceTime {
             source_ts_ms: Some(5),
             is_snapshot: true
         }
     );
-    let pending = ledger.pending_changes()[0];
+    let pending = baselines.pending_changes()[0];
     assert_eq!(pending.registry_refused.as_deref(), Some("no"));
     assert_eq!(
-        gate.describe(&ledger, pending),
+        gate.describe(&baselines.of("t"), pending),
         ["the schema changed from fixed(1) to int32"]
     );
 }
@@ -95,37 +98,37 @@ fn learned_columns_and_protobuf_messages_are_stored_as_released() {
 
 #[test]
 fn a_record_that_cannot_be_read_is_an_error_that_says_why() {
-    let mut ledger = Ledger::default();
+    let mut baselines = Baselines::default();
     let mut error = |kind, value: &str| {
-        ledger
+        baselines
             .apply(kind, 0, value.as_bytes())
             .unwrap_err()
             .to_string()
     };
-    assert!(error("baseline", r#"{"version":2}"#).contains("upgrade headgate"));
+    assert!(error("baseline", r#"{"version":2}"#).contains("needs a newer headgate"));
     assert!(error("baseline", r#"{"version":1}"#).contains("missing field `topic`"));
-    assert!(error("mystery", "{}").contains("unknown kind `mystery`"));
+    assert!(error("mystery", r#"{"version":1}"#).contains("unknown kind `mystery`"));
 }
 
 #[test]
 fn of_two_first_baselines_the_lower_offset_wins_on_both_sides_at_once() {
     let mut scene = Scene::default();
     let (ours, theirs) = (bare("id:int32"), bare("id:string"));
-    let claims =
+    let records =
         [event(None, Some(&theirs)), event(Some(&ours), Some(&ours))].map(|e| scene.ask("t", &e));
-    for verdict in claims {
-        let Verdict::NeedsClaim(claim) = verdict else {
-            panic!("no claim")
+    for verdict in records {
+        let Verdict::NeedsStateRecord(record) = verdict else {
+            panic!("no state record")
         };
-        scene.apply(claim);
+        scene.apply(record);
     }
-    assert_eq!(scene.ledger.history("t").revision(Side::Key, ""), 0);
+    assert_eq!(scene.baselines.of("t").schemas.revision(Side::Key, ""), 0);
     assert_eq!(scene.rule(&theirs), "pass");
     assert_eq!(scene.rule(&ours), "type-changed");
 }
 
 #[test]
-fn judging_makes_progress_and_survives_a_restart_whatever_other_sidecars_claim() {
+fn judging_makes_progress_and_survives_a_restart_whatever_other_sidecars_write() {
     let mut random = crate::schema::tests::seeded();
     let shapes = [
         "a:int32",
@@ -144,10 +147,10 @@ fn judging_makes_progress_and_survives_a_restart_whatever_other_sidecars_claim()
                 random.u8(..4),
                 scene.ask("t", &event(Some(&key), Some(&value))),
             ) {
-                (0, Verdict::NeedsClaim(claim)) => in_flight.push(claim),
-                (1, _) => in_flight.drain(..).for_each(|claim| scene.apply(claim)),
+                (0, Verdict::NeedsStateRecord(record)) => in_flight.push(record),
+                (1, _) => in_flight.drain(..).for_each(|record| scene.apply(record)),
                 (2, _) => scene.approve_all(),
-                // This asserts that no claim is asked for twice.
+                // This asserts that no state record is asked for twice.
                 _ => drop(scene.send(Some(&key), Some(&value))),
             }
             records.push((key, value));
@@ -156,7 +159,7 @@ fn judging_makes_progress_and_survives_a_restart_whatever_other_sidecars_claim()
         scene
             .state_topic
             .iter()
-            .for_each(|claim| restarted.apply(claim.clone()));
+            .for_each(|record| restarted.apply(record.clone()));
         for (key, value) in &records {
             let event = event(Some(key), Some(value));
             assert_eq!(restarted.ask("t", &event), scene.ask("t", &event));

@@ -112,7 +112,8 @@ pub async fn serve(connection: &mut Connection, mut request: Request) -> Result<
     let proxy = connection.proxy.clone();
     let history = &mut connection.fetched;
     let note = |topic: &[u8], partition, offset| history.cursor(topic, partition).offset = offset;
-    let max_bytes = request.limit_fetch(proxy.budget.responses.capacity_bytes() / 2, note)?;
+    let max_bytes =
+        request.limit_fetch(proxy.services.budget.responses.capacity_bytes() / 2, note)?;
     let (header, frame, _held) = connection.exchange(request).await?;
 
     let mut response: FetchResponse = decode_response(&frame, header.version)?;

@@ -9,13 +9,13 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use tokio::time::timeout;
 
 use super::{Cursor, Delivery, OnDamage, Reassemble};
-use crate::broker::LinkError;
+use crate::budget::heavy::{Inflation, compute};
 use crate::budget::{Pool, Reserved};
-use crate::content::{Damage, Restored};
-use crate::conversation::fetch::{Role, may_hold_stand_ins};
+use crate::format::content::Damage;
+use crate::kafka::LinkError;
+use crate::protocol::fetch::{Role, may_hold_stand_ins};
 use crate::proxy::connection::Ending;
-use crate::proxy::heavy::{Inflation, compute};
-use crate::wire::{HeaderList, InflateError, Record, Records, StoredBatch};
+use crate::wire::{HeaderList, InflateError, OwnedRecord, Record, Records, StoredBatch};
 
 /// Bounded, since the response in hand holds memory too.
 const MEMORY_WAIT: Duration = Duration::from_secs(2);
@@ -131,12 +131,13 @@ impl Delivery<'_> {
         is_aborted: bool,
         output: &mut Output<'_>,
     ) -> Result<bool, Obstacle> {
-        let (records, held) = match read_batch(bytes, batch, &self.proxy.budget.requests).await {
-            Ok(read) => read,
-            Err(Obstacle::Later) => return Err(Obstacle::Later),
-            // What cannot be read here is nothing that headgate wrote.
-            Err(_) => return Ok(false),
-        };
+        let (records, held) =
+            match read_batch(bytes, batch, &self.proxy.services.budget.requests).await {
+                Ok(read) => read,
+                Err(Obstacle::Later) => return Err(Obstacle::Later),
+                // What cannot be read here is nothing that headgate wrote.
+                Err(_) => return Ok(false),
+            };
         let topic = output.place.topic;
         if records
             .iter()
@@ -160,11 +161,12 @@ impl Delivery<'_> {
                 .await
                 .or_else(|obstacle| self.report(obstacle, output).map(|()| None))?;
             output.parts.extend(match restored {
-                Some(Restored {
+                Some(OwnedRecord {
                     key,
                     value,
                     headers,
-                }) => batch.single(offset, record.timestamp, key, value, headers),
+                    timestamp,
+                }) => batch.single(offset, timestamp, key, value, headers),
                 None => batch.filler(offset),
             });
             last_written = Some(offset);
@@ -181,13 +183,14 @@ impl Delivery<'_> {
         records: &Records,
         record: Record<'_>,
         output: &mut Output<'_>,
-    ) -> Result<Option<Restored>, Obstacle> {
+    ) -> Result<Option<OwnedRecord>, Obstacle> {
         match Role::of(record.headers, output.place.topic)? {
             Role::Ordinary => {
                 let mut headers = HeaderList::default();
                 headers.extend(record.headers);
                 let share = |field: Option<&[u8]>| field.map(|bytes| records.share(bytes));
-                Ok(Some(Restored {
+                Ok(Some(OwnedRecord {
+                    timestamp: record.timestamp,
                     key: share(record.key),
                     value: share(record.value),
                     headers,

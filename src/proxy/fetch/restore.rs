@@ -11,12 +11,12 @@ use kafka_protocol::protocol::StrBytes;
 use super::Delivery;
 use super::partition::{Obstacle, Place, read_batch, reserve};
 use crate::budget::Reserved;
-use crate::chunk::{self, Assembly, Label};
-use crate::claim::{self, Pointer};
-use crate::content::{Damage, Namespace, Restored};
-use crate::conversation::fetch::{Search, may_hold_stand_ins};
-use crate::proxy::heavy::compute;
-use crate::wire::{Record, StoredBatch};
+use crate::budget::heavy::compute;
+use crate::format::chunk::{self, Assembly, Label};
+use crate::format::claim_check::{self, Pointer};
+use crate::format::content::{Damage, Namespace};
+use crate::protocol::fetch::{Search, may_hold_stand_ins};
+use crate::wire::{OwnedRecord, Record, StoredBatch};
 
 /// The last version that names its topics.
 const FETCH_VERSION: i16 = 12;
@@ -30,7 +30,7 @@ impl Delivery<'_> {
         last: Record<'_>,
         label: Label,
         mut place: Place<'_>,
-    ) -> Result<Restored, Obstacle> {
+    ) -> Result<OwnedRecord, Obstacle> {
         let length = chunk::HEADERS.seal(last.headers)?.length;
         let held = self.make_room(length).await?;
         let mut assembly = Assembly::new(label, last.value.unwrap_or_default(), length)?;
@@ -52,22 +52,22 @@ impl Delivery<'_> {
         record: Record<'_>,
         pointer: Pointer,
         place: Place<'_>,
-    ) -> Result<Restored, Obstacle> {
+    ) -> Result<OwnedRecord, Obstacle> {
         let proxy = self.proxy.clone();
-        let store = proxy
-            .store
-            .as_ref()
-            .ok_or_else(|| Obstacle::Fault("its body is in object storage; set --store".into()))?;
+        let store =
+            proxy.services.store.as_ref().ok_or_else(|| {
+                Obstacle::Fault("its body is in object storage; set --store".into())
+            })?;
         let held = self.make_room(pointer.length).await?;
         let body = store
             .get(place.topic, pointer)
             .await
             .map_err(|error| Obstacle::Fault(error.to_string()))??;
-        self.restore(claim::HEADERS, record, body, held, place)
+        self.restore(claim_check::HEADERS, record, body, held, place)
     }
 
     async fn make_room(&mut self, length: usize) -> Result<Reserved, Obstacle> {
-        let pool = &self.proxy.budget.requests;
+        let pool = &self.proxy.services.budget.requests;
         if length > pool.capacity_bytes() {
             return Err(Obstacle::Fault(format!(
                 "its {length} bytes can never fit in memory; raise --memory-budget"
@@ -91,9 +91,11 @@ impl Delivery<'_> {
         content: bytes::Bytes,
         held: Reserved,
         place: Place<'_>,
-    ) -> Result<Restored, Obstacle> {
+    ) -> Result<OwnedRecord, Obstacle> {
         let length = content.len();
-        let restored = compute(length, || format.restore(last.key, last.headers, content))?;
+        let restored = compute(length, || {
+            format.restore(last.timestamp, last.key, last.headers, content)
+        })?;
         self.restored_bytes += length;
         self.held.push(held);
         self.proxy.metrics.count_restored(place.topic);
@@ -109,7 +111,7 @@ impl Delivery<'_> {
         place: &mut Place<'_>,
         unsearched: &mut Option<Obstacle>,
     ) -> Result<(), Obstacle> {
-        let budget = self.proxy.budget.clone();
+        let budget = self.proxy.services.budget.clone();
         while !range.is_empty() && assembly.outstanding() > 0 {
             // A broker sends the first batch whatever the limit.
             let max_bytes = if range.end - range.start == 1 {

@@ -10,10 +10,11 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
-use super::{Attempt, Job, compute};
-use crate::broker::LinkError;
-use crate::conversation::{Ack, Answer, Plan, Refusal};
-use crate::dead_letter::{self, Sender};
+use super::{Attempt, Job};
+use crate::budget::heavy::compute;
+use crate::format::dead_letter::{self, Sender};
+use crate::kafka::LinkError;
+use crate::protocol::{Ack, Answer, Plan, ProduceError};
 use crate::proxy::Proxy;
 use crate::wire::produce::{self, Terms, TopicPartition};
 use crate::wire::{Encoded, decode_response};
@@ -31,7 +32,7 @@ impl Attempt<'_> {
     pub(super) async fn deliver(&mut self, mut jobs: Vec<Job>) {
         let mut written = Vec::with_capacity(jobs.len());
         while !jobs.is_empty() {
-            let capacity = self.proxy.budget.outgoing.capacity_bytes();
+            let capacity = self.proxy.services.budget.outgoing.capacity_bytes();
             let (mut round, mut later, mut built_bytes, mut sent_bytes) =
                 (Vec::with_capacity(1), Vec::new(), 0, 0);
             for job in jobs {
@@ -83,7 +84,7 @@ impl Attempt<'_> {
         &mut self,
         jobs: &mut [Job],
         built_bytes: usize,
-    ) -> Result<Vec<Outcome>, Refusal> {
+    ) -> Result<Vec<Outcome>, ProduceError> {
         let _held = self.reserve_outgoing(built_bytes).await?;
         let is_untouched = |job: &Job| job.plan.as_ref().is_some_and(Plan::is_whole);
         // A changed batch needs each piece's offset, and must not lose one to a change of leader.
@@ -95,8 +96,8 @@ impl Attempt<'_> {
         let pieces = compute(built_bytes, || {
             jobs.iter().map(next_piece).collect::<Option<Vec<_>>>()
         });
-        let pieces =
-            pieces.ok_or_else(|| Refusal::try_again("a piece of the batch could not be built"))?;
+        let pieces = pieces
+            .ok_or_else(|| ProduceError::try_again("a piece of the batch could not be built"))?;
         self.may_proceed()?;
 
         let versions = &self.connection.link.versions;
@@ -117,8 +118,8 @@ impl Attempt<'_> {
             &pieces,
         );
         jobs.iter_mut()
-            .filter_map(|job| job.lane.as_mut())
-            .for_each(|lane| lane.sending());
+            .filter_map(|job| job.sequencer.as_mut())
+            .for_each(|sequencer| sequencer.sending());
         let link = &mut self.connection.link;
         let exchange = timeout_at(self.deadline, async {
             link.send(&parts).await?;
@@ -133,7 +134,7 @@ impl Attempt<'_> {
         let response = exchange.await;
         let mut answers = self
             .check_link(response)
-            .map_err(Refusal::in_doubt)?
+            .map_err(ProduceError::in_doubt)?
             .map(|response| self.sort_out(response));
 
         let outcomes = pieces.iter().map(|(target, piece)| {
@@ -141,7 +142,7 @@ impl Attempt<'_> {
                 .as_mut()
                 .map_or(Ok(Ack::NOTHING_WRITTEN), |answers| {
                     answers.remove(target).unwrap_or_else(|| {
-                        Err(Refusal::in_doubt(
+                        Err(ProduceError::in_doubt(
                             "the broker did not answer for this partition",
                         ))
                     })
@@ -185,21 +186,25 @@ impl Attempt<'_> {
     }
 
     /// Moves a job on by the broker's answer to its piece.
-    async fn take_in(&mut self, job: &mut Job, outcome: Outcome) -> Result<(), Refusal> {
+    async fn take_in(&mut self, job: &mut Job, outcome: Outcome) -> Result<(), ProduceError> {
         let Some(plan) = &mut job.plan else {
             return outcome.answer.map(drop);
         };
         let refusal = match outcome.answer {
             Ok(ack) => {
                 plan.confirm(ack, &job.batch, outcome.count);
-                job.lane
+                job.sequencer
                     .iter_mut()
-                    .for_each(|lane| lane.confirmed(outcome.count));
+                    .for_each(|sequencer| sequencer.confirmed(outcome.count));
                 return Ok(());
             }
             Err(refusal) => refusal,
         };
-        if let Some(answer) = job.lane.as_mut().and_then(|lane| lane.refused(&refusal)) {
+        if let Some(answer) = job
+            .sequencer
+            .as_mut()
+            .and_then(|sequencer| sequencer.refused(&refusal))
+        {
             self.proxy.metrics.sequence_resets.inc();
             tracing::error!(
                 topic = &*job.target.topic,
@@ -247,7 +252,7 @@ impl Attempt<'_> {
     }
 
     /// The position of the letters that no record of their batch follows.
-    async fn last_position(&mut self, job: &Job) -> Result<i64, Refusal> {
+    async fn last_position(&mut self, job: &Job) -> Result<i64, ProduceError> {
         self.may_proceed()?;
         if let Some(end) = job.plan.as_ref().and_then(Plan::end_offset) {
             return Ok(end);
@@ -271,7 +276,7 @@ impl Attempt<'_> {
             .first()
             .and_then(|topic| topic.partitions.first())
         else {
-            return Err(Refusal::try_again(
+            return Err(ProduceError::try_again(
                 "the broker did not say where the partition ends",
             ));
         };
@@ -290,8 +295,8 @@ impl Attempt<'_> {
             // These make the client look for the leader, or stop; it expects no others from Produce.
             ResponseError::NotLeaderOrFollower
             | ResponseError::UnknownTopicOrPartition
-            | ResponseError::TopicAuthorizationFailed => Refusal::new(error, reason),
-            _ => Refusal::try_again(reason),
+            | ResponseError::TopicAuthorizationFailed => ProduceError::new(error, reason),
+            _ => ProduceError::try_again(reason),
         })
     }
 }
@@ -305,8 +310,8 @@ struct Outcome {
 
 fn next_piece(job: &Job) -> Option<(TopicPartition, Encoded)> {
     let mut piece = job.plan.as_ref()?.build_next(&job.batch, &job.records)?;
-    if let Some(lane) = &job.lane {
-        piece.restamp(lane.stamp()?);
+    if let Some(sequencer) = &job.sequencer {
+        piece.restamp(sequencer.stamp()?);
     }
     Some((job.target.clone(), piece))
 }
@@ -316,11 +321,14 @@ async fn write_letters(
     job: &Job,
     last_position: i64,
     deadline: Instant,
-) -> Result<(), Refusal> {
+) -> Result<(), ProduceError> {
     let Some(findings) = job.plan.as_ref().map(|plan| &plan.findings) else {
         return Ok(());
     };
-    let target = proxy.dead_letters.target().map_err(Refusal::try_again)?;
+    let target = proxy
+        .dead_letters
+        .target()
+        .map_err(ProduceError::try_again)?;
     let mut sender = Sender::new(
         &job.target,
         &findings.policy,
@@ -350,5 +358,5 @@ async fn write_letters(
         .dead_letters
         .write((target, partition), letters, likely_bytes.sum(), deadline)
         .await
-        .map_err(Refusal::in_doubt)
+        .map_err(ProduceError::in_doubt)
 }

@@ -20,19 +20,18 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Proxy;
 use super::connection::{Connection, Ending};
-use super::heavy::compute;
-use crate::broker::LinkError;
 use crate::budget::Reserved;
-use crate::conversation::{Admission, Answer, LaneGuard, Plan, Refusal, produce_response};
+use crate::kafka::LinkError;
 use crate::metrics::Outcome;
 use crate::policy::Policy;
+use crate::protocol::{Admission, Answer, Plan, ProduceError, SequencerGuard, produce_response};
 use crate::wire::produce::{ProduceRequest, Terms, TopicPartition};
 use crate::wire::{Batch, Records, RequestHeader, encode_response};
 
 /// Stands in for a request's timeout where it has none, or where nobody waits for an answer.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest that one request waits for something that is down. Its other batches wait too.
-const PATIENCE: Duration = Duration::from_secs(2);
+const OUTAGE_WAIT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
@@ -57,7 +56,7 @@ struct Job {
     target: TopicPartition,
     batch: Batch,
     policy: Option<Arc<Policy>>,
-    lane: Option<LaneGuard>,
+    sequencer: Option<SequencerGuard>,
     plan: Option<Plan>,
     records: Records,
     inflated: Reserved,
@@ -95,7 +94,7 @@ pub async fn serve(
         Ok(ms @ 1..) => (arrived, Duration::from_millis(ms.max(500))),
         _ => (arrived, DEFAULT_TIMEOUT),
     };
-    let unanswered = Refusal::try_again("the batch was not reached");
+    let unanswered = ProduceError::try_again("the batch was not reached");
     let mut attempt = Attempt {
         proxy: connection.proxy.clone(),
         connection,
@@ -106,7 +105,7 @@ pub async fn serve(
         patience: if terms.acks == 0 {
             timeout / 2
         } else {
-            PATIENCE.min(timeout / 3)
+            OUTAGE_WAIT.min(timeout / 3)
         },
         terms,
         answers: entries
@@ -151,14 +150,14 @@ impl Attempt<'_> {
                     continue;
                 }
             };
-            let policy = self.proxy.policies.read().governing(&target.topic);
+            let policy = self.proxy.services.governing(&target.topic);
             let (records, inflated) = Default::default();
             let mut job = Job {
                 slot,
                 target,
                 batch,
                 policy,
-                lane: None,
+                sequencer: None,
                 plan: None,
                 records,
                 inflated,
@@ -172,9 +171,9 @@ impl Attempt<'_> {
         jobs
     }
 
-    fn read_batch(&self, bytes: &Bytes, skimmed: bool) -> Result<Batch, Refusal> {
+    fn read_batch(&self, bytes: &Bytes, skimmed: bool) -> Result<Batch, ProduceError> {
         if !(-1..=1).contains(&self.terms.acks) {
-            return Err(Refusal::new(
+            return Err(ProduceError::new(
                 ResponseError::InvalidRequiredAcks,
                 "acks must be -1, 0 or 1",
             ));
@@ -192,24 +191,25 @@ impl Attempt<'_> {
             let refused = self.connection.history.refused.get(&job.target);
             let overtakes = refused.is_some_and(|refused| self.arrived < *refused);
             return overtakes.then(|| {
-                Err(Refusal::try_again(
+                Err(ProduceError::try_again(
                     "an earlier batch of this partition was refused",
                 ))
             });
         };
         let mut producers = self.proxy.producers.lock();
-        let lane = match producers.lane(stamp, job.batch.is_transactional(), &job.target) {
-            Ok(lane) => job.lane.insert(lane),
+        let sequencer = match producers.sequencer(stamp, job.batch.is_transactional(), &job.target)
+        {
+            Ok(sequencer) => job.sequencer.insert(sequencer),
             Err(refusal) => return Some(Err(refusal)),
         };
-        if producers.must_hang_up(lane, self.connection.history.was_refused) {
+        if producers.must_hang_up(sequencer, self.connection.history.was_refused) {
             let reason = "the producer may have been forgotten, and must start at its oldest batch";
             self.ending
                 .get_or_insert(Ending::Io(std::io::Error::other(reason)));
-            return Some(Err(Refusal::try_again(reason)));
+            return Some(Err(ProduceError::try_again(reason)));
         }
         drop(producers);
-        match lane.admit(&job.batch, stamp) {
+        match sequencer.admit(&job.batch, stamp) {
             Ok(Admission::New) => {}
             Ok(Admission::Resume(plan)) => job.plan = Some(*plan),
             Ok(Admission::Repeat(ack)) => return Some(Ok(ack)),
@@ -231,7 +231,7 @@ impl Attempt<'_> {
             } else {
                 ResponseError::NotEnoughReplicas
             };
-            self.finish(job, Err(Refusal::new(error, reason)));
+            self.finish(job, Err(ProduceError::new(error, reason)));
         }
     }
 
@@ -275,30 +275,33 @@ impl Attempt<'_> {
                 &letter.violation.reason,
             );
         }
-        if let Some(lane) = &mut job.lane {
-            lane.settle(plan.ack());
+        if let Some(sequencer) = &mut job.sequencer {
+            sequencer.settle(plan.ack());
         }
         self.finish(job, Ok(plan.ack()));
     }
 
     /// Records a batch's answer and hands back its lane, with any plan that a retry should resume.
     fn finish(&mut self, job: Job, mut answer: Answer) {
-        let lane_in_doubt = job.lane.as_ref().is_some_and(|lane| lane.is_in_doubt());
+        let lane_in_doubt = job
+            .sequencer
+            .as_ref()
+            .is_some_and(|sequencer| sequencer.is_in_doubt());
         if job
             .plan
             .as_ref()
             .is_some_and(|plan| plan.has_written() || lane_in_doubt)
         {
-            answer = answer.map_err(Refusal::after_a_write);
+            answer = answer.map_err(ProduceError::after_a_write);
         }
-        if let Some((mut lane, stamp)) = job.lane.zip(job.batch.stamp()) {
+        if let Some((mut sequencer, stamp)) = job.sequencer.zip(job.batch.stamp()) {
             if let Some(plan) = job.plan {
-                lane.suspend(plan);
+                sequencer.suspend(plan);
             }
             self.proxy
                 .producers
                 .lock()
-                .release(stamp.producer_id, &job.target, lane);
+                .release(stamp.producer_id, &job.target, sequencer);
         }
         self.answers[job.slot].1 = answer;
     }
@@ -367,7 +370,7 @@ impl Attempt<'_> {
         &mut self,
         what: &str,
         operation: impl Fn() -> F,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ProduceError> {
         let until = self.deadline.min(Instant::now() + self.patience);
         let mut reason = None;
         loop {
@@ -383,28 +386,31 @@ impl Attempt<'_> {
         }
         // The request's other batches get the time for a healthy answer, and no more.
         self.patience = self.patience.min(RETRY_PAUSE / 2);
-        Err(Refusal::try_again(reason.unwrap_or_else(|| {
+        Err(ProduceError::try_again(reason.unwrap_or_else(|| {
             format!("{what} did not answer in time")
         })))
     }
 
-    async fn reserve_outgoing(&self, bytes: usize) -> Result<Reserved, Refusal> {
+    async fn reserve_outgoing(&self, bytes: usize) -> Result<Reserved, ProduceError> {
         if bytes == 0 {
             return Ok(Reserved::default());
         }
-        let reserving = timeout_at(self.deadline, self.proxy.budget.outgoing.reserve(bytes));
+        let reserving = timeout_at(
+            self.deadline,
+            self.proxy.services.budget.outgoing.reserve(bytes),
+        );
         reserving.await.map_err(|_| out_of_time())
     }
 
     /// Whether anything may still be sent for this request.
-    fn may_proceed(&mut self) -> Result<(), Refusal> {
+    fn may_proceed(&mut self) -> Result<(), ProduceError> {
         // The client's retry may have landed by now, and a late write would put an old row on top.
         if self.terms.acks != 0 && self.connection.has_hung_up() {
             self.ending
                 .get_or_insert(Ending::Io(std::io::ErrorKind::ConnectionAborted.into()));
         }
         if self.ending.is_some() {
-            return Err(Refusal::try_again("the connection is closing"));
+            return Err(ProduceError::try_again("the connection is closing"));
         }
         if Instant::now() >= self.deadline {
             return Err(out_of_time());
@@ -417,14 +423,14 @@ impl Attempt<'_> {
         &mut self,
         wanted: i16,
         body: impl FnOnce(i16) -> R,
-    ) -> Result<R::Response, Refusal> {
+    ) -> Result<R::Response, ProduceError> {
         self.may_proceed()?;
         let outcome = timeout_at(
             self.deadline,
             self.connection.link.call(&self.header, wanted, body),
         )
         .await;
-        self.check_link(outcome).map_err(Refusal::try_again)
+        self.check_link(outcome).map_err(ProduceError::try_again)
     }
 
     /// A link that failed, or still owes a response, is of no further use.
@@ -442,8 +448,8 @@ impl Attempt<'_> {
     }
 }
 
-fn out_of_time() -> Refusal {
-    Refusal::try_again(
+fn out_of_time() -> ProduceError {
+    ProduceError::try_again(
         "the request's timeout passed while it waited for memory or for earlier requests",
     )
 }

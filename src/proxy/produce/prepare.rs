@@ -5,12 +5,12 @@ use kafka_protocol::messages::InitProducerIdRequest;
 use tokio::time::timeout_at;
 use uuid::Uuid;
 
-use super::{Attempt, Job, compute, out_of_time};
+use super::{Attempt, Job, out_of_time};
 use crate::budget::Reserved;
-use crate::conversation::{Fit, Overflow, Plan, Refusal};
+use crate::budget::heavy::{Inflation, compute};
 use crate::metrics::Outcome;
 use crate::policy::{Mode, Oversize, Policy};
-use crate::proxy::heavy::Inflation;
+use crate::protocol::{Plan, ProduceError, TopicLimits};
 use crate::wire::{BatchError, Codec, InflateError, WireError};
 
 /// What is noted about a record at the most: where it starts, and its dead letter.
@@ -24,7 +24,7 @@ impl Attempt<'_> {
         &mut self,
         job: &mut Job,
         group: &mut Vec<Job>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ProduceError> {
         self.may_proceed()?;
         if job.policy.is_some() || job.plan.as_ref().is_some_and(|plan| !plan.is_whole()) {
             self.inflate(job, group).await?;
@@ -38,14 +38,14 @@ impl Attempt<'_> {
             (None, Some(policy)) => Some(self.plan(job, &policy).await?),
             (None, None) => Some(Plan::untouched()),
         };
-        self.equip_lane(job).await?;
+        self.assign_producer_id(job).await?;
         job.plan = job.plan.take().or(plan);
         Ok(())
     }
 
-    async fn inflate(&mut self, job: &mut Job, group: &mut Vec<Job>) -> Result<(), Refusal> {
+    async fn inflate(&mut self, job: &mut Job, group: &mut Vec<Job>) -> Result<(), ProduceError> {
         let (codec, payload) = (job.batch.codec(), job.batch.payload().clone());
-        let limit = self.proxy.budget.inflated.capacity_bytes();
+        let limit = self.proxy.services.budget.inflated.capacity_bytes();
         if codec == Codec::None && job.batch.count() > payload.len() / MIN_RECORD_BYTES {
             return Err(BatchError::from(WireError::Truncated).into());
         }
@@ -58,7 +58,7 @@ impl Attempt<'_> {
                 let reason =
                     "the batch can never fit in memory once inflated; raise --memory-budget";
                 tracing::warn!(topic = &*job.target.topic, limit, "{reason}");
-                Refusal::new(ResponseError::MessageTooLarge, reason)
+                ProduceError::new(ResponseError::MessageTooLarge, reason)
             }
         };
         let mut inflation = Inflation::new(codec, payload, notes, limit).map_err(refusal)?;
@@ -78,42 +78,52 @@ impl Attempt<'_> {
         &mut self,
         bytes: usize,
         group: &mut Vec<Job>,
-    ) -> Result<Reserved, Refusal> {
-        if let Some(held) = self.proxy.budget.inflated.try_reserve(bytes) {
+    ) -> Result<Reserved, ProduceError> {
+        if let Some(held) = self.proxy.services.budget.inflated.try_reserve(bytes) {
             return Ok(held);
         }
         self.deliver(std::mem::take(group)).await;
-        timeout_at(self.deadline, self.proxy.budget.inflated.reserve(bytes))
-            .await
-            .map_err(|_| out_of_time())
+        timeout_at(
+            self.deadline,
+            self.proxy.services.budget.inflated.reserve(bytes),
+        )
+        .await
+        .map_err(|_| out_of_time())
     }
 
-    async fn plan(&mut self, job: &Job, policy: &Policy) -> Result<Plan, Refusal> {
+    async fn plan(&mut self, job: &Job, policy: &Policy) -> Result<Plan, ProduceError> {
         let findings = self.judge(job, policy).await?;
         // Learning a limit by refusal is costly for a lane: after a lost ack it takes a new epoch.
-        if job.lane.is_some() {
+        if job.sequencer.is_some() {
             self.proxy
+                .services
                 .cluster
-                .meet(&job.target.topic, self.patience)
+                .settings_or_fetch(&job.target.topic, self.patience)
                 .await;
         }
-        let mut fit = self.fit(job, false).await?;
-        let is_clean = |fit| Plan::is_clean(&job.batch, &job.records, &findings, fit);
-        let mut clean = is_clean(fit);
+        let mut limits = self.limits(job, false).await?;
+        let is_clean = |limits| Plan::is_clean(&job.batch, &job.records, &findings, limits);
+        let mut clean = is_clean(limits);
         // Asked each time: the limit may have risen, and chunks would not survive compaction.
         if !clean
-            && (job.batch.len() > fit.max_bytes
-                || !job.records.iter().all(|record| fit.takes(&record)))
+            && (job.batch.len() > limits.max_bytes
+                || !job.records.iter().all(|record| limits.takes(&record)))
         {
-            fit = self.fit(job, true).await?;
-            clean = is_clean(fit);
+            limits = self.limits(job, true).await?;
+            clean = is_clean(limits);
         }
         if clean {
-            return Ok(Plan::clean(findings, fit));
+            return Ok(Plan::clean(findings, limits));
         }
         let plan = self
-            .cutting(job, fit, || {
-                Plan::cut(&job.batch, &job.records, findings, fit, &mut Uuid::new_v4)
+            .cutting(job, limits, || {
+                Plan::cut(
+                    &job.batch,
+                    &job.records,
+                    findings,
+                    limits,
+                    &mut Uuid::new_v4,
+                )
             })
             .await?;
         self.check_letters(job, &plan).await?;
@@ -125,10 +135,10 @@ impl Attempt<'_> {
     pub(super) async fn revise(
         &mut self,
         job: &mut Job,
-        refusal: &Refusal,
+        refusal: &ProduceError,
         sent_bytes: usize,
-    ) -> Result<(), Refusal> {
-        let fit = self.fit(job, true).await?;
+    ) -> Result<(), ProduceError> {
+        let limits = self.limits(job, true).await?;
         let Some(plan) = &job.plan else {
             return Err(refusal.clone());
         };
@@ -137,67 +147,57 @@ impl Attempt<'_> {
                 &job.batch,
                 &job.records,
                 (refusal, sent_bytes),
-                fit,
+                limits,
                 &mut Uuid::new_v4,
             )
         };
-        let revised = self.cutting(job, fit, revise).await?;
+        let revised = self.cutting(job, limits, revise).await?;
         self.check_letters(job, &revised).await?;
         self.store_bodies(job, &revised).await?;
-        if let Some(lane) = &mut job.lane {
-            lane.give_up_piece()?;
+        if let Some(sequencer) = &mut job.sequencer {
+            sequencer.give_up_piece()?;
         }
         job.plan = Some(revised);
-        self.equip_lane(job).await
+        self.assign_producer_id(job).await
     }
 
     /// Cutting tries compression, which needs room for its output.
     async fn cutting(
         &self,
         job: &Job,
-        fit: Fit,
+        limits: TopicLimits,
         cut: impl FnOnce() -> Plan,
-    ) -> Result<Plan, Refusal> {
+    ) -> Result<Plan, ProduceError> {
         let bytes = job.records.len_bytes();
-        let _held = self.reserve_outgoing(bytes.min(fit.piece_bytes())).await?;
+        let _held = self
+            .reserve_outgoing(bytes.min(limits.piece_bytes()))
+            .await?;
         Ok(compute(bytes, cut))
     }
 
-    async fn fit(&mut self, job: &Job, ask: bool) -> Result<Fit, Refusal> {
+    async fn limits(&mut self, job: &Job, ask: bool) -> Result<TopicLimits, ProduceError> {
         let (proxy, topic) = (self.proxy.clone(), &job.target.topic);
         let settings = match ask {
             true => {
                 self.persist("the question of the topic's size limit", || {
-                    proxy.cluster.ask(topic)
+                    proxy.services.cluster.fetch_settings(topic)
                 })
                 .await?
             }
-            false => proxy.cluster.known(topic),
+            false => proxy.services.cluster.cached_settings(topic),
         };
         let oversize = job
             .policy
             .as_ref()
             .map_or(Oversize::Chunk, |policy| policy.oversize);
-        let overflow = match (oversize, settings.compacted, &proxy.store) {
-            (Oversize::DeadLetter, ..) => Overflow::DeadLetter(
-                "its policy rules chunks out; raise the topic's max.message.bytes, or set oversize = \"chunk\"",
-            ),
-            (Oversize::ClaimCheck, _, Some(_)) | (_, true, Some(_)) => Overflow::ClaimCheck,
-            (_, true, None) => Overflow::DeadLetter(
-                "compaction would destroy its chunks; set --store, or raise the topic's max.message.bytes",
-            ),
-            (_, false, _) => Overflow::Chunks(proxy.chunk_bytes),
-        };
-        Ok(Fit {
-            max_bytes: settings.max_batch_bytes,
-            max_built_bytes: proxy.budget.outgoing.capacity_bytes() / 2,
-            may_compress: !settings.stores_uncompressed,
-            overflow,
-        })
+        let means = proxy
+            .services
+            .means(proxy.services.budget.outgoing.capacity_bytes() / 2);
+        Ok(TopicLimits::new(settings, oversize, means))
     }
 
     /// Refuses a new plan whose records may not, or cannot now, go to the dead letters.
-    async fn check_letters(&mut self, job: &Job, plan: &Plan) -> Result<(), Refusal> {
+    async fn check_letters(&mut self, job: &Job, plan: &Plan) -> Result<(), ProduceError> {
         if let Some(policy) = job
             .policy
             .as_ref()
@@ -220,14 +220,14 @@ impl Attempt<'_> {
                 first.violation.rule.name(),
                 &first.violation.reason,
             );
-            return Err(Refusal::try_again(format!(
+            return Err(ProduceError::try_again(format!(
                 "policy `{name}` blocks this batch for {rule}: {reason}"
             )));
         }
         self.check_letters_can_be_written(plan).await
     }
 
-    async fn check_letters_can_be_written(&mut self, plan: &Plan) -> Result<(), Refusal> {
+    async fn check_letters_can_be_written(&mut self, plan: &Plan) -> Result<(), ProduceError> {
         if !plan.findings.letters.is_empty() {
             let dead_letters = self.proxy.dead_letters.clone();
             self.persist("the dead-letter topic", || async { dead_letters.target() })
@@ -238,13 +238,13 @@ impl Attempt<'_> {
 
     /// Makes each claim check's body durable. A retry stores them again, so that none is old enough
     /// to be swept by the time its pointer lands.
-    async fn store_bodies(&mut self, job: &Job, plan: &Plan) -> Result<(), Refusal> {
+    async fn store_bodies(&mut self, job: &Job, plan: &Plan) -> Result<(), ProduceError> {
         let (proxy, bodies, topic) = (
             self.proxy.clone(),
             plan.bodies(&job.records),
             &job.target.topic,
         );
-        let Some(store) = proxy.store.as_ref().filter(|_| !bodies.is_empty()) else {
+        let Some(store) = proxy.services.store.as_ref().filter(|_| !bodies.is_empty()) else {
             return Ok(());
         };
         self.confirm_right(topic).await?;
@@ -253,37 +253,37 @@ impl Attempt<'_> {
             let stored = timeout_at(self.deadline, store.put(topic, id, body)).await;
             stored
                 .unwrap_or_else(|elapsed| Err(elapsed.into()))
-                .map_err(Refusal::try_again)?;
+                .map_err(ProduceError::try_again)?;
         }
         Ok(())
     }
 
     /// Gives an idempotent producer's lane an upstream id, asking for one under the client's identity.
-    async fn equip_lane(&mut self, job: &mut Job) -> Result<(), Refusal> {
-        let Some((lane, client)) = job.lane.as_mut().zip(job.batch.stamp()) else {
+    async fn assign_producer_id(&mut self, job: &mut Job) -> Result<(), ProduceError> {
+        let Some((sequencer, client)) = job.sequencer.as_mut().zip(job.batch.stamp()) else {
             return Ok(());
         };
-        if lane.stamp().is_none() {
+        if sequencer.stamp().is_none() {
             self.proxy
                 .producers
                 .lock()
-                .equip(client.producer_id, &job.target, lane, None);
+                .equip(client.producer_id, &job.target, sequencer, None);
         }
-        if lane.stamp().is_none() {
+        if sequencer.stamp().is_none() {
             let issued = self
                 .call(1, |_| {
                     InitProducerIdRequest::default().with_transactional_id(None)
                 })
                 .await?;
             if let Some(error) = ResponseError::try_from_code(issued.error_code) {
-                return Err(Refusal::try_again(format!(
+                return Err(ProduceError::try_again(format!(
                     "the broker gave no producer id: {error}"
                 )));
             }
             self.proxy.producers.lock().equip(
                 client.producer_id,
                 &job.target,
-                lane,
+                sequencer,
                 Some(issued.producer_id.0),
             );
         }

@@ -14,7 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
 use super::Attempt;
-use crate::conversation::Refusal;
+use crate::protocol::ProduceError;
 
 /// The first Metadata version that reports authorized operations (KIP-430).
 const METADATA_VERSION: i16 = 8;
@@ -25,7 +25,7 @@ const NOT_REPORTED: i32 = i32::MIN;
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
 impl Attempt<'_> {
-    pub(super) async fn confirm_right(&mut self, topic: &Arc<str>) -> Result<(), Refusal> {
+    pub(super) async fn confirm_right(&mut self, topic: &Arc<str>) -> Result<(), ProduceError> {
         self.check_rights([topic].into_iter(), Some(FRESH_FOR))
             .await
             .remove(topic)
@@ -38,7 +38,7 @@ impl Attempt<'_> {
         &mut self,
         topics: impl Iterator<Item = &Arc<str>>,
         max_age: Option<Duration>,
-    ) -> HashMap<Arc<str>, Refusal> {
+    ) -> HashMap<Arc<str>, ProduceError> {
         let known = &self.connection.history.may_write;
         let is_known = |topic: &Arc<str>| {
             known
@@ -93,7 +93,7 @@ impl Attempt<'_> {
                     may_write.remove(&topic);
                     obstacles.insert(
                         topic,
-                        Refusal::new(error, format!("the broker says {error} of this topic")),
+                        ProduceError::new(error, format!("the broker says {error} of this topic")),
                     );
                 }
             }

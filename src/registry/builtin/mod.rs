@@ -20,7 +20,7 @@ use super::{Answer, Call, Failure, RegistryError, check_kind};
 use crate::state::State;
 use crate::state::catalog::Catalog;
 
-type Outcome<T = Value> = Result<T, Failure>;
+type Reply<T = Value> = Result<T, Failure>;
 
 pub struct BuiltIn {
     state: Arc<State>,
@@ -53,7 +53,7 @@ impl BuiltIn {
     /// Plans against the catalog as it is, again and again if another sidecar edits it first.
     async fn carry_out(
         &self,
-        plan: impl Fn(&Catalog) -> Outcome<Plan>,
+        plan: impl Fn(&Catalog) -> Reply<Plan>,
     ) -> Result<Answer, RegistryError> {
         self.state.refresh().await?;
         let mut turn = None;
@@ -65,20 +65,21 @@ impl BuiltIn {
                     let cause = "it has edits that this headgate cannot read; upgrade it";
                     return Err(RegistryError::State(cause.into()));
                 }
-                let claimed = |plan: Plan| (plan.edit.map(|edit| catalog.claim(edit)), plan.body);
-                Ok(plan(&catalog).map(claimed))
+                let planned =
+                    |plan: Plan| (plan.edit.map(|edit| catalog.record_of(edit)), plan.body);
+                Ok(plan(&catalog).map(planned))
             });
             match planned? {
                 Err(failure) => return Ok(failure.into()),
                 Ok((Some(_), _)) if turn.is_none() => turn = Some(self.turn.lock().await),
-                Ok((Some(claim), _)) if !self.state.settle(&claim).await? => {}
+                Ok((Some(record), _)) if !self.state.append_with_timeout(&record).await? => {}
                 Ok((_, body)) => return Ok(Answer::ok(&body)),
             }
         }
     }
 }
 
-fn route(catalog: &Catalog, call: &Call) -> Outcome<Plan> {
+fn route(catalog: &Catalog, call: &Call) -> Reply<Plan> {
     let body = match (call.method.as_str(), &call.segments()[..]) {
         ("POST", ["subjects", subject, "versions"]) => {
             return write::register(catalog, subject, call, false);

@@ -4,12 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::{Outcome, identity, no_route};
+use super::{Reply, identity, no_route};
+use crate::format::state::registry::{Document, StoredSchema};
 use crate::registry::api::{in_context, split_context};
 use crate::registry::references::Gathering;
 use crate::registry::{Call, Failure};
-use crate::schema::{Definition, printable, protobuf::serialized};
-use crate::state::catalog::{Catalog, Document, Entry, Version};
+use crate::schema::Definition;
+use crate::schema::protobuf::serialized;
+use crate::state::catalog::{Catalog, Version};
+use crate::text::printable;
 
 /// Answers that no other sidecar can have changed, and that so need no Kafka.
 pub fn unchanging(catalog: &Catalog, call: &Call) -> Option<Value> {
@@ -36,7 +39,7 @@ fn no_schema() -> Failure {
 }
 
 /// A subject's versions, oldest first and never none.
-pub fn versions(catalog: &Catalog, subject: &str, with_deleted: bool) -> Outcome<Vec<Version>> {
+pub fn versions(catalog: &Catalog, subject: &str, with_deleted: bool) -> Reply<Vec<Version>> {
     let all = catalog.subjects.get(subject).into_iter().flatten().copied();
     let found: Vec<_> = all.filter(|it| with_deleted || !it.is_deleted).collect();
     let missing = || format!("Subject '{}' not found", printable(subject, 300));
@@ -47,12 +50,7 @@ pub fn versions(catalog: &Catalog, subject: &str, with_deleted: bool) -> Outcome
 }
 
 /// `wanted` is a number or `latest`.
-pub fn find(
-    catalog: &Catalog,
-    subject: &str,
-    wanted: &str,
-    with_deleted: bool,
-) -> Outcome<Version> {
+pub fn find(catalog: &Catalog, subject: &str, wanted: &str, with_deleted: bool) -> Reply<Version> {
     let number = match wanted.parse() {
         Ok(number @ 1..) => Some(number),
         _ if wanted == "-1" || wanted.eq_ignore_ascii_case("latest") => None,
@@ -68,12 +66,12 @@ pub fn find(
     found.ok_or_else(|| Failure::new(40402, format!("Version {wanted} not found")))
 }
 
-pub fn entry(catalog: &Catalog, id: i32) -> Outcome<&Entry> {
+pub fn entry(catalog: &Catalog, id: i32) -> Reply<&StoredSchema> {
     catalog.entries.get(&id).ok_or_else(no_schema)
 }
 
 /// A schema with the text of all that it refers to.
-pub fn definition(catalog: &Catalog, subject: &str, document: &Document) -> Outcome<Definition> {
+pub fn definition(catalog: &Catalog, subject: &str, document: &Document) -> Reply<Definition> {
     let mut gathering = Gathering::new(subject, document).map_err(invalid)?;
     while let Some(link) = gathering.wanted() {
         let version = find(catalog, &link.subject, &link.version.to_string(), true)
@@ -85,7 +83,7 @@ pub fn definition(catalog: &Catalog, subject: &str, document: &Document) -> Outc
 }
 
 /// The schema in the body of a call, ready to be stored.
-pub fn offered(catalog: &Catalog, subject: &str, call: &Call) -> Outcome<(Entry, Definition)> {
+pub fn offered(catalog: &Catalog, subject: &str, call: &Call) -> Reply<(StoredSchema, Definition)> {
     let mut document: Document = serde_json::from_slice(&call.body).map_err(invalid)?;
     let definition = definition(catalog, subject, &document)?;
     // Pinned, since `latest` would change the schema under its id.
@@ -96,7 +94,7 @@ pub fn offered(catalog: &Catalog, subject: &str, call: &Call) -> Outcome<(Entry,
     document.schema_type.take_if(|name| name == "AVRO");
     document.references.take_if(|links| links.is_empty());
     let guid = identity::guid(&definition, document.metadata.as_ref());
-    Ok((Entry { guid, document }, definition))
+    Ok((StoredSchema { guid, document }, definition))
 }
 
 /// A Protobuf schema as a base64 descriptor.
@@ -108,7 +106,7 @@ fn descriptor(catalog: &Catalog, document: &Document) -> Option<String> {
     serialized(&definition(catalog, "", document).ok()?)
 }
 
-fn shown(catalog: &Catalog, id: i32, call: &Call) -> Outcome {
+fn shown(catalog: &Catalog, id: i32, call: &Call) -> Reply {
     let mut body = json!(entry(catalog, id)?);
     body["id"] = id.into();
     if call.parameter("format") == Some("serialized")
@@ -119,7 +117,7 @@ fn shown(catalog: &Catalog, id: i32, call: &Call) -> Outcome {
     Ok(body)
 }
 
-fn shown_version(catalog: &Catalog, subject: &str, version: Version, call: &Call) -> Outcome {
+fn shown_version(catalog: &Catalog, subject: &str, version: Version, call: &Call) -> Reply {
     let mut body = shown(catalog, version.id, call)?;
     body["subject"] = subject.into();
     body["version"] = version.number.into();
@@ -133,7 +131,7 @@ fn bare(mut shown: Value) -> Value {
     parsed.unwrap_or(text)
 }
 
-pub fn schema(catalog: &Catalog, kind: &str, name: &str, part: &[&str], call: &Call) -> Outcome {
+pub fn schema(catalog: &Catalog, kind: &str, name: &str, part: &[&str], call: &Call) -> Reply {
     let id = match kind {
         "ids" => name.parse().ok(),
         _ => catalog.ids_by_guid.get(&name.to_lowercase()).copied(),
@@ -181,7 +179,7 @@ pub fn subjects(catalog: &Catalog, call: &Call) -> Value {
     page(listed(catalog, call), call).map(|it| it.0).collect()
 }
 
-pub fn schemas(catalog: &Catalog, call: &Call) -> Outcome {
+pub fn schemas(catalog: &Catalog, call: &Call) -> Reply {
     let all = listed(catalog, call).flat_map(|(subject, versions)| {
         let older = versions.len() - 1;
         let wanted = versions
@@ -194,7 +192,7 @@ pub fn schemas(catalog: &Catalog, call: &Call) -> Outcome {
         .collect()
 }
 
-pub fn numbers(catalog: &Catalog, subject: &str, call: &Call) -> Outcome {
+pub fn numbers(catalog: &Catalog, subject: &str, call: &Call) -> Reply {
     let versions = versions(catalog, subject, call.flag("deleted"))?;
     Ok(page(versions.iter(), call).map(|it| it.number).collect())
 }
@@ -205,7 +203,7 @@ pub fn version(
     wanted: &str,
     part: &[&str],
     call: &Call,
-) -> Outcome {
+) -> Reply {
     let version = find(catalog, subject, wanted, call.flag("deleted"))?;
     match part {
         [] => shown_version(catalog, subject, version, call),
@@ -236,10 +234,10 @@ pub fn referrers(
     versions.map(|(_, it)| it.id).filter(refers).collect()
 }
 
-pub fn look_up(catalog: &Catalog, subject: &str, call: &Call) -> Outcome {
+pub fn look_up(catalog: &Catalog, subject: &str, call: &Call) -> Reply {
     let versions = versions(catalog, subject, call.flag("deleted"))?;
     let (wanted, _) = offered(catalog, subject, call)?;
-    let latest = |is_wanted: &dyn Fn(&Entry) -> bool| {
+    let latest = |is_wanted: &dyn Fn(&StoredSchema) -> bool| {
         versions
             .iter()
             .rfind(|it| entry(catalog, it.id).is_ok_and(is_wanted))
@@ -253,7 +251,7 @@ pub fn look_up(catalog: &Catalog, subject: &str, call: &Call) -> Outcome {
 }
 
 /// The latest version that has every pair of `key` and `value` among its properties.
-pub fn by_metadata(catalog: &Catalog, subject: &str, call: &Call) -> Outcome {
+pub fn by_metadata(catalog: &Catalog, subject: &str, call: &Call) -> Reply {
     let all = |name| {
         call.query
             .iter()
@@ -283,7 +281,7 @@ pub fn setting<T: Copy + Default>(
     subject: Option<&str>,
     call: &Call,
     unset_code: u32,
-) -> Outcome<T> {
+) -> Reply<T> {
     let is_unset = subject.is_some_and(|it| !settings.contains_key(&Some(it.to_owned())));
     match is_unset && !call.flag("defaultToGlobal") {
         true => Err(Failure::new(

@@ -3,11 +3,13 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::Outcome;
+use super::Reply;
 use super::read::{self, invalid};
+use crate::format::state::registry::{Edit, Level, Mode};
 use crate::registry::{Call, Failure};
-use crate::schema::{MAX_SCHEMA_BYTES, Schema, can_read, printable};
-use crate::state::catalog::{Catalog, Edit, Level, Mode, Version};
+use crate::schema::{MAX_SCHEMA_BYTES, Schema, can_read};
+use crate::state::catalog::{Catalog, Version};
+use crate::text::printable;
 
 const MAX_SUBJECT_BYTES: usize = 1024;
 /// An edit has to fit in one record of the state topic.
@@ -22,13 +24,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn of(edit: Edit, body: Value) -> Outcome<Self> {
+    fn of(edit: Edit, body: Value) -> Reply<Self> {
         let edit = Some(edit);
         Ok(Self { edit, body })
     }
 }
 
-pub fn register(catalog: &Catalog, subject: &str, call: &Call, is_forced: bool) -> Outcome<Plan> {
+pub fn register(catalog: &Catalog, subject: &str, call: &Call, is_forced: bool) -> Reply<Plan> {
     let (entry, definition) = read::offered(catalog, subject, call)?;
     let rules = entry.document.rule_set.iter().filter_map(Value::as_object);
     if rules.flat_map(Map::values).any(|it| it.get(0).is_some()) {
@@ -90,7 +92,7 @@ fn obstacles(
     schema: &Schema,
     level: Level,
     earlier: &[Version],
-) -> Outcome<Vec<String>> {
+) -> Reply<Vec<String>> {
     let (backward, forward, depth) = match level {
         Level::None => (false, false, 0),
         Level::Backward => (true, false, 1),
@@ -121,7 +123,7 @@ fn obstacles(
 }
 
 /// Says whether a registration would pass, against one version or as the level has it.
-pub fn test(catalog: &Catalog, subject: &str, version: Option<&str>, call: &Call) -> Outcome {
+pub fn test(catalog: &Catalog, subject: &str, version: Option<&str>, call: &Call) -> Reply {
     let schema = Schema::new(read::offered(catalog, subject, call)?.1);
     schema.model().map_err(invalid)?;
     let earlier = match (version, read::versions(catalog, subject, false)) {
@@ -138,12 +140,7 @@ pub fn test(catalog: &Catalog, subject: &str, version: Option<&str>, call: &Call
     Ok(body)
 }
 
-pub fn delete(
-    catalog: &Catalog,
-    subject: &str,
-    version: Option<&str>,
-    call: &Call,
-) -> Outcome<Plan> {
+pub fn delete(catalog: &Catalog, subject: &str, version: Option<&str>, call: &Call) -> Reply<Plan> {
     let permanent = call.flag("permanent");
     let mut meant = match version {
         Some(version) => {
@@ -181,7 +178,7 @@ pub fn delete(
     )
 }
 
-pub fn level(catalog: &Catalog, subject: Option<&str>, call: &Call) -> Outcome<Plan> {
+pub fn level(catalog: &Catalog, subject: Option<&str>, call: &Call) -> Reply<Plan> {
     let (level, body) = if call.method == "PUT" {
         check_room(catalog, subject)?;
         let choices = "NONE, or BACKWARD, FORWARD or FULL, each with or without _TRANSITIVE";
@@ -195,7 +192,7 @@ pub fn level(catalog: &Catalog, subject: Option<&str>, call: &Call) -> Outcome<P
     Plan::of(Edit::Level { subject, level }, body)
 }
 
-pub fn mode(catalog: &Catalog, subject: Option<&str>, call: &Call) -> Outcome<Plan> {
+pub fn mode(catalog: &Catalog, subject: Option<&str>, call: &Call) -> Reply<Plan> {
     let (mode, shown) = if call.method == "PUT" {
         check_room(catalog, subject)?;
         let mode: Mode = chosen(call, "mode", "READWRITE or READONLY", 42204)?;
@@ -208,7 +205,7 @@ pub fn mode(catalog: &Catalog, subject: Option<&str>, call: &Call) -> Outcome<Pl
 }
 
 /// The one setting in a call's body. `normalize` is let by, since spelling never counts here.
-fn chosen<T: DeserializeOwned>(call: &Call, key: &str, choices: &str, code: u32) -> Outcome<T> {
+fn chosen<T: DeserializeOwned>(call: &Call, key: &str, choices: &str, code: u32) -> Reply<T> {
     let mut body: Map<_, _> = serde_json::from_slice(&call.body).unwrap_or_default();
     let value = body.remove(key);
     body.retain(|key, value| key != "normalize" && !value.is_null());
@@ -222,14 +219,14 @@ fn chosen<T: DeserializeOwned>(call: &Call, key: &str, choices: &str, code: u32)
         .map_err(|_| Failure::new(code, format!("`{key}` must be {choices}")))
 }
 
-fn check_writable(catalog: &Catalog, subject: &str) -> Outcome<()> {
+fn check_writable(catalog: &Catalog, subject: &str) -> Reply<()> {
     match read::in_force(&catalog.modes, Some(subject)) {
         Mode::ReadWrite => Ok(()),
         Mode::ReadOnly => Err(Failure::new(42205, "The subject is in read-only mode")),
     }
 }
 
-fn check_room(catalog: &Catalog, subject: Option<&str>) -> Outcome<()> {
+fn check_room(catalog: &Catalog, subject: Option<&str>) -> Reply<()> {
     if subject.is_some_and(|it| it.len() > MAX_SUBJECT_BYTES || it.contains(char::is_control)) {
         let message = "A subject has at most 1,024 bytes, and no control characters";
         return Err(Failure::new(42208, message));

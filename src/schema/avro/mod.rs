@@ -1,5 +1,6 @@
 //! Avro: a schema parser that keeps Connect's annotations, and a walk over the binary encoding.
 
+mod op;
 mod parse;
 mod show;
 mod step;

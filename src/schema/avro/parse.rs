@@ -7,8 +7,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
+use super::op::Op;
 use super::step::Step;
-use super::walk::{Op, Program, Record};
+use super::walk::{Program, RecordFields};
 use crate::schema::model::{Field, Kind, Model, Node, Slot, Traits};
 use crate::schema::{Definition, Format};
 
@@ -239,7 +240,7 @@ impl Parser {
     fn record(&mut self, object: &Object, namespace: &str) -> Parsed {
         let index = self.program.records.len();
         let op = Op::Record(index as u32);
-        self.program.records.push(Record::default());
+        self.program.records.push(RecordFields::default());
         // Defined before its fields are read, since they may refer to it.
         let (name, slot) = self.define(object, namespace, (Kind::Any, traits(object, true), op))?;
         let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
@@ -247,7 +248,7 @@ impl Parser {
         let listed = required(object, "fields")?
             .as_array()
             .ok_or("`fields` must be a list")?;
-        let (mut fields, mut record) = (Vec::with_capacity(listed.len()), Record::default());
+        let (mut fields, mut record) = (Vec::with_capacity(listed.len()), RecordFields::default());
         let mut names = HashSet::new();
         for field in listed {
             let field = field.as_object().ok_or("a field must be an object")?;

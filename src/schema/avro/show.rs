@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::walk::{Op, Program};
+use super::op::Op;
+use super::walk::Program;
 use crate::schema::binary::{take, zigzag};
 use crate::schema::model::{Kind, Model, Node, Slot};
 use crate::schema::show::{Allowance, bytes_as_json};

@@ -2,7 +2,7 @@
 //!
 //! It never refuses anything. Where it gives up, the general walk reads the same field.
 
-use super::walk::Op;
+use super::op::Op;
 use crate::schema::binary;
 
 #[derive(Copy, Clone)]

@@ -3,6 +3,7 @@
 //! A valid payload is walked without allocating. Types that take no bytes are compiled away, so
 //! every step consumes input or goes deeper, and time is bounded by the payload's length.
 
+use super::op::Op;
 use super::step::Step;
 use crate::schema::fault::ITEMS;
 use crate::schema::{Fault, Leaf, Slot, binary};
@@ -12,27 +13,9 @@ const MAX_DEPTH: usize = 256;
 /// Items that take no bytes, in one payload. They cost a consumer memory all the same.
 const MAX_EMPTY_ITEMS: u64 = 1 << 20;
 
-/// One type. An index points into the matching list of the [`Program`].
-#[derive(Copy, Clone, PartialEq)]
-pub enum Op {
-    /// Null, or any other type that takes no bytes.
-    Empty,
-    Boolean,
-    Int,
-    Long,
-    Bytes,
-    String,
-    Fixed(u32),
-    Enum(u32),
-    Array(u32),
-    Map(u32),
-    Union(u32),
-    Record(u32),
-}
-
 /// The fields that take bytes.
 #[derive(Default)]
-pub struct Record {
+pub struct RecordFields {
     pub ops: Vec<Op>,
     pub steps: Vec<Step>,
     pub names: Vec<Box<str>>,
@@ -40,7 +23,7 @@ pub struct Record {
 
 pub struct Program {
     pub root: Op,
-    pub records: Vec<Record>,
+    pub records: Vec<RecordFields>,
     pub unions: Vec<Box<[Op]>>,
     /// Each branch's place in the model, for showing a payload.
     pub union_slots: Vec<Box<[Slot]>>,
@@ -159,7 +142,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn record(&mut self, record: &Record) -> Walked {
+    fn record(&mut self, record: &RecordFields) -> Walked {
         // A copy, which stays in registers.
         let mut rest = self.rest;
         for (at, step) in record.steps.iter().enumerate() {

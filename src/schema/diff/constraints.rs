@@ -8,12 +8,12 @@ use std::collections::HashMap;
 
 use serde_json::Number;
 
-use super::{ChangeKind, Differ, Place};
+use super::{ChangeKind, Differ, Location};
 use crate::schema::model::{Constraint, Kind, Model, Node, Slot, Test};
-use crate::schema::printable;
+use crate::text::printable;
 
 impl<'a> Differ<'a> {
-    pub(super) fn constraints(&mut self, old: &'a Node, new: &'a Node, place: Place) {
+    pub(super) fn constraints(&mut self, old: &'a Node, new: &'a Node, place: Location) {
         let (before, after) = (&old.traits().constraints, &new.traits().constraints);
         self.steps += before.len() + after.len();
         let mut unmatched: HashMap<_, _> = before.iter().map(|c| (&c.keyword, &c.test)).collect();
@@ -42,7 +42,7 @@ impl<'a> Differ<'a> {
         }
     }
 
-    fn same_constraint(&mut self, keyword: &'a str, old: &Test, new: &Test, place: Place) {
+    fn same_constraint(&mut self, keyword: &'a str, old: &Test, new: &Test, place: Location) {
         let name = printable(keyword, 80);
         match (old, new) {
             (Test::Schema(old), Test::Schema(new)) => {
@@ -50,7 +50,7 @@ impl<'a> Differ<'a> {
                 self.slots(*old, *new, inside);
             }
             (Test::Condition(old), Test::Condition(new)) => {
-                let inside = Place {
+                let inside = Location {
                     in_condition: true,
                     ..self.step(place, keyword)
                 };

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use super::constraints::{admits_anything, admits_nothing, unlisted_members};
-use super::{ChangeKind, Differ, Place};
+use super::{ChangeKind, Differ, Location};
 use crate::schema::Format;
 use crate::schema::model::{Field, Node};
 
 impl<'a> Differ<'a> {
-    pub(super) fn fields(&mut self, old_record: &'a Node, new_record: &'a Node, place: Place) {
+    pub(super) fn fields(&mut self, old_record: &'a Node, new_record: &'a Node, place: Location) {
         let (old, new) = (old_record.fields(), new_record.fields());
         let by_name: HashMap<_, _> = old
             .iter()
@@ -73,7 +73,7 @@ impl<'a> Differ<'a> {
         }
     }
 
-    fn added(&mut self, field: &Field, place: Place, breaks: bool) {
+    fn added(&mut self, field: &Field, place: Location, breaks: bool) {
         let (kind, manner) = match self.new.format {
             _ if field.may_be_absent => (ChangeKind::OptionalFieldAdded, ""),
             Format::JsonSchema | Format::Protobuf => {
@@ -87,7 +87,7 @@ impl<'a> Differ<'a> {
         });
     }
 
-    fn same_field(&mut self, old: &Field, new: &Field, place: Place) {
+    fn same_field(&mut self, old: &Field, new: &Field, place: Location) {
         if let (Some(from), Some(to)) = (old.number, new.number)
             && from != to
         {

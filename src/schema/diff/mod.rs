@@ -9,9 +9,10 @@ mod fields;
 
 use std::collections::{HashSet, VecDeque};
 
+use super::Format;
 use super::fault::{ITEMS, join_path};
 use super::model::{Kind, Model, Node, NodeId, Slot};
-use super::{Format, printable};
+use crate::text::printable;
 
 /// Types, fields and enum values looked at before the comparison gives up.
 const MAX_STEPS: usize = 2_000_000;
@@ -71,11 +72,11 @@ pub fn diff(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
         sorts: HashSet::new(),
         changes: Vec::new(),
     };
-    differ.enqueue(old.1.node, new.1.node, Place::default());
+    differ.enqueue(old.1.node, new.1.node, Location::default());
     while let Some((old, new, place)) = differ.queue.pop_front() {
         if differ.steps > MAX_STEPS {
             let what = || "is too intricate to prove that the change is additive".into();
-            differ.note(ChangeKind::TypeChanged, Place::default(), true, what);
+            differ.note(ChangeKind::TypeChanged, Location::default(), true, what);
             break;
         }
         differ.types(old, new, place);
@@ -85,7 +86,7 @@ pub fn diff(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
 }
 
 #[derive(Copy, Clone, Default)]
-struct Place {
+struct Location {
     /// An index into [`Differ::places`]; `None` is where the comparison started.
     step: Option<usize>,
     /// Under JSON Schema's `not` or `if`, where admitting more may refuse more.
@@ -95,7 +96,7 @@ struct Place {
 struct Differ<'a> {
     old: &'a Model,
     new: &'a Model,
-    queue: VecDeque<(NodeId, NodeId, Place)>,
+    queue: VecDeque<(NodeId, NodeId, Location)>,
     queued: HashSet<(NodeId, NodeId, bool)>,
     places: Vec<(Option<usize>, &'a str)>,
     steps: usize,
@@ -104,17 +105,17 @@ struct Differ<'a> {
 }
 
 impl<'a> Differ<'a> {
-    fn enqueue(&mut self, old: NodeId, new: NodeId, place: Place) {
+    fn enqueue(&mut self, old: NodeId, new: NodeId, place: Location) {
         self.steps += 1;
         if self.queued.insert((old, new, place.in_condition)) {
             self.queue.push_back((old, new, place));
         }
     }
 
-    fn step(&mut self, from: Place, name: &'a str) -> Place {
+    fn step(&mut self, from: Location, name: &'a str) -> Location {
         self.steps += 1 + name.len() / 64;
         self.places.push((from.step, name));
-        Place {
+        Location {
             step: Some(self.places.len() - 1),
             ..from
         }
@@ -123,7 +124,7 @@ impl<'a> Differ<'a> {
     fn note(
         &mut self,
         kind: ChangeKind,
-        place: Place,
+        place: Location,
         breaks: bool,
         what: impl FnOnce() -> String,
     ) {
@@ -152,7 +153,7 @@ impl<'a> Differ<'a> {
         });
     }
 
-    fn slots(&mut self, old: Slot, new: Slot, place: Place) {
+    fn slots(&mut self, old: Slot, new: Slot, place: Location) {
         // Protobuf has no null, only fields that are not set.
         let breaks = self.new.format != Format::Protobuf;
         match (old.nullable, new.nullable) {
@@ -167,7 +168,7 @@ impl<'a> Differ<'a> {
         self.enqueue(old.node, new.node, place);
     }
 
-    fn types(&mut self, old_id: NodeId, new_id: NodeId, place: Place) {
+    fn types(&mut self, old_id: NodeId, new_id: NodeId, place: Location) {
         let (old, new) = (&self.old.nodes[old_id], &self.new.nodes[new_id]);
         match (&old.kind, &new.kind) {
             // A kind not yet seen in plain JSON may turn out to be any.
@@ -223,7 +224,7 @@ impl<'a> Differ<'a> {
         }
     }
 
-    fn unions(&mut self, old_id: NodeId, new_id: NodeId, place: Place) {
+    fn unions(&mut self, old_id: NodeId, new_id: NodeId, place: Location) {
         let branches = |model: &'a Model, id: NodeId| match &model.nodes[id].kind {
             Kind::Union(branches) => branches.clone(),
             _ => vec![id],
@@ -288,7 +289,7 @@ impl<'a> Differ<'a> {
     }
 
     /// Avro resolves named types by their short name or an alias; other formats do not care.
-    fn names(&mut self, old: &Node, new: &Node, place: Place) {
+    fn names(&mut self, old: &Node, new: &Node, place: Location) {
         let (Some(was), Some(is)) = (old.short_name(), new.short_name()) else {
             return;
         };
@@ -311,7 +312,7 @@ impl<'a> Differ<'a> {
         }
     }
 
-    fn meanings(&mut self, old: &Node, new: &Node, place: Place) {
+    fn meanings(&mut self, old: &Node, new: &Node, place: Location) {
         let (was, is) = (old.traits(), new.traits());
         if was.logical != is.logical {
             let breaks = self.new.format == Format::JsonSchema && is.logical.is_some();
@@ -340,7 +341,7 @@ impl<'a> Differ<'a> {
         }
     }
 
-    fn enum_values(&mut self, old: &Node, new: &Node, place: Place) {
+    fn enum_values(&mut self, old: &Node, new: &Node, place: Location) {
         let is_enforced = self.new.format == Format::JsonSchema;
         let (was, is) = match (&old.traits().values, &new.traits().values) {
             (Some(was), Some(is)) => (was, is),

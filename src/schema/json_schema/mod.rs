@@ -4,9 +4,9 @@
 //! URL. The crate recurses as the schema does and indexes the whole payload, so both are measured
 //! before it runs, and its work is counted while it does.
 
+mod fast_path;
 mod meter;
 mod model;
-mod quick;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use jsonschema::{PatternOptions, ValidationError};
 use referencing::{Draft, Registry, Retrieve, Uri};
 use serde_json::Value;
 
+pub use self::fast_path::FastPath;
 use self::meter::{Meter, Metered};
-pub use self::quick::Quick;
 use super::fault::ITEMS;
 use super::model::{Kind, Test};
 use super::{Definition, Fault, Model, json, with_deep_stack};
@@ -40,7 +40,7 @@ const MAX_PATTERN_BYTES: usize = 64 << 20;
 const MAX_LOCATION_BYTES: usize = 64 << 20;
 
 pub struct Program {
-    pub(super) quick: Option<Arc<Quick>>,
+    pub(super) fast_path: Option<Arc<FastPath>>,
     validator: jsonschema::Validator<Meter>,
     /// Other member names may be row data, such as a map's keys, and stay out of faults.
     declared: HashSet<String>,
@@ -146,7 +146,7 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
             .chain([&definition.text]);
         let every_subschema = || texts.map(|text| text.matches('{').count()).sum::<usize>() + 200;
         let program = Program {
-            quick: (!survey.has_inexact_null).then(|| Quick::new(&model).into()),
+            fast_path: (!survey.has_inexact_null).then(|| FastPath::new(&model).into()),
             validator,
             explained_depth: explained_depth(&model).min(if survey.is_dynamic {
                 8
@@ -188,8 +188,8 @@ fn location_bytes(value: &Value, prefix: usize) -> usize {
 
 impl Program {
     pub fn validate(&self, payload: &[u8]) -> Result<(), Box<Fault>> {
-        match &self.quick {
-            Some(quick) if quick.proves_valid(payload) => Ok(()),
+        match &self.fast_path {
+            Some(fast_path) if fast_path.proves_valid(payload) => Ok(()),
             _ => self.validate_in_full(payload),
         }
     }

@@ -168,8 +168,12 @@ fn an_envelope_in_protobuf_is_dated() {
     let schema = file(
         r#"syntax = "proto3"; message E { S source = 3; string op = 4; } message S { int64 ts_ms = 2; }"#,
     );
-    let stamp = crate::cdc::Stamp::read(|path| schema.leaf(b"\x1a\x02\x10\x09\x22\x01r", path));
-    assert_eq!((stamp.source_ts_ms, stamp.is_snapshot), (Some(9), true));
+    let source_time =
+        crate::cdc::SourceTime::read(|path| schema.leaf(b"\x1a\x02\x10\x09\x22\x01r", path));
+    assert_eq!(
+        (source_time.source_ts_ms, source_time.is_snapshot),
+        (Some(9), true)
+    );
 }
 
 #[test]

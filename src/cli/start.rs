@@ -1,0 +1,105 @@
+//! Turns the settings of `headgate run` into a sidecar and its admin. Every file is read, and every
+//! setting checked, before a port is bound.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::security::{Port, is_loopback};
+use super::settings::Settings;
+use crate::admin::{Admin, Tokens};
+use crate::budget::Budget;
+use crate::kafka::ReadBound;
+use crate::policy::Policies;
+use crate::registry::server::is_at;
+use crate::services::Options;
+use crate::sidecar::{Config, Sidecar};
+use crate::state::LivePolicies;
+
+pub struct Started {
+    pub sidecar: Sidecar,
+    /// The bootstrap address.
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    pub policies: Arc<LivePolicies>,
+    _admin: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+pub async fn start(
+    settings: &Settings,
+    policies: Policies,
+    tokens: Tokens,
+) -> anyhow::Result<Started> {
+    check_lending(settings)?;
+    let budget = Arc::new(Budget::new(settings.memory_budget));
+    let policies = Arc::new(LivePolicies::new(policies, settings.target.store.is_some()));
+    let config = Config {
+        services: Options {
+            read_bound: ReadBound::within(&budget.inflated),
+            budget,
+            ..settings
+                .sizes
+                .apply(settings.target.options_with(policies.clone())?)
+        },
+        listen: settings.listen,
+        advertise: settings.advertise.clone(),
+        client_tls: settings.tls.acceptor(Port::Clients)?,
+        max_connections: settings.max_connections as usize,
+        reassemble: settings.reassemble,
+        on_damage: settings.on_damage,
+        schema_files: settings.policy_files.read_schemas()?,
+    };
+    let admin_tls = settings.tls.acceptor(Port::Admin)?;
+    let registry_tls = settings.tls.acceptor(Port::Registry)?;
+    let postgres = settings.database.load()?;
+
+    let (address, bootstrap) = bind("--listen", settings.listen).await?;
+    let (admin, admin_listener) = bind("--admin", settings.admin).await?;
+    let (registry, registry_listener) = bind("--registry-listen", settings.registry_listen).await?;
+    anyhow::ensure!(
+        !settings
+            .target
+            .registry
+            .as_ref()
+            .is_some_and(|url| is_at(url, registry)),
+        "--registry names headgate's own --registry-listen; give the real registry, or leave it out for the built-in one"
+    );
+    tracing::info!(listen = %address, registry_listen = %registry, %admin, kafka = settings.target.kafka.join(","), "starting");
+
+    let sidecar = Sidecar::start(
+        config,
+        bootstrap,
+        (registry, registry_tls.listener(registry_listener)),
+        postgres,
+    );
+    let serving = Admin::new(admin, tokens, sidecar.running.clone())
+        .serve(admin_tls.listener(admin_listener));
+    Ok(Started {
+        sidecar,
+        address,
+        admin,
+        policies,
+        _admin: AbortOnDropHandle::new(tokio::spawn(serving)),
+    })
+}
+
+fn check_lending(settings: &Settings) -> anyhow::Result<()> {
+    let is_lent = settings.target.security.lends_certificate();
+    anyhow::ensure!(
+        !is_lent || is_loopback(settings.listen) || settings.lend_certificate,
+        "with --kafka-cert and no --kafka-sasl, whoever reaches --listen {} has headgate's own \
+         rights in Kafka; listen on loopback, or accept that with --lend-certificate",
+        settings.listen
+    );
+    Ok(())
+}
+
+/// The address that is returned has the port that the system chose, if `address` left that open.
+async fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<(SocketAddr, TcpListener)> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("cannot listen on {address} ({flag})"))?;
+    Ok((listener.local_addr()?, listener))
+}

@@ -1,0 +1,3 @@
+//! The source database, which headgate only reads.
+
+pub mod postgres;

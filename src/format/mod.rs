@@ -1,0 +1,23 @@
+//! Everything that headgate stores, each format read and written in one module.
+//!
+//! These formats are released. What was stored must stay readable, so a field or a header may be
+//! added, and anything else needs a new version.
+//!
+//! | Module | Format |
+//! |---|---|
+//! | `dead_letter` | A refused record, with where it belongs and why it was refused |
+//! | `chunk`, `claim_check` | A large record, in parts or in object storage; `content` is what they share |
+//! | `replayed_copy` | The rank that a record carries once replay has written it |
+//! | `state` | The records of the state topic |
+//! | `export`, `kcat` | The files of `dead-letters export` and of `check events` |
+//! | `reserved` | The `headgate.` namespace of headers |
+
+pub mod chunk;
+pub mod claim_check;
+pub mod content;
+pub mod dead_letter;
+pub mod export;
+pub mod kcat;
+pub mod replayed_copy;
+pub mod reserved;
+pub mod state;

@@ -1,0 +1,67 @@
+//! The `headgate.` header namespace, which only headgate writes.
+//!
+//! A client's header `headgate.X` travels on as `headgate.client.X`. Nothing is lost, and no
+//! reader can take it for a chunk's or a dead letter's own.
+
+use crate::wire::{Draft, HeaderList, Headers, Record, Records};
+
+const NAMESPACE: &[u8] = b"headgate.";
+const ESCAPED: &[u8] = b"headgate.client.";
+
+/// Whether any of these records has a header that trespasses.
+pub fn is_in(records: &Records) -> bool {
+    records.names().may_start_with(NAMESPACE) && records.iter().any(|it| count(it.headers) > 0)
+}
+
+fn count(headers: Headers<'_>) -> usize {
+    let trespassers = headers
+        .iter()
+        .filter(|(name, _)| name.starts_with(NAMESPACE));
+    match headers.names().may_start_with(NAMESPACE) {
+        true => trespassers.count(),
+        false => 0,
+    }
+}
+
+/// An upper bound on the bytes that `escape` adds.
+pub fn growth(headers: Headers<'_>) -> usize {
+    count(headers) * (ESCAPED.len() - NAMESPACE.len() + 2)
+}
+
+/// A client's record as headgate writes it.
+pub fn escape<'a>(record: &Record<'a>) -> Draft<'a> {
+    let mut headers = HeaderList::with_capacity(record.headers.encoded_len());
+    if count(record.headers) == 0 {
+        headers.extend(record.headers);
+    } else {
+        for (name, value) in record.headers.iter() {
+            match name.strip_prefix(NAMESPACE) {
+                Some(rest) => headers.push(&[ESCAPED, rest].concat(), value),
+                None => headers.push(name, value),
+            }
+        }
+    }
+    Draft {
+        timestamp: record.timestamp,
+        key: record.key,
+        value: record.value,
+        headers,
+    }
+}
+
+/// Undoes `escape`, which gives the headers as the client sent them.
+pub fn unescape(stored: Headers<'_>) -> HeaderList {
+    let mut headers = HeaderList::with_capacity(stored.encoded_len());
+    for (name, value) in stored.iter() {
+        match name.strip_prefix(ESCAPED) {
+            Some(rest) => headers.push(&[NAMESPACE, rest].concat(), value),
+            None => headers.push(name, value),
+        }
+    }
+    headers
+}
+
+/// Whether a stored header is headgate's own, and not a client's.
+pub fn is_own(name: &[u8]) -> bool {
+    name.starts_with(NAMESPACE) && !name.starts_with(ESCAPED)
+}

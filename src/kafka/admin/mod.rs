@@ -1,0 +1,363 @@
+//! What headgate asks the cluster under its own identity: brokers, topics and their settings.
+
+mod one_broker;
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::messages::ApiKey;
+use lru::LruCache;
+use parking_lot::Mutex;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::{Client, DefaultClientContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::metadata::Metadata;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use tokio::time::{sleep, timeout};
+
+pub use self::one_broker::{Configs, OneBroker};
+use super::{Access, LinkError, Node};
+use crate::budget::Pool;
+use crate::protocol::topic::{OwnTopic, TopicSettings};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const OFFSETS_TIMEOUT: Duration = Duration::from_secs(15);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
+const REMEMBERED_TOPICS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error("no broker answers at {0}: {1}")]
+    Unreachable(String, LinkError),
+    #[error("topic `{0}` cannot be read: {1}")]
+    Unreadable(String, KafkaError),
+    #[error("topic `{0}` cannot be read to its end: its brokers have gone quiet")]
+    Stalled(String),
+    #[error("Kafka does not answer: {0}")]
+    Kafka(#[from] KafkaError),
+    #[error(
+        "the settings of topic `{0}` cannot be read; it is missing, or headgate may not DescribeConfigs on it"
+    )]
+    NoSettings(String),
+    #[error("partition {1} of `{0}` cannot be trimmed: {2}")]
+    NotTrimmed(String, i32, KafkaError),
+    #[error("topic `{0}` is missing and cannot be created: {1}")]
+    NotCreated(String, RDKafkaErrorCode),
+    #[error("topic `{topic}` has settings that would expire its records; set {remedy}")]
+    Expires { topic: String, remedy: &'static str },
+}
+
+/// One of headgate's own topics, fit for use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OwnTopicInfo {
+    pub partitions: u32,
+    pub max_batch_bytes: usize,
+    pub has_leaders: bool,
+}
+
+/// A clone shares the client and what is known of topics.
+#[derive(Clone)]
+pub struct Cluster {
+    access: Arc<Access>,
+    responses: Pool,
+    config: ClientConfig,
+    admin: Arc<AdminClient<DefaultClientContext>>,
+    /// False for a broker with no CreateTopics or DescribeConfigs, such as the embedded one.
+    has_admin_api: bool,
+    max_message_bytes: Option<usize>,
+    settings: Arc<Mutex<LruCache<String, TopicSettings>>>,
+}
+
+impl Cluster {
+    pub async fn connect(
+        access: Arc<Access>,
+        max_message_bytes: Option<usize>,
+        responses: &Pool,
+    ) -> Result<Self, ClusterError> {
+        let seeds = &access.seeds;
+        let probes = seeds
+            .iter()
+            .map(|seed| Box::pin(has_admin_api(&access, seed, responses)));
+        let (has_admin_api, _) = futures_util::future::select_ok(probes)
+            .await
+            .map_err(|error| ClusterError::Unreachable(seeds.join(","), error))?;
+        if !has_admin_api {
+            tracing::info!(
+                "this broker has no admin API: topics create themselves, Kafka's default settings are assumed, \
+                 and rights are taken as granted"
+            );
+        }
+        let mut config = access.client_config();
+        config
+            .set("client.id", "headgate")
+            // A topic that created itself would get the broker's default retention.
+            .set("allow.auto.create.topics", (!has_admin_api).to_string())
+            .set("enable.metrics.push", "false")
+            .set("socket.nagle.disable", "true")
+            .set("reconnect.backoff.max.ms", "1000");
+        // For `offsets`, which must see past an open transaction.
+        let mut for_admin = config.clone();
+        for_admin.set("isolation.level", "read_uncommitted");
+        let admin = Arc::new(for_admin.create()?);
+        Ok(Self {
+            access,
+            responses: responses.clone(),
+            config,
+            admin,
+            has_admin_api,
+            max_message_bytes,
+            settings: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_TOPICS))),
+        })
+    }
+
+    /// The settings that all of headgate's own clients share.
+    pub fn client_config(&self) -> ClientConfig {
+        self.config.clone()
+    }
+
+    pub fn access(&self) -> &Arc<Access> {
+        &self.access
+    }
+
+    pub fn has_admin_api(&self) -> bool {
+        self.has_admin_api
+    }
+
+    /// What was last heard of a topic, or else Kafka's defaults. The broker's refusal of a batch
+    /// shows when that is wrong, so ordinary traffic never waits for `fetch_settings`.
+    pub fn cached_settings(&self, topic: &str) -> TopicSettings {
+        let known = self.settings.lock().get(topic).copied();
+        known.unwrap_or_else(|| self.capped(TopicSettings::ASSUMED))
+    }
+
+    /// Asks about a topic that has never been asked about, and settles for the defaults if that fails.
+    pub async fn settings_or_fetch(&self, topic: &str, within: Duration) {
+        if !self.settings.lock().contains(topic)
+            && !matches!(timeout(within, self.fetch_settings(topic)).await, Ok(Ok(_)))
+        {
+            self.settings
+                .lock()
+                .get_or_insert(topic.to_owned(), || self.capped(TopicSettings::ASSUMED));
+        }
+    }
+
+    pub async fn fetch_settings(&self, topic: &str) -> Result<TopicSettings, ClusterError> {
+        let settings = self.capped(self.describe(topic).await?);
+        self.settings.lock().put(topic.to_owned(), settings);
+        Ok(settings)
+    }
+
+    fn capped(&self, settings: TopicSettings) -> TopicSettings {
+        let cap = self.max_message_bytes.unwrap_or(usize::MAX);
+        settings.with_max_batch_bytes(settings.max_batch_bytes.min(cap))
+    }
+
+    async fn describe(&self, topic: &str) -> Result<TopicSettings, ClusterError> {
+        if !self.has_admin_api {
+            let max_batch_bytes = self
+                .max_message_bytes
+                .unwrap_or(TopicSettings::ASSUMED.max_batch_bytes);
+            return Ok(TopicSettings::ASSUMED.with_max_batch_bytes(max_batch_bytes));
+        }
+        let described = self
+            .admin
+            .describe_configs([&ResourceSpecifier::Topic(topic)], &options())
+            .await?;
+        // rdkafka reports a topic's own error only as an empty list of settings.
+        let resource = described.into_iter().flatten().next();
+        resource
+            .and_then(|resource| TopicSettings::read(|name| resource.get(name)?.value.as_deref()))
+            .ok_or_else(|| ClusterError::NoSettings(topic.to_owned()))
+    }
+
+    async fn metadata(&self, topic: &str) -> Result<Metadata, KafkaError> {
+        let topic = topic.to_owned();
+        self.blocking(move |client| client.fetch_metadata(Some(&topic), TIMEOUT))
+            .await
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        fetch_settings: impl FnOnce(&Client) -> Result<T, KafkaError> + Send + 'static,
+    ) -> Result<T, KafkaError> {
+        let admin = self.admin.clone();
+        tokio::task::spawn_blocking(move || fetch_settings(admin.inner()))
+            .await
+            .unwrap_or(Err(KafkaError::Canceled))
+    }
+
+    pub async fn id(&self) -> Result<String, ClusterError> {
+        let timed_out = KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut);
+        Ok(self
+            .blocking(|client| client.fetch_cluster_id(TIMEOUT).ok_or(timed_out))
+            .await?)
+    }
+
+    /// How many partitions a topic has, or `None` if the cluster says that there is no such topic.
+    pub async fn partitions(&self, topic: &str) -> Result<Option<i32>, ClusterError> {
+        let metadata = self.metadata(topic).await?;
+        let found = metadata
+            .topics()
+            .first()
+            .ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::BadMessage))?;
+        match found.error().map(RDKafkaErrorCode::from) {
+            None => Ok(Some(found.partitions().len() as i32)),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+            Some(code) => Err(KafkaError::MetadataFetch(code).into()),
+        }
+    }
+
+    /// The offsets that a partition holds now, open transactions included.
+    pub async fn offsets(&self, topic: &str, partition: i32) -> Result<Range<i64>, KafkaError> {
+        let topic = topic.to_owned();
+        let held = self
+            .blocking(move |client| client.fetch_watermarks(&topic, partition, OFFSETS_TIMEOUT));
+        held.await.map(|(start, end)| start..end)
+    }
+
+    pub async fn delete_before(
+        &self,
+        topic: &str,
+        partition: i32,
+        offset: i64,
+    ) -> Result<(), ClusterError> {
+        let delete = async {
+            let mut cut = TopicPartitionList::new();
+            cut.add_partition_offset(topic, partition, Offset::Offset(offset))?;
+            let within = Some(DELETE_TIMEOUT);
+            let options = AdminOptions::new()
+                .request_timeout(within)
+                .operation_timeout(within);
+            let starts = self.admin.delete_records(&cut, &options).await?;
+            starts.elements().iter().try_for_each(|start| start.error())
+        };
+        delete
+            .await
+            .map_err(|error| ClusterError::NotTrimmed(topic.to_owned(), partition, error))
+    }
+
+    /// Why a topic that a broker does not know may exist all the same, or `None` if it is proved not
+    /// to. A broker answers from a copy of the metadata, which can lag. Only the controller can
+    /// tell, and it does so when it is asked whether the topic could be created.
+    pub async fn doubt_that_missing(
+        &self,
+        topic: &str,
+    ) -> Result<Option<RDKafkaErrorCode>, ClusterError> {
+        use RDKafkaErrorCode::{InvalidReplicationFactor, PolicyViolation};
+        let request = NewTopic::new(topic, 1, TopicReplication::Fixed(1));
+        let answers = self
+            .admin
+            .create_topics([&request], &options().validate_only(true))
+            .await;
+        Ok(match answers?.pop() {
+            // The controller looks for the name before it looks at anything else.
+            Some(Ok(_) | Err((_, InvalidReplicationFactor | PolicyViolation))) => None,
+            Some(Err((_, code))) => Some(code),
+            None => Some(RDKafkaErrorCode::BadMessage),
+        })
+    }
+
+    /// The most partitions that any live broker knows a topic to have.
+    pub async fn most_partitions(&self, topic: &str) -> Result<usize, ClusterError> {
+        let (names, mut most) = ([topic.to_owned()].into(), 0);
+        for Node { address, .. } in self.nodes(topic).await? {
+            let asked = async {
+                OneBroker::at(self, &address)
+                    .await?
+                    .metadata(Some(&names))
+                    .await
+            };
+            let answer = asked
+                .await
+                .map_err(|error| ClusterError::Unreachable(address.clone(), error))?;
+            most = answer
+                .topics
+                .iter()
+                .map(|it| it.partitions.len())
+                .fold(most, usize::max);
+        }
+        Ok(most)
+    }
+
+    /// The live brokers. Metadata is always about some topic, or else about all.
+    pub async fn nodes(&self, any_topic: &str) -> Result<Vec<Node>, ClusterError> {
+        let metadata = self.metadata(any_topic).await?;
+        Ok(metadata
+            .brokers()
+            .iter()
+            .map(|broker| Node::new(broker.id(), broker.host(), broker.port()))
+            .collect())
+    }
+
+    /// Checks that one of headgate's topics keeps what is written to it.
+    pub async fn inspect(&self, topic: &str, kind: OwnTopic) -> Result<OwnTopicInfo, ClusterError> {
+        let settings = self.fetch_settings(topic).await?;
+        if let Some(remedy) = kind.remedy(settings) {
+            return Err(ClusterError::Expires {
+                topic: topic.to_owned(),
+                remedy,
+            });
+        }
+        let metadata = self.metadata(topic).await?;
+        let partitions = metadata
+            .topics()
+            .first()
+            .map(|topic| topic.partitions())
+            .filter(|list| !list.is_empty());
+        let partitions = partitions.ok_or_else(|| ClusterError::NoSettings(topic.to_owned()))?;
+        Ok(OwnTopicInfo {
+            partitions: partitions.len() as u32,
+            max_batch_bytes: settings.max_batch_bytes,
+            has_leaders: partitions.iter().all(|partition| partition.leader() >= 0),
+        })
+    }
+
+    /// As `inspect`, but creates the topic if it is missing.
+    pub async fn ensure(&self, topic: &str, kind: OwnTopic) -> Result<OwnTopicInfo, ClusterError> {
+        let mut info = self.inspect(topic, kind).await;
+        if self.has_admin_api && matches!(info, Err(ClusterError::NoSettings(_))) {
+            self.create(topic, kind).await?;
+        }
+        // Brokers hear of a new topic a moment after the controller has made it.
+        for _ in 0..40 {
+            if !matches!(info, Err(ClusterError::NoSettings(_))) {
+                break;
+            }
+            sleep(Duration::from_millis(50)).await;
+            info = self.inspect(topic, kind).await;
+        }
+        info
+    }
+
+    async fn create(&self, topic: &str, kind: OwnTopic) -> Result<(), ClusterError> {
+        let replicas = self.nodes(topic).await?.len().min(3) as i32;
+        let mut request = NewTopic::new(topic, 1, TopicReplication::Fixed(replicas));
+        request.config = kind.created_with().to_vec();
+        match self
+            .admin
+            .create_topics([&request], &options())
+            .await?
+            .pop()
+        {
+            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
+            Some(Err((_, code))) => return Err(ClusterError::NotCreated(topic.to_owned(), code)),
+            _ => tracing::info!(topic, replicas, "created topic"),
+        }
+        Ok(())
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new()
+        .request_timeout(Some(TIMEOUT))
+        .operation_timeout(Some(TIMEOUT))
+}
+
+async fn has_admin_api(access: &Access, seed: &str, responses: &Pool) -> Result<bool, LinkError> {
+    let link = timeout(2 * TIMEOUT, access.probe(seed, responses)).await;
+    let link = link.map_err(std::io::Error::from)??;
+    let needed = [ApiKey::CreateTopics, ApiKey::DescribeConfigs];
+    Ok(needed.into_iter().all(|api| link.versions.offers(api)))
+}

@@ -1,0 +1,146 @@
+//! One connection to a broker, which carries one client's traffic under that client's identity.
+//!
+//! It has one request outstanding at a time. A broker serves a connection that way in any case.
+
+use std::io;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Request;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+use crate::budget::{Pool, Reserved};
+use crate::protocol::versions::BrokerVersions;
+use crate::socket::{self, BUFFER_BYTES};
+use crate::tls::Stream;
+use crate::wire::{RequestHeader, WireError, decode_response};
+
+/// The first bytes of a TLS alert, read as a length.
+const TLS_ALERT: i32 = 0x1503_0300;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("the connection failed: {0}")]
+    Io(#[from] io::Error),
+    #[error("the broker's response cannot be read: {0}")]
+    Wire(#[from] WireError),
+    #[error("the answer is not from a Kafka broker, or is from a listener that needs --kafka-tls")]
+    NotKafka,
+    #[error("the broker refuses headgate's login: {0}")]
+    Login(String),
+    #[error("the broker hangs up on a request; its listener may need {0}")]
+    HungUp(&'static str),
+    #[error("a response of {0} bytes can never fit in memory; raise --memory-budget")]
+    TooLarge(usize),
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub id: i32,
+    /// `host:port`, with an IPv6 host in brackets.
+    pub address: String,
+}
+
+impl Node {
+    pub fn new(id: i32, host: &str, port: i32) -> Self {
+        let bare_ipv6 = host.contains(':') && !host.starts_with('[');
+        Self {
+            id,
+            address: if bare_ipv6 {
+                format!("[{host}]:{port}")
+            } else {
+                format!("{host}:{port}")
+            },
+        }
+    }
+}
+
+pub struct Link {
+    stream: BufReader<Stream>,
+    responses: Pool,
+    pub versions: BrokerVersions,
+}
+
+impl Link {
+    pub fn new(stream: Stream, responses: &Pool) -> Self {
+        Self {
+            stream: BufReader::with_capacity(BUFFER_BYTES, stream),
+            responses: responses.clone(),
+            versions: BrokerVersions::default(),
+        }
+    }
+
+    pub async fn send(&mut self, parts: &[Bytes]) -> io::Result<()> {
+        socket::write_all(self.stream.get_mut(), parts).await
+    }
+
+    /// Reads the response to `request`, however long the broker takes to begin it.
+    pub async fn receive(
+        &mut self,
+        request: &RequestHeader,
+    ) -> Result<(Bytes, Reserved), LinkError> {
+        self.receive_within(None, request).await
+    }
+
+    async fn receive_within(
+        &mut self,
+        other_pool: Option<&Pool>,
+        request: &RequestHeader,
+    ) -> Result<(Bytes, Reserved), LinkError> {
+        let len = self.stream.read_i32().await?;
+        // A TLS listener answers with an alert, which is too short for what follows.
+        if len == TLS_ALERT && request.api == ApiKey::ApiVersions {
+            return Err(LinkError::NotKafka);
+        }
+        let correlation_id = self.stream.read_i32().await?;
+        if len < 4 || correlation_id != request.correlation_id {
+            return Err(LinkError::NotKafka);
+        }
+        let pool = other_pool.unwrap_or(&self.responses);
+        let held = match len as usize {
+            ..=BUFFER_BYTES => Reserved::default(),
+            len if len <= pool.capacity_bytes() => pool.reserve(len).await,
+            len => return Err(LinkError::TooLarge(len)),
+        };
+        let mut frame = self.responses.buffer(4 + len as usize);
+        frame.extend_from_slice([len.to_be_bytes(), correlation_id.to_be_bytes()].as_flattened());
+        socket::read_more(&mut self.stream, &mut frame, len as usize - 4).await?;
+        Ok((frame.freeze(), held))
+    }
+
+    /// Makes a request of our own while serving `client`'s, in the version nearest to `wanted`.
+    pub async fn call<R: Request>(
+        &mut self,
+        client: &RequestHeader,
+        wanted: i16,
+        body: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response, LinkError> {
+        Ok(self
+            .call_within(&self.responses.clone(), client, wanted, body)
+            .await?
+            .0)
+    }
+
+    /// As `call`, for a caller that holds another response, and so must not wait on that one's pool.
+    pub async fn call_within<R: Request>(
+        &mut self,
+        pool: &Pool,
+        client: &RequestHeader,
+        wanted: i16,
+        body: impl FnOnce(i16) -> R,
+    ) -> Result<(R::Response, Reserved), LinkError> {
+        let api =
+            ApiKey::try_from(R::KEY).map_err(|()| WireError::Invalid("its API key is unknown"))?;
+        let header = client.for_api(api, self.versions.nearest(api, wanted));
+        self.send(&[header.encode_request(&body(header.version))?])
+            .await?;
+        let (frame, held) = self.receive_within(Some(pool), &header).await?;
+        Ok((decode_response(&frame, header.version)?, held))
+    }
+
+    /// With no request outstanding, resolves when the broker hangs up.
+    pub async fn closed(&mut self) {
+        // Bytes that answer nothing are as final as the end of the stream, or an error.
+        let _ = self.stream.fill_buf().await;
+    }
+}

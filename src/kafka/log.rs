@@ -1,0 +1,293 @@
+//! One partition, read forwards as its broker stores it: open and aborted transactions, markers
+//! and all. It holds one response at a time.
+//!
+//! Dead letters and replay read this way, and not through `TopicReader`. librdkafka hides markers and
+//! producer ids, and reads committed records only up to the first open transaction, which during a
+//! replay is the replay's own.
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+
+use super::joiner::{Item, Joiner, ReadBound};
+use super::routes::{Brokers, RequestError, Route, check, name, only};
+use crate::budget::Reserved;
+use crate::wire::{
+    Codec, HeaderList, InflateError, OwnedRecord, Place, Record, Records, StoredBatch, StoredRecord,
+};
+
+const FETCH_BYTES: i32 = 1 << 20;
+/// A batch that inflates to no more than this is part of a reader's fixed cost.
+const ORDINARY_BYTES: usize = 4 << 20;
+/// For a reader outside the budget.
+const MAX_INFLATED_BYTES: usize = 1 << 30;
+
+/// The end of a transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct Marker {
+    pub producer_id: i64,
+    pub epoch: i16,
+    pub offset: i64,
+    pub is_commit: bool,
+}
+
+/// A batch, not yet inflated.
+pub struct Fetched {
+    bytes: Bytes,
+    /// The reader's position, which can be inside the batch.
+    from: i64,
+    last_offset: i64,
+    /// The producer whose transaction it belongs to.
+    pub transaction: Option<i64>,
+}
+
+pub struct PartitionLog<'a> {
+    brokers: &'a Brokers,
+    topic: String,
+    partition: i32,
+    next: i64,
+    /// The last response's batches, and the offset that it was asked from.
+    response: (i64, Vec<Fetched>),
+    bound: ReadBound,
+    /// Covers the batch that was last opened.
+    inflated: Reserved,
+    joiner: Joiner,
+    /// The records of the batch that `get` last opened.
+    opened: Vec<StoredRecord>,
+}
+
+impl<'a> PartitionLog<'a> {
+    pub fn new(brokers: &'a Brokers, topic: &str, partition: i32, from: i64) -> Self {
+        Self {
+            brokers,
+            topic: topic.to_owned(),
+            partition,
+            next: from,
+            response: (from, Vec::new()),
+            bound: ReadBound::default(),
+            inflated: Reserved::default(),
+            joiner: Joiner::new(&ReadBound::default()),
+            opened: Vec::new(),
+        }
+    }
+
+    pub fn within(self, bound: ReadBound) -> Self {
+        Self {
+            joiner: Joiner::new(&bound),
+            bound,
+            ..self
+        }
+    }
+
+    pub fn position(&self) -> i64 {
+        self.next
+    }
+
+    pub fn skip_to(&mut self, offset: i64) {
+        self.next = offset;
+    }
+
+    pub async fn end(&self) -> Result<i64, RequestError> {
+        self.brokers.end(&self.topic, self.partition).await
+    }
+
+    /// Lets go of the last response.
+    pub fn rest(&mut self) {
+        self.response.1.clear();
+        self.opened.clear();
+    }
+
+    /// The next batch, or `None` once `end` is reached. The partition must have come that far.
+    pub async fn next(&mut self, end: i64) -> Result<Option<Fetched>, RequestError> {
+        while self.next < end {
+            let (asked_from, batches) = &self.response;
+            let at = batches.partition_point(|batch| batch.last_offset < self.next);
+            if let Some(batch) = batches.get(at).filter(|_| *asked_from <= self.next) {
+                return Ok(Some(Fetched {
+                    bytes: batch.bytes.clone(),
+                    from: std::mem::replace(&mut self.next, batch.last_offset + 1),
+                    ..*batch
+                }));
+            }
+            self.response = (self.next, self.fetch().await?);
+        }
+        Ok(None)
+    }
+
+    async fn fetch(&self) -> Result<Vec<Fetched>, RequestError> {
+        let from = self.next;
+        let wanted = FetchPartition::default()
+            .with_partition(self.partition)
+            .with_fetch_offset(from)
+            .with_partition_max_bytes(FETCH_BYTES);
+        let wanted = FetchTopic::default()
+            .with_topic(name(&self.topic))
+            .with_partitions(vec![wanted]);
+        let request = FetchRequest::default()
+            .with_max_bytes(FETCH_BYTES)
+            .with_topics(vec![wanted]);
+        let route = Route::Leader(self.topic.clone(), self.partition);
+        let batches = self.brokers.ask(&route, 10, request, |answer| {
+            check(answer.error_code)?;
+            let found = only(only(answer.responses)?.partitions)?;
+            check(found.error_code)?;
+            let records = found.records.unwrap_or_default();
+            let batches: Vec<_> = StoredBatch::all(&records)
+                .filter(|(_, batch)| batch.last_offset() >= from)
+                .map(|(start, batch)| Fetched {
+                    bytes: records.slice(start..start + batch.len()),
+                    from,
+                    last_offset: batch.last_offset(),
+                    transaction: batch.transaction(),
+                })
+                .collect();
+            // A new leader's high watermark lags for a moment.
+            let is_behind = batches.is_empty();
+            Some(batches)
+                .filter(|_| !is_behind)
+                .ok_or(ResponseError::OffsetNotAvailable)
+        });
+        batches.await
+    }
+
+    /// What a batch ends, if it is a marker.
+    pub fn marker(&self, fetched: &Fetched) -> Result<Option<Marker>, RequestError> {
+        let batch = self.stored(fetched)?;
+        let Some(producer_id) = batch.transaction().filter(|_| batch.is_control()) else {
+            return Ok(None);
+        };
+        let (_, records, _) = self.inflate(fetched)?;
+        // The key is a version and a type. Compaction can leave the batch with no record.
+        let kind = records.iter().find_map(|record| record.key?.get(2..4));
+        Ok(kind.map(|kind| Marker {
+            producer_id,
+            epoch: batch.epoch(),
+            offset: fetched.last_offset,
+            is_commit: kind == [0, 1],
+        }))
+    }
+
+    /// A batch's records. Chunks are joined if every batch of their group has been opened.
+    pub fn open(&mut self, fetched: &Fetched) -> Result<Vec<Item>, RequestError> {
+        let batch = self.stored(fetched)?;
+        if batch.is_control() {
+            return Ok(Vec::new());
+        }
+        self.inflated = Reserved::default();
+        let (bytes, records, reserved) = self.inflate(fetched)?;
+        self.inflated = reserved;
+        let placed = records
+            .iter()
+            .map(|record| {
+                (
+                    batch.base_offset().saturating_add(record.offset_delta),
+                    record,
+                )
+            })
+            .filter(|(offset, _)| *offset >= fetched.from);
+        Ok(placed
+            .map(|(offset, record)| self.item(offset, &record, &bytes))
+            .collect())
+    }
+
+    fn item(&mut self, offset: i64, record: &Record<'_>, batch: &Bytes) -> Item {
+        let mut headers = HeaderList::default();
+        headers.extend(record.headers);
+        let content = OwnedRecord {
+            timestamp: record.timestamp,
+            key: record.key.map(|key| batch.slice_ref(key)),
+            value: record.value.map(|value| batch.slice_ref(value)),
+            headers,
+        };
+        self.joiner
+            .push(StoredRecord::at(self.partition, offset, content))
+    }
+
+    /// The record at a place, unless it has been removed. Nearby places cost no further request.
+    pub async fn get(&mut self, place: Place) -> Result<Option<StoredRecord>, RequestError> {
+        let find = |opened: &[StoredRecord]| {
+            let at = opened.binary_search_by_key(&place.offset, |record| record.place.offset);
+            at.ok().map(|at| StoredRecord {
+                content: opened[at].detached(),
+                ..opened[at]
+            })
+        };
+        if let Some(record) = find(&self.opened) {
+            return Ok(Some(record));
+        }
+        (self.next, self.joiner) = (place.first_offset, Joiner::new(&self.bound));
+        while let Some(batch) = self.next(place.offset + 1).await? {
+            let wholes = self
+                .open(&batch)?
+                .into_iter()
+                .filter_map(|item| match item {
+                    Item::Whole(record) => Some(record),
+                    Item::Part(_) | Item::Damaged(..) => None,
+                });
+            self.opened = wholes.collect();
+        }
+        Ok(find(&self.opened))
+    }
+
+    fn stored<'b>(&self, fetched: &'b Fetched) -> Result<StoredBatch<'b>, RequestError> {
+        let batch = StoredBatch::all(&fetched.bytes).next();
+        let batch = batch.map(|(_, batch)| batch);
+        batch.ok_or_else(|| self.unreadable(fetched, "the batch is cut short"))
+    }
+
+    fn inflate(&self, fetched: &Fetched) -> Result<(Bytes, Records, Reserved), RequestError> {
+        let batch = self.stored(fetched)?;
+        let corrupt = || self.unreadable(fetched, "the batch is corrupt");
+        // The embedded broker gives its markers no checksum.
+        let is_unsealed = batch.is_control() && !self.brokers.has_admin_api;
+        let codec = batch.codec().filter(|_| is_unsealed || batch.is_intact());
+        let (codec, mut room) = (codec.ok_or_else(corrupt)?, ORDINARY_BYTES);
+        let (pool, mut reserved) = (self.bound.budget.as_ref(), Reserved::default());
+        let max_bytes = pool.map_or(MAX_INFLATED_BYTES, |pool| pool.capacity_bytes());
+        let bytes = loop {
+            if codec == Codec::None || batch.count() == 0 {
+                break fetched.bytes.slice_ref(batch.payload());
+            }
+            match codec.inflate(batch.payload(), room) {
+                Ok(bytes) => break bytes.into(),
+                Err(InflateError::TooLarge) if room < max_bytes => {
+                    room = (room * 4).min(max_bytes);
+                    if let Some(pool) = pool {
+                        drop(reserved);
+                        let no_room = || {
+                            self.unreadable(
+                                fetched,
+                                "the memory budget has no room for the batch now",
+                            )
+                        };
+                        reserved = pool.try_reserve(room).ok_or_else(no_room)?;
+                    }
+                }
+                Err(InflateError::TooLarge) => {
+                    return Err(self.unreadable(
+                        fetched,
+                        format!("the batch inflates past {}", ByteSize(max_bytes as u64)),
+                    ));
+                }
+                Err(InflateError::Corrupt) => return Err(corrupt()),
+            }
+        };
+        let records = batch.records(bytes.clone());
+        Ok((
+            bytes,
+            records.map_err(|e| self.unreadable(fetched, e))?,
+            reserved,
+        ))
+    }
+
+    fn unreadable(&self, fetched: &Fetched, cause: impl ToString) -> RequestError {
+        RequestError::Unreadable {
+            topic: self.topic.clone(),
+            partition: self.partition,
+            offset: fetched.from,
+            cause: cause.to_string(),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Talking to brokers: a raw connection on a client's behalf, and headgate's own clients.
+//!
+//! rdkafka is the client wherever it can do the job. Each module that speaks the protocol itself
+//! says why, and `docs/internals/architecture.md` lists them.
+
+mod admin;
+mod joiner;
+mod link;
+pub mod log;
+mod login;
+mod offsets;
+mod reader;
+pub mod routes;
+pub mod writers;
+
+pub use self::admin::{Cluster, ClusterError, Configs, OneBroker};
+pub use self::joiner::{Item, ReadBound};
+pub use self::link::{Link, LinkError, Node};
+pub use self::login::{Access, Encryption, Login, own_header};
+pub use self::reader::{Reading, Start, TopicReader};
+pub use crate::protocol::topic::{OwnTopic, TopicSettings};
+
+#[cfg(any(test, feature = "internals"))]
+pub use self::joiner::Joiner;

@@ -1,0 +1,10 @@
+//! headgate's own producers. The proxy writes clients' records on their own connections instead.
+
+mod dead_letters;
+mod idempotent;
+mod state;
+mod transactional;
+
+pub use self::dead_letters::DeadLetterWriter;
+pub use self::state::StateWriter;
+pub use self::transactional::TransactionalWriter;

@@ -1,0 +1,69 @@
+//! The state topic's producer: idempotent, `acks=all`, and with its queue inside the memory budget.
+
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::DeliveryResult;
+use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext};
+use tokio::sync::oneshot;
+
+use crate::budget::{Pool, Reserved};
+
+/// What librdkafka allocates beside a message's own bytes.
+const MESSAGE_OVERHEAD_BYTES: usize = 1024;
+
+struct Reports;
+
+impl ClientContext for Reports {}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = Box<(oneshot::Sender<KafkaResult<()>>, Reserved)>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, waiting: Self::DeliveryOpaque) {
+        let outcome = result.as_ref().map_err(|(error, _)| error.clone());
+        // Nobody listens once a request has given up, and then nothing was acknowledged either.
+        let _ = waiting.0.send(outcome.map(drop));
+    }
+}
+
+pub struct StateWriter {
+    producer: ThreadedProducer<Reports>,
+    topic: String,
+    pool: Pool,
+}
+
+impl StateWriter {
+    pub fn new(mut config: ClientConfig, topic: &str, pool: &Pool) -> KafkaResult<Self> {
+        let producer = config
+            .set("enable.idempotence", "true")
+            .set("compression.type", "zstd")
+            .set("linger.ms", "0")
+            .set("batch.size", "65536")
+            .set("message.max.bytes", "1000000000")
+            .set("message.timeout.ms", "10000")
+            .set("request.timeout.ms", "10000")
+            .set("queue.buffering.max.messages", "0")
+            .set("queue.buffering.max.kbytes", i32::MAX.to_string())
+            .create_with_context(Reports)?;
+        Ok(Self {
+            producer,
+            topic: topic.to_owned(),
+            pool: pool.clone(),
+        })
+    }
+
+    /// Returns once the record is durable.
+    pub async fn write(&self, key: &[u8], value: &[u8]) -> KafkaResult<()> {
+        let bytes = key.len() + value.len() + MESSAGE_OVERHEAD_BYTES;
+        let (done, receipt) = oneshot::channel();
+        let waiting = Box::new((done, self.pool.reserve(bytes).await));
+        let record = BaseRecord::with_opaque_to(&self.topic, waiting);
+        let record = record.partition(0).key(key).payload(value);
+        self.producer.send(record).map_err(|(error, _)| error)?;
+        receipt.await.unwrap_or(Err(KafkaError::Canceled))
+    }
+
+    /// Whether librdkafka has given this producer up, so that another must replace it.
+    pub fn has_failed(&self) -> bool {
+        self.producer.client().fatal_error().is_some()
+    }
+}

@@ -1,0 +1,209 @@
+//! The audit trail. It is read from the very records of the state topic that make each act count,
+//! so it misses none, whether done here, on another sidecar or from the command line.
+
+use std::collections::VecDeque;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::clock::Time;
+use crate::format::state::baselines::Decision;
+use crate::format::state::mark::{Mark, Outcome};
+use crate::format::state::{Kind, kind_of};
+use crate::kafka::{ClusterError, Reading, TopicReader};
+use crate::policy::Revision;
+use crate::services::Services;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    PolicyStored,
+    PolicyRolledBack,
+    PolicyDeleted,
+    ChangeApproved,
+    ChangeRejected,
+    DeadLettersReplayed,
+    DeadLettersDiscarded,
+}
+
+#[derive(Debug, PartialEq, Serialize, ToSchema)]
+pub struct Act {
+    action: Action,
+    by: String,
+    topic: Option<String>,
+    policy: Option<String>,
+    revision: Option<u64>,
+    change: Option<String>,
+    why: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Entry {
+    /// In the state topic.
+    offset: i64,
+    at: Time,
+    #[serde(flatten)]
+    act: Act,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Trail {
+    entries: Vec<Entry>,
+}
+
+impl Act {
+    fn new(action: Action, by: String) -> Self {
+        Self {
+            action,
+            by,
+            topic: None,
+            policy: None,
+            revision: None,
+            change: None,
+            why: None,
+        }
+    }
+}
+
+/// Finds the acts among the state topic's records, which must come in order.
+#[derive(Default)]
+struct Acts {
+    policy_revision: u64,
+}
+
+impl Acts {
+    fn read(&mut self, key: &[u8], value: &[u8]) -> Option<Act> {
+        match kind_of(key) {
+            Revision::KIND => {
+                // An edit that lost its revision to another changed nothing.
+                let edit = Revision::decode(value)
+                    .ok()
+                    .filter(|it| it.revision == self.policy_revision + 1)?;
+                self.policy_revision = edit.revision;
+                let action = match (&edit.text, edit.restores) {
+                    (None, _) => Action::PolicyDeleted,
+                    (_, None) => Action::PolicyStored,
+                    (_, Some(_)) => Action::PolicyRolledBack,
+                };
+                Some(Act {
+                    policy: Some(edit.name),
+                    revision: Some(edit.revision),
+                    ..Act::new(action, edit.by)
+                })
+            }
+            Decision::KIND => {
+                let decision = Decision::decode(value).ok()?;
+                let action = match decision.approved {
+                    true => Action::ChangeApproved,
+                    false => Action::ChangeRejected,
+                };
+                Some(Act {
+                    topic: Some(decision.topic),
+                    change: Some(decision.id),
+                    ..Act::new(action, decision.by)
+                })
+            }
+            Mark::KIND => {
+                let mark = Mark::decode(value).ok()?;
+                let action = match mark.outcome {
+                    Outcome::Replayed => Action::DeadLettersReplayed,
+                    Outcome::Discarded => Action::DeadLettersDiscarded,
+                    _ => return None,
+                };
+                Some(Act {
+                    topic: Some(mark.topic),
+                    why: mark.why,
+                    ..Act::new(action, mark.by)
+                })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The newest `limit` entries, newest first, of those below the offset `before`.
+pub async fn trail(
+    services: &Services,
+    limit: usize,
+    before: Option<i64>,
+) -> Result<Trail, ClusterError> {
+    let reading = Reading {
+        topic: &services.state_topic,
+        partitions: vec![0],
+        bound: services.read_bound.without_content(),
+        ..Reading::default()
+    };
+    let mut reader = TopicReader::open(&services.cluster, reading).await?;
+    let (mut acts, mut entries) = (Acts::default(), VecDeque::<Entry>::new());
+    while let Some(item) = reader.next().await? {
+        let record = item.into_record();
+        let (offset, content) = (record.place.offset, record.content);
+        if before.is_some_and(|end| offset >= end) {
+            break;
+        }
+        let at = Time(content.timestamp);
+        let Some(act) = acts.read(
+            &content.key.unwrap_or_default(),
+            &content.value.unwrap_or_default(),
+        ) else {
+            continue;
+        };
+        match entries.front_mut() {
+            // One replay leaves a record for each of its transactions.
+            Some(last) if last.act == act && at.0 - last.at.0 < 60_000 => last.at = at,
+            _ => {
+                entries.push_front(Entry { offset, at, act });
+                entries.truncate(limit);
+            }
+        }
+    }
+    Ok(Trail {
+        entries: entries.into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_acts_that_took_effect_are_listed() {
+        let mark = |outcome| {
+            format!(
+                r#"{{"version":1,"dead_letter_topic":"d","dead_letter_topic_id":"i","topic":"t","partition":0,"dead_letter_partition":0,"outcome":"{outcome}","offsets":[],"by":"ada"}}"#
+            )
+        };
+        let records = [
+            (
+                "policy/1",
+                r#"{"version":1,"revision":1,"name":"p","text":"","by":"ada"}"#,
+            ),
+            (
+                "policy/2",
+                r#"{"version":1,"revision":1,"name":"lost","text":"","by":"bo"}"#,
+            ),
+            ("baseline/3", r#"{"version":1,"topic":"t"}"#),
+            (
+                "decision/4",
+                r#"{"version":1,"id":"c","topic":"t","approved":true,"by":"ada"}"#,
+            ),
+            ("resolved/5", &mark("repeated")),
+            ("resolved/6", &mark("replayed")),
+            (
+                "policy/7",
+                r#"{"version":1,"revision":2,"name":"p","text":null,"by":"ada"}"#,
+            ),
+        ];
+        let mut reader = Acts::default();
+        let acts = records
+            .iter()
+            .filter_map(|(key, value)| reader.read(key.as_bytes(), value.as_bytes()));
+        let expected = [
+            Action::PolicyStored,
+            Action::ChangeApproved,
+            Action::DeadLettersReplayed,
+            Action::PolicyDeleted,
+        ];
+        assert_eq!(Vec::from_iter(acts.map(|it| it.action)), expected);
+    }
+}

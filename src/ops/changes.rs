@@ -1,0 +1,264 @@
+//! Pending changes as an operator sees and decides them.
+//!
+//! An approval first registers the schema under its real subject and only then moves the baseline,
+//! so no consumer meets a record whose version it cannot look up. Each step can be repeated, and an
+//! approval that was cut short is finished by approving again.
+
+use axum::http::Method;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::columns::{self, ColumnChange, Difference};
+use crate::clock::Time;
+use crate::format::state::registry::{Document, Quarantine};
+use crate::gate::{Gate, Pending, Side, TopicBaselines};
+use crate::policy::Policy;
+use crate::registry::{Call, Registry, RegistryError};
+use crate::schema::{Format, Schema};
+use crate::services::Services;
+use crate::state::{State, StateError};
+use crate::text::printable;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error(
+        "there is no pending change `{0}`; `headgate changes list --all` shows those there are"
+    )]
+    NotFound(String),
+    #[error("change {0} is already approved")]
+    AlreadyApproved(String),
+    #[error(
+        "change {earlier} came before {id} and still waits; approve or reject it first, or approve \
+         the whole topic"
+    )]
+    OutOfOrder { id: String, earlier: String },
+    #[error("change {id} is not approved: its schema cannot be registered under `{subject}`")]
+    Unregistered {
+        id: String,
+        subject: String,
+        source: RegistryError,
+    },
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+#[derive(Copy, Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Waiting,
+    Rejected,
+    Approved,
+}
+
+/// A change for showing. Its serialised form is the output of `--json`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    pub id: String,
+    pub status: Status,
+    pub topic: String,
+    pub side: Side,
+    /// Only on a topic with several record types.
+    pub record_type: Option<String>,
+    pub format: Format,
+    /// RFC 3339, in UTC.
+    pub since: String,
+    /// From today's baseline, gravest first.
+    pub differences: Vec<String>,
+    pub quarantines: Vec<Quarantine>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ChangeColumns {
+    /// Every column of the baseline and of the new schema.
+    columns: Vec<ColumnChange>,
+    /// The differences that belong to no one column.
+    other_differences: Vec<Difference>,
+    /// The registry's words, if it refused the schema.
+    registry_refused: Option<String>,
+    /// The new schema.
+    schema: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Approval {
+    #[serde(flatten)]
+    pub change: Change,
+    pub registered: Vec<Registration>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Registration {
+    pub subject: String,
+    pub id: u32,
+}
+
+/// Sees the state as far as it has been read; `State::refresh` brings that up to date.
+#[derive(Copy, Clone)]
+pub struct Changes<'a> {
+    pub state: &'a State,
+    pub registry: &'a Registry,
+    pub gate: &'a Gate,
+}
+
+impl<'a> Changes<'a> {
+    pub fn of(services: &'a Services) -> Self {
+        Self {
+            state: &services.state,
+            registry: &services.registry,
+            gate: &services.gate,
+        }
+    }
+
+    /// The waiting and the rejected changes of one topic or of all, in order of arrival.
+    pub fn list(&self, topic: Option<&str>) -> Vec<Change> {
+        let found: Vec<_> = {
+            let baselines = self.state.baselines();
+            let all = baselines.pending_changes().into_iter();
+            all.filter(|pending| topic.is_none_or(|topic| pending.topic == topic))
+                .map(|pending| (baselines.of(&pending.topic), pending.id.clone()))
+                .collect()
+        };
+        let describe = |(of_topic, id): &(TopicBaselines, String)| {
+            let pending = of_topic.pending().iter().find(|it| it.id == *id)?;
+            Some(self.describe(of_topic, pending))
+        };
+        found.iter().filter_map(describe).collect()
+    }
+
+    pub fn get(&self, id: &str) -> Result<Change, ChangeError> {
+        let (baselines, pending) = self.find(id)?;
+        Ok(self.describe(&baselines, &pending))
+    }
+
+    /// A change column by column, as `policy` sees it.
+    pub fn detail(&self, id: &str, policy: &Policy) -> Result<ChangeColumns, ChangeError> {
+        let (baselines, pending) = self.find(id)?;
+        let old = baselines
+            .history(pending.side, &pending.record_type)
+            .map(|it| Schema::new(it.definition.clone()));
+        let new = Schema::new(pending.definition.clone());
+        let (columns, other_differences) =
+            columns::compare(old.as_ref(), &new, pending.side, policy);
+        Ok(ChangeColumns {
+            columns,
+            other_differences,
+            registry_refused: pending.registry_refused,
+            schema: pending.definition.text,
+        })
+    }
+
+    fn find(&self, id: &str) -> Result<(TopicBaselines, Pending), ChangeError> {
+        let baselines = self.state.baselines();
+        match baselines
+            .pending_changes()
+            .into_iter()
+            .find(|it| it.id == id)
+        {
+            Some(pending) => Ok((baselines.of(&pending.topic), pending.clone())),
+            None if baselines.was_approved(id) => {
+                Err(ChangeError::AlreadyApproved(printable(id, 64)))
+            }
+            None => Err(ChangeError::NotFound(printable(id, 64))),
+        }
+    }
+
+    fn describe(&self, baselines: &TopicBaselines, pending: &Pending) -> Change {
+        let differences = self.gate.describe(baselines, pending);
+        let quarantines = self.state.quarantines();
+        let quarantines = quarantines.of(&pending.topic, pending.side, pending.fingerprint);
+        Change {
+            id: pending.id.clone(),
+            status: match pending.is_rejected {
+                true => Status::Rejected,
+                false => Status::Waiting,
+            },
+            topic: pending.topic.clone(),
+            side: pending.side,
+            record_type: Some(pending.record_type.clone()).filter(|name| !name.is_empty()),
+            format: pending.definition.format,
+            since: Time(pending.first_seen_ms).in_whole_seconds(),
+            differences,
+            quarantines: quarantines.cloned().collect(),
+        }
+    }
+
+    /// Takes a change off the waiting list. Its events stay refused, and it can still be approved.
+    pub async fn reject(&self, id: &str, by: &str) -> Result<Change, ChangeError> {
+        let (_, pending) = self.find(id)?;
+        self.state.append_with_timeout(&pending.reject(by)).await?;
+        self.get(id)
+    }
+
+    /// Refuses to overtake a waiting change of the same baseline, whose approval would then move
+    /// the baseline back.
+    pub async fn approve(&self, id: &str, by: &str) -> Result<Approval, ChangeError> {
+        self.state.check_understood()?;
+        let (baselines, pending) = self.find(id)?;
+        check_order(&baselines, &pending)?;
+        let mut change = self.describe(&baselines, &pending);
+        let (mut registered, mut warnings) = (Vec::new(), Vec::new());
+        for quarantine in &change.quarantines {
+            let subject = printable(&quarantine.subject, 300);
+            let unregistered = |source| ChangeError::Unregistered {
+                id: change.id.clone(),
+                subject: subject.clone(),
+                source,
+            };
+            let registration = self.register(quarantine).await.map_err(unregistered)?;
+            self.state
+                .append_with_timeout(&quarantine.release())
+                .await?;
+            if registration.id != quarantine.id {
+                warnings.push(format!(
+                    "The schema has id {} under `{subject}`, but producers write its quarantined id \
+                     {} until they restart. Those records pass; keep the quarantine subject for them.",
+                    registration.id, quarantine.id
+                ));
+            }
+            registered.push(registration);
+        }
+        self.state.append_with_timeout(&pending.approve(by)).await?;
+        if pending.changes_key() {
+            let warning = "Rows get new keys from here on. Their old keys stay on the topic, and \
+                           compaction will not remove them.";
+            warnings.push(warning.to_owned());
+        }
+        change.status = Status::Approved;
+        Ok(Approval {
+            change,
+            registered,
+            warnings,
+        })
+    }
+
+    async fn register(&self, quarantine: &Quarantine) -> Result<Registration, RegistryError> {
+        #[derive(Deserialize)]
+        struct Registered {
+            id: u32,
+        }
+        let (registry, subject) = (self.registry, quarantine.subject.clone());
+        let fetch = Call::get(&["subjects", &quarantine.quarantine_subject, "versions", "1"]);
+        let fetch = fetch.with("deleted", "true");
+        let document: Document = registry.call(&fetch).await?.read(&fetch)?;
+        let call = Call::new(Method::POST, &["subjects", &subject, "versions"]).sending(&document);
+        let Registered { id } = registry.force(&subject, &call).await?.read(&call)?;
+        Ok(Registration { subject, id })
+    }
+}
+
+fn check_order(baselines: &TopicBaselines, change: &Pending) -> Result<(), ChangeError> {
+    let mut before = baselines
+        .pending()
+        .iter()
+        .take_while(|it| it.id != change.id);
+    let is_of_same_baseline =
+        |it: &Pending| it.side == change.side && it.record_type == change.record_type;
+    match before.find(|it| !it.is_rejected && is_of_same_baseline(it)) {
+        Some(earlier) => Err(ChangeError::OutOfOrder {
+            id: printable(&change.id, 64),
+            earlier: printable(&earlier.id, 64),
+        }),
+        None => Ok(()),
+    }
+}

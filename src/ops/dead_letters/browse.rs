@@ -1,0 +1,272 @@
+//! Dead letters for people: counted in groups, or one at a time with their content decoded.
+//!
+//! The serialised forms are released: fields may be added, and nothing else may change.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::filter::Status;
+use super::reader::{DeadLetterReader, LetterItem};
+use super::{DeadLetterError, DeadLetters, Filter};
+use crate::format::content::Damage;
+use crate::format::dead_letter::{Letter, LetterId};
+use crate::format::export;
+use crate::gate::Side;
+use crate::kafka::ReadBound;
+use crate::services::LiveJudge;
+
+/// A retry follows its first attempt closely.
+const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(250_000).unwrap();
+
+const MAX_PAGE_BYTES: usize = 4 << 20;
+
+/// The letters that a filter admits, oldest first, with the repeats of a record left out.
+pub struct Letters<'a> {
+    reader: DeadLetterReader<'a>,
+    judge: LiveJudge<'a>,
+    filter: &'a Filter,
+    status: Status,
+    seen: LruCache<LetterId, ()>,
+    unreadable: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Listing {
+    pub groups: Vec<Group>,
+    /// Records of the dead-letter topic that are no dead letters of a known version.
+    pub unreadable: u64,
+}
+
+impl Listing {
+    pub fn count_of_change(&self, id: &str) -> u64 {
+        let groups = self
+            .groups
+            .iter()
+            .filter(|it| it.change.as_deref() == Some(id));
+        groups.map(|it| it.count).sum()
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Group {
+    pub topic: String,
+    pub rule: String,
+    pub change: Option<String>,
+    pub count: u64,
+    pub first_ms: i64,
+    pub last_ms: i64,
+    /// The first letter's.
+    pub reason: String,
+}
+
+pub type Data = export::Data<Value>;
+
+#[derive(Debug, Serialize)]
+pub struct View {
+    pub id: String,
+    pub topic: String,
+    pub partition: i32,
+    pub position: i64,
+    pub dead_lettered_ms: i64,
+    pub policy: String,
+    pub rule: String,
+    pub path: String,
+    pub reason: String,
+    pub change: Option<String>,
+    /// `waiting`, or what became of it.
+    pub status: &'static str,
+    pub resolved_ms: Option<i64>,
+    pub resolved_by: Option<String>,
+    pub resolved_why: Option<String>,
+    /// Why its chunks cannot be joined, if so.
+    pub damage: Option<String>,
+    pub timestamp: i64,
+    pub key: Option<Data>,
+    pub value: Option<Data>,
+    pub headers: Vec<(String, Option<Data>)>,
+    #[serde(skip)]
+    pub size_bytes: usize,
+    /// False if the timestamp, key, value and headers are withheld.
+    #[serde(skip)]
+    pub is_shown: bool,
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub letters: Vec<View>,
+    /// The id to go on after, unless this page is the last.
+    pub next: Option<String>,
+}
+
+impl<'a> Letters<'a> {
+    pub async fn open(
+        dead_letters: &'a DeadLetters<'a>,
+        filter: &'a Filter,
+        status: Status,
+    ) -> Result<Self, DeadLetterError> {
+        Self::within(
+            &dead_letters.services.read_bound,
+            dead_letters,
+            filter,
+            status,
+        )
+        .await
+    }
+
+    async fn within(
+        bound: &ReadBound,
+        dead_letters: &'a DeadLetters<'a>,
+        filter: &'a Filter,
+        status: Status,
+    ) -> Result<Self, DeadLetterError> {
+        Ok(Self {
+            reader: DeadLetterReader::open(dead_letters, bound).await?,
+            judge: dead_letters.services.judge(),
+            filter,
+            status,
+            seen: LruCache::sparse(REMEMBERED_IDS),
+            unreadable: 0,
+        })
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Box<Letter>>, DeadLetterError> {
+        while let Some(item) = self.reader.next().await? {
+            match item {
+                LetterItem::Letter(letter, _) => {
+                    if self.status.admits(&letter)
+                        && self.filter.admits(&letter, &mut self.judge).await?
+                        && self.seen.put(letter.id, ()).is_none()
+                    {
+                        return Ok(Some(letter));
+                    }
+                }
+                LetterItem::Part(_) => {}
+                LetterItem::Unreadable { .. } => self.unreadable += 1,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Counts by topic, rule and pending change. Only a filter by key needs any letter's content.
+    pub async fn count(
+        dead_letters: &'a DeadLetters<'a>,
+        filter: &'a Filter,
+        status: Status,
+    ) -> Result<Listing, DeadLetterError> {
+        let bound = &dead_letters.services.read_bound;
+        let bound = match filter.key {
+            Some(_) => bound,
+            None => &bound.without_content(),
+        };
+        let mut letters = Self::within(bound, dead_letters, filter, status).await?;
+        let mut groups = BTreeMap::new();
+        while let Some(letter) = letters.next().await?.map(|letter| *letter) {
+            let at_ms = letter.refused_at_ms;
+            let group = groups
+                .entry((letter.topic, letter.rule, letter.change))
+                .or_insert_with_key(|(topic, rule, change)| Group {
+                    topic: topic.clone(),
+                    rule: rule.clone(),
+                    change: change.clone(),
+                    count: 0,
+                    first_ms: at_ms,
+                    last_ms: at_ms,
+                    reason: letter.reason,
+                });
+            group.count += 1;
+            group.first_ms = group.first_ms.min(at_ms);
+            group.last_ms = group.last_ms.max(at_ms);
+        }
+        Ok(Listing {
+            groups: groups.into_values().collect(),
+            unreadable: letters.unreadable,
+        })
+    }
+
+    /// The next `limit` letters past the one named `after`, or `None` if that is not among them.
+    /// Content is shown only up to `max_shown_bytes`, and a page ends early once it is large.
+    pub async fn page(
+        &mut self,
+        mut after: Option<LetterId>,
+        limit: usize,
+        max_shown_bytes: Option<usize>,
+    ) -> Result<Option<Page>, DeadLetterError> {
+        let (mut page, mut page_bytes) = (Page::default(), 0);
+        while let Some(mut letter) = self.next().await? {
+            if after.is_some() {
+                after.take_if(|id| *id == letter.id);
+                continue;
+            }
+            if page.letters.len() == limit || page_bytes > MAX_PAGE_BYTES {
+                page.next = page.letters.last().map(|last| last.id.clone());
+                break;
+            }
+            let is_unjoined = letter
+                .damage
+                .take_if(|damage| *damage == Damage::TooLarge)
+                .is_some();
+            let is_shown =
+                !is_unjoined && max_shown_bytes.is_some_and(|max| letter.size_bytes <= max);
+            if !is_shown {
+                letter.content = Default::default();
+            }
+            page_bytes += letter.content.len_bytes();
+            page.letters.push(View {
+                is_shown,
+                ..self.view(*letter).await?
+            });
+        }
+        Ok(after.is_none().then_some(page))
+    }
+
+    pub async fn view(&mut self, letter: Letter) -> Result<View, DeadLetterError> {
+        let (key, value) = (
+            self.data(&letter, Side::Key).await?,
+            self.data(&letter, Side::Value).await?,
+        );
+        let headers = letter.content.headers.view().iter().map(|(name, value)| {
+            let name = String::from_utf8_lossy(name).into_owned();
+            (name, value.map(Data::exact))
+        });
+        let resolution = letter.resolution.as_deref();
+        Ok(View {
+            id: letter.id.to_string(),
+            topic: letter.topic,
+            partition: letter.letter_partition.partition,
+            position: letter.position,
+            dead_lettered_ms: letter.refused_at_ms,
+            policy: letter.policy,
+            rule: letter.rule,
+            path: letter.path,
+            reason: letter.reason,
+            change: letter.change,
+            status: resolution.map_or("waiting", |found| found.outcome.name()),
+            resolved_ms: resolution.map(|found| found.at_ms),
+            resolved_by: resolution.map(|found| found.by.clone()),
+            resolved_why: resolution.and_then(|found| found.why.clone()),
+            damage: letter.damage.map(|damage| damage.to_string()),
+            timestamp: letter.content.timestamp,
+            key,
+            value,
+            headers: headers.collect(),
+            size_bytes: letter.size_bytes,
+            is_shown: true,
+        })
+    }
+
+    async fn data(&mut self, letter: &Letter, side: Side) -> Result<Option<Data>, DeadLetterError> {
+        let Some(bytes) = (match side {
+            Side::Key => &letter.content.key,
+            Side::Value => &letter.content.value,
+        }) else {
+            return Ok(None);
+        };
+        let decoded = self.judge.decode(&letter.topic, &letter.content, side);
+        let decoded = decoded.await?.map(Data::Json);
+        Ok(Some(decoded.unwrap_or_else(|| Data::exact(bytes))))
+    }
+}

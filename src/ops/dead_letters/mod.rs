@@ -1,0 +1,49 @@
+//! The dead-letter topic: which letters it holds, and which of them are resolved.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `reader`, `marks` | Reading the letters, and what is resolved |
+//! | `filter`, `browse` | Choosing letters; counting, listing and showing them |
+//! | `trim` | Deleting resolved letters |
+
+mod browse;
+mod filter;
+pub(super) mod marks;
+pub(super) mod reader;
+mod trim;
+
+pub use self::browse::{Data, Group, Letters, Listing, View};
+pub use self::filter::{Filter, Status};
+pub use self::trim::trim;
+use crate::format::state::Unreadable;
+use crate::kafka::ClusterError;
+use crate::kafka::routes::{Brokers, RequestError};
+use crate::services::{JudgeError, Services};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeadLetterError {
+    #[error(transparent)]
+    Kafka(#[from] RequestError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Judge(#[from] JudgeError),
+    #[error("there is no topic `{0}`; check --dead-letter-topic and --kafka")]
+    NoDeadLetterTopic(String),
+    #[error("the mark at offset {0} of the state topic cannot be read: {1}")]
+    Mark(i64, Unreadable),
+}
+
+/// The connections that one operation on dead letters makes its requests on.
+pub struct DeadLetters<'a> {
+    pub(super) services: &'a Services,
+    pub(super) brokers: Brokers,
+}
+
+impl<'a> DeadLetters<'a> {
+    pub async fn connect(services: &'a Services) -> Result<Self, DeadLetterError> {
+        let nodes = services.cluster.nodes(&services.state_topic).await?;
+        let brokers = Brokers::new(nodes, &services.cluster, &services.budget.responses);
+        Ok(Self { services, brokers })
+    }
+}

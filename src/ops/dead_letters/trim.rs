@@ -1,0 +1,99 @@
+//! Deletes resolved letters from the start of the dead-letter topic.
+//!
+//! Kafka can only cut a partition's start off, so the cut stops at the first record that may still
+//! be needed: a waiting letter, a record that cannot be read, or a letter still being written.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::reader::{DeadLetterReader, LetterItem};
+use super::{DeadLetterError, DeadLetters};
+use crate::clock::now_ms;
+use crate::format::chunk::Label;
+
+/// A writer gives up within a minute, so chunks this old with no last one were never acknowledged.
+const UNFINISHED_FOR_MS: i64 = 3_600_000;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Trimmed {
+    pub trimmed: u64,
+    /// Resolved letters that lie behind one that must stay.
+    pub held_back: u64,
+}
+
+pub async fn trim(
+    dead_letters: &DeadLetters<'_>,
+    is_dry_run: bool,
+) -> Result<Trimmed, DeadLetterError> {
+    let mut reader =
+        DeadLetterReader::open(dead_letters, &dead_letters.services.read_bound).await?;
+    let mut cuts: Vec<i64> = reader.held.iter().map(|held| held.end).collect();
+    // The first offset of each group of chunks whose last has not been seen.
+    let mut unfinished = HashMap::new();
+    let (mut resolved, mut recently) = (0, now_ms() - UNFINISHED_FOR_MS);
+    while let Some(item) = reader.next().await? {
+        let (partition, needed_from) = match item {
+            LetterItem::Part(chunk) => {
+                let label = Label::read(chunk.content.headers.view());
+                if label.is_ok_and(|label| label.is_some_and(|label| label.index == 0)) {
+                    unfinished.insert(
+                        (chunk.partition, chunk.place.offset),
+                        chunk.content.timestamp,
+                    );
+                }
+                continue;
+            }
+            LetterItem::Letter(letter, _) => {
+                let start = (
+                    letter.letter_partition.dead_letter_partition,
+                    letter.place.first_offset,
+                );
+                unfinished.remove(&start);
+                if letter.resolution.is_some() {
+                    resolved += 1;
+                    continue;
+                }
+                if letter.damage.is_some() {
+                    // Any unfinished group could be the rest of it.
+                    recently = i64::MIN;
+                }
+                start
+            }
+            LetterItem::Unreadable {
+                partition,
+                first_offset,
+            } => (partition, first_offset),
+        };
+        cuts[partition as usize] = cuts[partition as usize].min(needed_from);
+    }
+    for ((partition, offset), _) in unfinished.into_iter().filter(|(_, ms)| *ms > recently) {
+        cuts[partition as usize] = cuts[partition as usize].min(offset);
+    }
+
+    // A cut can move back after letters have gone by, so they are counted once it is known.
+    let (mut reader, mut trimmed) = (
+        DeadLetterReader::open(dead_letters, &dead_letters.services.read_bound).await?,
+        0,
+    );
+    reader.stop_at(&cuts);
+    while let Some(item) = reader.next().await? {
+        if let LetterItem::Letter(letter, _) = item {
+            let cut = cuts.get(letter.letter_partition.dead_letter_partition as usize);
+            trimmed += u64::from(cut.is_some_and(|cut| letter.place.offset < *cut));
+        }
+    }
+    for ((partition, cut), held) in (0..).zip(cuts).zip(&reader.held) {
+        if cut > held.start && !is_dry_run {
+            let services = dead_letters.services;
+            services
+                .cluster
+                .delete_before(&services.dead_letter_topic, partition, cut)
+                .await?;
+        }
+    }
+    Ok(Trimmed {
+        trimmed,
+        held_back: resolved - trimmed.min(resolved),
+    })
+}

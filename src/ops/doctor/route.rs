@@ -1,0 +1,240 @@
+//! Judges whether a connector's records and schemas really go through headgate.
+//!
+//! Addresses are compared and never dialled: they are meant for the worker's network, where
+//! `127.0.0.1` is another host. For the same reason headgate is known by its port.
+
+use std::fmt;
+
+use reqwest::Url;
+
+use super::Severity::{Serious, Warning};
+use super::kafka::Broker;
+use super::review::Review;
+
+const BOOTSTRAP: &str = "producer.override.bootstrap.servers";
+/// Where Confluent's registry and Karapace listen by default.
+const USUAL_REGISTRY_PORT: u16 = 8081;
+const USUAL_BROKER_PORT: u16 = 9092;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Address {
+    host: String,
+    port: u16,
+}
+
+impl Address {
+    /// Takes `host:port` or a URL, and keeps nothing else of it.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("", text.trim()));
+        let scheme = Some(scheme.to_ascii_lowercase()).filter(|it| it.starts_with("http"));
+        let place = rest.rsplit('@').next()?;
+        let url = Url::parse(&format!(
+            "{}://{place}",
+            scheme.as_deref().unwrap_or("kafka")
+        ))
+        .ok()?;
+        let host = match url.host_str()? {
+            "[::1]" | "0.0.0.0" | "[::]" => "127.0.0.1",
+            host if host.eq_ignore_ascii_case("localhost") => "127.0.0.1",
+            host => host,
+        };
+        Some(Self {
+            host: host.to_ascii_lowercase(),
+            port: url.port_or_known_default()?,
+        })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+#[derive(Default)]
+pub struct Addresses {
+    pub listen: Address,
+    pub registry_listen: Address,
+    /// Every listener of every broker, as far as they are known.
+    pub brokers: Vec<Address>,
+    pub registry: Option<Address>,
+}
+
+impl Addresses {
+    pub fn learn(&mut self, broker: &Broker) {
+        let listeners = broker.configs.get("advertised.listeners");
+        let all = listeners.into_iter().flat_map(|it| it.split(','));
+        self.brokers
+            .extend(all.chain([&*broker.address]).filter_map(Address::parse));
+    }
+
+    fn is_broker(&self, address: &Address) -> bool {
+        let has_port = address.port == USUAL_BROKER_PORT
+            || self.brokers.iter().any(|it| it.port == address.port);
+        self.brokers.contains(address) || has_port && address.port != self.listen.port
+    }
+
+    fn is_other_registry(&self, address: &Address) -> bool {
+        let is_ours = address.port == self.registry_listen.port;
+        let may_be_ours =
+            address.host == self.registry_listen.host && address.port != USUAL_REGISTRY_PORT;
+        self.registry.as_ref() == Some(address) || !is_ours && !may_be_ours
+    }
+}
+
+pub fn judge(review: &mut Review, addresses: &Addresses, is_judged: bool) {
+    records(review, addresses, is_judged);
+    for converter in ["key.converter", "value.converter"] {
+        schemas(review, addresses, converter);
+    }
+}
+
+fn records(review: &mut Review, addresses: &Addresses, is_judged: bool) {
+    let listen = &addresses.listen;
+    let fix = match review.is_exactly_once() {
+        true => format!("Set the worker's bootstrap.servers={listen}, and no other address."),
+        false => format!("Set {BOOTSTRAP}={listen}, and no other address."),
+    };
+    let policy = review
+        .worker
+        .and_then(|it| it.get("connector.client.config.override.policy"));
+    let is_forbidden =
+        policy.is_some_and(|it| ["none", "principal"].contains(&&*it.to_ascii_lowercase()));
+    if is_forbidden && review.connector.settings.get(BOOTSTRAP).is_some() {
+        review.notes.add(
+            Serious,
+            "kafka-route",
+            format!("The worker's connector.client.config.override.policy forbids {BOOTSTRAP}."),
+            "Set that policy to All.",
+        );
+    }
+    let inherited = || review.worker?.get("bootstrap.servers");
+    let Some(servers) = review.lookup(BOOTSTRAP).or_else(inherited) else {
+        // Connect's API does not show a worker's settings, so there is only evidence to go by.
+        let (severity, evidence) = match (is_judged, review.is_exactly_once()) {
+            (true, _) => (
+                Warning,
+                "headgate has judged its events before, but may be bypassed now",
+            ),
+            (false, true) => (
+                Warning,
+                "that is usual for exactly-once, but cannot be confirmed",
+            ),
+            (false, false) => (
+                Serious,
+                "nothing shows that headgate has ever judged its events",
+            ),
+        };
+        return review.notes.add(
+            severity,
+            "kafka-route",
+            format!("It writes to wherever its worker does; {evidence}."),
+            format!("{fix} If the worker itself points at headgate, show that with --worker-file."),
+        );
+    };
+    let Some(servers) = review.known("bootstrap.servers", servers) else {
+        return;
+    };
+    let Some(servers) = list(review, "bootstrap.servers", servers) else {
+        return;
+    };
+    if let Some(broker) = servers.iter().find(|it| addresses.is_broker(it)) {
+        let problem = format!(
+            "It bootstraps from {broker}, which is a broker, so its events bypass headgate."
+        );
+        review.notes.add(Serious, "kafka-route", problem, fix);
+    } else if let Some(other) = servers.iter().find(|it| it.port != listen.port) {
+        review.notes.add(
+            Warning,
+            "kafka-route",
+            format!("It bootstraps from {other}, which is neither a known broker nor headgate's {listen}."),
+            format!("{fix} If that is headgate, give the doctor the sidecar's --listen."),
+        );
+    } else if servers.iter().any(|it| *it != servers[0]) {
+        let problem = "It bootstraps from several sidecars, but all of a producer's connections must reach one.";
+        review.notes.add(Warning, "kafka-route", problem, fix);
+    }
+}
+
+fn schemas(review: &mut Review, addresses: &Addresses, converter: &str) {
+    let (own, key) = (
+        &review.connector.settings,
+        format!("{converter}.schema.registry.url"),
+    );
+    let ours = &addresses.registry_listen;
+    // Connect gives a converter the settings from the place that names its class, and no others.
+    let Some(place) = [Some(own), review.worker]
+        .into_iter()
+        .flatten()
+        .find(|it| it.get(converter).is_some())
+    else {
+        return match own.get(&key) {
+            Some(_) => review.notes.add(
+                Warning,
+                "registry-route",
+                format!(
+                    "Connect ignores {key}, since the connector does not set {converter} itself."
+                ),
+                format!("Set {converter} in the connector too."),
+            ),
+            None => review.notes.unchecked(format_args!(
+                "the registry of {converter}, which the worker sets"
+            )),
+        };
+    };
+    let class = place.get(converter).unwrap_or_default();
+    if class.contains("apicurio") || class.contains("amazonaws") {
+        return review.notes.add(
+            Warning,
+            "registry-route",
+            format!("{converter} does not speak the Confluent API, so a schema that its registry refuses fails the task."),
+            format!("Use one of Confluent's converters, with {key}=http://{ours}."),
+        );
+    }
+    let urls = place
+        .get(&key)
+        .filter(|_| !class.starts_with("org.apache.kafka."));
+    let urls = urls.and_then(|urls| review.known(&key, urls));
+    let Some(urls) = urls.and_then(|urls| list(review, &key, urls)) else {
+        return;
+    };
+    let fix = format!(
+        "Set {converter} and {key}=http://{ours} in the connector, and give the sidecar --registry."
+    );
+    if let Some(other) = urls.iter().find(|it| addresses.is_other_registry(it)) {
+        let problem = format!(
+            "{converter} registers schemas at {other}, past headgate, so a refused schema fails the task."
+        );
+        review.notes.add(Serious, "registry-route", problem, fix);
+    } else if let Some(other) = urls.iter().find(|it| it.port != ours.port) {
+        review.notes.add(
+            Warning,
+            "registry-route",
+            format!("{converter} registers schemas at {other}, which is neither --registry nor headgate's {ours}."),
+            format!("{fix} If that is headgate, give the doctor the sidecar's --registry-listen."),
+        );
+    }
+}
+
+fn list(review: &mut Review, key: &str, text: &str) -> Option<Vec<Address>> {
+    // A password may hold a comma, and what stands before that must not be taken for an address.
+    let mut entries: Vec<String> = Vec::new();
+    for piece in text.split(',').filter(|it| !it.trim().is_empty()) {
+        match entries.last_mut() {
+            Some(last) if text.contains('@') && !piece.contains("://") => last.push_str(piece),
+            _ => entries.push(piece.to_owned()),
+        }
+    }
+    let addresses: Option<Vec<_>> = entries.iter().map(|it| Address::parse(it)).collect();
+    let addresses = addresses.filter(|it| !it.is_empty());
+    if addresses.is_none() {
+        let problem = format!("{key} is not a list of addresses.");
+        review.notes.add(
+            Serious,
+            "invalid-setting",
+            problem,
+            "Give a host and a port for each, with commas between.",
+        );
+    }
+    addresses
+}

@@ -1,0 +1,207 @@
+//! One run of the doctor. A part that cannot be reached is a finding, and the rest goes on.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Severity::{Serious, Warning};
+use super::connect::Connect;
+use super::connector::{self, Surroundings};
+use super::kafka::{self, Facts, Operation};
+use super::review::Connector;
+use super::survey::Survey;
+use super::{Part, Report, database};
+use crate::budget::Budget;
+use crate::database::postgres::Postgres;
+use crate::kafka::{Access, Cluster, OwnTopic};
+use crate::policy::Policies;
+use crate::state::State;
+
+/// Gives room for the metadata of a million partitions.
+const BUDGET_BYTES: usize = 512 << 20;
+const READ_STATE_WITHIN: Duration = Duration::from_secs(30);
+
+pub struct Doctor {
+    pub kafka: Arc<Access>,
+    pub state_topic: String,
+    pub dead_letter_topic: String,
+    pub has_store: bool,
+    /// Empty for all that belong to the pipeline.
+    pub topics: Vec<String>,
+    pub connect: Option<Connect>,
+    /// Empty for all of Debezium's.
+    pub connector_names: Vec<String>,
+    pub connector_files: Vec<Connector>,
+    pub surroundings: Surroundings,
+    pub postgres: Option<Postgres>,
+    pub max_retained_bytes: i64,
+}
+
+impl Doctor {
+    pub async fn examine(mut self) -> Report {
+        let mut report = Report::default();
+        let mut connectors = std::mem::take(&mut self.connector_files);
+        match &self.connect {
+            Some(connect) => connectors.extend(self.running(connect, &mut report).await),
+            None if connectors.is_empty() => {
+                report.unchecked(
+                    Part::Connector,
+                    "everything; give --connect or --connector-file",
+                );
+            }
+            None => {}
+        }
+
+        let mut judged = BTreeSet::new();
+        match self.survey(&connectors, &mut judged).await {
+            Ok(facts) => {
+                kafka::judge(&facts, self.has_store, &mut report);
+                if facts.topics.iter().all(|it| it.own.is_some()) {
+                    let what = "data topics, as none is known yet or visible to headgate; name one with --topic";
+                    report.unchecked(Part::Kafka, what);
+                }
+                for broker in &facts.brokers {
+                    self.surroundings.addresses.learn(broker);
+                }
+            }
+            Err(error) => report.on(Part::Kafka, "").add(
+                Serious,
+                "unreachable",
+                format!("Kafka cannot be asked: {error}."),
+                "Check that the brokers run, and --kafka with its TLS and SASL settings.",
+            ),
+        }
+
+        for connector in &connectors {
+            let is_judged = judged.iter().any(|topic| connector.writes(topic));
+            connector::judge(connector, &self.surroundings, is_judged, &mut report);
+        }
+        self.database(&mut report).await;
+        report.checked.sort_by_key(|it| it.part);
+        report.unchecked.sort_by_key(|it| it.part);
+        report
+    }
+
+    async fn running(&self, connect: &Connect, report: &mut Report) -> Vec<Connector> {
+        let all = match connect.connectors().await {
+            Ok(all) => all,
+            Err(error) => {
+                report.on(Part::Connector, "").add(
+                    Serious,
+                    "unreachable",
+                    format!("Connect cannot be asked: {error}."),
+                    "Check that the worker runs, and that --connect is its REST URL, with user:password@ if it needs them.",
+                );
+                return Vec::new();
+            }
+        };
+        let names = &self.connector_names;
+        for name in names
+            .iter()
+            .filter(|name| all.iter().all(|it| it.name != **name))
+        {
+            let (problem, fix) = (
+                "Connect has no such connector.",
+                "Create it, or take a name from GET /connectors.",
+            );
+            report
+                .on(Part::Connector, name)
+                .add(Serious, "missing-connector", problem, fix);
+        }
+        let (mut chosen, others): (Vec<_>, _) =
+            all.into_iter().partition(|it| match names.is_empty() {
+                true => it.is_debezium(),
+                false => names.contains(&it.name),
+            });
+        if names.is_empty() {
+            for other in others.iter().filter(|it| !it.is_sink()) {
+                let what = format!(
+                    "{}, which is not Debezium's; name it with --connector",
+                    other.name
+                );
+                report.unchecked(Part::Connector, what);
+            }
+            if chosen.is_empty() {
+                let (problem, fix) = (
+                    "Connect runs no Debezium connector.",
+                    "Create one. --connector-file checks it beforehand.",
+                );
+                report
+                    .on(Part::Connector, "")
+                    .add(Warning, "missing-connector", problem, fix);
+            }
+        }
+        for connector in &mut chosen {
+            connector.active_topics = connect.active_topics(&connector.name).await;
+        }
+        chosen
+    }
+
+    /// Also fills `judged` with the topics that have a baseline.
+    async fn survey(
+        &self,
+        connectors: &[Connector],
+        judged: &mut BTreeSet<String>,
+    ) -> anyhow::Result<Facts> {
+        let budget = Budget::new(BUDGET_BYTES);
+        let cluster = Cluster::connect(self.kafka.clone(), None, &budget.responses).await?;
+        let mut survey = Survey::open(&cluster, &self.kafka.seeds).await?;
+        let own_names = [&*self.state_topic, &*self.dead_letter_topic];
+        let own = |name: &str| match name {
+            _ if name == self.state_topic => Some(OwnTopic::State),
+            _ if name == self.dead_letter_topic => Some(OwnTopic::DeadLetters),
+            _ => None,
+        };
+
+        let mut known = survey.topic_names().await?;
+        if known.contains(&self.state_topic)
+            && survey
+                .rights_to(&self.state_topic)
+                .await?
+                .allow(Operation::Read)
+        {
+            let state = State::open(&cluster, &self.state_topic, &budget.outgoing).await?;
+            // What has been read by then is evidence enough.
+            let _ = timeout(READ_STATE_WITHIN, state.caught_up()).await;
+            judged.extend(state.baselines().topics().map(str::to_owned));
+        }
+        known.extend(judged.iter().cloned());
+        known.extend(connectors.iter().flat_map(|it| it.active_topics.clone()));
+
+        let defaults = Policies::parse(&[], &own_names)?;
+        known.retain(|topic| {
+            let is_written = connectors.is_empty() || connectors.iter().any(|it| it.writes(topic));
+            self.topics.is_empty() && is_written && defaults.governing(topic).is_some()
+        });
+        let mut names = known.clone();
+        names.extend(
+            self.topics
+                .iter()
+                .cloned()
+                .chain(own_names.map(str::to_owned)),
+        );
+        let mut facts = survey.facts(&names, own).await?;
+        // The state topic and Connect both remember topics that have been deleted.
+        facts
+            .topics
+            .retain(|it| !it.is_missing() || !known.contains(&it.name));
+        Ok(facts)
+    }
+
+    async fn database(&self, report: &mut Report) {
+        let Some(postgres) = &self.postgres else {
+            return report.unchecked(Part::Postgres, "everything; give --postgres");
+        };
+        match postgres.catalog().await {
+            Ok(catalog) => database::judge(&catalog, self.max_retained_bytes, &self.topics, report),
+            Err(error) => report.on(Part::Postgres, "").add(
+                Serious,
+                "unreachable",
+                format!("PostgreSQL cannot be asked: {error}."),
+                "Check that it runs, and --postgres with its password. A private or self-signed certificate needs --postgres-ca, or sslmode=disable.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! What operators do. Each operation has one result type, which the CLI and the admin both print,
+//! each in its published form. None of them needs a running sidecar.
+
+pub mod audit;
+pub mod changes;
+pub mod columns;
+pub mod dead_letters;
+pub mod doctor;
+pub mod dry_run;
+pub mod replay;
+pub mod sweep;
+pub mod tail;

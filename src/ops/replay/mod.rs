@@ -1,0 +1,397 @@
+//! A replay or a discard, from start to end: passes over the dead-letter topic, and in each pass a
+//! turn at every topic that has letters.
+//!
+//! All jobs on one topic share a transactional id, so starting a turn ends any other's. The job
+//! that loses its turn waits until the topic is quiet, and goes on with what is left.
+//!
+//! A replay leaves a topic, folded by key, as it would have been without headgate. Letters, the
+//! newer records of their keys and the mark that resolves them are one Kafka transaction, so a
+//! replay can be killed at any point.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `survey` | Which letters a pass takes, and which of them are never to be written |
+//! | `turn`, `round` | The work on one topic; one transaction of it |
+//! | `newer_records`, `truncate` | What a partition holds after the letters |
+//! | `topic_writer` | Fits records to their topic, and writes them |
+
+mod newer_records;
+mod progress;
+mod round;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod topic_writer;
+mod truncate;
+mod turn;
+
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+pub use self::progress::{Left, Progress};
+use self::survey::{Fate, WaitingLetter};
+use self::truncate::SourcePosition;
+use super::dead_letters::marks::{Resolved, Signature};
+use super::dead_letters::reader::{DeadLetterReader, LetterItem};
+use super::dead_letters::{DeadLetterError, DeadLetters, Filter};
+use crate::format::dead_letter::LetterId;
+use crate::format::export::Corrections;
+use crate::format::state::mark::Outcome;
+use crate::gate::Side;
+use crate::kafka::ReadBound;
+use crate::kafka::routes::RequestError;
+use crate::kafka::writers::TransactionalWriter;
+use crate::services::{JudgeError, LiveJudge};
+use crate::store::StoreError;
+use crate::text::printable;
+
+/// Some 60 MB of entries.
+const PASS_LETTERS: usize = 500_000;
+/// Turns in a row that may resolve nothing.
+const MAX_ATTEMPTS: u32 = 5;
+/// How long a killed job can hold up `read_committed` consumers. It doubles with each attempt, up to
+/// what brokers allow by default, in case the timeout was what ended the one before.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(55);
+
+/// A batch that was judged just before an approval is dead-lettered just after it, behind the back
+/// of a replay that follows at once. So a replay looks again for as long as it replays something.
+const MAX_LOOKS: usize = 3;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReplayError {
+    #[error(transparent)]
+    DeadLetters(DeadLetterError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(
+        "the record at offset {offset} of partition {partition} of `{topic}` is newer than a dead letter of its key, and cannot be written again: {cause}"
+    )]
+    Uncopyable {
+        topic: String,
+        partition: i32,
+        offset: i64,
+        cause: String,
+    },
+    #[error(
+        "--kafka leads to a headgate sidecar, which renames replay's headers; give it the brokers' own address"
+    )]
+    ThroughSidecar,
+    /// Undoes the open transaction. The job tries again, and reports this only if it keeps coming.
+    #[error("`{0}` cannot be replayed now: {1}")]
+    Interrupted(String, &'static str),
+}
+
+impl<E: Into<DeadLetterError>> From<E> for ReplayError {
+    fn from(error: E) -> Self {
+        Self::DeadLetters(error.into())
+    }
+}
+
+/// What to replay, and how.
+#[derive(Debug, Default)]
+pub struct Replay {
+    pub filter: Filter,
+    /// If given, only these letters are replayed, and as corrected.
+    pub corrections: Option<Corrections>,
+    /// Counts, and writes nothing.
+    pub is_dry_run: bool,
+    /// Also replays letters whose evidence has expired.
+    pub force: bool,
+    /// Records a second.
+    pub rate: Option<NonZeroU32>,
+    pub by: String,
+    /// If given, the letters are not replayed but resolved for good, for this reason.
+    pub discard_because: Option<String>,
+}
+
+impl Replay {
+    /// Reports to `progress`, which should start at its default. Once cancelled, it commits the
+    /// transaction that it is in and returns. To drop the future instead is to kill the replay.
+    pub async fn run(
+        &self,
+        dead_letters: &DeadLetters<'_>,
+        progress: &watch::Sender<Progress>,
+        cancel: &CancellationToken,
+    ) -> Result<(), ReplayError> {
+        let state = &dead_letters.services.state;
+        let is_current = state
+            .refresh()
+            .await
+            .and_then(|()| state.check_understood());
+        is_current.map_err(JudgeError::from)?;
+        let job = Job::open(dead_letters, self, progress, cancel).await?;
+        job.run().await
+    }
+}
+
+struct Job<'a> {
+    dead_letters: &'a DeadLetters<'a>,
+    order: &'a Replay,
+    /// Set for a discard.
+    why: Option<String>,
+    progress: &'a watch::Sender<Progress>,
+    cancel: &'a CancellationToken,
+    reader: DeadLetterReader<'a>,
+    judge: LiveJudge<'a>,
+    /// The corrected records that a waiting letter has been found for.
+    corrected: HashSet<LetterId>,
+    /// When the rate allows the next transaction.
+    next_round: Instant,
+}
+
+impl<'a> Job<'a> {
+    async fn open(
+        dead_letters: &'a DeadLetters<'a>,
+        order: &'a Replay,
+        progress: &'a watch::Sender<Progress>,
+        cancel: &'a CancellationToken,
+    ) -> Result<Self, ReplayError> {
+        Ok(Self {
+            dead_letters,
+            order,
+            why: order
+                .discard_because
+                .as_deref()
+                .map(|why| printable(why, 2000)),
+            progress,
+            cancel,
+            reader: DeadLetterReader::open(dead_letters, &ReadBound::default()).await?,
+            judge: match order.is_dry_run {
+                true => dead_letters.services.dry_run_judge(),
+                false => dead_letters.services.judge(),
+            },
+            corrected: HashSet::new(),
+            next_round: Instant::now(),
+        })
+    }
+
+    async fn run(mut self) -> Result<(), ReplayError> {
+        let (mut surveyed, cancel) = (0, self.cancel);
+        let (mut looks, mut replayed_before) = (1, 0);
+        while let Some(pass) = cancel.run_until_cancelled(self.survey()).await {
+            let pass = pass?;
+            surveyed += pass
+                .values()
+                .map(|entries| entries.len() as u64)
+                .sum::<u64>();
+            let total = surveyed + self.reader.unread();
+            self.progress.send_modify(|progress| progress.total = total);
+            if pass.is_empty() {
+                let replayed = self.progress.borrow().replayed;
+                if replayed > replayed_before && !self.order.is_dry_run {
+                    (looks, replayed_before) = (looks + 1, replayed);
+                    self.reader.extend().await?;
+                    continue;
+                }
+                let given = self.order.corrections.as_ref().map_or(0, Corrections::len);
+                let not_waiting = (given - self.corrected.len()) as u64;
+                self.progress
+                    .send_modify(|progress| progress.not_waiting = not_waiting);
+                return Ok(());
+            }
+            for (topic, mut entries) in pass {
+                if looks <= MAX_LOOKS {
+                    self.finish_topic(&topic, entries).await?;
+                } else {
+                    let fates = vec![survey::LATE; entries.len()];
+                    self.conclude(&topic, &mut entries, fates, None).await?;
+                }
+            }
+        }
+        self.progress
+            .send_modify(|progress| progress.stopped = true);
+        Ok(())
+    }
+
+    /// The next pass's entries, by topic and in stored order.
+    async fn survey(&mut self) -> Result<BTreeMap<String, Vec<WaitingLetter>>, ReplayError> {
+        let (mut pass, mut count) = (BTreeMap::<_, Vec<_>>::new(), 0);
+        while count < PASS_LETTERS
+            && let Some(item) = self.reader.next().await?
+        {
+            let LetterItem::Letter(mut letter, span) = item else {
+                continue;
+            };
+            if letter.resolution.is_some()
+                || !self.order.filter.admits(&letter, &mut self.judge).await?
+            {
+                continue;
+            }
+            if let Some(corrections) = &self.order.corrections {
+                let Some(content) = corrections.get(letter.id) else {
+                    continue;
+                };
+                letter.content = content.clone();
+                self.corrected.insert(letter.id);
+            }
+            let event = match letter.content.key.is_none() && self.why.is_none() {
+                true => {
+                    (self
+                        .judge
+                        .decode(&letter.topic, &letter.content, Side::Value))
+                    .await?
+                }
+                false => None,
+            };
+            let is_truncate = event
+                .as_ref()
+                .and_then(SourcePosition::of_truncate)
+                .is_some();
+            let entry = WaitingLetter::new(&letter, span, is_truncate);
+            pass.entry(letter.topic).or_default().push(entry);
+            count += 1;
+        }
+        Ok(pass)
+    }
+
+    async fn finish_topic(
+        &mut self,
+        topic: &str,
+        mut entries: Vec<WaitingLetter>,
+    ) -> Result<(), ReplayError> {
+        let mut attempts = 0;
+        while !self.cancel.is_cancelled() {
+            let spans = self.reader.marks.spans(topic);
+            match self.take_turn(topic, &mut entries, attempts).await {
+                Err(error) if may_pass(&error) && attempts + 1 < MAX_ATTEMPTS => {}
+                ended => return ended,
+            }
+            let cancel = self.cancel;
+            let quiet = cancel.run_until_cancelled(self.wait_for_quiet(topic, attempts));
+            quiet.await.transpose()?;
+            let has_moved = self.reader.marks.spans(topic) > spans;
+            attempts = if has_moved {
+                attempts.min(1) + 1
+            } else {
+                attempts + 1
+            };
+        }
+        Ok(())
+    }
+
+    /// Waits until no other job has resolved any of the topic's letters for a while.
+    async fn wait_for_quiet(&mut self, topic: &str, attempts: u32) -> Result<(), ReplayError> {
+        loop {
+            let spans = self.reader.marks.spans(topic);
+            sleep(Duration::from_millis(fastrand::u64(1500..3000) << attempts)).await;
+            self.reader.marks.catch_up().await?;
+            if self.reader.marks.spans(topic) == spans {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn take_turn(
+        &mut self,
+        topic: &str,
+        entries: &mut Vec<WaitingLetter>,
+        attempts: u32,
+    ) -> Result<(), ReplayError> {
+        let dead_letters = self.dead_letters;
+        let id = format!(
+            "headgate.replay/{}/{topic}",
+            dead_letters.services.state_topic
+        );
+        let timeout = TRANSACTION_TIMEOUT * (1 << attempts);
+        let mut producer = match self.order.is_dry_run {
+            true => None,
+            false => Some(TransactionalWriter::start(&dead_letters.brokers, &id, timeout).await?),
+        };
+
+        // Only now can no other job resolve any of these.
+        self.reader.marks.catch_up().await?;
+        entries.retain(|entry| !entry.is_done);
+        let (marks, before) = (&self.reader.marks, entries.len());
+        entries.retain(|entry| {
+            (marks.resolution(topic, entry.letter_partition, entry.place.offset)).is_none()
+        });
+        let elsewhere = (before - entries.len()) as u64;
+        self.progress
+            .send_modify(|progress| progress.resolved_elsewhere += elsewhere);
+        entries.sort_by_key(|entry| {
+            (
+                entry.letter_partition.dead_letter_partition,
+                entry.place.offset,
+            )
+        });
+
+        if self.why.is_none() {
+            return turn::replay(self, topic, entries, producer).await;
+        }
+        let mut seen = HashSet::new();
+        let outcomes = entries
+            .iter()
+            .rev()
+            .map(|entry| match seen.insert(entry.id) {
+                true => Outcome::Discarded,
+                false => Outcome::Repeated,
+            });
+        let mut fates: Vec<_> = outcomes
+            .map(|outcome| Some(Fate::Resolved(outcome)))
+            .collect();
+        fates.reverse();
+        self.conclude(topic, entries, fates, producer.as_mut())
+            .await
+    }
+
+    /// Commits the open transaction with marks for the entries that have a fate, and counts them.
+    async fn conclude(
+        &mut self,
+        topic: &str,
+        entries: &mut [WaitingLetter],
+        fates: Vec<Option<Fate>>,
+        producer: Option<&mut TransactionalWriter<'_>>,
+    ) -> Result<(), ReplayError> {
+        let mut resolved = Resolved::default();
+        for (entry, fate) in entries.iter().zip(&fates) {
+            if let Some(Fate::Resolved(outcome)) = fate {
+                resolved.add(*outcome, entry.letter_partition, entry.span);
+            }
+        }
+        if let Some(producer) = producer.filter(|_| !resolved.is_empty()) {
+            let by = printable(&self.order.by, 200);
+            let signature = Signature {
+                by: &by,
+                why: self.why.as_deref(),
+            };
+            (self
+                .reader
+                .marks
+                .commit(producer, topic, resolved, signature))
+            .await?;
+        }
+        self.progress.send_modify(|progress| {
+            for (entry, fate) in entries.iter_mut().zip(fates) {
+                match fate {
+                    Some(Fate::Resolved(outcome)) => progress.count(outcome),
+                    Some(Fate::Left(cause, reason)) => progress.leave(topic, cause, &reason),
+                    None => continue,
+                }
+                entry.is_done = true;
+            }
+        });
+        Ok(())
+    }
+}
+
+/// Whether another turn may fare better.
+fn may_pass(error: &ReplayError) -> bool {
+    match error {
+        ReplayError::Interrupted(..) => true,
+        // An offset is out of range once retention or a trim has moved the partition's start.
+        ReplayError::DeadLetters(DeadLetterError::Kafka(error)) => {
+            error.is_fenced()
+                || matches!(
+                    error,
+                    RequestError::Refused(_, ResponseError::OffsetOutOfRange)
+                )
+        }
+        _ => false,
+    }
+}

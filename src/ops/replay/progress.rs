@@ -1,0 +1,71 @@
+//! How far a replay has come. Once it has ended, this is its summary.
+//!
+//! The serialised form is released: fields may be added, and nothing else may change.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::format::state::mark::Outcome;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Progress {
+    /// The waiting letters that the filter admits. An upper bound until all have been read.
+    pub total: u64,
+    pub replayed: u64,
+    /// Newer records that were written again after the letters of their keys.
+    pub rewritten: u64,
+    pub discarded: u64,
+    pub repeated: u64,
+    pub aborted: u64,
+    pub outranked: u64,
+    /// Letters that another replay or a discard got to first.
+    pub resolved_elsewhere: u64,
+    /// Corrected records whose id no waiting letter has.
+    pub not_waiting: u64,
+    /// The letters that still wait.
+    pub left: Vec<Left>,
+    /// Whether it was cancelled before its end.
+    pub stopped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Left {
+    pub topic: String,
+    /// A rule, or what else kept them.
+    pub cause: &'static str,
+    pub count: u64,
+    /// The first one's.
+    pub reason: String,
+}
+
+impl Progress {
+    /// How many of `total` have been dealt with.
+    pub fn done(&self) -> u64 {
+        let resolved = self.replayed + self.discarded + self.repeated + self.aborted;
+        let left: u64 = self.left.iter().map(|left| left.count).sum();
+        resolved + self.outranked + self.resolved_elsewhere + left
+    }
+
+    pub(super) fn count(&mut self, outcome: Outcome) {
+        *match outcome {
+            Outcome::Replayed => &mut self.replayed,
+            Outcome::Discarded => &mut self.discarded,
+            Outcome::Repeated => &mut self.repeated,
+            Outcome::Aborted => &mut self.aborted,
+            Outcome::Outranked => &mut self.outranked,
+        } += 1;
+    }
+
+    pub(super) fn leave(&mut self, topic: &str, cause: &'static str, reason: &str) {
+        let mut groups = self.left.iter_mut();
+        match groups.find(|left| left.topic == topic && left.cause == cause) {
+            Some(left) => left.count += 1,
+            None => self.left.push(Left {
+                topic: topic.to_owned(),
+                cause,
+                count: 1,
+                reason: reason.to_owned(),
+            }),
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Fits replayed records to their topic, as `protocol::fit` says, and writes them in batches.
+//!
+//! A chunk or a pointer is alone in its batch, where consumers' sidecars look for it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use super::ReplayError;
+use crate::clock::now_ms;
+use crate::format::claim_check::{self, Pointer};
+use crate::format::replayed_copy::{self, Rank};
+use crate::format::reserved;
+use crate::kafka::TopicSettings;
+use crate::kafka::writers::TransactionalWriter;
+use crate::policy::{Oversize, Rule, Violation};
+use crate::protocol::fit::{self, Fitted, LargeRecord, TopicLimits};
+use crate::services::Services;
+use crate::wire::{
+    BATCH_HEADER_BYTES, Batch, Codec, Draft, Encoded, HeaderList, OwnedRecord, Records,
+};
+
+const BATCH_BYTES: usize = 1 << 20;
+/// For the unwritten records of all partitions together.
+const QUEUED_BYTES: usize = 16 << 20;
+
+/// A record in the form in which it is written.
+pub enum Packed {
+    Plain(OwnedRecord),
+    /// A copy of a claim check's pointer.
+    Pointer(Encoded, Option<Pointer>),
+    /// The record as its producer sent it, and the headers that give its rank.
+    Large(Records, Fitted, HeaderList),
+}
+
+/// The topic that is replayed into.
+#[derive(Clone, Copy)]
+pub struct Destination<'a> {
+    pub services: &'a Services,
+    pub topic: &'a str,
+    pub settings: TopicSettings,
+    pub oversize: Oversize,
+}
+
+impl Destination<'_> {
+    fn limits(&self, oversize: Oversize) -> TopicLimits {
+        TopicLimits::new(self.settings, oversize, self.services.means(usize::MAX))
+    }
+
+    pub fn pack_letter(&self, content: OwnedRecord, rank: Rank) -> Result<Packed, Violation> {
+        let refused = |reason: &str| {
+            Err(Violation {
+                rule: Rule::BrokerRefused,
+                path: String::new(),
+                reason: reason.to_owned(),
+                change: None,
+            })
+        };
+        if self.settings.compacted && content.key.is_none() {
+            return refused("it has no key, and its topic is compacted");
+        }
+        if !self.settings.takes_timestamp(content.timestamp, now_ms()) {
+            return refused("its timestamp is outside the topic's message.timestamp.*.max.ms");
+        }
+        self.pack(content, rank, self.oversize)
+    }
+
+    /// A record that the topic has taken once is written again whatever the policy says now.
+    pub fn pack_newer(&self, mut content: OwnedRecord, rank: Rank) -> Result<Packed, Violation> {
+        let mut headers = HeaderList::default();
+        for (name, value) in content.headers.view().iter() {
+            if !name.starts_with(replayed_copy::HEADERS.0.as_bytes()) {
+                headers.push(name, value);
+            }
+        }
+        content.headers = headers;
+        if !self.settings.takes_timestamp(content.timestamp, now_ms()) {
+            content.timestamp = now_ms();
+        }
+        let oversize = match self.oversize {
+            Oversize::DeadLetter => Oversize::Chunk,
+            other => other,
+        };
+        self.pack(content, rank, oversize)
+    }
+
+    fn pack(
+        &self,
+        mut content: OwnedRecord,
+        rank: Rank,
+        oversize: Oversize,
+    ) -> Result<Packed, Violation> {
+        let (labels, limits) = (rank.labels(), self.limits(oversize));
+        let no_room = |bytes| fit::oversize(bytes, limits, fit::NO_ROOM);
+        if claim_check::HEADERS.is_used_in(content.headers.view()) {
+            content.headers.extend(labels.view());
+            let pointer = Pointer::read(content.headers.view(), self.topic)
+                .ok()
+                .flatten();
+            let batch = batch_of([content.draft()], limits.max_bytes);
+            return Ok(Packed::Pointer(
+                batch.ok_or_else(|| no_room(content.len_bytes()))?,
+                pointer,
+            ));
+        }
+        if BATCH_HEADER_BYTES + len_bytes(&content) + labels.view().encoded_len()
+            <= limits.max_bytes
+        {
+            content.headers.extend(labels.view());
+            return Ok(Packed::Plain(content));
+        }
+        let records = as_sent(&content).ok_or_else(|| no_room(content.len_bytes()))?;
+        let large = LargeRecord {
+            batch: &Batch::blank(true),
+            record: records.get(0),
+            topic: self.topic,
+            labels: Some(labels.view()),
+        };
+        let fitted = large.fit(limits, &mut Uuid::new_v4)?;
+        Ok(Packed::Large(records, fitted, labels))
+    }
+}
+
+/// The most that a record takes in a batch, with its lengths, timestamp and offset.
+fn len_bytes(content: &OwnedRecord) -> usize {
+    content.len_bytes() + 36
+}
+
+fn batch_of<'a>(drafts: impl IntoIterator<Item = Draft<'a>>, max_bytes: usize) -> Option<Encoded> {
+    Batch::blank(true).rebuild(Codec::None, drafts.into_iter(), max_bytes)
+}
+
+/// The record as its producer sent it, which is what chunks and claim checks are made from.
+fn as_sent(content: &OwnedRecord) -> Option<Records> {
+    let sent = Draft {
+        headers: reserved::unescape(content.headers.view()),
+        ..content.draft()
+    };
+    Records::index(batch_of([sent], usize::MAX)?.payload, content.timestamp, 1).ok()
+}
+
+/// Writes to one topic. In a dry run it has no producer, and writes nothing.
+pub struct TopicWriter<'a> {
+    pub destination: Destination<'a>,
+    pub producer: Option<TransactionalWriter<'a>>,
+    /// By partition, the next batch's records and their size.
+    queued: HashMap<i32, (Vec<OwnedRecord>, usize)>,
+    /// Batches that have been written since this was last emptied.
+    pub written: Vec<(i32, Range<i64>)>,
+}
+
+impl<'a> TopicWriter<'a> {
+    pub fn new(destination: Destination<'a>, producer: Option<TransactionalWriter<'a>>) -> Self {
+        Self {
+            destination,
+            producer,
+            queued: HashMap::new(),
+            written: Vec::new(),
+        }
+    }
+
+    pub async fn put(&mut self, partition: i32, packed: Packed) -> Result<(), ReplayError> {
+        if self.producer.is_none() {
+            return Ok(());
+        }
+        let Destination {
+            services,
+            topic,
+            oversize,
+            ..
+        } = self.destination;
+        let share = QUEUED_BYTES / self.queued.len().max(1);
+        let full_bytes = self
+            .destination
+            .limits(oversize)
+            .fill_bytes()
+            .min(BATCH_BYTES)
+            .min(share);
+        let queued_bytes = self.queued.get(&partition).map_or(0, |(_, bytes)| *bytes);
+        let joins = matches!(&packed, Packed::Plain(content)
+            if BATCH_HEADER_BYTES + queued_bytes + len_bytes(content) <= full_bytes);
+        if !joins {
+            self.flush_partition(partition).await?;
+        }
+        match packed {
+            Packed::Plain(content) => {
+                let (records, bytes) = self.queued.entry(partition).or_default();
+                *bytes += len_bytes(&content);
+                records.push(content);
+            }
+            Packed::Pointer(batch, pointer) => {
+                // Compaction may now remove the original, so a sweep must find the body young.
+                if let Some((store, pointer)) = services.store.as_ref().zip(pointer)
+                    && let Ok(body) = store.get(topic, pointer).await?
+                {
+                    store.prepare().await?;
+                    store.put(topic, pointer.id, body).await?;
+                }
+                self.write(partition, Some(batch)).await?;
+            }
+            Packed::Large(_, Fitted::Compressed(_, batch), _) => {
+                self.write(partition, Some(batch)).await?;
+            }
+            Packed::Large(records, Fitted::Chunks(cut, _), labels) => {
+                let mut previous = None;
+                for index in 0..cut.count() {
+                    let chunk = cut.chunk(&records.get(0), index, previous, Some(labels.view()));
+                    previous = self.write(partition, batch_of([chunk], usize::MAX)).await?;
+                }
+            }
+            Packed::Large(records, Fitted::Pointer(check, _), labels) => {
+                let record = records.get(0);
+                if let Some(store) = &services.store {
+                    let body = Bytes::copy_from_slice(check.body(&record));
+                    store.prepare().await?;
+                    store.put(topic, check.id, body).await?;
+                }
+                let pointer = check.pointer(&record, Some(labels.view()));
+                self.write(partition, batch_of([pointer], usize::MAX))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn flush(&mut self) -> Result<(), ReplayError> {
+        for partition in self.queued.keys().copied().collect::<Vec<_>>() {
+            self.flush_partition(partition).await?;
+        }
+        Ok(())
+    }
+
+    async fn flush_partition(&mut self, partition: i32) -> Result<(), ReplayError> {
+        if let Some((records, _)) = self.queued.remove(&partition) {
+            let batch = batch_of(records.iter().map(OwnedRecord::draft), usize::MAX);
+            self.write(partition, batch).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the batch's first offset.
+    async fn write(
+        &mut self,
+        partition: i32,
+        batch: Option<Encoded>,
+    ) -> Result<Option<i64>, ReplayError> {
+        let batch = batch.expect("a batch with a record and no limit can be built");
+        let Some(producer) = &mut self.producer else {
+            return Ok(None);
+        };
+        let offsets = producer
+            .write(self.destination.topic, partition, batch)
+            .await?;
+        self.written.push((partition, offsets.clone()));
+        Ok(Some(offsets.start))
+    }
+}

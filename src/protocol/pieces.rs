@@ -1,0 +1,184 @@
+//! Cuts a batch into pieces that its topic takes. A record too large to go alone is left to `fit`.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::fit::{Fitted, LargeRecord, TopicLimits, len_alone, max_len};
+use super::{Findings, Letter};
+use crate::format::chunk::Cut;
+use crate::format::claim_check::Check;
+use crate::format::reserved;
+use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, Encoded, Record, Records};
+
+#[derive(Clone, Debug)]
+pub enum Piece {
+    /// The client's batch as it came.
+    Whole,
+    /// The good records of a range, which starts and ends with one.
+    Records { range: Range<usize>, len: usize },
+    /// A record that fits only in this codec.
+    Compressed {
+        record: usize,
+        codec: Codec,
+        len: usize,
+    },
+    /// A record's chunks from `next` on.
+    Chunks {
+        record: usize,
+        cut: Arc<Cut>,
+        next: usize,
+        /// The offset of the chunk before `next`.
+        previous: Option<i64>,
+        len: usize,
+    },
+    /// A pointer to a record's body in the store.
+    Pointer {
+        record: usize,
+        check: Arc<Check>,
+        len: usize,
+    },
+}
+
+impl Piece {
+    fn of(fitted: Fitted, record: usize) -> Self {
+        match fitted {
+            Fitted::Compressed(codec, batch) => Self::Compressed {
+                record,
+                codec,
+                len: batch.len(),
+            },
+            Fitted::Chunks(cut, len) => Self::Chunks {
+                record,
+                cut: Arc::new(cut),
+                next: 0,
+                previous: None,
+                len,
+            },
+            Fitted::Pointer(check, len) => Self::Pointer {
+                record,
+                check: Arc::new(check),
+                len,
+            },
+        }
+    }
+
+    pub fn range(&self, count: usize) -> Range<usize> {
+        match self {
+            Self::Whole => 0..count,
+            Self::Records { range, .. } => range.clone(),
+            Self::Compressed { record, .. }
+            | Self::Chunks { record, .. }
+            | Self::Pointer { record, .. } => *record..record + 1,
+        }
+    }
+
+    /// The most that building it allocates.
+    pub fn built_bytes(&self) -> usize {
+        match self {
+            Self::Whole => 0,
+            Self::Records { len, .. }
+            | Self::Compressed { len, .. }
+            | Self::Chunks { len, .. }
+            | Self::Pointer { len, .. } => *len,
+        }
+    }
+
+    pub fn build(&self, batch: &Batch, records: &Records, letters: &[Letter]) -> Option<Encoded> {
+        let good = || {
+            good_in(self.range(batch.count()), letters)
+                .map(|index| reserved::escape(&records.get(index)))
+        };
+        // Sized uncompressed, so it goes out that way if the client's codec would make it grow.
+        let mut codecs = [batch.codec(), Codec::None].into_iter();
+        match self {
+            Self::Whole => Some(batch.whole()),
+            Self::Pointer { record, check, len } => batch.rebuild(
+                Codec::None,
+                std::iter::once(check.pointer(&records.get(*record), None)),
+                *len,
+            ),
+            Self::Records { len, .. } => {
+                codecs.find_map(|codec| batch.rebuild(codec, good(), *len))
+            }
+            Self::Compressed { codec, len, .. } => batch.rebuild(*codec, good(), *len),
+            Self::Chunks {
+                record,
+                cut,
+                next,
+                previous,
+                len,
+            } => codecs.find_map(|codec| {
+                batch.rebuild(
+                    codec,
+                    std::iter::once(cut.chunk(&records.get(*record), *next, *previous, None)),
+                    *len,
+                )
+            }),
+        }
+    }
+}
+
+/// The indexes in `range` that are not among `letters`, which are sorted.
+pub fn good_in(range: Range<usize>, letters: &[Letter]) -> impl Iterator<Item = usize> {
+    range.filter(|index| {
+        letters
+            .binary_search_by_key(index, |letter| letter.index)
+            .is_err()
+    })
+}
+
+/// The limit to try after a piece of `refused_bytes` was too large for no stated reason. It is only
+/// a guess, so it rules out none of the remaining records that is smaller alone than that piece.
+pub fn guess_limit<'a>(refused_bytes: usize, remaining: impl Iterator<Item = Record<'a>>) -> usize {
+    remaining
+        .map(|record| len_alone(&record))
+        .filter(|alone| *alone < refused_bytes)
+        .fold(refused_bytes / 2, usize::max)
+}
+
+/// Cuts the good records from `first` on. Those that cannot be written at all become letters.
+pub fn cut(
+    batch: &Batch,
+    records: &Records,
+    first: usize,
+    findings: &mut Findings,
+    limits: TopicLimits,
+    new_id: &mut dyn FnMut() -> Uuid,
+) -> VecDeque<Piece> {
+    let Findings { topic, letters, .. } = findings;
+    let mut pieces = VecDeque::new();
+    let mut oversized = Vec::new();
+    for index in good_in(first..records.len(), letters) {
+        let record = records.get(index);
+        let added = max_len(&record);
+        match pieces.back_mut() {
+            Some(Piece::Records { range, len }) if *len + added <= limits.fill_bytes() => {
+                (range.end, *len) = (index + 1, *len + added);
+            }
+            _ if limits.takes(&record) => {
+                pieces.push_back(Piece::Records {
+                    range: index..index + 1,
+                    len: BATCH_HEADER_BYTES + added,
+                });
+            }
+            _ => {
+                let large = LargeRecord {
+                    batch,
+                    record,
+                    topic,
+                    labels: None,
+                };
+                match large.fit(limits, new_id) {
+                    Ok(fitted) => pieces.push_back(Piece::of(fitted, index)),
+                    Err(violation) => oversized.push(Letter::new(index, Arc::new(violation))),
+                }
+            }
+        }
+    }
+    letters.append(&mut oversized);
+    letters.sort_by_key(|letter| letter.index);
+    pieces
+}

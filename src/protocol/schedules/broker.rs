@@ -1,0 +1,151 @@
+//! A topic as Kafka keeps it: sizes and content are checked first, then sequence ranges, and a
+//! range that matches a remembered one is acknowledged without a look at what it holds.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse,
+};
+
+use super::{Event, Kind, PARTITIONS};
+use crate::format::chunk::HEADERS;
+use crate::protocol::{Ack, Answer};
+use crate::wire::{Batch, Encoded, ProducerSequence, Records};
+
+/// A piece on its way to a partition.
+#[derive(Clone)]
+pub struct Write {
+    pub partition: usize,
+    pub stamp: ProducerSequence,
+    pub piece: Encoded,
+    records: Rc<Records>,
+}
+
+impl Write {
+    pub fn new(partition: usize, piece: Encoded, stamp: ProducerSequence) -> Self {
+        let records = Batch::parse(&piece.to_bytes()).unwrap().inflated().into();
+        Self {
+            partition,
+            stamp,
+            piece,
+            records,
+        }
+    }
+
+    pub fn shares_a_sequence_with(&self, other: &Self) -> bool {
+        let owner = |it: &Self| (it.partition, it.stamp.producer_id, it.stamp.epoch);
+        let ends_after = |a: &Self, b: &Self| a.stamp.sequence + a.piece.count() > b.stamp.sequence;
+        owner(self) == owner(other) && ends_after(self, other) && ends_after(other, self)
+    }
+}
+
+#[derive(Default)]
+struct Writer {
+    epoch: i16,
+    /// The first sequence, count and offset of its last batches.
+    batches: Vec<(i32, i32, i64)>,
+}
+
+#[derive(Default)]
+pub struct Partition {
+    end_offset: i64,
+    writers: BTreeMap<i64, Writer>,
+    /// Each group's parts, by index.
+    groups: BTreeMap<Vec<u8>, BTreeMap<usize, Vec<u8>>>,
+    /// The events that a consumer would get whole, each with the transaction open at the time.
+    pub events: Vec<(usize, usize)>,
+}
+
+#[derive(Default)]
+pub struct Broker {
+    pub partitions: [Partition; PARTITIONS],
+    pub max_bytes: usize,
+    pub refuses_content: bool,
+    /// The number of the open transaction, and the epoch that has fenced all before it.
+    pub transaction: usize,
+    pub fence: i16,
+}
+
+pub fn error(error: ResponseError) -> Answer {
+    Ack::from_broker(PartitionProduceResponse::default().with_error_code(error.code()))
+}
+
+impl Broker {
+    pub fn restart(&mut self) {
+        for writer in (self.partitions.iter_mut()).flat_map(|it| it.writers.values_mut()) {
+            writer.batches.drain(..writer.batches.len().max(1) - 1);
+        }
+    }
+
+    pub fn append(&mut self, write: &Write, events: &[Event]) -> Answer {
+        if write.piece.len() > self.max_bytes {
+            return error(ResponseError::MessageTooLarge);
+        }
+        let records = &write.records;
+        let number = |index| usize::from(records.get(index).key.unwrap()[0]);
+        let refused: Vec<_> = (0..records.len())
+            .filter(|index| self.refuses_content && events[number(*index)].kind == Kind::Unwelcome)
+            .map(|index| BatchIndexAndErrorMessage::default().with_batch_index(index as i32))
+            .collect();
+        if !refused.is_empty() {
+            let response = PartitionProduceResponse::default()
+                .with_error_code(ResponseError::InvalidRecord.code());
+            return Ack::from_broker(response.with_record_errors(refused));
+        }
+
+        let (stamp, count) = (write.stamp, write.piece.count());
+        let log = &mut self.partitions[write.partition];
+        let writer = log.writers.entry(stamp.producer_id).or_default();
+        if stamp.epoch < writer.epoch.max(self.fence) {
+            return error(ResponseError::InvalidProducerEpoch);
+        }
+        let remembered = match stamp.epoch == writer.epoch {
+            true => &writer.batches[writer.batches.len().saturating_sub(5)..],
+            false => &[],
+        };
+        let ack = |base_offset| {
+            Ok(Ack {
+                base_offset,
+                ..Ack::NOTHING_WRITTEN
+            })
+        };
+        if let Some(same) = (remembered.iter()).find(|it| (it.0, it.1) == (stamp.sequence, count)) {
+            return ack(same.2);
+        }
+        if stamp.sequence != remembered.last().map_or(0, |last| last.0 + last.1) {
+            return error(ResponseError::OutOfOrderSequenceNumber);
+        }
+        if std::mem::replace(&mut writer.epoch, stamp.epoch) != stamp.epoch {
+            writer.batches.clear();
+        }
+        let base_offset = log.end_offset;
+        writer.batches.push((stamp.sequence, count, base_offset));
+        log.end_offset += i64::from(count);
+
+        for (index, record) in records.iter().enumerate() {
+            let joined: Vec<u8>;
+            let (number, mut value) = (number(index), record.value.unwrap());
+            if let Some(group) = record.headers.last("headgate.chunk.group") {
+                // A chunk that was given up in doubt comes twice, and readers keep the first.
+                let place = record.headers.last("headgate.chunk.index").unwrap();
+                let place: usize = str::from_utf8(place).unwrap().parse().unwrap();
+                let parts = log.groups.entry(group.to_vec()).or_default();
+                parts.entry(place).or_insert_with(|| value.to_vec());
+                if HEADERS.seal(record.headers).is_err() {
+                    continue;
+                }
+                joined = parts.values().flatten().copied().collect();
+                value = &joined;
+            }
+            let is_pointer = record.headers.last("headgate.claim.id").is_some();
+            assert!(
+                is_pointer || value == events[number].value,
+                "event {number} was changed"
+            );
+            log.events.push((number, self.transaction));
+        }
+        ack(base_offset)
+    }
+}

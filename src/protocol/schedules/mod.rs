@@ -1,0 +1,452 @@
+//! Lanes, plans and pieces under seeded schedules of faults, between a pretend client and broker.
+//!
+//! - At each write: an upstream sequence never carries two contents, unless every earlier attempt
+//!   was definitely rejected.
+//! - At each ack: every record of that batch, and of each one before it, is durable.
+//! - At the end: the client has finished, and good records are in order and there once.
+//!
+//! `SCHEDULES=100000` runs more of them, and `SCHEDULE=7` only the one with that seed.
+
+mod broker;
+mod sidecar;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
+
+use kafka_protocol::ResponseError;
+
+use self::broker::{Broker, Write};
+use self::sidecar::{Policy, Sidecar, Stop};
+use super::Overflow;
+use super::plan::tests::noise;
+use crate::wire::{Batch, Codec, Draft, ProducerSequence};
+
+const DEFAULT_SCHEDULES: u64 = 10_000;
+const CLIENT_ID: i64 = 1;
+const PARTITIONS: usize = 2;
+const IN_FLIGHT: usize = 5;
+const LIMITS: [usize; 3] = [900, 1300, 4000];
+/// Far more turns than the longest run of faults can cost.
+const MAX_TURNS: usize = 500;
+
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| noise(1, 2000));
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Good,
+    Large,
+    Bad,
+    /// The broker refuses it for its content, at times.
+    Unwelcome,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Open,
+    Acknowledged,
+    GivenUp,
+    Aborted,
+}
+
+/// A record that the client has made. Its key is its place in `World::events`.
+struct Event {
+    kind: Kind,
+    value: &'static [u8],
+    partition: usize,
+    transaction: usize,
+    fate: Fate,
+    repeats_allowed: usize,
+}
+
+/// The client's side of one partition.
+#[derive(Default)]
+struct Queue {
+    epoch: i16,
+    next_sequence: i32,
+    unacknowledged: Vec<(Batch, Range<usize>)>,
+    /// What the sidecar has been sent lately, and could meet again on a connection since left.
+    lately: Vec<Batch>,
+}
+
+type Seen = BTreeMap<&'static str, u64>;
+
+struct World {
+    dice: fastrand::Rng,
+    seen: Seen,
+    /// One wait in this many goes wrong, until no faults are left.
+    odds: u8,
+    faults_left: u8,
+    /// Whether this schedule has restarts and evictions.
+    may_forget: bool,
+    is_transactional: bool,
+    batches_left: usize,
+    events: Vec<Event>,
+    queues: [Queue; PARTITIONS],
+    connection_was_refused: bool,
+    sidecar: Sidecar,
+    policy: Policy,
+    broker: Broker,
+    last_producer_id: i64,
+    unrejected: Vec<Write>,
+    delayed: Vec<Write>,
+    letters: Vec<usize>,
+}
+
+impl World {
+    fn new(seed: u64, seen: Seen) -> Self {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        Self {
+            seen,
+            odds: dice.u8(3..10),
+            faults_left: dice.u8(2..16),
+            may_forget: dice.bool(),
+            is_transactional: dice.u8(..3) == 0,
+            batches_left: dice.usize(2..10),
+            events: Vec::new(),
+            queues: Default::default(),
+            connection_was_refused: false,
+            sidecar: Sidecar::new(),
+            policy: Policy {
+                is_enforcing: true,
+                may_compress: dice.u8(..16) == 0,
+                overflow: Overflow::Chunks(usize::MAX),
+            },
+            broker: Broker {
+                max_bytes: LIMITS[dice.usize(..LIMITS.len())],
+                refuses_content: dice.bool(),
+                ..Broker::default()
+            },
+            last_producer_id: CLIENT_ID,
+            unrejected: Vec::new(),
+            delayed: Vec::new(),
+            letters: Vec::new(),
+            dice,
+        }
+    }
+
+    fn run(&mut self) {
+        if self.is_transactional {
+            self.take_new_epoch();
+        }
+        for _ in 0..MAX_TURNS {
+            let is_idle = self.queues.iter().all(|it| it.unacknowledged.is_empty());
+            if is_idle && self.is_transactional && (self.batches_left == 0 || self.dice.bool()) {
+                let is_commit = self.dice.u8(..5) > 0;
+                self.end_transaction(is_commit);
+            }
+            if is_idle && self.batches_left == 0 {
+                while !self.delayed.is_empty() {
+                    self.land_a_delayed_write();
+                }
+                return self.check_the_end();
+            }
+            // Most go to one partition, so that its lane sees a long run of them.
+            let partition = usize::from(self.dice.u8(..4) == 0);
+            let room = IN_FLIGHT - self.queues[partition].unacknowledged.len();
+            for _ in 0..self.dice.usize(..=room.min(self.batches_left)) {
+                self.make_batch(partition);
+            }
+            self.send_window(partition);
+        }
+        panic!("the client never finished");
+    }
+
+    fn saw(&mut self, what: &'static str) {
+        *self.seen.entry(what).or_default() += 1;
+    }
+
+    fn is_unlucky(&mut self) -> bool {
+        let is_unlucky = self.faults_left > 0 && self.dice.u8(..self.odds) == 0;
+        self.faults_left -= u8::from(is_unlucky);
+        is_unlucky
+    }
+
+    fn new_producer_ids(&mut self, count: i64) -> i64 {
+        self.last_producer_id += count;
+        self.last_producer_id - count + 1
+    }
+
+    /// Something that happens at any moment, even in the middle of an attempt.
+    fn disturb(&mut self) {
+        match self.dice.u8(..9) {
+            0 | 1 => {
+                self.saw("policy changes");
+                self.policy.is_enforcing ^= true;
+                self.policy.overflow = match self.dice.u8(..5) {
+                    0 => Overflow::ClaimCheck,
+                    1 => Overflow::DeadLetter(""),
+                    _ => Overflow::Chunks(self.dice.usize(800..2000)),
+                };
+            }
+            2 | 3 => self.broker.max_bytes = LIMITS[self.dice.usize(..LIMITS.len())],
+            4 => self.broker.refuses_content ^= true,
+            5 => self.broker.restart(),
+            6 if self.may_forget => {
+                self.saw("evictions");
+                let first_id = self.new_producer_ids(100);
+                self.sidecar.crowd(first_id);
+                self.note_forgetting();
+            }
+            _ => self.land_a_delayed_write(),
+        }
+    }
+
+    fn land_a_delayed_write(&mut self) {
+        if !self.delayed.is_empty() {
+            self.saw("writes landed late");
+            let write = (self.delayed).swap_remove(self.dice.usize(..self.delayed.len()));
+            drop(self.broker.append(&write, &self.events));
+        }
+    }
+
+    fn note_forgetting(&mut self) {
+        for partition in 0..PARTITIONS {
+            self.allow_repeats(partition);
+            self.queues[partition].lately.clear();
+        }
+    }
+
+    /// Only what the client has not been told is durable may ever be written once more.
+    fn allow_repeats(&mut self, partition: usize) {
+        for (_, events) in &self.queues[partition].unacknowledged {
+            for event in &mut self.events[events.clone()] {
+                event.repeats_allowed += usize::from(!self.is_transactional);
+            }
+        }
+    }
+
+    fn make_batch(&mut self, partition: usize) {
+        self.batches_left -= 1;
+        let numbers = self.events.len()..self.events.len() + self.dice.usize(1..4);
+        for number in numbers.clone() {
+            let (kind, value): (_, &[u8]) = match self.dice.u8(..16) {
+                0..3 => (Kind::Bad, &NOISE[number..][..4]),
+                3 => (Kind::Unwelcome, &NOISE[number..][..4]),
+                4 => (Kind::Large, &[b'x'; 1000]),
+                5 => (Kind::Large, &NOISE[number..][..self.dice.usize(850..1400)]),
+                6..9 => (Kind::Good, &NOISE[number..][..500]),
+                _ => (Kind::Good, &NOISE[number..][..4]),
+            };
+            self.events.push(Event {
+                kind,
+                value,
+                partition,
+                transaction: self.broker.transaction,
+                fate: Fate::Open,
+                repeats_allowed: 0,
+            });
+        }
+        let keys: Vec<_> = numbers.clone().map(|number| [number as u8]).collect();
+        let drafts = keys.iter().map(|key| Draft {
+            timestamp: 1000,
+            key: Some(key),
+            value: Some(self.events[usize::from(key[0])].value),
+            headers: Default::default(),
+        });
+        let queue = &mut self.queues[partition];
+        let batch = Batch::of(Codec::None, drafts).stamped(ProducerSequence {
+            producer_id: CLIENT_ID,
+            epoch: queue.epoch,
+            sequence: queue.next_sequence,
+        });
+        queue.next_sequence += numbers.len() as i32;
+        queue.unacknowledged.push((batch, numbers));
+    }
+
+    /// Sends every unacknowledged batch of a partition, oldest first, without waiting for answers.
+    fn send_window(&mut self, partition: usize) {
+        // The client may have left without hearing any more, while the sidecar works on.
+        let mut is_listening = true;
+        for (batch, events) in self.queues[partition].unacknowledged.clone() {
+            if self.is_unlucky() {
+                self.disturb();
+            }
+            if self.is_unlucky() {
+                self.repeat_a_stale_request(partition);
+            }
+            self.queues[partition].lately.push(batch.clone());
+            let outcome = self.attempt(partition, &batch, false);
+            if outcome.is_ok() {
+                self.check_durable_up_to(partition, events.end);
+            }
+            if is_listening && self.is_unlucky() {
+                self.saw("answers to the client lost");
+                is_listening = false;
+            }
+            match outcome {
+                Ok(()) if is_listening => self.acknowledge_up_to(partition, events.end),
+                Ok(()) => {}
+                Err(Stop::Refused(refusal)) => match refusal.error() {
+                    ResponseError::UnknownProducerId if self.is_transactional => {
+                        self.saw("aborts forced");
+                        self.end_transaction(false);
+                        return self.take_new_epoch();
+                    }
+                    error => {
+                        assert!(error.is_retriable(), "the client was told {error}");
+                        self.connection_was_refused = true;
+                    }
+                },
+                Err(stop) => {
+                    if matches!(stop, Stop::Killed) {
+                        self.saw("restarts");
+                        self.sidecar = Sidecar::new();
+                        self.note_forgetting();
+                    }
+                    is_listening = false;
+                    break;
+                }
+            }
+        }
+        self.connection_was_refused &= is_listening;
+        if self.is_unlucky() && self.dice.u8(..3) == 0 {
+            self.give_up(partition);
+        }
+    }
+
+    fn repeat_a_stale_request(&mut self, partition: usize) {
+        let lately = &self.queues[partition].lately;
+        if let Some(batch) = self.dice.choice(lately).cloned() {
+            self.saw("stale requests");
+            drop(self.attempt(partition, &batch, true));
+        }
+    }
+
+    /// Like librdkafka, this client takes an ack as proof of every batch before it.
+    fn acknowledge_up_to(&mut self, partition: usize, end: usize) {
+        let unacknowledged = &mut self.queues[partition].unacknowledged;
+        for (_, events) in unacknowledged.extract_if(.., |(_, events)| events.end <= end) {
+            for event in &mut self.events[events] {
+                event.fate = Fate::Acknowledged;
+            }
+        }
+    }
+
+    /// As when a delivery timeout passes.
+    fn give_up(&mut self, partition: usize) {
+        self.saw("deliveries given up");
+        if self.is_transactional {
+            self.end_transaction(false);
+        } else {
+            self.drop_unacknowledged(partition);
+            // franz-go goes on in its epoch, and the other clients take a new one.
+            if self.dice.bool() {
+                let queue = &mut self.queues[partition];
+                (queue.epoch, queue.next_sequence) = (queue.epoch + 1, 0);
+            }
+        }
+    }
+
+    /// Later batches take the same sequence numbers.
+    fn drop_unacknowledged(&mut self, partition: usize) {
+        let queue = &mut self.queues[partition];
+        queue.lately.clear();
+        for (batch, events) in queue.unacknowledged.drain(..).rev() {
+            queue.next_sequence = batch.stamp().unwrap().sequence;
+            for event in &mut self.events[events] {
+                event.fate = Fate::GivenUp;
+            }
+        }
+    }
+
+    fn end_transaction(&mut self, is_commit: bool) {
+        let may_commit = (self.sidecar.producers).end_transaction(CLIENT_ID, self.broker.fence);
+        if is_commit && may_commit {
+            self.saw("commits");
+        } else {
+            (0..PARTITIONS).for_each(|partition| self.drop_unacknowledged(partition));
+            for event in &mut self.events {
+                if event.transaction == self.broker.transaction {
+                    event.fate = Fate::Aborted;
+                }
+            }
+        }
+        self.broker.transaction += 1;
+        if is_commit && !may_commit {
+            self.take_new_epoch();
+        }
+    }
+
+    fn take_new_epoch(&mut self) {
+        self.broker.fence += 1;
+        (self.sidecar.producers).epoch_issued(CLIENT_ID, self.broker.fence);
+        self.queues = std::array::from_fn(|_| Queue {
+            epoch: self.broker.fence,
+            ..Queue::default()
+        });
+    }
+
+    fn copies(&self, number: usize) -> usize {
+        let event = &self.events[number];
+        let log = &self.broker.partitions[event.partition].events;
+        (log.iter().filter(|it| **it == (number, event.transaction))).count()
+    }
+
+    fn check_durable_up_to(&self, partition: usize, end: usize) {
+        for (number, event) in self.events[..end].iter().enumerate() {
+            if event.partition == partition && event.fate == Fate::Open {
+                assert!(
+                    self.copies(number) > 0 || self.letters.contains(&number),
+                    "an ack covers event {number}, which is not durable"
+                );
+            }
+        }
+    }
+
+    fn check_the_end(&self) {
+        for partition in &self.broker.partitions {
+            let mut firsts = Vec::new();
+            for &(number, transaction) in &partition.events {
+                let event = &self.events[number];
+                assert!(
+                    transaction == event.transaction || !self.has_committed(transaction),
+                    "event {number} strayed into a committed transaction"
+                );
+                let is_ordered = event.fate == Fate::Acknowledged && event.kind == Kind::Good;
+                if is_ordered && !firsts.contains(&number) {
+                    firsts.push(number);
+                }
+            }
+            assert!(firsts.is_sorted(), "events are out of order: {firsts:?}");
+        }
+        for (number, event) in self.events.iter().enumerate() {
+            let is_letter = self.letters.contains(&number);
+            assert!(
+                !is_letter || event.kind != Kind::Good,
+                "good event {number} is a dead letter"
+            );
+            let copies = self.copies(number) + usize::from(is_letter);
+            assert!(
+                event.fate != Fate::Acknowledged
+                    || (1..=1 + event.repeats_allowed).contains(&copies),
+                "event {number} is stored {copies} times"
+            );
+        }
+    }
+
+    fn has_committed(&self, transaction: usize) -> bool {
+        (self.events.iter()).any(|it| it.transaction == transaction && it.fate != Fate::Aborted)
+    }
+}
+
+#[test]
+fn no_schedule_reuses_a_sequence_or_acknowledges_what_is_not_durable() {
+    let number = |name| std::env::var(name).ok().map(|it| it.parse().expect(name));
+    let seeds = match number("SCHEDULE") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number("SCHEDULES").unwrap_or(DEFAULT_SCHEDULES),
+    };
+    let mut seen = Seen::new();
+    for seed in seeds.clone() {
+        let mut world = World::new(seed, seen);
+        let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
+        assert!(outcome.is_ok(), "run it again with SCHEDULE={seed}");
+        seen = world.seen;
+    }
+    println!("seeds {seeds:?}: {seen:#?}");
+    if seeds.count() >= 1000 {
+        assert_eq!(seen.len(), 14, "some case never came up");
+    }
+}

@@ -1,0 +1,166 @@
+use super::*;
+use crate::wire::Codec;
+
+fn batch(sequence: i32, values: &[&[u8]]) -> Batch {
+    Batch::of_values(Codec::None, values.iter().copied()).stamped(ProducerSequence {
+        producer_id: 1,
+        epoch: 0,
+        sequence,
+    })
+}
+
+fn lane_at(sequence: i32) -> PartitionSequencer {
+    let mut sequencer = PartitionSequencer::idempotent(ProducerSequence {
+        producer_id: 1,
+        epoch: 0,
+        sequence,
+    });
+    sequencer.adopt(900);
+    sequencer
+}
+
+fn admit(sequencer: &mut PartitionSequencer, batch: &Batch) -> Result<Admission, ResponseError> {
+    sequencer
+        .admit(batch, batch.stamp().unwrap())
+        .map_err(|refusal| refusal.error())
+}
+
+fn settle(sequencer: &mut PartitionSequencer, batch: &Batch, base_offset: i64) {
+    assert!(matches!(admit(sequencer, batch), Ok(Admission::New)));
+    sequencer.settle(Ack {
+        base_offset,
+        ..Ack::NOTHING_WRITTEN
+    });
+}
+
+#[test]
+fn a_retry_gets_its_first_answer_and_other_content_in_its_range_is_new() {
+    let mut sequencer = lane_at(0);
+    settle(&mut sequencer, &batch(0, &[b"a"]), 70);
+    assert!(matches!(
+        admit(&mut sequencer, &batch(0, &[b"a"])),
+        Ok(Admission::Repeat(Ack {
+            base_offset: 70,
+            ..
+        }))
+    ));
+    settle(&mut sequencer, &batch(0, &[b"b", b"c"]), 71);
+    settle(&mut sequencer, &batch(2, &[b"d"]), 73);
+}
+
+#[test]
+fn a_batch_waits_while_the_one_before_it_is_retried_and_fails_once_that_is_given_up() {
+    let mut sequencer = lane_at(0);
+    for _ in 0..10 {
+        admit(&mut sequencer, &batch(0, &[b"a"])).unwrap();
+        assert_eq!(
+            admit(&mut sequencer, &batch(1, &[b"b"])).err(),
+            Some(ResponseError::NotEnoughReplicas)
+        );
+    }
+    assert_eq!(
+        admit(&mut sequencer, &batch(1, &[b"b"])).err(),
+        Some(ResponseError::NotEnoughReplicas)
+    );
+    assert_eq!(
+        admit(&mut sequencer, &batch(2, &[b"c"])).err(),
+        Some(ResponseError::NotEnoughReplicas)
+    );
+    assert_eq!(
+        admit(&mut sequencer, &batch(1, &[b"b"])).err(),
+        Some(ResponseError::OutOfOrderSequenceNumber)
+    );
+}
+
+#[test]
+fn a_higher_epoch_starts_at_zero_and_fences_the_lower() {
+    let mut sequencer = lane_at(8);
+    let newer = |sequence| {
+        batch(0, &[b"a"]).stamped(ProducerSequence {
+            producer_id: 1,
+            epoch: 1,
+            sequence,
+        })
+    };
+    assert_eq!(
+        admit(&mut sequencer, &newer(8)).err(),
+        Some(ResponseError::NotEnoughReplicas)
+    );
+    settle(&mut sequencer, &newer(0), 0);
+    assert_eq!(
+        admit(&mut sequencer, &batch(8, &[b"a"])).err(),
+        Some(ResponseError::InvalidProducerEpoch)
+    );
+}
+
+#[test]
+fn sequences_wrap() {
+    let mut sequencer = lane_at(i32::MAX);
+    settle(&mut sequencer, &batch(i32::MAX, &[b"a", b"b"]), 0);
+    settle(&mut sequencer, &batch(1, &[b"c"]), 2);
+}
+
+#[test]
+fn a_batch_that_reaches_a_new_lane_late_is_written_and_the_lane_goes_on() {
+    let mut sequencer = lane_at(6);
+    settle(&mut sequencer, &batch(6, &[b"b"]), 0);
+    settle(&mut sequencer, &batch(5, &[b"a"]), 1);
+    settle(&mut sequencer, &batch(7, &[b"c"]), 2);
+}
+
+#[test]
+fn a_batch_older_than_the_window_is_not_written_again() {
+    let mut sequencer = lane_at(0);
+    (0..6).for_each(|sequence| settle(&mut sequencer, &batch(sequence, &[b"a"]), 0));
+    assert_eq!(
+        admit(&mut sequencer, &batch(0, &[b"a"])).err(),
+        Some(ResponseError::OutOfOrderSequenceNumber)
+    );
+}
+
+#[test]
+fn a_rejection_does_not_clear_an_earlier_doubt() {
+    let mut sequencer = lane_at(0);
+    sequencer.sending();
+    sequencer.sending();
+    sequencer.refused(&ProduceError::new(ResponseError::MessageTooLarge, ""));
+    sequencer.give_up_piece().unwrap();
+    assert_eq!(
+        sequencer.stamp(),
+        Some(ProducerSequence {
+            producer_id: 900,
+            epoch: 1,
+            sequence: 0
+        })
+    );
+}
+
+#[test]
+fn a_lane_out_of_epochs_needs_another_id() {
+    let mut sequencer = lane_at(0);
+    (0..i16::MAX).for_each(|_| sequencer.start_over().unwrap());
+    sequencer.adopt(900);
+    assert_eq!(sequencer.stamp(), None);
+    sequencer.adopt(901);
+    assert_eq!(
+        sequencer.stamp(),
+        Some(ProducerSequence {
+            producer_id: 901,
+            epoch: 0,
+            sequence: 0
+        })
+    );
+}
+
+#[test]
+fn a_transaction_that_gives_up_a_piece_in_doubt_must_abort() {
+    let trusted = Arc::new(AtomicBool::new(true));
+    let mut sequencer = PartitionSequencer::transactional(1, 0, trusted.clone());
+    admit(&mut sequencer, &batch(0, &[b"a"])).unwrap();
+    sequencer.sending();
+    assert_eq!(
+        admit(&mut sequencer, &batch(0, &[b"b"])).err(),
+        Some(ResponseError::UnknownProducerId)
+    );
+    assert!(!trusted.load(Ordering::Relaxed));
+}

@@ -1,0 +1,247 @@
+//! The one loop that drives the gate: judge, get what the gate asks for, and judge on from there.
+//!
+//! The proxy, replay, dry runs and `check` differ only in their [`GateSource`], so they agree on every
+//! verdict.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::budget::heavy::compute;
+use crate::format::state::StateRecord;
+use crate::gate::{Event, Gate, Lookup, Shown, Side, TopicBaselines, Verdict, Violation};
+use crate::policy::{Framing, Policy};
+use crate::schema::{Schema, SchemaId};
+use crate::wire::{OwnedRecord, Records};
+
+/// Unknown ids are asked for together, since each takes two answers a moment apart.
+const SCHEMAS_AT_ONCE: usize = 1024;
+
+/// Where baselines and schemas come from, and where state records go.
+pub trait GateSource {
+    type Error;
+
+    fn baselines(&mut self, topic: &str) -> Result<TopicBaselines, Self::Error>;
+
+    /// What is known of an id without waiting.
+    fn cached(&self, topic: &str, id: SchemaId, side: Side) -> Lookup;
+
+    /// Turns a schema that the registry holds in quarantine into [`Lookup::Quarantined`].
+    fn check_quarantine(&self, _topic: &str, _side: Side, lookup: Lookup) -> Lookup {
+        lookup
+    }
+
+    /// Answers in the order of `wanted`, and never with `NotAsked`.
+    async fn fetch(
+        &mut self,
+        topic: &str,
+        wanted: &[(SchemaId, Side)],
+    ) -> Result<Vec<Lookup>, Self::Error>;
+
+    /// Returns once `baselines` shows the record, whether it won or lost.
+    async fn append(&mut self, record: &StateRecord) -> Result<(), Self::Error>;
+}
+
+/// Records of one topic, in the order in which they are judged.
+pub trait Events {
+    fn count(&self) -> usize;
+    fn len_bytes(&self) -> usize;
+    fn event(&self, index: usize) -> Event<'_>;
+}
+
+impl Events for Records {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn len_bytes(&self) -> usize {
+        self.len_bytes()
+    }
+
+    #[inline(always)]
+    fn event(&self, index: usize) -> Event<'_> {
+        self.get(index).into()
+    }
+}
+
+impl Events for [OwnedRecord] {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn len_bytes(&self) -> usize {
+        self.iter().map(OwnedRecord::len_bytes).sum()
+    }
+
+    fn event(&self, index: usize) -> Event<'_> {
+        (&self[index]).into()
+    }
+}
+
+enum Need {
+    Schemas(Vec<(SchemaId, Side)>),
+    StateRecord(StateRecord),
+}
+
+/// A key or a value for people.
+pub struct Decoded {
+    /// `None` if it is in no format that can be read.
+    pub json: Option<Value>,
+    /// The registry's schema that it names.
+    pub schema: Option<Arc<Schema>>,
+}
+
+pub struct Judge<'a, S> {
+    gate: &'a Gate,
+    pub source: S,
+    /// What has been fetched, which the source's cache could evict before it is used.
+    fetched: HashMap<(SchemaId, Side), Lookup>,
+    /// An id can mean another schema on another topic.
+    fetched_for: String,
+}
+
+impl<'a, S: GateSource> Judge<'a, S> {
+    pub fn new(gate: &'a Gate, source: S) -> Self {
+        Self {
+            gate,
+            source,
+            fetched: HashMap::new(),
+            fetched_for: String::new(),
+        }
+    }
+
+    /// Calls `refused` once for each record that does not pass, in order. The policy's mode is the
+    /// caller's to act on.
+    pub async fn judge(
+        &mut self,
+        topic: &str,
+        policy: &Policy,
+        events: &(impl Events + ?Sized),
+        mut refused: impl FnMut(usize, Arc<Violation>),
+    ) -> Result<(), S::Error> {
+        let mut next = 0;
+        loop {
+            let baselines = self.source.baselines(topic)?;
+            let need = compute(events.len_bytes(), || {
+                let schemas = |id, side| {
+                    self.source
+                        .check_quarantine(topic, side, self.lookup(topic, id, side))
+                };
+                let mut judge = self.gate.batch(topic, policy, &baselines, &schemas);
+                judge_from(
+                    &mut next,
+                    events.count(),
+                    |index| judge.judge(&events.event(index)),
+                    &mut refused,
+                )
+            });
+            // The fold would have to copy what is still held.
+            drop(baselines);
+            match need {
+                None => return Ok(()),
+                Some(Need::Schemas(wanted)) => self.fetch(topic, wanted).await?,
+                Some(Need::StateRecord(record)) => self.source.append(&record).await?,
+            }
+        }
+    }
+
+    pub async fn judge_one(
+        &mut self,
+        topic: &str,
+        policy: &Policy,
+        record: &OwnedRecord,
+    ) -> Result<Option<Arc<Violation>>, S::Error> {
+        let mut found = None;
+        let refused = |_, violation| found = Some(violation);
+        self.judge(topic, policy, std::slice::from_ref(record), refused)
+            .await?;
+        Ok(found)
+    }
+
+    pub async fn decode_framed(
+        &mut self,
+        topic: &str,
+        framing: Framing,
+        record: &OwnedRecord,
+        side: Side,
+    ) -> Result<Decoded, S::Error> {
+        loop {
+            let (shown, schema) = {
+                let named = RefCell::new(None);
+                let schemas = |id, side| {
+                    let lookup = self.lookup(topic, id, side);
+                    if let Lookup::Found(schema) = &lookup {
+                        named.replace(Some(schema.clone()));
+                    }
+                    lookup
+                };
+                (
+                    self.gate.show(&record.into(), side, framing, &schemas),
+                    named.take(),
+                )
+            };
+            match shown {
+                Shown::Json(json) => {
+                    return Ok(Decoded {
+                        json: Some(json),
+                        schema,
+                    });
+                }
+                Shown::Bytes => return Ok(Decoded { json: None, schema }),
+                Shown::NeedsSchema(id) => self.fetch(topic, vec![(id, side)]).await?,
+            }
+        }
+    }
+
+    fn lookup(&self, topic: &str, id: SchemaId, side: Side) -> Lookup {
+        let fetched = self
+            .fetched
+            .get(&(id, side))
+            .filter(|_| self.fetched_for == topic);
+        fetched
+            .cloned()
+            .unwrap_or_else(|| self.source.cached(topic, id, side))
+    }
+
+    async fn fetch(&mut self, topic: &str, wanted: Vec<(SchemaId, Side)>) -> Result<(), S::Error> {
+        let found = self.source.fetch(topic, &wanted).await?;
+        if self.fetched.len() > 2 * SCHEMAS_AT_ONCE || self.fetched_for != topic {
+            self.fetched.clear();
+            topic.clone_into(&mut self.fetched_for);
+        }
+        self.fetched.extend(wanted.into_iter().zip(found));
+        Ok(())
+    }
+}
+
+/// Moves `next` past each record that has its verdict, up to `count` or until something is needed.
+#[inline(always)]
+fn judge_from(
+    next: &mut usize,
+    count: usize,
+    mut verdict_of: impl FnMut(usize) -> Verdict,
+    refused: &mut impl FnMut(usize, Arc<Violation>),
+) -> Option<Need> {
+    let (first, mut wanted) = (*next, HashSet::new());
+    for index in first..count {
+        match verdict_of(index) {
+            Verdict::NeedsSchema(id, side) => {
+                wanted.insert((id, side));
+                if wanted.len() == SCHEMAS_AT_ONCE {
+                    break;
+                }
+            }
+            // An earlier record may yet move the baseline, so this one is judged again.
+            _ if !wanted.is_empty() => {}
+            Verdict::NeedsStateRecord(record) => return Some(Need::StateRecord(record)),
+            Verdict::Pass => *next += 1,
+            Verdict::Violation(violation) => {
+                refused(index, violation);
+                *next += 1;
+            }
+        }
+    }
+    (!wanted.is_empty()).then(|| Need::Schemas(wanted.into_iter().collect()))
+}

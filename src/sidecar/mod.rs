@@ -1,0 +1,285 @@
+//! A sidecar's life: it reaches Kafka, becomes ready, watches what that rests on, and drains.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::budget::Budget;
+use crate::database::postgres::Postgres;
+use crate::kafka::ClusterError;
+use crate::kafka::writers::DeadLetterWriter;
+use crate::metrics::Metrics;
+use crate::protocol::Producers;
+use crate::proxy::{Listener, OnDamage, Ports, Proxy, Reassemble};
+use crate::registry::server::{RegistryPort, RegistryServer};
+use crate::services::{Options, Services};
+use crate::tls::{self, Acceptor};
+
+const INSPECT_EVERY: Duration = Duration::from_secs(5);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// Inside the 30 seconds that Kubernetes allows by default.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// `Err` holds the reason why the sidecar is not ready.
+pub type Readiness = Result<(), String>;
+
+/// What a sidecar is made from, besides its ports.
+pub struct Config {
+    pub services: Options,
+    pub listen: SocketAddr,
+    pub advertise: Option<String>,
+    pub client_tls: Acceptor,
+    pub max_connections: usize,
+    pub reassemble: Reassemble,
+    pub on_damage: OnDamage,
+    /// Paths with their text, for the built-in registry.
+    pub schema_files: Vec<(String, String)>,
+}
+
+/// What the admin sees of a sidecar, from its start on.
+pub struct Running {
+    pub metrics: Arc<Metrics>,
+    pub budget: Arc<Budget>,
+    /// Cancelled once the sidecar takes no more work.
+    pub draining: CancellationToken,
+    /// Work that outlives the request that began it. Draining waits for it.
+    pub tasks: TaskTracker,
+    readiness: watch::Sender<Readiness>,
+    services: OnceLock<Arc<Services>>,
+}
+
+impl Running {
+    pub fn readiness(&self) -> Readiness {
+        // This one is known at once, where the rest waits for the next inspection.
+        let understood = self.services().map(|it| it.state.check_understood());
+        understood.transpose().map_err(|error| error.to_string())?;
+        self.readiness.borrow().clone()
+    }
+
+    /// `None` until the state topic has been read.
+    pub fn services(&self) -> Option<&Arc<Services>> {
+        self.services.get()
+    }
+
+    pub async fn ready(&self) {
+        // We hold a sender, so the channel cannot close.
+        let _ = self.readiness.subscribe().wait_for(Result::is_ok).await;
+    }
+
+    fn report(&self, readiness: Readiness) {
+        self.readiness.send_if_modified(|current| {
+            if *current == readiness || self.draining.is_cancelled() {
+                return false;
+            }
+            match &readiness {
+                Ok(()) => tracing::info!("ready"),
+                Err(reason) => tracing::warn!(reason, "not ready"),
+            }
+            *current = readiness;
+            true
+        });
+    }
+
+    async fn until_ok<T, F: Future<Output = Result<T, ClusterError>>>(
+        &self,
+        step: impl Fn() -> F,
+    ) -> T {
+        loop {
+            match step().await {
+                Ok(value) => return value,
+                Err(error) => self.report(Err(error.to_string())),
+            }
+            sleep(RETRY_EVERY).await;
+        }
+    }
+}
+
+pub struct Sidecar {
+    pub running: Arc<Running>,
+    serving: JoinHandle<anyhow::Result<()>>,
+    _registry: AbortOnDropHandle<std::io::Result<()>>,
+    _slots: Option<AbortOnDropHandle<()>>,
+}
+
+impl Sidecar {
+    /// Returns at once. Kafka is reached in the background, however long that takes.
+    pub fn start(
+        config: Config,
+        bootstrap: TcpListener,
+        (registry_address, registry_listener): (SocketAddr, tls::Listener),
+        postgres: Option<Postgres>,
+    ) -> Self {
+        let running = Arc::new(Running {
+            metrics: Arc::default(),
+            budget: config.services.budget.clone(),
+            draining: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            readiness: watch::Sender::new(Err("starting".to_owned())),
+            services: OnceLock::new(),
+        });
+        let registry_port = RegistryPort::new(registry_address, running.tasks.clone());
+        let registry = axum::serve(registry_listener, registry_port.clone().router());
+        Self {
+            _slots: postgres.map(|postgres| {
+                let metrics = running.metrics.clone();
+                let watching = postgres.watch_slots(move |slots| metrics.set_slots(slots));
+                AbortOnDropHandle::new(tokio::spawn(watching))
+            }),
+            _registry: AbortOnDropHandle::new(tokio::spawn(registry.into_future())),
+            serving: tokio::spawn(serve(config, running.clone(), registry_port, bootstrap)),
+            running,
+        }
+    }
+
+    /// Resolves if what Kafka holds rules out these settings. The sidecar has then stopped.
+    pub async fn refused(&mut self) -> anyhow::Result<()> {
+        (&mut self.serving).await?
+    }
+
+    /// Takes no more requests, answers those that it has read, and lets jobs end their transactions.
+    pub async fn drain(self) {
+        let running = &self.running;
+        running.draining.cancel();
+        running
+            .readiness
+            .send_modify(|readiness| *readiness = Err("draining".to_owned()));
+        tracing::info!("draining");
+        running.tasks.close();
+        let ended = async { tokio::join!(self.serving, running.tasks.wait()) };
+        match timeout(DRAIN_TIMEOUT, ended).await {
+            Ok(_) => tracing::info!("stopped"),
+            Err(_) => {
+                tracing::warn!("stopped with requests unanswered, which their clients will retry")
+            }
+        }
+    }
+}
+
+async fn serve(
+    config: Config,
+    running: Arc<Running>,
+    registry_port: Arc<RegistryPort>,
+    bootstrap: TcpListener,
+) -> anyhow::Result<()> {
+    let draining = &running.draining;
+    let Some(services) = draining
+        .run_until_cancelled(connect(&config.services, &running))
+        .await
+    else {
+        return Ok(());
+    };
+    let services = services?;
+    registry_port.open(RegistryServer::new(
+        services.registry.clone(),
+        services.state.clone(),
+        services.policies.in_force.clone(),
+        config.schema_files,
+    ));
+    let (listeners, opened) = mpsc::unbounded_channel();
+    let proxy = Arc::new(Proxy {
+        services: services.clone(),
+        metrics: running.metrics.clone(),
+        dead_letters: Arc::new(DeadLetterWriter::new(
+            &services.dead_letter_topic,
+            &services.cluster,
+            &services.budget,
+        )),
+        producers: Mutex::new(Producers::new(services.budget.caches.producers)),
+        ports: Ports::new(config.listen, config.services.access, listeners.clone()),
+        tls: config.client_tls,
+        connection_permits: Arc::new(Semaphore::new(config.max_connections)),
+        advertise: config.advertise,
+        reassemble: config.reassemble,
+        on_damage: config.on_damage,
+        draining: draining.clone(),
+    });
+    running.services.get_or_init(|| services.clone());
+    let watching = async {
+        let mut bootstrap = Some(Listener {
+            listener: bootstrap,
+            node: None,
+        });
+        loop {
+            let readiness = inspect(&proxy).await;
+            if let Some(listener) = bootstrap.take() {
+                // Nobody receives once the proxy is draining.
+                let _ = listeners.send(listener);
+            }
+            let pause = if readiness.is_ok() {
+                INSPECT_EVERY
+            } else {
+                RETRY_EVERY
+            };
+            running.report(readiness.map_err(|error| error.to_string()));
+            sleep(pause).await;
+        }
+    };
+    let loops = async {
+        tokio::join!(
+            watching,
+            repair_registry(&services),
+            services.policies.follow()
+        )
+    };
+    tokio::join!(
+        proxy.clone().serve(opened),
+        draining.run_until_cancelled(loops)
+    );
+    Ok(())
+}
+
+async fn connect(options: &Options, running: &Running) -> anyhow::Result<Arc<Services>> {
+    let cluster = running.until_ok(|| options.cluster()).await;
+    let state = running.until_ok(|| options.state(&cluster)).await;
+    if timeout(INSPECT_EVERY, state.caught_up()).await.is_err() {
+        running.report(Err(format!(
+            "still reading topic `{}`",
+            options.state_topic
+        )));
+        state.caught_up().await;
+    }
+    let store = running.until_ok(|| options.store(&cluster, &state)).await;
+    let services = Services::new(options, cluster, state, store)?;
+    services.registry.check_kind()?;
+    Ok(Arc::new(services))
+}
+
+/// Readiness rests on Kafka and on headgate's two topics, never on the registry.
+async fn inspect(proxy: &Proxy) -> anyhow::Result<()> {
+    let Services {
+        cluster,
+        state,
+        state_topic,
+        ..
+    } = &*proxy.services;
+    let ports = async {
+        anyhow::Ok(
+            proxy
+                .ports
+                .learn(cluster.nodes(state_topic).await?, state)
+                .await?,
+        )
+    };
+    let (state_topic, dead_letters, ports) =
+        tokio::join!(state.inspect(), proxy.dead_letters.inspect(cluster), ports);
+    state.check_understood()?;
+    state_topic.and(dead_letters)?;
+    ports
+}
+
+async fn repair_registry(services: &Services) {
+    loop {
+        if let Err(error) = services.registry.repair().await {
+            tracing::warn!(%error, "cannot put back a lifted compatibility level");
+        }
+        sleep(INSPECT_EVERY).await;
+    }
+}

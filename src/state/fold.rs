@@ -1,0 +1,171 @@
+//! What the records of the state topic add up to.
+//!
+//! A record that some headgate wrote and this one cannot read would leave this sidecar with other
+//! baselines than the rest. So the fold remembers it, and nothing is judged or written meanwhile.
+
+use std::collections::BTreeMap;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::catalog::Catalog;
+use super::overrides::CompatibilityOverrides;
+use super::ports::PortOrder;
+use super::quarantines::Quarantines;
+use crate::format::state::mark::Mark;
+use crate::format::state::registry::{
+    CompatibilityOverride, QuarantineOpened, QuarantineReleased, RegistryEdit,
+};
+use crate::format::state::{BrokersSeen, Kind, StoreInUse, Unreadable, kind_of};
+use crate::gate::Baselines;
+use crate::policy::{Revision, Stored};
+use crate::text::printable;
+use crate::wire::OwnedRecord;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "the record at offset {offset} of the state topic cannot be read: {cause}; upgrade headgate, or \
+     if no headgate wrote it, write a tombstone with its key `{key}`"
+)]
+pub struct NotUnderstood {
+    offset: i64,
+    key: String,
+    cause: String,
+}
+
+#[derive(Default)]
+pub struct Fold {
+    pub baselines: RwLock<Baselines>,
+    pub ports: Mutex<PortOrder>,
+    pub catalog: RwLock<Catalog>,
+    pub quarantines: RwLock<Quarantines>,
+    pub overrides: Mutex<CompatibilityOverrides>,
+    pub has_store: Mutex<bool>,
+    pub policies: watch::Sender<Stored>,
+    /// By key.
+    not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
+}
+
+impl Fold {
+    /// False for an edit of the catalog or a policy that came too late.
+    pub fn apply(&self, offset: i64, record: &OwnedRecord) -> Result<bool, Unreadable> {
+        let key = record.key.as_deref().unwrap_or_default();
+        let Some(value) = &record.value else {
+            self.not_understood.write().remove(key);
+            return Ok(true);
+        };
+        let applied = self.apply_value(kind_of(key), record.timestamp.max(0), value);
+        match &applied {
+            Ok(_) => {}
+            Err(cause @ Unreadable::Foreign(_)) => {
+                tracing::error!(offset, %cause, "skipped a record of the state topic");
+            }
+            Err(cause) => {
+                let found = NotUnderstood {
+                    offset,
+                    key: printable(&String::from_utf8_lossy(key), 200),
+                    cause: cause.to_string(),
+                };
+                tracing::error!("{found}");
+                self.not_understood.write().insert(key.to_vec(), found);
+            }
+        }
+        applied
+    }
+
+    fn apply_value(&self, kind: &str, at_ms: i64, value: &[u8]) -> Result<bool, Unreadable> {
+        match kind {
+            RegistryEdit::KIND => return self.catalog.write().apply(value),
+            Revision::KIND => {
+                let edit = Revision {
+                    at_ms,
+                    ..Revision::decode(value)?
+                };
+                return Ok(self.policies.send_if_modified(|it| it.apply(edit)));
+            }
+            BrokersSeen::KIND => self.ports.lock().apply(value)?,
+            QuarantineOpened::KIND => self.quarantines.write().open(value)?,
+            QuarantineReleased::KIND => self.quarantines.write().release(value)?,
+            CompatibilityOverride::KIND => self.overrides.lock().apply(at_ms, value)?,
+            StoreInUse::KIND => {
+                StoreInUse::decode(value)?;
+                *self.has_store.lock() = true;
+            }
+            // A mark counts only once its transaction has committed, so dead letters read their own.
+            Mark::KIND => {}
+            kind => self.baselines.write().apply(kind, at_ms, value)?,
+        }
+        Ok(true)
+    }
+
+    pub fn check_understood(&self) -> Result<(), NotUnderstood> {
+        let records = self.not_understood.read();
+        records
+            .values()
+            .min_by_key(|it| it.offset)
+            .cloned()
+            .map_or(Ok(()), Err)
+    }
+}
+
+#[cfg(any(test, feature = "internals"))]
+fn record(key: &[u8], value: Option<&[u8]>) -> OwnedRecord {
+    let (key, value) = (
+        Some(key.to_vec().into()),
+        value.map(|it| it.to_vec().into()),
+    );
+    OwnedRecord {
+        key,
+        value,
+        ..OwnedRecord::default()
+    }
+}
+
+/// The baselines after these keys and values, or `None` if any of them cannot be read.
+#[cfg(any(test, feature = "internals"))]
+pub fn fold_all<'a>(records: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Option<Baselines> {
+    let fold = Fold::default();
+    let skipped = records.filter(|(key, value)| fold.apply(0, &record(key, Some(value))).is_err());
+    let skipped = skipped.count();
+    let no_files = crate::policy::Policies::parse(&[], &[]).ok()?;
+    no_files.with_stored(&fold.policies.borrow(), false);
+    (skipped == 0).then(|| fold.baselines.into_inner())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stops_the_fold(key: &str, value: &str) -> bool {
+        let fold = Fold::default();
+        let _ = fold.apply(7, &record(key.as_bytes(), Some(value.as_bytes())));
+        let Err(found) = fold.check_understood() else {
+            return false;
+        };
+        assert!(found.to_string().contains("offset 7"), "{found}");
+        fold.apply(8, &record(key.as_bytes(), None)).unwrap();
+        assert!(fold.check_understood().is_ok(), "a tombstone takes it back");
+        true
+    }
+
+    #[test]
+    fn a_record_that_another_headgate_may_have_acted_on_is_never_passed_over() {
+        let kinds = "baseline change decision policy registry broker quarantine release lift store";
+        for key in kinds.split(' ').map(|kind| format!("{kind}/1")) {
+            assert!(stops_the_fold(&key, r#"{"version":2}"#), "{key}");
+        }
+        assert!(stops_the_fold("baseline/1", r#"{"version":1}"#));
+        assert!(stops_the_fold("pause/1", r#"{"version":1}"#));
+    }
+
+    #[test]
+    fn a_record_that_no_verdict_can_rest_on_stops_nothing() {
+        assert!(!stops_the_fold("baseline/1", "hello"));
+        assert!(!stops_the_fold("", r#"{"a":1}"#));
+        assert!(!stops_the_fold("resolved/1", r#"{"version":2}"#));
+        assert!(!stops_the_fold(
+            "note/1",
+            r#"{"version":3,"optional":true}"#
+        ));
+    }
+}
