@@ -17,7 +17,7 @@ from typing import Any
 from harness.records import Record
 from rig import downloads
 from rig.jvm import java
-from rig.process import PATIENCE_S
+from rig.process import PATIENCE_S, wait_for
 
 CLIENTS = ("java", "librdkafka", "franz-go")
 MODES = ("plain", "idempotent", "transactional")
@@ -101,8 +101,10 @@ class Driver:
         self._call("abort")
 
     def abort_after_refusal(self) -> None:
-        """Java reports a failed send before noting it, and an abort in between keeps the epoch."""
+        """Java reports a failed send before noting it, and keeps its epoch if the transaction is
+        ending by then, by an abort or by a commit."""
         if self.client == "java":
+            wait_for("the client to note the failure", self._is_in_error_state)
             try:
                 self.commit()
             except ClientError:
@@ -110,6 +112,14 @@ class Driver:
             else:
                 raise AssertionError("a refused transaction was committed")
         self.abort()
+
+    def _is_in_error_state(self) -> bool:
+        """Inside a transaction `begin` always fails, and changes nothing."""
+        try:
+            self.begin()
+        except ClientError as error:
+            return "we are in an error state" in str(error)
+        raise AssertionError("no transaction was open")
 
     def produce(self, topic: str, records: Iterable[Record]) -> None:
         """Sends and flushes, in a transaction of its own if the producer is transactional."""
