@@ -67,7 +67,8 @@ impl<'a> Pace<'a> {
         let began = Instant::now();
         let give_up = |why| Err(io::Error::new(io::ErrorKind::TimedOut, why));
         loop {
-            // The step is tried first, so that a pause of this process is not held against the peer.
+            // The step is tried first, so that a pause of this process is not held against the
+            // peer.
             let lap_ends = *self.lap_began.get_or_insert(began) + LAP;
             if let Ok(moved) = timeout_at(lap_ends, &mut step).await {
                 return moved;

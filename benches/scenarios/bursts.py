@@ -60,7 +60,7 @@ def fill_schema_caches(kafka: Cluster, gate: Headgate, registry: Registry) -> No
 
 
 def fill_lanes(kafka: Cluster, gate: Headgate) -> None:
-    topic = kafka.create_topic(unique("lanes"), PARTITIONS)
+    topic = kafka.create_topic(unique("sequencers"), PARTITIONS)
     for _ in range(PRODUCERS):
         with closing(RawProducer(gate.bootstrap, topic, "idempotent")) as producer:
             batch = producer.batch([Record(None, None)])

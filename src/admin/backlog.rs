@@ -1,7 +1,8 @@
 //! How many dead letters wait, for a console that asks every few seconds.
 //!
-//! Counting reads the whole dead-letter topic. So it is done only when someone asks, only if a topic
-//! has moved since, and for at most a fifth of the time; in between, the last count is served.
+//! Counting reads the whole dead-letter topic. So it is done only when someone asks, only if a
+//! topic has moved since, and for at most a fifth of the time; in between, the last count is
+//! served.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The claim-check format: a pointer under a record's key, with its content in object storage.
 //!
-//! `docs/reference/formats.md` specifies it. Stored pointers must stay readable, so a change here needs a new
-//! `VERSION`.
+//! `docs/reference/formats.md` specifies it. Stored pointers must stay readable, so a change here
+//! needs a new `VERSION`.
 
 use uuid::Uuid;
 

@@ -156,7 +156,8 @@ impl Namespace {
         }
     }
 
-    /// Makes the original record from its last stand-in's timestamp, key and headers, and its content.
+    /// Makes the original record from its last stand-in's timestamp, key and headers, and its
+    /// content.
     pub fn restore(
         self,
         timestamp: i64,

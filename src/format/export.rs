@@ -1,7 +1,7 @@
 //! The export file: one dead letter a line, to be corrected and replayed.
 //!
-//! `docs/reference/dead-letters.md` specifies it. A line that nobody has changed gives back the record byte for
-//! byte. Exported files must stay readable, so a change here needs a new `VERSION`.
+//! `docs/reference/dead-letters.md` specifies it. A line that nobody has changed gives back the
+//! record byte for byte. Exported files must stay readable, so a change here needs a new `VERSION`.
 
 use std::collections::HashMap;
 use std::io::{BufReader, Read};

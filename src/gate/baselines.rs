@@ -155,7 +155,8 @@ impl Baselines {
         self.topics.keys().map(String::as_str)
     }
 
-    /// The baselines of this one topic, to try state records on. It knows no ids, so any registry will do.
+    /// The baselines of this one topic, to try state records on. It knows no ids, so any registry
+    /// will do.
     pub fn fork(&self, topic: &str) -> Self {
         let mut schemas = self.schemas(topic).clone();
         for history in &mut schemas.histories {

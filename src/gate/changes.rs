@@ -19,10 +19,11 @@ use crate::text::printable;
 /// What a topic's policy makes of a schema by itself.
 #[derive(Debug, PartialEq)]
 pub enum Admission {
-    /// Its events would pass. The state record, if any, makes it the baseline ahead of its first event;
-    /// left unwritten, that event does so instead.
+    /// Its events would pass. The state record, if any, makes it the baseline ahead of its first
+    /// event; left unwritten, that event does so instead.
     Accepted { baseline: Option<StateRecord> },
-    /// Its events would be refused. The state record, if any, opens the pending change ahead of them.
+    /// Its events would be refused. The state record, if any, opens the pending change ahead of
+    /// them.
     Refused {
         violation: Arc<Violation>,
         change: Option<StateRecord>,
@@ -45,8 +46,8 @@ impl Gate {
         self.topic(topic, policy, baselines).admit(side, schema)
     }
 
-    /// The state record that holds a schema's records on one side of a topic until an approval, because
-    /// the registry refused it with the words `said`. `None` if that is already recorded.
+    /// The state record that holds a schema's records on one side of a topic until an approval,
+    /// because the registry refused it with the words `said`. `None` if that is already recorded.
     ///
     /// Records are matched by the schema that the registry serves for their id. White space and
     /// key order in JSON aside, `schema` has to be that text, not the producer's.

@@ -1,8 +1,8 @@
 //! The gate: a record, its topic's policy and its baselines go in, and a verdict comes out.
 //!
 //! Nothing here waits. Where a verdict needs a schema or a write to the state topic, the gate says
-//! so, and the caller judges the record again once that is done. A state record that has been applied,
-//! won or lost, is never asked for again.
+//! so, and the caller judges the record again once that is done. A state record that has been
+//! applied, won or lost, is never asked for again.
 
 mod baselines;
 mod cache;

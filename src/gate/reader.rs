@@ -29,7 +29,8 @@ impl From<Violation> for Stop {
     }
 }
 
-/// The valid payload, which is under [`PayloadReader::last`], or `None` if no baseline applies to it.
+/// The valid payload, which is under [`PayloadReader::last`], or `None` if no baseline applies to
+/// it.
 type Read<'e> = Result<Option<&'e [u8]>, Stop>;
 
 pub struct Known {

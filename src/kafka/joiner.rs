@@ -23,7 +23,8 @@ pub struct ReadBound {
 }
 
 impl ReadBound {
-    /// Takes from `pool` only what is free at that moment, so producers never queue behind a reader.
+    /// Takes from `pool` only what is free at that moment, so producers never queue behind a
+    /// reader.
     pub fn within(pool: &Pool) -> Self {
         Self {
             budget: Some(pool.clone()),
@@ -139,7 +140,8 @@ impl Joiner {
         }
     }
 
-    /// The groups untouched for longest give way, which are those that a failed write left unfinished.
+    /// The groups untouched for longest give way, which are those that a failed write left
+    /// unfinished.
     fn make_room(&mut self, bytes: usize) -> Option<(Vec<u8>, Reserved)> {
         let pool = self
             .pool

@@ -121,7 +121,8 @@ impl Link {
             .0)
     }
 
-    /// As `call`, for a caller that holds another response, and so must not wait on that one's pool.
+    /// As `call`, for a caller that holds another response, and so must not wait on that one's
+    /// pool.
     pub async fn call_within<R: Request>(
         &mut self,
         pool: &Pool,

@@ -1,9 +1,9 @@
 //! One partition, read forwards as its broker stores it: open and aborted transactions, markers
 //! and all. It holds one response at a time.
 //!
-//! Dead letters and replay read this way, and not through `TopicReader`. librdkafka hides markers and
-//! producer ids, and reads committed records only up to the first open transaction, which during a
-//! replay is the replay's own.
+//! Dead letters and replay read this way, and not through `TopicReader`. librdkafka hides markers
+//! and producer ids, and reads committed records only up to the first open transaction, which
+//! during a replay is the replay's own.
 
 use bytes::Bytes;
 use bytesize::ByteSize;

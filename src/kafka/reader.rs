@@ -1,4 +1,5 @@
-//! The reader of a topic. It joins no group, gives records whole, and stays inside a bound on memory.
+//! The reader of a topic. It joins no group, gives records whole, and stays inside a bound on
+//! memory.
 //!
 //! A partition's end is where it ended when the reader was opened, so a busy topic has one too. A
 //! reader that has not got there gives up after `STALL_TIMEOUT` with no record.

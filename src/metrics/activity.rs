@@ -7,7 +7,8 @@ pub const STEP_MS: i64 = 5000;
 const STEPS: usize = 60;
 /// A topic with no record for this long is idle. A blocked producer tries again much sooner.
 const IDLE_AFTER_MS: i64 = 60_000;
-/// A sample reads an event again, so the wait between two of a topic grows with the number of topics.
+/// A sample reads an event again, so the wait between two of a topic grows with the number of
+/// topics.
 const SAMPLE_WAIT_MS_PER_TOPIC: i64 = 10;
 /// The last event of a quiet table says nothing about the pipeline now.
 const LAG_HOLDS_FOR_MS: i64 = 120_000;

@@ -2,8 +2,8 @@
 //!
 //! Bodies are listed before their topic is read, so a pointer written in between is seen. One
 //! written later belongs to a body that is younger than the grace period, because every attempt to
-//! write a pointer stores its body again. A replay with no `--store` cannot do that, and its copy lets
-//! compaction remove the original, so the topic is then read on to its new end.
+//! write a pointer stores its body again. A replay with no `--store` cannot do that, and its copy
+//! lets compaction remove the original, so the topic is then read on to its new end.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};

@@ -190,7 +190,8 @@ impl Policies {
         status.is_some_and(|it| it.in_force.is_some()) && !std::ptr::eq(policy, &*self.default)
     }
 
-    /// Every pattern in force with its policy. Of those that match a topic, the first ranks highest.
+    /// Every pattern in force with its policy. Of those that match a topic, the first ranks
+    /// highest.
     pub fn patterns(&self) -> impl Iterator<Item = (&str, &Arc<Policy>)> {
         let exact = self.by_topic.iter().map(|(name, policy)| (&**name, policy));
         exact.chain(self.globs.iter().map(|it| (&*it.pattern, &it.policy)))

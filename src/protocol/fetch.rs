@@ -18,7 +18,7 @@ static MARK: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("headgate.
 
 /// Whether a batch may hold a chunk or a pointer. Each is written alone in its batch, so a
 /// compressed batch of several records holds none, unless something has batched the topic anew.
-pub fn may_hold_stand_ins(batch: StoredBatch<'_>, maybe_rebatched: bool) -> bool {
+pub fn may_hold_chunk_or_pointer(batch: StoredBatch<'_>, maybe_rebatched: bool) -> bool {
     match batch.codec().filter(|_| !batch.is_control()) {
         None => false,
         Some(Codec::None) => MARK.find(batch.payload()).is_some(),
@@ -28,14 +28,14 @@ pub fn may_hold_stand_ins(batch: StoredBatch<'_>, maybe_rebatched: bool) -> bool
 
 /// What a fetched record is.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum RecordRole {
     Ordinary,
     EarlierChunk,
     LastChunk(Label),
     Pointer(Pointer),
 }
 
-impl Role {
+impl RecordRole {
     pub fn of(headers: Headers<'_>, topic: &str) -> Result<Self, Damage> {
         Ok(match Label::read(headers)? {
             Some(label) if label.is_last() => Self::LastChunk(label),
@@ -47,7 +47,7 @@ impl Role {
 
 /// A walk back from a group's last chunk. It follows the chunks' own hints while they prove right,
 /// which skips whatever other producers wrote in between, and otherwise reads ever wider ranges.
-pub struct Search {
+pub struct ChunkSearch {
     /// Every missing chunk lies below this offset.
     end: i64,
     trusts_hints: bool,
@@ -56,7 +56,7 @@ pub struct Search {
     blind_offsets: i64,
 }
 
-impl Search {
+impl ChunkSearch {
     pub fn below(last_chunk: i64) -> Self {
         Self {
             end: last_chunk,
@@ -147,11 +147,11 @@ mod tests {
             .collect();
 
         let (offset, last) = log.last_key_value().unwrap();
-        let Ok(Role::LastChunk(label)) = Role::of(last.headers.view(), "t") else {
+        let Ok(RecordRole::LastChunk(label)) = RecordRole::of(last.headers.view(), "t") else {
             panic!("not the last chunk")
         };
         let mut assembly = Assembly::new(label, last.value.unwrap(), value.len())?;
-        let (mut search, mut read) = (Search::below(*offset), 0);
+        let (mut search, mut read) = (ChunkSearch::below(*offset), 0);
         while let Some(range) = search.next(&assembly, log_start)? {
             assert!(range.start >= log_start);
             read += range.end - range.start;
@@ -162,8 +162,12 @@ mod tests {
                 );
             }
         }
-        let restored =
-            chunk::HEADERS.restore(0, last.key, last.headers.view(), assembly.into_content())?;
+        let restored = chunk::HEADERS.restore(
+            last.timestamp,
+            last.key,
+            last.headers.view(),
+            assembly.into_content(),
+        )?;
         assert_eq!(
             (restored.value.unwrap(), restored.headers.view().count()),
             (value.into(), 0)
@@ -220,7 +224,7 @@ mod tests {
             let bytes = Batch::of_values(codec, values.iter().copied())
                 .whole()
                 .to_bytes();
-            may_hold_stand_ins(StoredBatch::all(&bytes).next().unwrap().1, rebatched)
+            may_hold_chunk_or_pointer(StoredBatch::all(&bytes).next().unwrap().1, rebatched)
         };
         assert!(!suspect(Codec::None, &[b"a"], true));
         assert!(suspect(Codec::None, &[b"a", b"headgate.chunk."], false));

@@ -1,23 +1,23 @@
-//! The decisions of one client connection, free of sockets and clocks: which versions it may
-//! speak, which addresses it is told, what each batch becomes, and under which sequence numbers.
+//! What the proxy decides, free of sockets and clocks: which versions a client may speak, which
+//! addresses it is told, what each batch becomes, under which sequence numbers, and in what order.
+//!
+//! [`produce`] is the place to start. It uses the plans and the sequencers beside it.
 
 pub mod addresses;
-mod answer;
 pub mod fetch;
+mod findings;
 pub mod fit;
 mod pieces;
 mod plan;
+pub mod produce;
 mod producers;
+mod result;
 #[cfg(test)]
 mod schedules;
 mod sequencer;
 pub mod topic;
 pub mod versions;
 
-pub use self::answer::{Ack, Answer, ProduceError, produce_response};
-pub use self::fit::TopicLimits;
-pub use self::plan::{Findings, Letter, Plan};
-pub use self::producers::{Producers, SequencerGuard};
-pub use self::sequencer::{Admission, PartitionSequencer};
-#[cfg(test)]
-pub use fit::Overflow;
+pub use self::findings::{Findings, PlannedLetter};
+pub use self::producers::Producers;
+pub use self::result::ProduceError;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::findings::{Findings, PlannedLetter};
 use super::fit::{Fitted, LargeRecord, TopicLimits, len_alone, max_len};
-use super::{Findings, Letter};
 use crate::format::chunk::Cut;
 use crate::format::claim_check::Check;
 use crate::format::reserved;
@@ -86,7 +86,12 @@ impl Piece {
         }
     }
 
-    pub fn build(&self, batch: &Batch, records: &Records, letters: &[Letter]) -> Option<Encoded> {
+    pub fn build(
+        &self,
+        batch: &Batch,
+        records: &Records,
+        letters: &[PlannedLetter],
+    ) -> Option<Encoded> {
         let good = || {
             good_in(self.range(batch.count()), letters)
                 .map(|index| reserved::escape(&records.get(index)))
@@ -122,7 +127,7 @@ impl Piece {
 }
 
 /// The indexes in `range` that are not among `letters`, which are sorted.
-pub fn good_in(range: Range<usize>, letters: &[Letter]) -> impl Iterator<Item = usize> {
+pub fn good_in(range: Range<usize>, letters: &[PlannedLetter]) -> impl Iterator<Item = usize> {
     range.filter(|index| {
         letters
             .binary_search_by_key(index, |letter| letter.index)
@@ -173,7 +178,9 @@ pub fn cut(
                 };
                 match large.fit(limits, new_id) {
                     Ok(fitted) => pieces.push_back(Piece::of(fitted, index)),
-                    Err(violation) => oversized.push(Letter::new(index, Arc::new(violation))),
+                    Err(violation) => {
+                        oversized.push(PlannedLetter::new(index, Arc::new(violation)))
+                    }
                 }
             }
         }

@@ -10,43 +10,13 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
+use super::findings::{Findings, PlannedLetter};
 use super::fit::TopicLimits;
 use super::pieces::{self, Piece, good_in};
-use super::{Ack, ProduceError};
+use super::result::{Ack, ProduceError};
 use crate::format::reserved;
-use crate::gate::{Rule, Violation};
+use crate::policy::{Rule, Violation};
 use crate::wire::{Batch, Encoded, Records};
-
-/// A record that leaves its batch.
-#[derive(Clone, Debug)]
-pub struct Letter {
-    pub index: usize,
-    pub violation: Arc<Violation>,
-    /// The offset of the first record that came after it, once that is written.
-    pub position: Option<i64>,
-}
-
-impl Letter {
-    pub fn new(index: usize, violation: Arc<Violation>) -> Self {
-        Self {
-            index,
-            violation,
-            position: None,
-        }
-    }
-}
-
-/// What judging a batch found.
-#[derive(Clone, Debug, Default)]
-pub struct Findings {
-    pub topic: Arc<str>,
-    /// The policy that judged it.
-    pub policy: Arc<str>,
-    /// Sorted by index.
-    pub letters: Vec<Letter>,
-    /// One rule for each violation that `observe` mode lets pass.
-    pub observed: Vec<Rule>,
-}
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -123,6 +93,12 @@ impl Plan {
             .build(batch, records, &self.findings.letters)
     }
 
+    pub fn has_pointers(&self) -> bool {
+        self.pieces
+            .iter()
+            .any(|piece| matches!(piece, Piece::Pointer { .. }))
+    }
+
     /// The bodies that must be in the store before the remaining pieces are written.
     pub fn bodies(&self, records: &Records) -> Vec<(Uuid, Bytes)> {
         let body = |piece: &Piece| match piece {
@@ -184,7 +160,7 @@ impl Plan {
     }
 
     /// Whether the broker refused the next piece for its size or content, which `revise` can mend.
-    pub fn can_mend(&self, refusal: &ProduceError) -> bool {
+    pub fn can_revise(&self, refusal: &ProduceError) -> bool {
         self.limits.is_some()
             && match refusal.error() {
                 ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge => true,
@@ -225,11 +201,12 @@ impl Plan {
             let refused = refusal
                 .refused_records()
                 .filter_map(|index| sent.get(index));
-            letters.extend(refused.map(|index| Letter::new(*index, violation.clone())));
+            letters.extend(refused.map(|index| PlannedLetter::new(*index, violation.clone())));
             letters.sort_by_key(|letter| letter.index);
             letters.dedup_by_key(|letter| letter.index);
         } else if sent_bytes <= limits.max_bytes {
-            // Within the stated limit, so the broker recompressed it, or the limit is not the true one.
+            // Within the stated limit, so the broker recompressed it, or the limit is not the true
+            // one.
             match piece {
                 Piece::Whole => {}
                 Piece::Compressed { .. } => limits.may_compress = false,
@@ -268,7 +245,7 @@ impl Plan {
     }
 
     /// Roughly the memory that it holds.
-    pub fn weight_bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         let violations = self
             .findings
             .letters
@@ -308,10 +285,10 @@ pub mod tests {
     };
 
     use super::*;
-    use crate::protocol::Overflow;
+    use crate::protocol::fit::Overflow;
     use crate::wire::Codec;
 
-    pub const FIT: TopicLimits = TopicLimits {
+    pub const LIMITS: TopicLimits = TopicLimits {
         max_bytes: 2000,
         max_built_bytes: usize::MAX,
         may_compress: true,
@@ -336,7 +313,7 @@ pub mod tests {
             .filter(|index| records.get(*index).value.unwrap().starts_with(b"bad"));
         let findings = Findings {
             letters: bad
-                .map(|index| Letter::new(index, violation.clone()))
+                .map(|index| PlannedLetter::new(index, violation.clone()))
                 .collect(),
             ..Findings::default()
         };
@@ -390,7 +367,7 @@ pub mod tests {
     #[test]
     fn a_clean_batch_is_sent_from_the_clients_own_bytes() {
         let batch = Batch::of_values(Codec::Lz4, [&b"a"[..], b"b"]);
-        let piece = plan_of(&batch, FIT)
+        let piece = plan_of(&batch, LIMITS)
             .build_next(&batch, &Records::default())
             .unwrap();
         assert_eq!(piece.payload.as_ptr(), batch.payload().as_ptr());
@@ -412,7 +389,7 @@ pub mod tests {
                 b"bad",
             ],
         );
-        let mut plan = plan_of(&batch, FIT);
+        let mut plan = plan_of(&batch, LIMITS);
         write_all(&mut plan, &batch);
         let positions: Vec<_> = plan
             .findings
@@ -439,7 +416,7 @@ pub mod tests {
             noise(3, 4000),
         ];
         let batch = Batch::of_values(Codec::None, rows.iter().map(Vec::as_slice));
-        let mut plan = plan_of(&batch, FIT);
+        let mut plan = plan_of(&batch, LIMITS);
         let log = write_all(&mut plan, &batch);
         let codecs: Vec<_> = log.iter().map(Batch::codec).collect();
         assert_eq!(
@@ -453,7 +430,7 @@ pub mod tests {
                 Codec::None
             ]
         );
-        assert!(log.iter().all(|piece| piece.len() <= FIT.max_bytes));
+        assert!(log.iter().all(|piece| piece.len() <= LIMITS.max_bytes));
         assert_eq!(
             (values(&log), plan.compressed, plan.chunked),
             (rows.concat(), 1, 1)
@@ -467,7 +444,7 @@ pub mod tests {
             &batch,
             TopicLimits {
                 overflow: Overflow::DeadLetter("the topic is compacted"),
-                ..FIT
+                ..LIMITS
             },
         );
         assert_eq!(values(&write_all(&mut plan, &batch)), b"ab");
@@ -482,15 +459,15 @@ pub mod tests {
     fn a_record_that_the_broker_names_leaves_and_the_rest_goes_on() {
         let batch = Batch::of_values(Codec::None, [&b"bad"[..], b"a", b"b", b"c"]);
         let (plan, refusal) = (
-            plan_of(&batch, FIT),
+            plan_of(&batch, LIMITS),
             refusal(ResponseError::InvalidRecord, &[1]),
         );
-        assert!(plan.can_mend(&refusal));
+        assert!(plan.can_revise(&refusal));
         let mut plan = plan.revise(
             &batch,
             &batch.inflated(),
             (&refusal, 100),
-            FIT,
+            LIMITS,
             &mut Uuid::nil,
         );
         assert_eq!(values(&write_all(&mut plan, &batch)), b"ac");
@@ -501,7 +478,7 @@ pub mod tests {
     fn pieces_shrink_until_a_broker_that_misstates_its_limit_takes_them() {
         let rows = [noise(1, 1500), vec![b'x'; 5000]];
         let batch = Batch::of_values(Codec::Zstd, rows.iter().map(Vec::as_slice));
-        let (mut plan, mut log) = (plan_of(&batch, FIT), Vec::new());
+        let (mut plan, mut log) = (plan_of(&batch, LIMITS), Vec::new());
         while let Some(piece) = plan.build_next(&batch, &batch.inflated()) {
             // This broker stores batches uncompressed, and takes 1,000 bytes.
             if piece
@@ -517,7 +494,7 @@ pub mod tests {
                     &batch,
                     &batch.inflated(),
                     (&refusal, piece.len()),
-                    FIT,
+                    LIMITS,
                     &mut Uuid::nil,
                 );
             } else {
@@ -534,7 +511,7 @@ pub mod tests {
         let batch = Batch::of_values(Codec::None, rows.iter().map(Vec::as_slice));
         let limits = TopicLimits {
             overflow: Overflow::DeadLetter("the topic is compacted"),
-            ..FIT
+            ..LIMITS
         };
         let refused = (&refusal(ResponseError::MessageTooLarge, &[]), 1600);
         let mut plan = plan_of(&batch, limits).revise(
@@ -550,6 +527,6 @@ pub mod tests {
 
     #[test]
     fn a_topic_without_a_policy_gets_the_brokers_own_answer() {
-        assert!(!Plan::untouched().can_mend(&refusal(ResponseError::MessageTooLarge, &[])));
+        assert!(!Plan::untouched().can_revise(&refusal(ResponseError::MessageTooLarge, &[])));
     }
 }

@@ -1,8 +1,12 @@
-//! Every idempotent and transactional producer that this process knows, with its lanes.
+//! Every idempotent and transactional producer that this process knows, with its sequencers.
 //!
 //! Forgetting a producer is safe, and is what a restart does: an idempotent one gets a fresh
 //! upstream id, and a transactional one must abort. A restart also ends every connection, which
 //! makes clients go back to their oldest batch; `must_hang_up` says when an eviction needs that.
+//!
+//! Anyone can put another's producer id in a request. So an InitProducerId or an EndTxn is noted
+//! here only once the coordinator has accepted it, and a batch takes its sequencer only once the
+//! broker has answered its client about the topic.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,17 +16,18 @@ use kafka_protocol::ResponseError;
 use lru::LruCache;
 use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 
-use super::{PartitionSequencer, ProduceError};
+use super::result::ProduceError;
+use super::sequencer::PartitionSequencer;
 use crate::wire::ProducerSequence;
 use crate::wire::produce::TopicPartition;
 
-/// What a producer or a lane costs, with its table entry and five results.
+/// What a producer or a sequencer costs, with its table entry and five results.
 const ENTRY_BYTES: usize = 640;
 
-/// Sole use of a lane, for as long as one of its batches is worked on.
+/// Sole use of a sequencer, for as long as one of its batches is worked on.
 pub type SequencerGuard = ArcMutexGuard<RawMutex, PartitionSequencer>;
 
-enum Kind {
+enum ProducerKind {
     Idempotent {
         upstream_id: Option<i64>,
     },
@@ -33,16 +38,24 @@ enum Kind {
 }
 
 struct Producer {
-    kind: Kind,
-    /// Each lane, with the size of the unfinished plan it held when last released.
+    kind: ProducerKind,
+    /// Each sequencer, with the size of the unfinished plan it held when last released.
     sequencers: HashMap<TopicPartition, (Arc<Mutex<PartitionSequencer>>, usize)>,
-    weight_bytes: usize,
+    memory_bytes: usize,
+}
+
+impl Producer {
+    /// A batch that is being worked on counts as one.
+    fn has_half_written_batch(&self) -> bool {
+        let mut sequencers = self.sequencers.values().map(|(it, _)| it.try_lock());
+        sequencers.any(|sequencer| sequencer.is_none_or(|it| it.is_half_written()))
+    }
 }
 
 pub struct Producers {
     /// By the client's producer id, and whether it is used in transactions.
     table: LruCache<(i64, bool), Producer>,
-    weight_bytes: usize,
+    memory_bytes: usize,
     max_bytes: usize,
     has_evicted: bool,
 }
@@ -51,36 +64,36 @@ impl Producers {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             table: LruCache::unbounded(),
-            weight_bytes: 0,
+            memory_bytes: 0,
             max_bytes,
             has_evicted: false,
         }
     }
 
-    /// Takes the lane of a batch, or says why the batch must wait or fail.
+    /// Takes the sequencer of a batch, or says why the batch must wait or fail.
     pub fn sequencer(
         &mut self,
-        stamp: ProducerSequence,
+        client: ProducerSequence,
         transactional: bool,
         target: &TopicPartition,
     ) -> Result<SequencerGuard, ProduceError> {
         self.evict();
-        let key = (stamp.producer_id, transactional);
+        let key = (client.producer_id, transactional);
         if !transactional && !self.table.contains(&key) {
-            self.insert(key, Kind::Idempotent { upstream_id: None });
+            self.insert(key, ProducerKind::Idempotent { upstream_id: None });
         }
         let producer = self
             .table
             .get_mut(&key)
             .ok_or_else(ProduceError::abort_transaction)?;
-        if let Kind::Transactional { epoch, trusted } = &producer.kind {
-            if stamp.epoch < *epoch {
+        if let ProducerKind::Transactional { epoch, trusted } = &producer.kind {
+            if client.epoch < *epoch {
                 return Err(ProduceError::new(
                     ResponseError::InvalidProducerEpoch,
                     "a newer epoch has fenced this producer",
                 ));
             }
-            if stamp.epoch > *epoch || !trusted.load(Ordering::Relaxed) {
+            if client.epoch > *epoch || !trusted.load(Ordering::Relaxed) {
                 return Err(ProduceError::abort_transaction());
             }
         }
@@ -88,15 +101,17 @@ impl Producers {
             .sequencers
             .entry(target.clone())
             .or_insert_with(|| {
-                producer.weight_bytes += ENTRY_BYTES;
-                self.weight_bytes += ENTRY_BYTES;
+                producer.memory_bytes += ENTRY_BYTES;
+                self.memory_bytes += ENTRY_BYTES;
                 let sequencer = match &producer.kind {
-                    Kind::Idempotent { .. } => PartitionSequencer::idempotent(stamp),
-                    Kind::Transactional { epoch, trusted } => PartitionSequencer::transactional(
-                        stamp.producer_id,
-                        *epoch,
-                        trusted.clone(),
-                    ),
+                    ProducerKind::Idempotent { .. } => PartitionSequencer::idempotent(client),
+                    ProducerKind::Transactional { epoch, trusted } => {
+                        PartitionSequencer::transactional(
+                            client.producer_id,
+                            *epoch,
+                            trusted.clone(),
+                        )
+                    }
                 };
                 (Arc::new(Mutex::new(sequencer)), 0)
             });
@@ -105,8 +120,8 @@ impl Producers {
         })
     }
 
-    /// Whether a batch for this lane could overtake one that was refused on the same connection,
-    /// and then forgotten with its lane. Its ack would pass for that one's too.
+    /// Whether a batch for this sequencer could overtake one that was refused on the same
+    /// connection, and then forgotten with its sequencer. Its ack would pass for that one's too.
     pub fn must_hang_up(
         &self,
         sequencer: &PartitionSequencer,
@@ -115,7 +130,7 @@ impl Producers {
         connection_was_refused && self.has_evicted && sequencer.is_guessing()
     }
 
-    /// Hands a lane back, and accounts for any plan that it keeps.
+    /// Hands a sequencer back, and accounts for any plan that it keeps.
     pub fn release(&mut self, client_id: i64, target: &TopicPartition, sequencer: SequencerGuard) {
         if let Some(producer) = self
             .table
@@ -123,14 +138,15 @@ impl Producers {
             && let Some((_, plan_bytes)) = producer.sequencers.get_mut(target)
         {
             let before = std::mem::replace(plan_bytes, sequencer.unfinished_bytes());
-            producer.weight_bytes = producer.weight_bytes + *plan_bytes - before;
-            self.weight_bytes = self.weight_bytes + *plan_bytes - before;
+            producer.memory_bytes = producer.memory_bytes + *plan_bytes - before;
+            self.memory_bytes = self.memory_bytes + *plan_bytes - before;
         }
     }
 
-    /// Gives a lane its producer's upstream id; `fresh` is a new one from a broker, if it is at hand.
-    /// A lane that outlived its producer gets only a fresh id, so that no id counts from 0 twice.
-    pub fn equip(
+    /// Gives a sequencer its producer's upstream id; `fresh` is a new one from a broker, if it is
+    /// at hand. A sequencer that outlived its producer gets only a fresh id, so that no id counts
+    /// from 0 twice.
+    pub fn assign_upstream_id(
         &mut self,
         client_id: i64,
         target: &TopicPartition,
@@ -139,7 +155,7 @@ impl Producers {
     ) {
         let id = match self.table.peek_mut(&(client_id, false)) {
             Some(Producer {
-                kind: Kind::Idempotent { upstream_id },
+                kind: ProducerKind::Idempotent { upstream_id },
                 sequencers,
                 ..
             }) if sequencers
@@ -160,11 +176,11 @@ impl Producers {
     pub fn epoch_issued(&mut self, producer_id: i64, issued: i16) {
         self.evict();
         let key = (producer_id, true);
-        if !matches!(self.table.get(&key), Some(Producer { kind: Kind::Transactional { epoch, .. }, .. }) if *epoch >= issued)
+        if !matches!(self.table.get(&key), Some(Producer { kind: ProducerKind::Transactional { epoch, .. }, .. }) if *epoch >= issued)
         {
             self.insert(
                 key,
-                Kind::Transactional {
+                ProducerKind::Transactional {
                     epoch: issued,
                     trusted: Arc::new(AtomicBool::new(true)),
                 },
@@ -172,49 +188,52 @@ impl Producers {
         }
     }
 
-    /// Notes the end of a transaction, and returns whether it may be a commit.
-    pub fn end_transaction(&mut self, producer_id: i64, ended: i16) -> bool {
-        let Some(Producer {
-            kind: Kind::Transactional { epoch, trusted },
-            sequencers,
-            ..
-        }) = self.table.get(&(producer_id, true))
-        else {
+    /// Whether a commit may go on to the coordinator. Asking changes nothing.
+    pub fn may_commit(&self, producer_id: i64, asked: i16) -> bool {
+        let Some(producer) = self.table.peek(&(producer_id, true)) else {
             return false;
         };
-        if ended != *epoch {
+        match &producer.kind {
             // The coordinator fences an older epoch, in words that its client knows.
-            return ended < *epoch;
+            ProducerKind::Transactional { epoch, .. } if asked != *epoch => asked < *epoch,
+            ProducerKind::Transactional { trusted, .. } => {
+                trusted.load(Ordering::Relaxed) && !producer.has_half_written_batch()
+            }
+            ProducerKind::Idempotent { .. } => false,
         }
-        // Half a batch must not be committed, nor be resumed in the next transaction.
-        if sequencers.values().any(|(sequencer, _)| {
-            sequencer
-                .try_lock()
-                .is_none_or(|sequencer| sequencer.is_half_written())
-        }) {
-            trusted.store(false, Ordering::Relaxed);
-        }
-        trusted.load(Ordering::Relaxed)
     }
 
-    fn insert(&mut self, key: (i64, bool), kind: Kind) {
+    /// Notes a commit or an abort that the coordinator has accepted. Half a batch must not be
+    /// resumed in the next transaction, so its producer then needs a new epoch.
+    /// `could_commit` is what `may_commit` said before the request was passed on.
+    pub fn transaction_ended(&mut self, producer_id: i64, ended: i16, could_commit: bool) {
+        if let Some(producer) = self.table.get(&(producer_id, true))
+            && let ProducerKind::Transactional { epoch, trusted } = &producer.kind
+            && ended == *epoch
+            && (!could_commit || producer.has_half_written_batch())
+        {
+            trusted.store(false, Ordering::Relaxed);
+        }
+    }
+
+    fn insert(&mut self, key: (i64, bool), kind: ProducerKind) {
         let replaced = self.table.put(
             key,
             Producer {
                 kind,
                 sequencers: HashMap::new(),
-                weight_bytes: ENTRY_BYTES,
+                memory_bytes: ENTRY_BYTES,
             },
         );
-        self.weight_bytes =
-            self.weight_bytes + ENTRY_BYTES - replaced.map_or(0, |producer| producer.weight_bytes);
+        self.memory_bytes =
+            self.memory_bytes + ENTRY_BYTES - replaced.map_or(0, |producer| producer.memory_bytes);
     }
 
     fn evict(&mut self) {
-        while self.weight_bytes > self.max_bytes
+        while self.memory_bytes > self.max_bytes
             && let Some((_, producer)) = self.table.pop_lru()
         {
-            self.weight_bytes -= producer.weight_bytes;
+            self.memory_bytes -= producer.memory_bytes;
             self.has_evicted = true;
         }
     }
@@ -257,17 +276,19 @@ mod tests {
             sequencer(&mut producers, 1, 3, true).err(),
             Some(ResponseError::UnknownProducerId)
         );
-        assert!(!producers.end_transaction(1, 3));
+        assert!(!producers.may_commit(1, 3));
         producers.epoch_issued(1, 4);
         assert_eq!(
-            sequencer(&mut producers, 1, 4, true).unwrap().stamp(),
+            sequencer(&mut producers, 1, 4, true)
+                .unwrap()
+                .upstream_sequence(),
             Some(ProducerSequence {
                 producer_id: 1,
                 epoch: 4,
                 sequence: 0
             })
         );
-        assert!(producers.end_transaction(1, 4));
+        assert!(producers.may_commit(1, 4));
         assert_eq!(
             sequencer(&mut producers, 1, 3, true).err(),
             Some(ResponseError::InvalidProducerEpoch)
@@ -283,11 +304,34 @@ mod tests {
         let mut producers = Producers::new(1 << 20);
         producers.epoch_issued(1, 0);
         sequencer(&mut producers, 1, 0, true).unwrap().sending();
-        assert!(!producers.end_transaction(1, 0));
+        assert!(!producers.may_commit(1, 0));
     }
 
     #[test]
-    fn a_lane_serves_one_connection_at_a_time() {
+    fn an_end_that_no_coordinator_has_accepted_leaves_a_transaction_open() {
+        let mut producers = Producers::new(1 << 20);
+        producers.epoch_issued(1, 0);
+        let in_flight = sequencer(&mut producers, 1, 0, true).unwrap();
+        assert!(!producers.may_commit(1, 0));
+        drop(in_flight);
+        assert_eq!(sequencer(&mut producers, 1, 0, true).err(), None);
+        assert!(producers.may_commit(1, 0));
+    }
+
+    #[test]
+    fn half_a_batch_is_not_resumed_after_an_accepted_abort() {
+        let mut producers = Producers::new(1 << 20);
+        producers.epoch_issued(1, 0);
+        sequencer(&mut producers, 1, 0, true).unwrap().sending();
+        producers.transaction_ended(1, 0, true);
+        assert_eq!(
+            sequencer(&mut producers, 1, 0, true).err(),
+            Some(ResponseError::UnknownProducerId)
+        );
+    }
+
+    #[test]
+    fn a_sequencer_serves_one_connection_at_a_time() {
         let mut producers = Producers::new(1 << 20);
         let _held = sequencer(&mut producers, 1, 0, false).unwrap();
         assert_eq!(
@@ -297,10 +341,10 @@ mod tests {
     }
 
     #[test]
-    fn lanes_share_an_upstream_id_until_their_producer_is_evicted() {
+    fn sequencers_share_an_upstream_id_until_their_producer_is_evicted() {
         let mut producers = Producers::new(4 * ENTRY_BYTES);
         let mut first = sequencer(&mut producers, 1, 0, false).unwrap();
-        producers.equip(1, &target(0), &mut first, Some(900));
+        producers.assign_upstream_id(1, &target(0), &mut first, Some(900));
         let mut second = producers
             .sequencer(
                 ProducerSequence {
@@ -312,12 +356,12 @@ mod tests {
                 &target(1),
             )
             .unwrap();
-        producers.equip(1, &target(1), &mut second, None);
-        assert_eq!(second.stamp().unwrap().producer_id, 900);
+        producers.assign_upstream_id(1, &target(1), &mut second, None);
+        assert_eq!(second.upstream_sequence().unwrap().producer_id, 900);
 
         drop(sequencer(&mut producers, 2, 0, false).unwrap());
         let mut again = sequencer(&mut producers, 1, 0, false).unwrap();
-        producers.equip(1, &target(0), &mut again, None);
-        assert_eq!(again.stamp(), None);
+        producers.assign_upstream_id(1, &target(0), &mut again, None);
+        assert_eq!(again.upstream_sequence(), None);
     }
 }

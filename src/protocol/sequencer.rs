@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kafka_protocol::ResponseError;
 
-use super::{Ack, Plan, ProduceError};
+use super::plan::Plan;
+use super::result::{Ack, ProduceError};
 use crate::wire::{Batch, ProducerSequence};
 
 /// As many as a broker remembers, and as a client may have in flight.
@@ -33,45 +34,40 @@ struct BatchId {
 }
 
 impl BatchId {
-    fn of(batch: &Batch, stamp: ProducerSequence) -> Self {
+    fn of(batch: &Batch, client: ProducerSequence) -> Self {
         Self {
-            first: stamp.sequence,
-            end: advance(stamp.sequence, batch.count() as i32),
+            first: client.sequence,
+            end: client.after(batch.count() as i32).sequence,
             crc: batch.crc(),
             len: batch.len(),
         }
     }
 
     fn overlaps(&self, other: &Self) -> bool {
-        distance(self.first, other.end) > 0 && distance(other.first, self.end) > 0
+        ProducerSequence::distance(self.first, other.end) > 0
+            && ProducerSequence::distance(other.first, self.end) > 0
     }
 }
 
-/// Sequences wrap after 2^31 - 1.
-fn advance(sequence: i32, count: i32) -> i32 {
-    sequence.wrapping_add(count) & i32::MAX
-}
-
-/// How far `to` lies ahead of `from`, across a wrap; negative if it lies behind.
-fn distance(from: i32, to: i32) -> i32 {
-    to.wrapping_sub(from) << 1 >> 1
-}
-
+/// What a batch is to its sequencer.
 #[derive(Debug)]
-pub enum Admission {
+pub enum SequenceCheck {
     New,
+    /// A retry of the batch that is not settled yet.
     Resume(Box<Plan>),
-    Repeat(Ack),
+    /// The batch is settled already.
+    Duplicate(Ack),
 }
 
 #[derive(Debug)]
-enum Identity {
-    /// An id of our own, shared by the producer's lanes, whose epoch we may raise at will.
+enum UpstreamIdentity {
+    /// An id of our own, shared by the producer's sequencers, whose epoch we may raise at will.
     Own {
         producer_id: Option<i64>,
         epoch: i16,
     },
-    /// The client's id and epoch. The flag is shared by its lanes, and cleared to force an abort.
+    /// The client's id and epoch. The flag is shared by its sequencers, and cleared to force an
+    /// abort.
     Client {
         producer_id: i64,
         trusted: Arc<AtomicBool>,
@@ -80,7 +76,7 @@ enum Identity {
 
 #[derive(Debug)]
 pub struct PartitionSequencer {
-    identity: Identity,
+    identity: UpstreamIdentity,
     client_epoch: i16,
     client_next: i32,
     upstream_next: i32,
@@ -90,7 +86,7 @@ pub struct PartitionSequencer {
     current: Option<BatchId>,
     unfinished: Option<Box<Plan>>,
     results: VecDeque<(BatchId, Ack)>,
-    /// The lowest sequence seen ahead of the lane, and how often in a row.
+    /// The lowest sequence seen ahead of the sequencer, and how often in a row.
     gap: Option<(i32, u8)>,
 }
 
@@ -98,7 +94,7 @@ impl PartitionSequencer {
     /// Starts at the first sequence seen, since the client may be older than this process.
     pub fn idempotent(first: ProducerSequence) -> Self {
         Self::new(
-            Identity::Own {
+            UpstreamIdentity::Own {
                 producer_id: None,
                 epoch: 0,
             },
@@ -110,7 +106,7 @@ impl PartitionSequencer {
     /// For an epoch that this process saw issued, in which nothing can have been written yet.
     pub fn transactional(producer_id: i64, epoch: i16, trusted: Arc<AtomicBool>) -> Self {
         Self::new(
-            Identity::Client {
+            UpstreamIdentity::Client {
                 producer_id,
                 trusted,
             },
@@ -119,7 +115,7 @@ impl PartitionSequencer {
         )
     }
 
-    fn new(identity: Identity, client_epoch: i16, client_next: i32) -> Self {
+    fn new(identity: UpstreamIdentity, client_epoch: i16, client_next: i32) -> Self {
         Self {
             identity,
             client_epoch,
@@ -137,27 +133,27 @@ impl PartitionSequencer {
     pub fn admit(
         &mut self,
         batch: &Batch,
-        stamp: ProducerSequence,
-    ) -> Result<Admission, ProduceError> {
-        if stamp.epoch < self.client_epoch {
+        client: ProducerSequence,
+    ) -> Result<SequenceCheck, ProduceError> {
+        if client.epoch < self.client_epoch {
             return Err(ProduceError::new(
                 ResponseError::InvalidProducerEpoch,
                 "the producer has since used a newer epoch",
             ));
         }
-        if stamp.epoch > self.client_epoch {
+        if client.epoch > self.client_epoch {
             (self.client_epoch, self.client_next, self.current, self.gap) =
-                (stamp.epoch, 0, None, None);
+                (client.epoch, 0, None, None);
             self.results.clear();
         }
-        let id = BatchId::of(batch, stamp);
-        let ahead = distance(self.client_next, id.first);
+        let id = BatchId::of(batch, client);
+        let ahead = ProducerSequence::distance(self.client_next, id.first);
         if ahead > 0 {
             return Err(self.refuse_across_gap(id.first));
         }
         self.gap = None;
         if let Some((_, ack)) = self.results.iter().find(|(known, _)| *known == id) {
-            return Ok(Admission::Repeat(*ack));
+            return Ok(SequenceCheck::Duplicate(*ack));
         }
         if ahead < 0 {
             if let Some(reused) = self
@@ -177,16 +173,16 @@ impl PartitionSequencer {
         }
         let is_retry = self.current.replace(id) == Some(id);
         if let Some(plan) = self.unfinished.take().filter(|_| is_retry) {
-            return Ok(Admission::Resume(plan));
+            return Ok(SequenceCheck::Resume(plan));
         }
         self.give_up_piece()?;
-        Ok(Admission::New)
+        Ok(SequenceCheck::New)
     }
 
     fn refuse_across_gap(&mut self, first: i32) -> ProduceError {
         let (lowest, tries) = match self.gap {
             Some((lowest, tries)) if lowest == first => (lowest, tries.saturating_add(1)),
-            Some(gap) if distance(gap.0, first) > 0 => gap,
+            Some(gap) if ProducerSequence::distance(gap.0, first) > 0 => gap,
             _ => (first, 1),
         };
         self.gap = Some((lowest, tries));
@@ -212,19 +208,19 @@ impl PartitionSequencer {
     /// Leaves the upstream epoch. A transaction cannot, and must abort.
     fn start_over(&mut self) -> Result<(), ProduceError> {
         match &mut self.identity {
-            Identity::Client { trusted, .. } => {
+            UpstreamIdentity::Client { trusted, .. } => {
                 trusted.store(false, Ordering::Relaxed);
                 return Err(ProduceError::abort_transaction());
             }
-            // With no epoch left, `stamp` asks for another id.
-            Identity::Own { epoch, .. } => *epoch = epoch.saturating_add(1),
+            // With no epoch left, `upstream_sequence` asks for another id.
+            UpstreamIdentity::Own { epoch, .. } => *epoch = epoch.saturating_add(1),
         }
         (self.upstream_next, self.in_doubt) = (0, false);
         Ok(())
     }
 
     pub fn is_transactional(&self) -> bool {
-        matches!(self.identity, Identity::Client { .. })
+        matches!(self.identity, UpstreamIdentity::Client { .. })
     }
 
     /// Whether it would take any sequence for its producer's oldest.
@@ -232,13 +228,13 @@ impl PartitionSequencer {
         !self.is_transactional() && self.current.is_none() && self.results.is_empty()
     }
 
-    /// What the next piece is sent under, or `None` until `adopt` has given the lane an id.
-    pub fn stamp(&self) -> Option<ProducerSequence> {
+    /// What the next piece is sent under, or `None` until `adopt` has given the sequencer an id.
+    pub fn upstream_sequence(&self) -> Option<ProducerSequence> {
         let (producer_id, epoch) = match self.identity {
-            Identity::Own { producer_id, epoch } => {
+            UpstreamIdentity::Own { producer_id, epoch } => {
                 (producer_id.filter(|_| epoch < i16::MAX)?, epoch)
             }
-            Identity::Client { producer_id, .. } => (producer_id, self.client_epoch),
+            UpstreamIdentity::Client { producer_id, .. } => (producer_id, self.client_epoch),
         };
         Some(ProducerSequence {
             producer_id,
@@ -247,10 +243,11 @@ impl PartitionSequencer {
         })
     }
 
-    /// Takes an upstream id, unless it is the one whose epochs this lane has used up.
+    /// Takes an upstream id, unless it is the one whose epochs this sequencer has used up.
     pub fn adopt(&mut self, id: i64) {
-        if matches!(self.identity, Identity::Own { producer_id, .. } if producer_id != Some(id)) {
-            self.identity = Identity::Own {
+        if matches!(self.identity, UpstreamIdentity::Own { producer_id, .. } if producer_id != Some(id))
+        {
+            self.identity = UpstreamIdentity::Own {
                 producer_id: Some(id),
                 epoch: 0,
             };
@@ -263,10 +260,11 @@ impl PartitionSequencer {
     }
 
     pub fn confirmed(&mut self, count: i32) {
-        (self.upstream_next, self.in_doubt) = (advance(self.upstream_next, count), false);
+        (self.upstream_next, self.in_doubt) =
+            (ProducerSequence::advance(self.upstream_next, count), false);
     }
 
-    /// Takes in the broker's refusal of a piece. If it disputes the sequence numbers, the lane
+    /// Takes in the broker's refusal of a piece. If it disputes the sequence numbers, the sequencer
     /// starts over, and this returns what to tell the client instead.
     pub fn refused(&mut self, refusal: &ProduceError) -> Option<ProduceError> {
         if refusal.is_definite() {
@@ -300,7 +298,7 @@ impl PartitionSequencer {
             return;
         };
         self.client_next = id.end;
-        // A batch that reached a new lane late is followed by some that are settled already.
+        // A batch that reached a new sequencer late is followed by some that are settled already.
         while let Some((later, _)) = self
             .results
             .iter()
@@ -310,7 +308,7 @@ impl PartitionSequencer {
         }
         let place = self
             .results
-            .partition_point(|(known, _)| distance(known.first, id.first) > 0);
+            .partition_point(|(known, _)| ProducerSequence::distance(known.first, id.first) > 0);
         self.results.insert(place, (id, ack));
         if self.results.len() > REMEMBERED_BATCHES {
             self.results.pop_front();
@@ -329,7 +327,7 @@ impl PartitionSequencer {
     pub fn unfinished_bytes(&self) -> usize {
         self.unfinished
             .as_ref()
-            .map_or(0, |plan| plan.weight_bytes())
+            .map_or(0, |plan| plan.memory_bytes())
     }
 }
 

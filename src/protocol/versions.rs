@@ -12,31 +12,92 @@ use crate::wire::{RequestHeader, WireError, decode_response, encode_response};
 /// every commit, so it is hidden together with the API versions that it needs.
 const TRANSACTION_FEATURE: &str = "transaction.version";
 
+const MAX_API_VERSIONS_VERSION: i16 = 4;
+
 /// The highest version that is passed on, or `None` for an API that is hidden.
+///
+/// Before adding an API or raising a version, check that it carries neither records nor a broker's
+/// address. Left out on purpose are the APIs between brokers and controllers, and those by which a
+/// share group consumes, since it hands out single records, which chunks cannot be.
 pub fn max_version(api: ApiKey) -> Option<i16> {
     use ApiKey::*;
-    match api {
-        Produce => Some(11),
-        EndTxn | TxnOffsetCommit => Some(4),
+    Some(match api {
+        // Higher versions of Produce, EndTxn and TxnOffsetCommit belong to KIP-890.
+        Produce => 11,
+        Fetch => 18,
+        ListOffsets => 10,
+        Metadata => 13,
+        OffsetCommit => 10,
+        OffsetFetch => 10,
+        FindCoordinator => 6,
+        JoinGroup => 9,
+        Heartbeat => 4,
+        LeaveGroup => 5,
+        SyncGroup => 5,
+        DescribeGroups => 6,
+        ListGroups => 5,
+        SaslHandshake => 1,
+        ApiVersions => MAX_API_VERSIONS_VERSION,
+        CreateTopics => 7,
+        DeleteTopics => 6,
+        DeleteRecords => 2,
+        InitProducerId => 6,
+        OffsetForLeaderEpoch => 4,
+        AddPartitionsToTxn => 5,
+        AddOffsetsToTxn => 4,
+        EndTxn => 4,
+        WriteTxnMarkers => 1,
+        TxnOffsetCommit => 4,
+        DescribeAcls => 3,
+        CreateAcls => 3,
+        DeleteAcls => 3,
+        DescribeConfigs => 4,
+        AlterConfigs => 2,
+        AlterReplicaLogDirs => 2,
+        DescribeLogDirs => 4,
+        SaslAuthenticate => 2,
+        CreatePartitions => 3,
+        CreateDelegationToken => 3,
+        RenewDelegationToken => 2,
+        ExpireDelegationToken => 2,
+        DescribeDelegationToken => 3,
+        DeleteGroups => 2,
+        ElectLeaders => 2,
+        IncrementalAlterConfigs => 1,
+        AlterPartitionReassignments => 1,
+        ListPartitionReassignments => 0,
+        OffsetDelete => 0,
+        DescribeClientQuotas => 1,
+        AlterClientQuotas => 1,
+        DescribeUserScramCredentials => 0,
+        AlterUserScramCredentials => 0,
         // Version 2 lists controllers' addresses.
-        DescribeQuorum => Some(1),
-        // Share groups hand out single records, which chunks cannot be.
-        ShareGroupHeartbeat | ShareFetch | ShareAcknowledge => None,
-        // Between brokers and controllers.
-        Vote
-        | BeginQuorumEpoch
-        | EndQuorumEpoch
-        | FetchSnapshot
-        | UpdateRaftVoter
-        | AlterPartition
-        | Envelope
-        | BrokerRegistration
-        | BrokerHeartbeat
-        | ControllerRegistration
-        | AllocateProducerIds
-        | AssignReplicasToDirs => None,
-        _ => Some(api.valid_versions().max),
-    }
+        DescribeQuorum => 1,
+        UpdateFeatures => 2,
+        DescribeCluster => 2,
+        DescribeProducers => 0,
+        UnregisterBroker => 0,
+        DescribeTransactions => 0,
+        ListTransactions => 2,
+        ConsumerGroupHeartbeat => 1,
+        ConsumerGroupDescribe => 1,
+        GetTelemetrySubscriptions => 0,
+        PushTelemetry => 0,
+        ListConfigResources => 1,
+        DescribeTopicPartitions => 0,
+        ShareGroupDescribe => 1,
+        AddRaftVoter => 0,
+        RemoveRaftVoter => 0,
+        InitializeShareGroupState => 0,
+        ReadShareGroupState => 0,
+        WriteShareGroupState => 0,
+        DeleteShareGroupState => 0,
+        ReadShareGroupStateSummary => 0,
+        DescribeShareGroupOffsets => 0,
+        AlterShareGroupOffsets => 0,
+        DeleteShareGroupOffsets => 0,
+        _ => return None,
+    })
 }
 
 /// Says why a request cannot be served, if so. ApiVersions always can: see `step_down`.
@@ -55,11 +116,7 @@ pub fn check(api: ApiKey, version: i16) -> Result<(), &'static str> {
 
 /// Tells a client to ask again in a lower version, in version 0 as KIP-511 requires.
 pub fn step_down(request: &RequestHeader) -> Result<Bytes, WireError> {
-    let lower = ApiKey::ApiVersions
-        .valid_versions()
-        .max
-        .min(request.version - 1)
-        .max(0);
+    let lower = (request.version - 1).clamp(0, MAX_API_VERSIONS_VERSION);
     let range = ApiVersion::default()
         .with_api_key(ApiKey::ApiVersions as i16)
         .with_max_version(lower);
@@ -153,6 +210,38 @@ mod tests {
         let seen: ApiVersionsResponse = decode_response(&frame, 3).unwrap();
         assert_eq!(ranges(&seen), [(0, 0, 11), (26, 0, 4), (28, 0, 4)]);
         assert_eq!(seen.finalized_features, [feature("group.version")]);
+    }
+
+    #[test]
+    fn a_broker_that_offers_everything_opens_only_the_reviewed_apis_and_versions() {
+        let reviewed = "\
+            0:11 1:18 2:10 3:13 8:10 9:10 10:6 11:9 12:4 13:5 14:5 15:6 16:5 17:1 18:4 19:7 20:6 \
+            21:2 22:6 23:4 24:5 25:4 26:4 27:1 28:4 29:3 30:3 31:3 32:4 33:2 34:2 35:4 36:2 37:3 \
+            38:3 39:2 40:2 41:3 42:2 43:2 44:1 45:1 46:0 47:0 48:1 49:1 50:0 51:0 55:1 57:2 60:2 \
+            61:0 64:0 65:0 66:2 68:1 69:1 71:0 72:0 74:1 75:0 77:1 80:0 81:0 83:0 84:0 85:0 86:0 \
+            87:0 90:0 91:0 92:0";
+        let range = |key| ApiVersion::default().with_api_key(key).with_max_version(99);
+        let offered = ApiVersionsResponse::default().with_api_keys((0..500).map(range).collect());
+        let offered = encode_response(&header(3), &offered).unwrap();
+        let frame = BrokerVersions::default()
+            .learn(&header(3), &offered)
+            .unwrap();
+        let seen = ranges(&decode_response(&frame, 3).unwrap());
+        let seen: Vec<_> = seen
+            .iter()
+            .map(|(key, _, max)| format!("{key}:{max}"))
+            .collect();
+        assert_eq!(seen.join(" "), reviewed);
+    }
+
+    #[test]
+    fn every_advertised_version_can_be_decoded() {
+        for api in ApiKey::iter() {
+            assert!(
+                max_version(api) <= Some(api.valid_versions().max),
+                "{api:?}"
+            );
+        }
     }
 
     #[test]

@@ -14,9 +14,9 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use crate::tls::{Stream, socket_of};
 
 #[derive(Clone)]
-pub struct Client(Arc<Mutex<Stream>>);
+pub struct ClientSocket(Arc<Mutex<Stream>>);
 
-impl Client {
+impl ClientSocket {
     pub fn new(stream: Stream) -> Self {
         Self(Arc::new(Mutex::new(stream)))
     }
@@ -29,7 +29,7 @@ impl Client {
     }
 }
 
-impl AsyncRead for Client {
+impl AsyncRead for ClientSocket {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -39,7 +39,7 @@ impl AsyncRead for Client {
     }
 }
 
-impl AsyncWrite for Client {
+impl AsyncWrite for ClientSocket {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

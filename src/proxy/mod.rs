@@ -1,12 +1,15 @@
 //! Sockets for Kafka clients. Each client connection has one connection to a broker, and its
 //! requests are served in order, one at a time.
+//!
+//! `requests` reads them, and `dispatch` hands each to `produce`, `fetch` or `relay`.
 
 mod client;
 mod connection;
+mod dispatch;
 mod fetch;
-
 mod ports;
 mod produce;
+mod relay;
 mod requests;
 
 use std::sync::Arc;
@@ -32,11 +35,8 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 /// What all connections share.
 pub struct Proxy {
     pub services: Arc<Services>,
-
     pub metrics: Arc<Metrics>,
-
     pub dead_letters: Arc<DeadLetterWriter>,
-
     pub producers: Mutex<Producers>,
     pub ports: Ports,
     pub tls: Acceptor,
@@ -44,7 +44,6 @@ pub struct Proxy {
     pub connection_permits: Arc<Semaphore>,
     /// The host that clients are told; by default, the one they connected to.
     pub advertise: Option<String>,
-
     pub reassemble: Reassemble,
     pub on_damage: OnDamage,
     pub draining: CancellationToken,
@@ -71,7 +70,8 @@ impl Proxy {
             match accepted {
                 Ok((client, peer)) => {
                     if let Ok(permit) = self.connection_permits.clone().try_acquire_owned() {
-                        let serving = connection::serve(self.clone(), client, peer, listener.node);
+                        let serving =
+                            dispatch::serve_client(self.clone(), client, peer, listener.node);
                         tasks.spawn(serving.map(|()| drop(permit)));
                     } else if warned.is_none_or(|then| then.elapsed() > WARN_EVERY) {
                         warned = Some(Instant::now());

@@ -15,7 +15,7 @@ use crate::budget::Pool;
 use crate::kafka::{Access, Link, Node};
 use crate::state::{State, StateError};
 
-const CLAIM_TIMEOUT: Duration = Duration::from_secs(5);
+const OPEN_PORTS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum PortError {
@@ -81,7 +81,7 @@ impl Ports {
         if new.is_empty() {
             return Ok(());
         }
-        tokio::time::timeout(CLAIM_TIMEOUT, self.open_for(new, state))
+        tokio::time::timeout(OPEN_PORTS_TIMEOUT, self.open_for(new, state))
             .await
             .unwrap_or(Err(PortError::Timeout))
     }

@@ -8,7 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::Instant;
 
-use super::client::Client;
+use super::client::ClientSocket;
 use crate::budget::{Pool, Reserved};
 use crate::protocol::versions;
 use crate::socket::{BUFFER_BYTES, read_holding, read_more};
@@ -20,10 +20,10 @@ const PREFIX_BYTES: usize = 8;
 /// Enough for the fields between two batches, or before the first.
 const WINDOW_BYTES: usize = 128 << 10;
 
-pub type Socket = BufReader<Client>;
+type BufferedSocket = BufReader<ClientSocket>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum RequestError {
+pub enum ReadRequestError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("it does not speak Kafka's protocol, or it speaks TLS to a port with no --tls-cert")]
@@ -36,24 +36,27 @@ pub enum RequestError {
     TooLarge(ApiKey, usize),
 }
 
-pub enum Content {
+pub enum RequestKind {
     Produce(ProduceRequest),
     /// A request too large to hold. Of each batch, only the header was kept.
-    Skimmed(ProduceRequest),
+    OversizeProduce(ProduceRequest),
     /// An ApiVersions request whose very header may be unknown here.
-    FromTheFuture(RequestHeader),
+    NewerApiVersions(RequestHeader),
     Other(Request),
 }
 
-pub struct Incoming {
-    pub content: Content,
+pub struct IncomingRequest {
+    pub kind: RequestKind,
     /// When its first bytes came, which is about when the client started its own timer.
     pub arrived: Instant,
     pub held: Reserved,
 }
 
 /// `None` if the client has hung up between requests.
-pub async fn read(socket: &mut Socket, pool: &Pool) -> Result<Option<Incoming>, RequestError> {
+pub async fn read(
+    socket: &mut BufferedSocket,
+    pool: &Pool,
+) -> Result<Option<IncomingRequest>, ReadRequestError> {
     if socket.fill_buf().await?.is_empty() {
         return Ok(None);
     }
@@ -62,39 +65,39 @@ pub async fn read(socket: &mut Socket, pool: &Pool) -> Result<Option<Incoming>, 
     read_more(socket, &mut frame, 4).await?;
     // No request is shorter than its header.
     let len @ 10.. = Reader::new(&frame, false).i32()? else {
-        return Err(RequestError::NotKafka);
+        return Err(ReadRequestError::NotKafka);
     };
     read_more(socket, &mut frame, PREFIX_BYTES - 4).await?;
     let mut prefix = Reader::new(&frame[4..], false);
     let (api, version) = (
-        ApiKey::try_from(prefix.i16()?).map_err(|()| RequestError::NotKafka)?,
+        ApiKey::try_from(prefix.i16()?).map_err(|()| ReadRequestError::NotKafka)?,
         prefix.i16()?,
     );
     versions::check(api, version)
-        .map_err(|cause| RequestError::Unsupported(api, version, cause))?;
+        .map_err(|cause| ReadRequestError::Unsupported(api, version, cause))?;
 
     let (len, is_produce) = (len as usize, api == ApiKey::Produce);
     let unread = len + 4 - PREFIX_BYTES;
     if len > pool.capacity_bytes() {
         if !is_produce {
-            return Err(RequestError::TooLarge(api, len));
+            return Err(ReadRequestError::TooLarge(api, len));
         }
         tracing::warn!(
             bytes = len,
             limit = pool.capacity_bytes(),
             "refusing a Produce request that can never fit in memory; raise --memory-budget"
         );
-        let content = Content::Skimmed(
-            Skimmer {
+        let kind = RequestKind::OversizeProduce(
+            OversizeReader {
                 socket,
                 window: frame,
                 unread,
             }
-            .skim()
+            .read_request()
             .await?,
         );
-        return Ok(Some(Incoming {
-            content,
+        return Ok(Some(IncomingRequest {
+            kind,
             arrived,
             held: Reserved::default(),
         }));
@@ -106,9 +109,9 @@ pub async fn read(socket: &mut Socket, pool: &Pool) -> Result<Option<Incoming>, 
     };
     read_holding(&[pool], socket, &mut frame, unread).await?;
 
-    let content = if api == ApiKey::ApiVersions && Some(version) > versions::max_version(api) {
+    let kind = if api == ApiKey::ApiVersions && Some(version) > versions::max_version(api) {
         let correlation_id = Reader::new(&frame[PREFIX_BYTES..], false).i32()?;
-        Content::FromTheFuture(RequestHeader {
+        RequestKind::NewerApiVersions(RequestHeader {
             api,
             version,
             correlation_id,
@@ -120,15 +123,15 @@ pub async fn read(socket: &mut Socket, pool: &Pool) -> Result<Option<Incoming>, 
             frame,
             body_offset,
         } = Request::decode(frame)?;
-        Content::Produce(ProduceRequest::decode(
+        RequestKind::Produce(ProduceRequest::decode(
             header,
             &frame.freeze().slice(body_offset..),
         )?)
     } else {
-        Content::Other(Request::decode(frame)?)
+        RequestKind::Other(Request::decode(frame)?)
     };
-    Ok(Some(Incoming {
-        content,
+    Ok(Some(IncomingRequest {
+        kind,
         arrived,
         held,
     }))
@@ -136,14 +139,14 @@ pub async fn read(socket: &mut Socket, pool: &Pool) -> Result<Option<Incoming>, 
 
 /// Reads through a Produce request in constant memory. An error must name the request's partitions,
 /// or the client would take it for a broken connection and retry for ever.
-struct Skimmer<'a> {
-    socket: &'a mut Socket,
+struct OversizeReader<'a> {
+    socket: &'a mut BufferedSocket,
     window: BytesMut,
     unread: usize,
 }
 
-impl Skimmer<'_> {
-    async fn skim(mut self) -> Result<ProduceRequest, RequestError> {
+impl OversizeReader<'_> {
+    async fn read_request(mut self) -> Result<ProduceRequest, ReadRequestError> {
         let header = self.parse(RequestHeader::decode).await?;
         let flexible = header.is_flexible();
         let (terms, mut cursor) = self.read(flexible, Cursor::start).await?;
@@ -177,7 +180,7 @@ impl Skimmer<'_> {
         &mut self,
         flexible: bool,
         field: impl Fn(&mut Reader<'_>) -> Result<T, WireError>,
-    ) -> Result<T, RequestError> {
+    ) -> Result<T, ReadRequestError> {
         self.parse(|bytes| {
             let mut reader = Reader::new(bytes, flexible);
             Ok((field(&mut reader)?, reader.position()))
@@ -189,7 +192,7 @@ impl Skimmer<'_> {
     async fn parse<T>(
         &mut self,
         parser: impl Fn(&[u8]) -> Result<(T, usize), WireError>,
-    ) -> Result<T, RequestError> {
+    ) -> Result<T, ReadRequestError> {
         loop {
             match parser(&self.window) {
                 Ok((value, len)) => {
@@ -197,24 +200,24 @@ impl Skimmer<'_> {
                     return Ok(value);
                 }
                 Err(WireError::Truncated) if self.window.len() < WINDOW_BYTES => {
-                    self.widen().await?
+                    self.read_more().await?
                 }
                 Err(error) => return Err(error.into()),
             }
         }
     }
 
-    async fn skip(&mut self, mut len: usize) -> Result<(), RequestError> {
+    async fn skip(&mut self, mut len: usize) -> Result<(), ReadRequestError> {
         while len > self.window.len() {
             len -= self.window.len();
             self.window.clear();
-            self.widen().await?;
+            self.read_more().await?;
         }
         self.window.advance(len);
         Ok(())
     }
 
-    async fn widen(&mut self) -> Result<(), RequestError> {
+    async fn read_more(&mut self) -> Result<(), ReadRequestError> {
         let len = self.unread.min(4 * BUFFER_BYTES);
         if len == 0 {
             return Err(WireError::Truncated.into());

@@ -141,7 +141,8 @@ mod tests {
     use crate::registry::tests::{Kafka, Stub};
     use crate::registry::{Answer, Failure};
 
-    /// Serves ids below 100, denies 404 as a registry does, and answers others as a stray web server.
+    /// Serves ids below 100, denies 404 as a registry does, and answers others as a stray web
+    /// server.
     async fn registry(kafka: &Kafka) -> (Arc<Registry>, Stub) {
         let stub = Stub::start(|call| match call.path[2].parse().unwrap() {
             ..100_u32 if call.parameter("subject") == Some("eu-value") => {

@@ -1,7 +1,7 @@
 //! Registers a schema that its subject's compatibility level refuses.
 //!
-//! Outside registries have no call for that, so the level is set to NONE for a moment. Each override
-//! is journalled first, and any sidecar puts back a level that a crash has left lifted.
+//! Outside registries have no call for that, so the level is set to NONE for a moment. Each
+//! override is journalled first, and any sidecar puts back a level that a crash has left lifted.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -16,7 +16,8 @@ use crate::format::state::registry::{CompatibilityOverride, SubjectConfig};
 const LEVEL: &str = "compatibilityLevel";
 /// Someone else's repair can put the level back just before the registration.
 const ATTEMPTS: usize = 5;
-/// By now whoever began an override has given up, so that nothing can lift the level after a repair.
+/// By now whoever began an override has given up, so that nothing can lift the level after a
+/// repair.
 const ABANDONED_AFTER: Duration = outside::TIMEOUT.saturating_mul(12);
 
 impl Registry {

@@ -1,7 +1,7 @@
 //! The one loop that drives the gate: judge, get what the gate asks for, and judge on from there.
 //!
-//! The proxy, replay, dry runs and `check` differ only in their [`GateSource`], so they agree on every
-//! verdict.
+//! The proxy, replay, dry runs and `check` differ only in their [`GateSource`], so they agree on
+//! every verdict.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};

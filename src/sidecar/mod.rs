@@ -144,7 +144,8 @@ impl Sidecar {
         (&mut self.serving).await?
     }
 
-    /// Takes no more requests, answers those that it has read, and lets jobs end their transactions.
+    /// Takes no more requests, answers those that it has read, and lets jobs end their
+    /// transactions.
     pub async fn drain(self) {
         let running = &self.running;
         running.draining.cancel();

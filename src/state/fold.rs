@@ -91,7 +91,8 @@ impl Fold {
                 StoreInUse::decode(value)?;
                 *self.has_store.lock() = true;
             }
-            // A mark counts only once its transaction has committed, so dead letters read their own.
+            // A mark counts only once its transaction has committed, so dead letters read their
+            // own.
             Mark::KIND => {}
             kind => self.baselines.write().apply(kind, at_ms, value)?,
         }

@@ -245,7 +245,8 @@ impl State {
         self.write(record).await.map(drop)
     }
 
-    /// As `append`, but gives up after a while. False for an edit of the catalog or a policy that lost.
+    /// As `append`, but gives up after a while. False for an edit of the catalog or a policy that
+    /// lost.
     pub async fn append_with_timeout(&self, record: &StateRecord) -> Result<bool, StateError> {
         let outcome = timeout(ANSWER_TIMEOUT, self.write(record)).await;
         outcome.unwrap_or(Err(StateError::Slow))

@@ -39,6 +39,26 @@ pub struct ProducerSequence {
     pub sequence: i32,
 }
 
+impl ProducerSequence {
+    /// Where the producer's next batch starts, if this one has `count` records.
+    pub fn after(self, count: i32) -> Self {
+        Self {
+            sequence: Self::advance(self.sequence, count),
+            ..self
+        }
+    }
+
+    /// Sequences wrap after 2^31 - 1.
+    pub fn advance(sequence: i32, count: i32) -> i32 {
+        sequence.wrapping_add(count) & i32::MAX
+    }
+
+    /// How far `to` lies ahead of `from`, across a wrap; negative if it lies behind.
+    pub fn distance(from: i32, to: i32) -> i32 {
+        to.wrapping_sub(from) << 1 >> 1
+    }
+}
+
 /// A batch's bytes. The header is apart so that it can change while the payload stays shared.
 #[derive(Clone, Debug)]
 pub struct Encoded {

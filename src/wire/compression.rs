@@ -53,7 +53,8 @@ impl Codec {
             Self::Gzip => read_all(&mut flate2::bufread::MultiGzDecoder::new(input))?,
             Self::Lz4 => read_all(&mut FrameDecoder::new(input))?,
             Self::Snappy => inflate_snappy(input, &mut out, max_bytes)?,
-            // In one call, since a streaming decoder would allocate the window that the frame names.
+            // In one call, since a streaming decoder would allocate the window that the frame
+            // names.
             Self::Zstd => ZSTD
                 .with_borrow_mut(|zstd| zstd.decompress(&mut out, input))
                 .map_err(|code| match code {

@@ -71,7 +71,7 @@ def offer(kafka: Cluster, gate: Headgate, topic: str, budget_bytes: int, hold_s:
             stack.enter_context(closing(RawProducer(gate.bootstrap, topic, "idempotent")))
             for _ in loads
         ]
-        # With its rights and its lane in hand, a batch gets as far as it can in the pause.
+        # With its rights and its sequencer in hand, a batch gets as far as it can in the pause.
         for producer in producers:
             producer.retry(producer.batch([Record(b"[-1]", None)]))
         idle = free_bytes()

@@ -1,4 +1,5 @@
-//! `headgate check schemas`: lists the changes between two schema files, and which a policy refuses.
+//! `headgate check schemas`: lists the changes between two schema files, and which a policy
+//! refuses.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! The chunk format: one record too large for its topic, as several that fit.
 //!
-//! `docs/reference/formats.md` specifies it. Stored chunks must stay readable, so a change here needs a new
-//! `VERSION`.
+//! `docs/reference/formats.md` specifies it. Stored chunks must stay readable, so a change here
+//! needs a new `VERSION`.
 
 mod assembly;
 

@@ -44,8 +44,8 @@ pub struct LetterPartition {
     pub dead_letter_partition: i32,
 }
 
-/// The first and last of a run of offsets in the dead-letter topic. Other partitions' letters lie in
-/// between, so that letters in a row make one span however they are interleaved.
+/// The first and last of a run of offsets in the dead-letter topic. Other partitions' letters lie
+/// in between, so that letters in a row make one span however they are interleaved.
 pub type Span = (i64, i64);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,5 @@
-//! Schemas and their payloads. An input is a schema, then payloads, unless its target says otherwise.
+//! Schemas and their payloads. An input is a schema, then payloads, unless its target says
+//! otherwise.
 
 use std::sync::LazyLock;
 

@@ -10,7 +10,7 @@ use crate::format::export::Corrections;
 use crate::format::{claim_check, reserved};
 use crate::gate::{Rule, Violation};
 use crate::kafka::{Item, Joiner, ReadBound};
-use crate::protocol::fetch::Role;
+use crate::protocol::fetch::RecordRole;
 use crate::state;
 use crate::wire::produce::TopicPartition;
 use crate::wire::{BATCH_HEADER_BYTES, Draft, HeaderList, Record, StoredRecord};
@@ -48,9 +48,9 @@ pub fn headers(input: &[u8]) -> bool {
         let value = record.content.value.clone().unwrap_or_default();
         let forward = joiner.push(record.clone());
         is_any_whole |= Corrections::of_stored_letter(record.clone()).is_some();
-        let restored = match Role::of(headers, "orders") {
-            Ok(Role::Pointer(_)) => claim_check::HEADERS.restore(0, key, headers, value).ok(),
-            Ok(Role::LastChunk(label)) => walk_back(&records[..at], label, record)
+        let restored = match RecordRole::of(headers, "orders") {
+            Ok(RecordRole::Pointer(_)) => claim_check::HEADERS.restore(0, key, headers, value).ok(),
+            Ok(RecordRole::LastChunk(label)) => walk_back(&records[..at], label, record)
                 .and_then(|content| chunk::HEADERS.restore(0, key, headers, content).ok())
                 .inspect(|back| {
                     if let Item::Whole(StoredRecord {

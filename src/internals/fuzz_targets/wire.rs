@@ -5,7 +5,7 @@ use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, Partition
 use kafka_protocol::messages::{ApiKey, FetchResponse};
 
 use crate::format::reserved;
-use crate::protocol::fetch::{Role, may_hold_stand_ins};
+use crate::protocol::fetch::{RecordRole, may_hold_chunk_or_pointer};
 use crate::protocol::versions;
 use crate::wire::produce::{self, ProduceRequest};
 use crate::wire::{
@@ -156,13 +156,13 @@ fn stored_records(batch: StoredBatch<'_>) -> Option<Records> {
 pub fn fetch_response(bytes: &[u8]) -> bool {
     let mut parts = Vec::new();
     for (_, batch) in StoredBatch::all(bytes) {
-        let _ = (may_hold_stand_ins(batch, true), batch.is_intact());
+        let _ = (may_hold_chunk_or_pointer(batch, true), batch.is_intact());
         let filler = batch.filler(batch.last_offset()).concat();
         let (_, filler) = StoredBatch::all(&filler).next().unwrap();
         assert!(filler.is_control() && filler.is_intact() && filler.transaction().is_none());
         let records = stored_records(batch).unwrap_or_default();
         for record in records.iter().take(16) {
-            let _ = Role::of(record.headers, "orders");
+            let _ = RecordRole::of(record.headers, "orders");
             let mut headers = HeaderList::default();
             headers.extend(record.headers);
             let [key, value] = [record.key, record.value].map(|it| Some(records.share(it?)));

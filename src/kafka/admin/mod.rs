@@ -132,7 +132,8 @@ impl Cluster {
         known.unwrap_or_else(|| self.capped(TopicSettings::ASSUMED))
     }
 
-    /// Asks about a topic that has never been asked about, and settles for the defaults if that fails.
+    /// Asks about a topic that has never been asked about, and settles for the defaults if that
+    /// fails.
     pub async fn settings_or_fetch(&self, topic: &str, within: Duration) {
         if !self.settings.lock().contains(topic)
             && !matches!(timeout(within, self.fetch_settings(topic)).await, Ok(Ok(_)))
@@ -238,8 +239,8 @@ impl Cluster {
             .map_err(|error| ClusterError::NotTrimmed(topic.to_owned(), partition, error))
     }
 
-    /// Why a topic that a broker does not know may exist all the same, or `None` if it is proved not
-    /// to. A broker answers from a copy of the metadata, which can lag. Only the controller can
+    /// Why a topic that a broker does not know may exist all the same, or `None` if it is proved
+    /// not to. A broker answers from a copy of the metadata, which can lag. Only the controller can
     /// tell, and it does so when it is asked whether the topic could be created.
     pub async fn doubt_that_missing(
         &self,

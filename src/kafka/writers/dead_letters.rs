@@ -202,7 +202,8 @@ impl DeadLetterWriter {
             let Some(target) = self.health.lock().target else {
                 continue;
             };
-            // A topic with another limit or fewer partitions is a new case, for the next batch to try.
+            // A topic with another limit or fewer partitions is a new case, for the next batch to
+            // try.
             landed = target.max_bytes != probe.max_bytes
                 || probe.partition as u32 >= target.partitions
                 || self.try_out(&probe).await.is_ok();

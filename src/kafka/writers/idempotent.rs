@@ -140,8 +140,7 @@ impl Writing {
             .brokers
             .produce(&self.topic, self.partition, &batch, None);
         sent.await?;
-        let sequence = stamp.sequence.wrapping_add(batch.count()) & i32::MAX;
-        self.next = Some(ProducerSequence { sequence, ..stamp });
+        self.next = Some(stamp.after(batch.count()));
         Ok(())
     }
 }

@@ -73,7 +73,7 @@ impl<'a> TransactionalWriter<'a> {
             epoch: self.epoch,
             sequence: *sequence,
         });
-        *sequence = sequence.wrapping_add(batch.count()) & i32::MAX;
+        *sequence = ProducerSequence::advance(*sequence, batch.count());
         let transactional_id = Some(self.transactional_id.clone());
         let first = (self.brokers).produce(topic, partition, &batch, transactional_id);
         let first = first.await?;

@@ -23,7 +23,8 @@ pub struct ConnectorStatus {
 }
 
 impl Connector {
-    /// Connect also takes a class by its short name, so the prefix that Debezium requires counts too.
+    /// Connect also takes a class by its short name, so the prefix that Debezium requires counts
+    /// too.
     pub fn is_debezium(&self) -> bool {
         let class = self.settings.get("connector.class").unwrap_or_default();
         let is_named =

@@ -57,7 +57,8 @@ impl<'a> Survey<'a> {
         let mut topics = Vec::from_iter(metadata.topics.iter().map(|found| {
             let name = name(found);
             let configs = configs.remove(&name);
-            // Without Describe a topic's rights are not reported, though DescribeConfigs may be one.
+            // Without Describe a topic's rights are not reported, though DescribeConfigs may be
+            // one.
             let operations = match found.error_code == TOPIC_DENIED {
                 true => i32::from(configs.is_some()) << Operation::DescribeConfigs as i32,
                 false => found.topic_authorized_operations,

@@ -55,8 +55,8 @@ use crate::text::printable;
 const PASS_LETTERS: usize = 500_000;
 /// Turns in a row that may resolve nothing.
 const MAX_ATTEMPTS: u32 = 5;
-/// How long a killed job can hold up `read_committed` consumers. It doubles with each attempt, up to
-/// what brokers allow by default, in case the timeout was what ended the one before.
+/// How long a killed job can hold up `read_committed` consumers. It doubles with each attempt, up
+/// to what brokers allow by default, in case the timeout was what ended the one before.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(55);
 
 /// A batch that was judged just before an approval is dead-lettered just after it, behind the back

@@ -9,40 +9,46 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse,
 };
 
-use super::{Event, Kind, PARTITIONS};
+use super::{ClientEvent, EventKind, PARTITIONS};
 use crate::format::chunk::HEADERS;
-use crate::protocol::{Ack, Answer};
+use crate::protocol::result::{Ack, BatchResult};
 use crate::wire::{Batch, Encoded, ProducerSequence, Records};
 
 /// A piece on its way to a partition.
 #[derive(Clone)]
 pub struct Write {
     pub partition: usize,
-    pub stamp: ProducerSequence,
+    pub upstream: ProducerSequence,
     pub piece: Encoded,
     records: Rc<Records>,
 }
 
 impl Write {
-    pub fn new(partition: usize, piece: Encoded, stamp: ProducerSequence) -> Self {
-        let records = Batch::parse(&piece.to_bytes()).unwrap().inflated().into();
+    pub fn new(partition: usize, piece: Encoded) -> Self {
+        let batch = Batch::parse(&piece.to_bytes()).unwrap();
         Self {
             partition,
-            stamp,
+            upstream: batch.stamp().unwrap(),
             piece,
-            records,
+            records: batch.inflated().into(),
         }
     }
 
+    pub fn claim_check_ids(&self) -> impl Iterator<Item = &[u8]> {
+        let records = self.records.iter();
+        records.filter_map(|record| record.headers.last("headgate.claim.id"))
+    }
+
     pub fn shares_a_sequence_with(&self, other: &Self) -> bool {
-        let owner = |it: &Self| (it.partition, it.stamp.producer_id, it.stamp.epoch);
-        let ends_after = |a: &Self, b: &Self| a.stamp.sequence + a.piece.count() > b.stamp.sequence;
+        let owner = |it: &Self| (it.partition, it.upstream.producer_id, it.upstream.epoch);
+        let ends_after =
+            |a: &Self, b: &Self| a.upstream.sequence + a.piece.count() > b.upstream.sequence;
         owner(self) == owner(other) && ends_after(self, other) && ends_after(other, self)
     }
 }
 
 #[derive(Default)]
-struct Writer {
+struct ProducerState {
     epoch: i16,
     /// The first sequence, count and offset of its last batches.
     batches: Vec<(i32, i32, i64)>,
@@ -50,8 +56,8 @@ struct Writer {
 
 #[derive(Default)]
 pub struct Partition {
-    end_offset: i64,
-    writers: BTreeMap<i64, Writer>,
+    pub end_offset: i64,
+    producers: BTreeMap<i64, ProducerState>,
     /// Each group's parts, by index.
     groups: BTreeMap<Vec<u8>, BTreeMap<usize, Vec<u8>>>,
     /// The events that a consumer would get whole, each with the transaction open at the time.
@@ -68,25 +74,27 @@ pub struct Broker {
     pub fence: i16,
 }
 
-pub fn error(error: ResponseError) -> Answer {
+pub fn error(error: ResponseError) -> BatchResult {
     Ack::from_broker(PartitionProduceResponse::default().with_error_code(error.code()))
 }
 
 impl Broker {
     pub fn restart(&mut self) {
-        for writer in (self.partitions.iter_mut()).flat_map(|it| it.writers.values_mut()) {
-            writer.batches.drain(..writer.batches.len().max(1) - 1);
+        for producer in (self.partitions.iter_mut()).flat_map(|it| it.producers.values_mut()) {
+            producer.batches.drain(..producer.batches.len().max(1) - 1);
         }
     }
 
-    pub fn append(&mut self, write: &Write, events: &[Event]) -> Answer {
+    pub fn append(&mut self, write: &Write, events: &[ClientEvent]) -> BatchResult {
         if write.piece.len() > self.max_bytes {
             return error(ResponseError::MessageTooLarge);
         }
         let records = &write.records;
         let number = |index| usize::from(records.get(index).key.unwrap()[0]);
         let refused: Vec<_> = (0..records.len())
-            .filter(|index| self.refuses_content && events[number(*index)].kind == Kind::Unwelcome)
+            .filter(|index| {
+                self.refuses_content && events[number(*index)].kind == EventKind::Unwelcome
+            })
             .map(|index| BatchIndexAndErrorMessage::default().with_batch_index(index as i32))
             .collect();
         if !refused.is_empty() {
@@ -95,14 +103,14 @@ impl Broker {
             return Ack::from_broker(response.with_record_errors(refused));
         }
 
-        let (stamp, count) = (write.stamp, write.piece.count());
+        let (upstream, count) = (write.upstream, write.piece.count());
         let log = &mut self.partitions[write.partition];
-        let writer = log.writers.entry(stamp.producer_id).or_default();
-        if stamp.epoch < writer.epoch.max(self.fence) {
+        let producer = log.producers.entry(upstream.producer_id).or_default();
+        if upstream.epoch < producer.epoch.max(self.fence) {
             return error(ResponseError::InvalidProducerEpoch);
         }
-        let remembered = match stamp.epoch == writer.epoch {
-            true => &writer.batches[writer.batches.len().saturating_sub(5)..],
+        let remembered = match upstream.epoch == producer.epoch {
+            true => &producer.batches[producer.batches.len().saturating_sub(5)..],
             false => &[],
         };
         let ack = |base_offset| {
@@ -111,17 +119,21 @@ impl Broker {
                 ..Ack::NOTHING_WRITTEN
             })
         };
-        if let Some(same) = (remembered.iter()).find(|it| (it.0, it.1) == (stamp.sequence, count)) {
+        if let Some(same) =
+            (remembered.iter()).find(|it| (it.0, it.1) == (upstream.sequence, count))
+        {
             return ack(same.2);
         }
-        if stamp.sequence != remembered.last().map_or(0, |last| last.0 + last.1) {
+        if upstream.sequence != remembered.last().map_or(0, |last| last.0 + last.1) {
             return error(ResponseError::OutOfOrderSequenceNumber);
         }
-        if std::mem::replace(&mut writer.epoch, stamp.epoch) != stamp.epoch {
-            writer.batches.clear();
+        if std::mem::replace(&mut producer.epoch, upstream.epoch) != upstream.epoch {
+            producer.batches.clear();
         }
         let base_offset = log.end_offset;
-        writer.batches.push((stamp.sequence, count, base_offset));
+        producer
+            .batches
+            .push((upstream.sequence, count, base_offset));
         log.end_offset += i64::from(count);
 
         for (index, record) in records.iter().enumerate() {

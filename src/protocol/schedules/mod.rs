@@ -1,29 +1,35 @@
-//! Lanes, plans and pieces under seeded schedules of faults, between a pretend client and broker.
+//! The produce machine under seeded schedules of faults, between a pretend client and broker.
 //!
 //! - At each write: an upstream sequence never carries two contents, unless every earlier attempt
-//!   was definitely rejected.
+//!   was definitely rejected. The client has not hung up, and a pointer's body is in the store.
+//! - At each write of dead letters: the other records of their batch are durable.
+//! - At each wait for memory: the request holds none.
 //! - At each ack: every record of that batch, and of each one before it, is durable.
 //! - At the end: the client has finished, and good records are in order and there once.
 //!
 //! `SCHEDULES=100000` runs more of them, and `SCHEDULE=7` only the one with that seed.
 
 mod broker;
-mod sidecar;
+mod driver;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 
 use self::broker::{Broker, Write};
-use self::sidecar::{Policy, Sidecar, Stop};
-use super::Overflow;
+use self::driver::{Killed, Sidecar, TopicRules};
+use super::fit::Overflow;
 use super::plan::tests::noise;
+use super::produce::ConnectionState;
 use crate::wire::{Batch, Codec, Draft, ProducerSequence};
 
 const DEFAULT_SCHEDULES: u64 = 10_000;
+/// A run stops once this many seeds have failed.
+const MAX_FAILURES: usize = 10;
 const CLIENT_ID: i64 = 1;
 const PARTITIONS: usize = 2;
 const IN_FLIGHT: usize = 5;
@@ -34,7 +40,7 @@ const MAX_TURNS: usize = 500;
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| noise(1, 2000));
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum EventKind {
     Good,
     Large,
     Bad,
@@ -51,8 +57,8 @@ enum Fate {
 }
 
 /// A record that the client has made. Its key is its place in `World::events`.
-struct Event {
-    kind: Kind,
+struct ClientEvent {
+    kind: EventKind,
     value: &'static [u8],
     partition: usize,
     transaction: usize,
@@ -82,16 +88,20 @@ struct World {
     may_forget: bool,
     is_transactional: bool,
     batches_left: usize,
-    events: Vec<Event>,
+    events: Vec<ClientEvent>,
     queues: [Queue; PARTITIONS],
-    connection_was_refused: bool,
+    now: Instant,
+    connection: ConnectionState,
+    client_has_hung_up: bool,
     sidecar: Sidecar,
-    policy: Policy,
+    rules: TopicRules,
     broker: Broker,
     last_producer_id: i64,
     unrejected: Vec<Write>,
     delayed: Vec<Write>,
     letters: Vec<usize>,
+    /// The ids of the claim checks in the store.
+    bodies: BTreeSet<Vec<u8>>,
 }
 
 impl World {
@@ -106,10 +116,13 @@ impl World {
             batches_left: dice.usize(2..10),
             events: Vec::new(),
             queues: Default::default(),
-            connection_was_refused: false,
+            now: Instant::now(),
+            connection: ConnectionState::default(),
+            client_has_hung_up: false,
             sidecar: Sidecar::new(),
-            policy: Policy {
+            rules: TopicRules {
                 is_enforcing: true,
+                blocks: false,
                 may_compress: dice.u8(..16) == 0,
                 overflow: Overflow::Chunks(usize::MAX),
             },
@@ -122,6 +135,7 @@ impl World {
             unrejected: Vec::new(),
             delayed: Vec::new(),
             letters: Vec::new(),
+            bodies: BTreeSet::new(),
             dice,
         }
     }
@@ -142,11 +156,20 @@ impl World {
                 }
                 return self.check_the_end();
             }
-            // Most go to one partition, so that its lane sees a long run of them.
+            // Most go to one partition, so that its sequencer sees a long run of them.
             let partition = usize::from(self.dice.u8(..4) == 0);
             let room = IN_FLIGHT - self.queues[partition].unacknowledged.len();
             for _ in 0..self.dice.usize(..=room.min(self.batches_left)) {
                 self.make_batch(partition);
+            }
+            // At times the other has a batch waiting, which then shares a request with one of
+            // these.
+            let other = (partition + 1) % PARTITIONS;
+            if self.batches_left > 0
+                && self.queues[other].unacknowledged.is_empty()
+                && self.dice.u8(..6) == 0
+            {
+                self.make_batch(other);
             }
             self.send_window(partition);
         }
@@ -168,13 +191,13 @@ impl World {
         self.last_producer_id - count + 1
     }
 
-    /// Something that happens at any moment, even in the middle of an attempt.
+    /// Something that happens at any moment, even in the middle of a request.
     fn disturb(&mut self) {
         match self.dice.u8(..9) {
             0 | 1 => {
                 self.saw("policy changes");
-                self.policy.is_enforcing ^= true;
-                self.policy.overflow = match self.dice.u8(..5) {
+                self.rules.is_enforcing ^= true;
+                self.rules.overflow = match self.dice.u8(..5) {
                     0 => Overflow::ClaimCheck,
                     1 => Overflow::DeadLetter(""),
                     _ => Overflow::Chunks(self.dice.usize(800..2000)),
@@ -222,14 +245,17 @@ impl World {
         let numbers = self.events.len()..self.events.len() + self.dice.usize(1..4);
         for number in numbers.clone() {
             let (kind, value): (_, &[u8]) = match self.dice.u8(..16) {
-                0..3 => (Kind::Bad, &NOISE[number..][..4]),
-                3 => (Kind::Unwelcome, &NOISE[number..][..4]),
-                4 => (Kind::Large, &[b'x'; 1000]),
-                5 => (Kind::Large, &NOISE[number..][..self.dice.usize(850..1400)]),
-                6..9 => (Kind::Good, &NOISE[number..][..500]),
-                _ => (Kind::Good, &NOISE[number..][..4]),
+                0..3 => (EventKind::Bad, &NOISE[number..][..4]),
+                3 => (EventKind::Unwelcome, &NOISE[number..][..4]),
+                4 => (EventKind::Large, &[b'x'; 1000]),
+                5 => (
+                    EventKind::Large,
+                    &NOISE[number..][..self.dice.usize(850..1400)],
+                ),
+                6..9 => (EventKind::Good, &NOISE[number..][..500]),
+                _ => (EventKind::Good, &NOISE[number..][..4]),
             };
-            self.events.push(Event {
+            self.events.push(ClientEvent {
                 kind,
                 value,
                 partition,
@@ -246,12 +272,13 @@ impl World {
             headers: Default::default(),
         });
         let queue = &mut self.queues[partition];
-        let batch = Batch::of(Codec::None, drafts).stamped(ProducerSequence {
+        let encoded = Batch::blank(self.is_transactional).rebuild(Codec::None, drafts, usize::MAX);
+        let batch = encoded.unwrap().reread().stamped(ProducerSequence {
             producer_id: CLIENT_ID,
             epoch: queue.epoch,
             sequence: queue.next_sequence,
         });
-        queue.next_sequence += numbers.len() as i32;
+        queue.next_sequence = ProducerSequence::advance(queue.next_sequence, numbers.len() as i32);
         queue.unacknowledged.push((batch, numbers));
     }
 
@@ -259,58 +286,81 @@ impl World {
     fn send_window(&mut self, partition: usize) {
         // The client may have left without hearing any more, while the sidecar works on.
         let mut is_listening = true;
-        for (batch, events) in self.queues[partition].unacknowledged.clone() {
+        let mut must_abort = false;
+        for next in self.queues[partition].unacknowledged.clone() {
             if self.is_unlucky() {
                 self.disturb();
             }
             if self.is_unlucky() {
                 self.repeat_a_stale_request(partition);
             }
-            self.queues[partition].lately.push(batch.clone());
-            let outcome = self.attempt(partition, &batch, false);
-            if outcome.is_ok() {
-                self.check_durable_up_to(partition, events.end);
+            let mut sent = vec![(partition, next)];
+            let other = (partition + 1) % PARTITIONS;
+            if let Some(oldest) = self.queues[other].unacknowledged.first()
+                && self.dice.u8(..4) > 0
+            {
+                sent.push((other, oldest.clone()));
             }
+            let batches: Vec<_> = sent
+                .iter()
+                .map(|(partition, (batch, _))| (*partition, batch))
+                .collect();
+            for (partition, batch) in &batches {
+                self.queues[*partition].lately.push((*batch).clone());
+            }
+            let Ok(results) = self.serve(&batches) else {
+                self.saw("restarts");
+                self.sidecar = Sidecar::new();
+                self.note_forgetting();
+                is_listening = false;
+                break;
+            };
             if is_listening && self.is_unlucky() {
                 self.saw("answers to the client lost");
                 is_listening = false;
             }
-            match outcome {
-                Ok(()) if is_listening => self.acknowledge_up_to(partition, events.end),
-                Ok(()) => {}
-                Err(Stop::Refused(refusal)) => match refusal.error() {
-                    ResponseError::UnknownProducerId if self.is_transactional => {
-                        self.saw("aborts forced");
-                        self.end_transaction(false);
-                        return self.take_new_epoch();
+            is_listening &= !self.client_has_hung_up;
+            for ((partition, (_, events)), result) in sent.iter().zip(results) {
+                match result.map_err(|error| error.error()) {
+                    Ok(_) => {
+                        self.check_durable_up_to(*partition, events.end);
+                        if is_listening {
+                            self.acknowledge_up_to(*partition, events.end);
+                        }
                     }
-                    error => {
-                        assert!(error.is_retriable(), "the client was told {error}");
-                        self.connection_was_refused = true;
+                    Err(ResponseError::UnknownProducerId) if self.is_transactional => {
+                        must_abort = true
                     }
-                },
-                Err(stop) => {
-                    if matches!(stop, Stop::Killed) {
-                        self.saw("restarts");
-                        self.sidecar = Sidecar::new();
-                        self.note_forgetting();
-                    }
-                    is_listening = false;
-                    break;
+                    Err(error) => assert!(error.is_retriable(), "the client was told {error}"),
                 }
             }
+            let is_closed = self.connection.close_reason().is_some();
+            is_listening &= !is_closed;
+            if is_closed || must_abort {
+                break;
+            }
         }
-        self.connection_was_refused &= is_listening;
-        if self.is_unlucky() && self.dice.u8(..3) == 0 {
+        if !is_listening {
+            (self.connection, self.client_has_hung_up) = Default::default();
+        }
+        if must_abort {
+            self.saw("aborts forced");
+            self.end_transaction(false);
+            self.take_new_epoch();
+        } else if self.is_unlucky() && self.dice.u8(..3) == 0 {
             self.give_up(partition);
         }
     }
 
+    /// One that comes from a connection that its client has left.
     fn repeat_a_stale_request(&mut self, partition: usize) {
         let lately = &self.queues[partition].lately;
         if let Some(batch) = self.dice.choice(lately).cloned() {
             self.saw("stale requests");
-            drop(self.attempt(partition, &batch, true));
+            let current = (self.connection.clone(), self.client_has_hung_up);
+            self.client_has_hung_up = true;
+            let _: Result<_, Killed> = self.serve(&[(partition, &batch)]);
+            (self.connection, self.client_has_hung_up) = current;
         }
     }
 
@@ -352,7 +402,11 @@ impl World {
     }
 
     fn end_transaction(&mut self, is_commit: bool) {
-        let may_commit = (self.sidecar.producers).end_transaction(CLIENT_ID, self.broker.fence);
+        let mut producers = self.sidecar.producers.lock();
+        let may_commit = producers.may_commit(CLIENT_ID, self.broker.fence);
+        // A commit that is refused here is followed by an abort, which the coordinator accepts.
+        producers.transaction_ended(CLIENT_ID, self.broker.fence, may_commit);
+        drop(producers);
         if is_commit && may_commit {
             self.saw("commits");
         } else {
@@ -371,7 +425,10 @@ impl World {
 
     fn take_new_epoch(&mut self) {
         self.broker.fence += 1;
-        (self.sidecar.producers).epoch_issued(CLIENT_ID, self.broker.fence);
+        self.sidecar
+            .producers
+            .lock()
+            .epoch_issued(CLIENT_ID, self.broker.fence);
         self.queues = std::array::from_fn(|_| Queue {
             epoch: self.broker.fence,
             ..Queue::default()
@@ -404,7 +461,7 @@ impl World {
                     transaction == event.transaction || !self.has_committed(transaction),
                     "event {number} strayed into a committed transaction"
                 );
-                let is_ordered = event.fate == Fate::Acknowledged && event.kind == Kind::Good;
+                let is_ordered = event.fate == Fate::Acknowledged && event.kind == EventKind::Good;
                 if is_ordered && !firsts.contains(&number) {
                     firsts.push(number);
                 }
@@ -414,7 +471,7 @@ impl World {
         for (number, event) in self.events.iter().enumerate() {
             let is_letter = self.letters.contains(&number);
             assert!(
-                !is_letter || event.kind != Kind::Good,
+                !is_letter || event.kind != EventKind::Good,
                 "good event {number} is a dead letter"
             );
             let copies = self.copies(number) + usize::from(is_letter);
@@ -438,15 +495,19 @@ fn no_schedule_reuses_a_sequence_or_acknowledges_what_is_not_durable() {
         Some(seed) => seed..seed + 1,
         None => 0..number("SCHEDULES").unwrap_or(DEFAULT_SCHEDULES),
     };
-    let mut seen = Seen::new();
+    let (mut seen, mut failed) = (Seen::new(), Vec::new());
     for seed in seeds.clone() {
         let mut world = World::new(seed, seen);
         let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
-        assert!(outcome.is_ok(), "run it again with SCHEDULE={seed}");
+        failed.extend(outcome.is_err().then_some(seed));
         seen = world.seen;
+        if failed.len() == MAX_FAILURES {
+            break;
+        }
     }
     println!("seeds {seeds:?}: {seen:#?}");
+    assert!(failed.is_empty(), "repeat each with SCHEDULE: {failed:?}");
     if seeds.count() >= 1000 {
-        assert_eq!(seen.len(), 14, "some case never came up");
+        assert_eq!(seen.len(), 19, "some case never came up");
     }
 }

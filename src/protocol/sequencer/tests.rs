@@ -9,7 +9,7 @@ fn batch(sequence: i32, values: &[&[u8]]) -> Batch {
     })
 }
 
-fn lane_at(sequence: i32) -> PartitionSequencer {
+fn sequencer_at(sequence: i32) -> PartitionSequencer {
     let mut sequencer = PartitionSequencer::idempotent(ProducerSequence {
         producer_id: 1,
         epoch: 0,
@@ -19,14 +19,17 @@ fn lane_at(sequence: i32) -> PartitionSequencer {
     sequencer
 }
 
-fn admit(sequencer: &mut PartitionSequencer, batch: &Batch) -> Result<Admission, ResponseError> {
+fn admit(
+    sequencer: &mut PartitionSequencer,
+    batch: &Batch,
+) -> Result<SequenceCheck, ResponseError> {
     sequencer
         .admit(batch, batch.stamp().unwrap())
         .map_err(|refusal| refusal.error())
 }
 
 fn settle(sequencer: &mut PartitionSequencer, batch: &Batch, base_offset: i64) {
-    assert!(matches!(admit(sequencer, batch), Ok(Admission::New)));
+    assert!(matches!(admit(sequencer, batch), Ok(SequenceCheck::New)));
     sequencer.settle(Ack {
         base_offset,
         ..Ack::NOTHING_WRITTEN
@@ -35,11 +38,11 @@ fn settle(sequencer: &mut PartitionSequencer, batch: &Batch, base_offset: i64) {
 
 #[test]
 fn a_retry_gets_its_first_answer_and_other_content_in_its_range_is_new() {
-    let mut sequencer = lane_at(0);
+    let mut sequencer = sequencer_at(0);
     settle(&mut sequencer, &batch(0, &[b"a"]), 70);
     assert!(matches!(
         admit(&mut sequencer, &batch(0, &[b"a"])),
-        Ok(Admission::Repeat(Ack {
+        Ok(SequenceCheck::Duplicate(Ack {
             base_offset: 70,
             ..
         }))
@@ -50,7 +53,7 @@ fn a_retry_gets_its_first_answer_and_other_content_in_its_range_is_new() {
 
 #[test]
 fn a_batch_waits_while_the_one_before_it_is_retried_and_fails_once_that_is_given_up() {
-    let mut sequencer = lane_at(0);
+    let mut sequencer = sequencer_at(0);
     for _ in 0..10 {
         admit(&mut sequencer, &batch(0, &[b"a"])).unwrap();
         assert_eq!(
@@ -74,7 +77,7 @@ fn a_batch_waits_while_the_one_before_it_is_retried_and_fails_once_that_is_given
 
 #[test]
 fn a_higher_epoch_starts_at_zero_and_fences_the_lower() {
-    let mut sequencer = lane_at(8);
+    let mut sequencer = sequencer_at(8);
     let newer = |sequence| {
         batch(0, &[b"a"]).stamped(ProducerSequence {
             producer_id: 1,
@@ -95,14 +98,14 @@ fn a_higher_epoch_starts_at_zero_and_fences_the_lower() {
 
 #[test]
 fn sequences_wrap() {
-    let mut sequencer = lane_at(i32::MAX);
+    let mut sequencer = sequencer_at(i32::MAX);
     settle(&mut sequencer, &batch(i32::MAX, &[b"a", b"b"]), 0);
     settle(&mut sequencer, &batch(1, &[b"c"]), 2);
 }
 
 #[test]
-fn a_batch_that_reaches_a_new_lane_late_is_written_and_the_lane_goes_on() {
-    let mut sequencer = lane_at(6);
+fn a_batch_that_reaches_a_new_sequencer_late_is_written_and_the_sequencer_goes_on() {
+    let mut sequencer = sequencer_at(6);
     settle(&mut sequencer, &batch(6, &[b"b"]), 0);
     settle(&mut sequencer, &batch(5, &[b"a"]), 1);
     settle(&mut sequencer, &batch(7, &[b"c"]), 2);
@@ -110,7 +113,7 @@ fn a_batch_that_reaches_a_new_lane_late_is_written_and_the_lane_goes_on() {
 
 #[test]
 fn a_batch_older_than_the_window_is_not_written_again() {
-    let mut sequencer = lane_at(0);
+    let mut sequencer = sequencer_at(0);
     (0..6).for_each(|sequence| settle(&mut sequencer, &batch(sequence, &[b"a"]), 0));
     assert_eq!(
         admit(&mut sequencer, &batch(0, &[b"a"])).err(),
@@ -120,13 +123,13 @@ fn a_batch_older_than_the_window_is_not_written_again() {
 
 #[test]
 fn a_rejection_does_not_clear_an_earlier_doubt() {
-    let mut sequencer = lane_at(0);
+    let mut sequencer = sequencer_at(0);
     sequencer.sending();
     sequencer.sending();
     sequencer.refused(&ProduceError::new(ResponseError::MessageTooLarge, ""));
     sequencer.give_up_piece().unwrap();
     assert_eq!(
-        sequencer.stamp(),
+        sequencer.upstream_sequence(),
         Some(ProducerSequence {
             producer_id: 900,
             epoch: 1,
@@ -136,14 +139,14 @@ fn a_rejection_does_not_clear_an_earlier_doubt() {
 }
 
 #[test]
-fn a_lane_out_of_epochs_needs_another_id() {
-    let mut sequencer = lane_at(0);
+fn a_sequencer_out_of_epochs_needs_another_id() {
+    let mut sequencer = sequencer_at(0);
     (0..i16::MAX).for_each(|_| sequencer.start_over().unwrap());
     sequencer.adopt(900);
-    assert_eq!(sequencer.stamp(), None);
+    assert_eq!(sequencer.upstream_sequence(), None);
     sequencer.adopt(901);
     assert_eq!(
-        sequencer.stamp(),
+        sequencer.upstream_sequence(),
         Some(ProducerSequence {
             producer_id: 901,
             epoch: 0,

@@ -4,28 +4,29 @@
 //! fetched again when their last one comes, so a seek, a rebalance or a restart changes nothing.
 //! Whatever cannot be delivered now is cut from the response, and the consumer asks for it again.
 
+mod error;
+mod memory;
 mod partition;
 mod restore;
+mod topic_names;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::messages::fetch_response::FetchableTopicResponse;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{FetchResponse, MetadataRequest};
 use tokio::time::{Instant, sleep};
 
+use self::memory::FetchMemory;
 use super::Proxy;
-use super::connection::{Connection, Ending};
+use super::connection::{Connection, ConnectionError};
 use crate::budget::Reserved;
 use crate::wire::{Request, RequestHeader, decode_response, fetch};
 
 /// What a connection remembers is forgotten past this many partitions, which costs only work.
-const MAX_CURSORS: usize = 100_000;
-/// The first Metadata version that finds a topic by its id.
-const METADATA_VERSION: i16 = 12;
+const MAX_PARTITIONS: usize = 100_000;
 /// A broker answers at once while it has records, so a consumer that is held back would spin.
 const HOLD_BACK: Duration = Duration::from_millis(250);
 
@@ -50,7 +51,7 @@ pub enum OnDamage {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Cursor {
+struct FetchedPartition {
     /// Where the consumer last asked to start. In a fetch session it says so only on a change.
     offset: i64,
     /// Set while a group may be open, since its last chunk could then be in any batch.
@@ -61,81 +62,94 @@ struct Cursor {
 }
 
 #[derive(Default)]
-struct Topic {
+struct FetchedTopic {
     name: Option<Arc<str>>,
-    cursors: HashMap<i32, Cursor>,
+    partitions: HashMap<i32, FetchedPartition>,
 }
 
 /// What a connection remembers from one Fetch to the next.
 #[derive(Default)]
-pub struct History {
+pub struct FetchState {
     /// By name or id, as the consumer gives it.
-    topics: HashMap<Box<[u8]>, Topic>,
-    cursors: usize,
+    topics: HashMap<Box<[u8]>, FetchedTopic>,
+    /// Roughly what `topics` holds, counted in partitions.
+    size: usize,
     /// Moves on with each response, so that partitions take turns to deliver a huge record.
     turn: usize,
 }
 
-impl History {
-    fn topic(&mut self, key: &[u8]) -> &mut Topic {
+impl FetchState {
+    fn topic(&mut self, key: &[u8]) -> &mut FetchedTopic {
         if !self.topics.contains_key(key) {
-            self.cursors += key.len() / size_of::<Cursor>() + 4;
-            self.topics.insert(key.into(), Topic::default());
+            self.size += key.len() / size_of::<FetchedPartition>() + 4;
+            self.topics.insert(key.into(), FetchedTopic::default());
         }
         self.topics
             .get_mut(key)
             .expect("it is there or was just added")
     }
 
-    fn cursor(&mut self, key: &[u8], partition: i32) -> &mut Cursor {
-        if self.cursors > MAX_CURSORS {
+    fn partition(&mut self, key: &[u8], partition: i32) -> &mut FetchedPartition {
+        if self.size > MAX_PARTITIONS {
             *self = Self::default();
         }
-        self.cursors += usize::from(!self.topic(key).cursors.contains_key(&partition));
-        self.topic(key).cursors.entry(partition).or_default()
+        self.size += usize::from(!self.topic(key).partitions.contains_key(&partition));
+        self.topic(key).partitions.entry(partition).or_default()
     }
 }
 
 /// One response being rewritten.
-struct Delivery<'a> {
+struct ResponseRewriter<'a> {
     connection: &'a mut Connection,
-    proxy: Arc<Proxy>,
+    fetched: &'a mut FetchState,
+    proxy: &'a Proxy,
     header: &'a RequestHeader,
     started: Instant,
     /// What the response leaves of the consumer's limit. Only a first restored record may pass it.
     room_bytes: usize,
     restored_bytes: usize,
-    held: Vec<Reserved>,
+    memory: FetchMemory<'a>,
+    /// The length of the first record to restore, and its memory unless `memory` keeps that.
+    first_record_memory: Option<(usize, Reserved)>,
 }
 
-pub async fn serve(connection: &mut Connection, mut request: Request) -> Result<(), Ending> {
+pub async fn serve(
+    connection: &mut Connection,
+    fetched: &mut FetchState,
+    mut request: Request,
+    request_memory: Reserved,
+) -> Result<(), ConnectionError> {
     let proxy = connection.proxy.clone();
-    let history = &mut connection.fetched;
-    let note = |topic: &[u8], partition, offset| history.cursor(topic, partition).offset = offset;
+    let note =
+        |topic: &[u8], partition, offset| fetched.partition(topic, partition).offset = offset;
     let max_bytes =
         request.limit_fetch(proxy.services.budget.responses.capacity_bytes() / 2, note)?;
     let (header, frame, _held) = connection.exchange(request).await?;
+    // Records are restored in the same pool.
+    drop(request_memory);
 
     let mut response: FetchResponse = decode_response(&frame, header.version)?;
     let given_up = connection.given_up();
-    let mut delivery = Delivery {
+    let mut rewriter = ResponseRewriter {
         connection,
-        proxy,
+        fetched,
+        proxy: &proxy,
         header: &header,
         started: Instant::now(),
         room_bytes: max_bytes.saturating_sub(frame.len()),
         restored_bytes: 0,
-        held: Vec::new(),
+        memory: FetchMemory::new(&proxy.services.budget.requests),
+        first_record_memory: None,
     };
     let mut records = tokio::select! {
         biased;
-        records = delivery.rewrite(&mut response) => records?,
-        ending = given_up => return Err(ending),
+        records = rewriter.rewrite(&mut response) => records?,
+        error = given_up => return Err(error),
     };
     if records.is_empty() && response.node_endpoints.is_empty() {
-        return Ok(delivery.connection.reply(&[frame]).await?);
+        return Ok(rewriter.connection.reply(&[frame]).await?);
     }
-    delivery.connection.readdress(&mut response).await;
+    rewriter.connection.readdress(&mut response).await;
     let all = response
         .responses
         .iter()
@@ -151,13 +165,13 @@ pub async fn serve(connection: &mut Connection, mut request: Request) -> Result<
     if all.iter().flatten().all(Bytes::is_empty) && response.node_endpoints.is_empty() {
         sleep(HOLD_BACK).await;
     }
-    Ok(delivery
+    Ok(rewriter
         .connection
         .reply(&fetch::encode(&header, response, all)?)
         .await?)
 }
 
-impl Delivery<'_> {
+impl ResponseRewriter<'_> {
     fn key(&self, topic: &FetchableTopicResponse) -> Bytes {
         match self.header.version {
             ..fetch::TOPIC_ID_VERSION => topic.topic.0.clone().into_bytes(),
@@ -169,7 +183,7 @@ impl Delivery<'_> {
     async fn rewrite(
         &mut self,
         response: &mut FetchResponse,
-    ) -> Result<HashMap<usize, Vec<Bytes>>, Ending> {
+    ) -> Result<HashMap<usize, Vec<Bytes>>, ConnectionError> {
         let mut changed = HashMap::new();
         if self.proxy.reassemble == Reassemble::Off {
             return Ok(changed);
@@ -199,39 +213,33 @@ impl Delivery<'_> {
                     .is_some_and(|records| !records.is_empty())
             })
             .collect();
-        let history = &mut self.connection.fetched;
-        history.turn = history.turn.wrapping_add(1);
-        let first = history.turn.checked_rem(filled.len()).unwrap_or(0);
+        let fetched = &mut *self.fetched;
+        fetched.turn = fetched.turn.wrapping_add(1);
+        let first = fetched.turn.checked_rem(filled.len()).unwrap_or(0);
         filled.rotate_left(first);
 
         for (place, (key, partition)) in filled {
-            let mut cursor = *self
-                .connection
-                .fetched
-                .cursor(key, partition.partition_index);
-            let records = match self.connection.fetched.topic(key).name.clone() {
+            let mut state = *self.fetched.partition(key, partition.partition_index);
+            let records = match self.fetched.topic(key).name.clone() {
                 Some(topic) => {
-                    self.rewrite_partition(&topic, partition, &mut cursor)
+                    self.rewrite_partition(&topic, partition, &mut state)
                         .await?
                 }
                 // The topic has gone since, or the consumer's right to it.
                 None => Some(Vec::new()),
             };
-            *self
-                .connection
-                .fetched
-                .cursor(key, partition.partition_index) = cursor;
+            *self.fetched.partition(key, partition.partition_index) = state;
             changed.extend(records.map(|records| (place, records)));
         }
         Ok(changed)
     }
 
     /// Finds the names of topics that have records and are known only by id.
-    async fn learn_names(&mut self, response: &FetchResponse) -> Result<(), Ending> {
+    async fn learn_names(&mut self, response: &FetchResponse) -> Result<(), ConnectionError> {
         let mut unnamed = Vec::new();
         for topic in &response.responses {
             let key = self.key(topic);
-            let name = &mut self.connection.fetched.topic(&key).name;
+            let name = &mut self.fetched.topic(&key).name;
             if name.is_none() && self.header.version < fetch::TOPIC_ID_VERSION {
                 *name = Some(topic.topic.as_str().into());
             } else if name.is_none()
@@ -242,29 +250,13 @@ impl Delivery<'_> {
                         .is_some_and(|records| !records.is_empty())
                 })
             {
-                unnamed.push(
-                    MetadataRequestTopic::default()
-                        .with_topic_id(topic.topic_id)
-                        .with_name(None),
-                );
+                unnamed.push(topic.topic_id);
             }
         }
         if !unnamed.is_empty() {
-            let request = MetadataRequest::default()
-                .with_topics(Some(unnamed))
-                .with_allow_auto_topic_creation(false);
-            for topic in self
-                .connection
-                .link
-                .call(self.header, METADATA_VERSION, |_| request)
-                .await?
-                .topics
-            {
-                let name = topic.name.filter(|name| !name.is_empty());
-                self.connection
-                    .fetched
-                    .topic(topic.topic_id.as_bytes())
-                    .name = name.map(|name| name.as_str().into());
+            let (broker, budget) = (&mut self.connection.broker, &self.proxy.services.budget);
+            for (id, name) in topic_names::look_up(broker, budget, self.header, unnamed).await? {
+                self.fetched.topic(id.as_bytes()).name = name;
             }
         }
         Ok(())

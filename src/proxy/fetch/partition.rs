@@ -1,84 +1,47 @@
 //! Rewrites one partition's records: ordinary batches stay as they are, earlier chunks become
 //! fillers, and a last chunk or a pointer becomes the record that it stands for.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use tokio::time::timeout;
 
-use super::{Cursor, Delivery, OnDamage, Reassemble};
-use crate::budget::heavy::{Inflation, compute};
-use crate::budget::{Pool, Reserved};
-use crate::format::content::Damage;
-use crate::kafka::LinkError;
-use crate::protocol::fetch::{Role, may_hold_stand_ins};
-use crate::proxy::connection::Ending;
-use crate::wire::{HeaderList, InflateError, OwnedRecord, Record, Records, StoredBatch};
-
-/// Bounded, since the response in hand holds memory too.
-const MEMORY_WAIT: Duration = Duration::from_secs(2);
-/// For a record's index entry, and a batch of its own should it need one.
-const RECORD_NOTE_BYTES: usize = 384;
-
-/// Why a record is not delivered.
-pub enum Obstacle {
-    /// It will be, in a later response.
-    Later,
-    /// It will be, once something is up again or set right.
-    Fault(String),
-    Damaged(Damage),
-    Link(LinkError),
-}
-
-impl From<Damage> for Obstacle {
-    fn from(damage: Damage) -> Self {
-        match damage {
-            Damage::Newer => Self::Fault(damage.to_string()),
-            _ => Self::Damaged(damage),
-        }
-    }
-}
-
-/// Where a record is.
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub topic: &'a str,
-    pub partition: i32,
-    pub offset: i64,
-    pub log_start: i64,
-}
+use super::error::RestoreError;
+use super::restore::{RecordLocation, restored_len};
+use super::{FetchedPartition, OnDamage, Reassemble, ResponseRewriter};
+use crate::budget::Reserved;
+use crate::protocol::fetch::{RecordRole, may_hold_chunk_or_pointer};
+use crate::proxy::connection::ConnectionError;
+use crate::wire::{HeaderList, OwnedRecord, Record, Records, StoredBatch};
 
 /// One partition's new records so far.
-struct Output<'a> {
-    place: Place<'a>,
-    cursor: &'a mut Cursor,
+struct PartitionOutput<'a> {
+    location: RecordLocation<'a>,
+    state: &'a mut FetchedPartition,
     parts: Vec<Bytes>,
 }
 
-impl Delivery<'_> {
+impl ResponseRewriter<'_> {
     /// `None` if nothing changes.
     pub(super) async fn rewrite_partition(
         &mut self,
         topic: &str,
         data: &mut PartitionData,
-        cursor: &mut Cursor,
-    ) -> Result<Option<Vec<Bytes>>, Ending> {
+        state: &mut FetchedPartition,
+    ) -> Result<Option<Vec<Bytes>>, ConnectionError> {
         let bytes = data.records.clone().unwrap_or_default();
-        // Dead letters are written through librdkafka, which batches their chunks as it likes.
+        // The dead-letter writer merges what has queued, so a letter's chunks may share a batch.
         let thorough = self.proxy.reassemble == Reassemble::Thorough
             || topic == self.proxy.dead_letters.topic();
         let mut aborted = data.aborted_transactions.clone().unwrap_or_default();
-        let place = Place {
+        let location = RecordLocation {
             topic,
             partition: data.partition_index,
             offset: 0,
             log_start: data.log_start_offset,
         };
-        let mut output = Output {
-            place,
-            cursor,
+        let mut output = PartitionOutput {
+            location,
+            state,
             parts: Vec::new(),
         };
         // Bytes up to here have been dealt with.
@@ -93,7 +56,8 @@ impl Delivery<'_> {
                 });
             }
             // A batch with a wrong CRC is left for the consumer to report.
-            if !may_hold_stand_ins(batch, thorough || output.cursor.in_group) || !batch.is_intact()
+            if !may_hold_chunk_or_pointer(batch, thorough || output.state.in_group)
+                || !batch.is_intact()
             {
                 continue;
             }
@@ -110,9 +74,9 @@ impl Delivery<'_> {
             {
                 Ok(false) => {}
                 Ok(true) => (done, changed) = (done + batch.len(), true),
-                Err(Obstacle::Link(error)) => return Err(error.into()),
-                Err(obstacle) => {
-                    if matches!(obstacle, Obstacle::Damaged(_)) && output.parts.is_empty() {
+                Err(RestoreError::Link(error)) => return Err(error.into()),
+                Err(error) => {
+                    if matches!(error, RestoreError::Damaged(_)) && output.parts.is_empty() {
                         data.error_code = ResponseError::CorruptMessage.code();
                     }
                     return Ok(Some(output.parts));
@@ -129,44 +93,52 @@ impl Delivery<'_> {
         bytes: &Bytes,
         batch: StoredBatch<'_>,
         is_aborted: bool,
-        output: &mut Output<'_>,
-    ) -> Result<bool, Obstacle> {
-        let (records, held) =
-            match read_batch(bytes, batch, &self.proxy.services.budget.requests).await {
-                Ok(read) => read,
-                Err(Obstacle::Later) => return Err(Obstacle::Later),
-                // What cannot be read here is nothing that headgate wrote.
-                Err(_) => return Ok(false),
-            };
-        let topic = output.place.topic;
+        output: &mut PartitionOutput<'_>,
+    ) -> Result<bool, RestoreError> {
+        // Left over if the record that it was for was not delivered.
+        self.first_record_memory = None;
+        let (records, held) = match self.memory.read_batch(bytes, batch, 0).await {
+            Ok(read) => read,
+            Err(RestoreError::Later) => return Err(RestoreError::Later),
+            // What cannot be read here is nothing that headgate wrote.
+            Err(_) => return Ok(false),
+        };
+        let topic = output.location.topic;
         if records
             .iter()
-            .all(|record| Role::of(record.headers, topic) == Ok(Role::Ordinary))
+            .all(|record| RecordRole::of(record.headers, topic) == Ok(RecordRole::Ordinary))
         {
             return Ok(false);
         }
+        let mut read = (records, held);
+        if !is_aborted {
+            read = self
+                .reserve_first_record(bytes, batch, read, output)
+                .await?;
+        }
+        let (records, held) = read;
         if records.len() > 1 {
-            self.held.push(held);
+            self.memory.keep(held);
         }
         let mut last_written = None;
         // The consumer would drop an aborted record, so it is not worth putting together.
         for record in records.iter().filter(|_| !is_aborted) {
             let offset = batch.base_offset().saturating_add(record.offset_delta);
-            if offset < output.cursor.offset {
+            if offset < output.state.offset {
                 continue;
             }
-            output.place.offset = offset;
+            output.location.offset = offset;
             let restored = self
-                .deliver(&records, record, output)
+                .rewrite_record(&records, record, output)
                 .await
-                .or_else(|obstacle| self.report(obstacle, output).map(|()| None))?;
+                .or_else(|error| self.report(error, output).map(|()| None))?;
             output.parts.extend(match restored {
                 Some(OwnedRecord {
                     key,
                     value,
                     headers,
-                    timestamp,
-                }) => batch.single(offset, timestamp, key, value, headers),
+                    ..
+                }) => batch.single(offset, record.timestamp, key, value, headers),
                 None => batch.filler(offset),
             });
             last_written = Some(offset);
@@ -177,15 +149,53 @@ impl Delivery<'_> {
         Ok(true)
     }
 
+    /// A response's first large record is worth waiting for, but not with its batch in hand. So if
+    /// its memory is not free, the batch is let go, and read again once there is room for both.
+    async fn reserve_first_record(
+        &mut self,
+        bytes: &Bytes,
+        batch: StoredBatch<'_>,
+        read: (Records, Reserved),
+        output: &mut PartitionOutput<'_>,
+    ) -> Result<(Records, Reserved), RestoreError> {
+        if self.restored_bytes > 0 {
+            return Ok(read);
+        }
+        let first = read.0.iter().find_map(|record| {
+            let offset = batch.base_offset().saturating_add(record.offset_delta);
+            let length = restored_len(record.headers, output.location.topic)?;
+            (offset >= output.state.offset).then_some((offset, length))
+        });
+        let Some((offset, length)) = first.filter(|it| it.1 <= self.memory.capacity_bytes()) else {
+            return Ok(read);
+        };
+        if let Ok(held) = self.memory.try_reserve(length) {
+            self.first_record_memory = Some((length, held));
+            return Ok(read);
+        }
+        drop(read);
+        match self.memory.read_batch(bytes, batch, length).await {
+            Ok((records, held)) => {
+                self.memory.keep(held);
+                self.first_record_memory = Some((length, Reserved::default()));
+                Ok((records, Reserved::default()))
+            }
+            Err(error) => {
+                output.location.offset = offset;
+                self.report(error, output).and(Err(RestoreError::Later))
+            }
+        }
+    }
+
     /// What the consumer gets for one stored record.
-    async fn deliver(
+    async fn rewrite_record(
         &mut self,
         records: &Records,
         record: Record<'_>,
-        output: &mut Output<'_>,
-    ) -> Result<Option<OwnedRecord>, Obstacle> {
-        match Role::of(record.headers, output.place.topic)? {
-            Role::Ordinary => {
+        output: &mut PartitionOutput<'_>,
+    ) -> Result<Option<OwnedRecord>, RestoreError> {
+        match RecordRole::of(record.headers, output.location.topic)? {
+            RecordRole::Ordinary => {
                 let mut headers = HeaderList::default();
                 headers.extend(record.headers);
                 let share = |field: Option<&[u8]>| field.map(|bytes| records.share(bytes));
@@ -196,34 +206,41 @@ impl Delivery<'_> {
                     headers,
                 }))
             }
-            Role::EarlierChunk => {
-                output.cursor.in_group = true;
+            RecordRole::EarlierChunk => {
+                output.state.in_group = true;
                 Ok(None)
             }
-            Role::LastChunk(label) => {
-                output.cursor.in_group = true;
-                let restored = self.join(record, label, output.place).await?;
-                output.cursor.in_group = false;
+            RecordRole::LastChunk(label) => {
+                output.state.in_group = true;
+                let restored = self.join_chunks(record, label, output.location).await?;
+                output.state.in_group = false;
                 Ok(Some(restored))
             }
-            Role::Pointer(pointer) => self.redeem(record, pointer, output.place).await.map(Some),
+            RecordRole::Pointer(pointer) => self
+                .load_body(record, pointer, output.location)
+                .await
+                .map(Some),
         }
     }
 
     /// Counts and logs a record's trouble once. Returns `Ok` if the record is to be skipped.
-    fn report(&self, obstacle: Obstacle, output: &mut Output<'_>) -> Result<(), Obstacle> {
-        let Place {
+    fn report(
+        &self,
+        error: RestoreError,
+        output: &mut PartitionOutput<'_>,
+    ) -> Result<(), RestoreError> {
+        let RecordLocation {
             topic,
             partition,
             offset,
             ..
-        } = output.place;
+        } = output.location;
         let skips = self.proxy.on_damage == OnDamage::Skip;
-        match &obstacle {
-            Obstacle::Later | Obstacle::Link(_) => {}
-            Obstacle::Fault(cause) => {
+        match &error {
+            RestoreError::Later | RestoreError::Link(_) => {}
+            RestoreError::Fault(cause) => {
                 self.proxy.metrics.count_held_fetch(topic);
-                if output.cursor.waited_at.replace(offset) != Some(offset) {
+                if output.state.waited_at.replace(offset) != Some(offset) {
                     tracing::warn!(
                         topic,
                         partition,
@@ -233,8 +250,8 @@ impl Delivery<'_> {
                     );
                 }
             }
-            Obstacle::Damaged(damage) => {
-                if output.cursor.damaged_at.replace(offset) != Some(offset) {
+            RestoreError::Damaged(damage) => {
+                if output.state.damaged_at.replace(offset) != Some(offset) {
                     self.proxy.metrics.count_damage(topic, *damage);
                     let action = if skips { "skipped" } else { "stopped at" };
                     tracing::error!(topic, partition, offset, cause = %damage, "a consumer {action} a damaged record");
@@ -244,48 +261,6 @@ impl Delivery<'_> {
                 }
             }
         }
-        Err(obstacle)
-    }
-}
-
-pub async fn reserve(pool: &Pool, bytes: usize) -> Result<Reserved, Obstacle> {
-    timeout(MEMORY_WAIT, pool.reserve(bytes))
-        .await
-        .map_err(|_| Obstacle::Later)
-}
-
-/// Inflates a batch that lies in `bytes`.
-pub async fn read_batch(
-    bytes: &Bytes,
-    batch: StoredBatch<'_>,
-    pool: &Pool,
-) -> Result<(Records, Reserved), Obstacle> {
-    let unreadable = |error| match error {
-        InflateError::TooLarge => Obstacle::Fault(
-            "a batch can never fit in memory once inflated; raise --memory-budget".into(),
-        ),
-        InflateError::Corrupt => Obstacle::Damaged(Damage::Label),
-    };
-    let (codec, notes) = (
-        batch.codec().ok_or(Damage::Label)?,
-        batch.count().saturating_mul(RECORD_NOTE_BYTES),
-    );
-    let mut inflation = Inflation::new(
-        codec,
-        bytes.slice_ref(batch.payload()),
-        notes,
-        pool.capacity_bytes(),
-    )
-    .map_err(unreadable)?;
-    loop {
-        if let Some((payload, held)) = inflation
-            .attempt(reserve(pool, inflation.next_bytes()).await?)
-            .map_err(unreadable)?
-        {
-            return Ok((
-                compute(payload.len(), || batch.records(payload)).map_err(|_| Damage::Label)?,
-                held,
-            ));
-        }
+        Err(error)
     }
 }

@@ -8,15 +8,16 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::protocol::StrBytes;
 
-use super::Delivery;
-use super::partition::{Obstacle, Place, read_batch, reserve};
+use super::ResponseRewriter;
+use super::error::RestoreError;
+use super::memory::FetchMemory;
 use crate::budget::Reserved;
 use crate::budget::heavy::compute;
 use crate::format::chunk::{self, Assembly, Label};
 use crate::format::claim_check::{self, Pointer};
 use crate::format::content::{Damage, Namespace};
-use crate::protocol::fetch::{Search, may_hold_stand_ins};
-use crate::wire::{OwnedRecord, Record, StoredBatch};
+use crate::protocol::fetch::{ChunkSearch, RecordRole, may_hold_chunk_or_pointer};
+use crate::wire::{Headers, OwnedRecord, Record, StoredBatch};
 
 /// The last version that names its topics.
 const FETCH_VERSION: i16 = 12;
@@ -24,64 +25,87 @@ const RANGE_FETCH_BYTES: i32 = 4 << 20;
 /// After this long, what is ready goes out and the rest waits for the next request.
 const RESPONSE_TIME: Duration = Duration::from_secs(2);
 
-impl Delivery<'_> {
-    pub(super) async fn join(
+/// Where a record is.
+#[derive(Clone, Copy)]
+pub struct RecordLocation<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub log_start: i64,
+}
+
+/// The length of what a last chunk or a pointer stands for.
+pub fn restored_len(headers: Headers<'_>, topic: &str) -> Option<usize> {
+    match RecordRole::of(headers, topic).ok()? {
+        RecordRole::LastChunk(_) => Some(chunk::HEADERS.seal(headers).ok()?.length),
+        RecordRole::Pointer(pointer) => Some(pointer.length),
+        RecordRole::Ordinary | RecordRole::EarlierChunk => None,
+    }
+}
+
+impl ResponseRewriter<'_> {
+    pub(super) async fn join_chunks(
         &mut self,
         last: Record<'_>,
         label: Label,
-        mut place: Place<'_>,
-    ) -> Result<OwnedRecord, Obstacle> {
+        mut location: RecordLocation<'_>,
+    ) -> Result<OwnedRecord, RestoreError> {
         let length = chunk::HEADERS.seal(last.headers)?.length;
-        let held = self.make_room(length).await?;
+        let held = self.reserve_record(length)?;
         let mut assembly = Assembly::new(label, last.value.unwrap_or_default(), length)?;
-        let mut search = Search::below(place.offset);
+        let mut search = ChunkSearch::below(location.offset);
         // A batch that could not be searched. If chunks are missing, they may be in it.
         let mut unsearched = None;
         while let Some(range) = search
-            .next(&assembly, place.log_start)
+            .next(&assembly, location.log_start)
             .map_err(|damage| unsearched.take().unwrap_or(damage.into()))?
         {
-            self.gather(range, &mut assembly, &mut place, &mut unsearched)
+            self.fetch_chunks(range, &mut assembly, &mut location, &mut unsearched)
                 .await?;
         }
-        self.restore(chunk::HEADERS, last, assembly.into_content(), held, place)
+        self.restore(
+            chunk::HEADERS,
+            last,
+            assembly.into_content(),
+            held,
+            location,
+        )
     }
 
-    pub(super) async fn redeem(
+    pub(super) async fn load_body(
         &mut self,
         record: Record<'_>,
         pointer: Pointer,
-        place: Place<'_>,
-    ) -> Result<OwnedRecord, Obstacle> {
-        let proxy = self.proxy.clone();
-        let store =
-            proxy.services.store.as_ref().ok_or_else(|| {
-                Obstacle::Fault("its body is in object storage; set --store".into())
-            })?;
-        let held = self.make_room(pointer.length).await?;
+        location: RecordLocation<'_>,
+    ) -> Result<OwnedRecord, RestoreError> {
+        let proxy = self.proxy;
+        let store = proxy.services.store.as_ref().ok_or_else(|| {
+            RestoreError::Fault("its body is in object storage; set --store".into())
+        })?;
+        let held = self.reserve_record(pointer.length)?;
         let body = store
-            .get(place.topic, pointer)
+            .get(location.topic, pointer)
             .await
-            .map_err(|error| Obstacle::Fault(error.to_string()))??;
-        self.restore(claim_check::HEADERS, record, body, held, place)
+            .map_err(|error| RestoreError::Fault(error.to_string()))??;
+        self.restore(claim_check::HEADERS, record, body, held, location)
     }
 
-    async fn make_room(&mut self, length: usize) -> Result<Reserved, Obstacle> {
-        let pool = &self.proxy.services.budget.requests;
-        if length > pool.capacity_bytes() {
-            return Err(Obstacle::Fault(format!(
+    /// Never waits, since the record's batch is in hand.
+    fn reserve_record(&mut self, length: usize) -> Result<Reserved, RestoreError> {
+        if length > self.memory.capacity_bytes() {
+            return Err(RestoreError::Fault(format!(
                 "its {length} bytes can never fit in memory; raise --memory-budget"
             )));
         }
-        if self.restored_bytes == 0 {
-            return reserve(pool, length).await;
+        if let Some((_, held)) = self.first_record_memory.take().filter(|it| it.0 >= length) {
+            return Ok(held);
         }
         let has_room = self.restored_bytes + length <= self.room_bytes
             && self.started.elapsed() < RESPONSE_TIME;
-        has_room
-            .then(|| pool.try_reserve(length))
-            .flatten()
-            .ok_or(Obstacle::Later)
+        match self.restored_bytes == 0 || has_room {
+            true => self.memory.try_reserve(length),
+            false => Err(RestoreError::Later),
+        }
     }
 
     fn restore(
@@ -90,28 +114,30 @@ impl Delivery<'_> {
         last: Record<'_>,
         content: bytes::Bytes,
         held: Reserved,
-        place: Place<'_>,
-    ) -> Result<OwnedRecord, Obstacle> {
+        location: RecordLocation<'_>,
+    ) -> Result<OwnedRecord, RestoreError> {
         let length = content.len();
         let restored = compute(length, || {
             format.restore(last.timestamp, last.key, last.headers, content)
         })?;
         self.restored_bytes += length;
-        self.held.push(held);
-        self.proxy.metrics.count_restored(place.topic);
+        self.memory.keep(held);
+        self.proxy.metrics.count_restored(location.topic);
         Ok(restored)
     }
 
     /// Offers `assembly` every chunk in `range`. The consumer's own connection asks, outside its
     /// fetch session, and with no isolation, since a group commits or aborts with its last chunk.
-    async fn gather(
+    async fn fetch_chunks(
         &mut self,
         mut range: Range<i64>,
         assembly: &mut Assembly,
-        place: &mut Place<'_>,
-        unsearched: &mut Option<Obstacle>,
-    ) -> Result<(), Obstacle> {
-        let budget = self.proxy.services.budget.clone();
+        location: &mut RecordLocation<'_>,
+        unsearched: &mut Option<RestoreError>,
+    ) -> Result<(), RestoreError> {
+        // The response, and the record with its batch, hold memory of the other two pools.
+        let budget = &self.proxy.services.budget;
+        let memory = FetchMemory::new(&budget.outgoing);
         while !range.is_empty() && assembly.outstanding() > 0 {
             // A broker sends the first batch whatever the limit.
             let max_bytes = if range.end - range.start == 1 {
@@ -120,11 +146,11 @@ impl Delivery<'_> {
                 RANGE_FETCH_BYTES
             };
             let partition = FetchPartition::default()
-                .with_partition(place.partition)
+                .with_partition(location.partition)
                 .with_fetch_offset(range.start)
                 .with_partition_max_bytes(max_bytes);
             let topic = FetchTopic::default()
-                .with_topic(StrBytes::from(place.topic.to_owned()).into())
+                .with_topic(StrBytes::from(location.topic.to_owned()).into())
                 .with_partitions(vec![partition]);
             let request = FetchRequest::default()
                 .with_max_wait_ms(500)
@@ -133,10 +159,10 @@ impl Delivery<'_> {
                 .with_topics(vec![topic]);
             let fetched = self
                 .connection
-                .link
+                .broker
                 .call_within(&budget.inflated, self.header, FETCH_VERSION, |_| request)
                 .await;
-            let (response, _held) = fetched.map_err(Obstacle::Link)?;
+            let (response, _held) = fetched.map_err(RestoreError::Link)?;
             let Some(data) = response
                 .responses
                 .first()
@@ -146,15 +172,15 @@ impl Delivery<'_> {
                 if response.throttle_time_ms > 0 {
                     continue;
                 } else {
-                    return Err(Obstacle::Later);
+                    return Err(RestoreError::Later);
                 }
             };
             match ResponseError::try_from_code(data.error_code) {
-                None => place.log_start = data.log_start_offset,
+                None => location.log_start = data.log_start_offset,
                 // The log's start has just moved, and the next response will say where to.
-                Some(ResponseError::OffsetOutOfRange) => return Err(Obstacle::Later),
+                Some(ResponseError::OffsetOutOfRange) => return Err(RestoreError::Later),
                 Some(error) => {
-                    return Err(Obstacle::Fault(format!(
+                    return Err(RestoreError::Fault(format!(
                         "its earlier chunks cannot be fetched: {error}"
                     )));
                 }
@@ -166,10 +192,10 @@ impl Delivery<'_> {
                 if batch.base_offset() >= range.end {
                     break;
                 }
-                if !may_hold_stand_ins(batch, true) {
+                if !may_hold_chunk_or_pointer(batch, true) {
                     continue;
                 }
-                match read_batch(&bytes, batch, &budget.outgoing).await {
+                match memory.read_batch(&bytes, batch, 0).await {
                     Ok((records, _held)) => {
                         for record in records.iter() {
                             if let Ok(Some(label)) = Label::read(record.headers) {
@@ -177,15 +203,15 @@ impl Delivery<'_> {
                             }
                         }
                     }
-                    Err(Obstacle::Damaged(_)) => {}
-                    Err(fault @ Obstacle::Fault(_)) => *unsearched = Some(fault),
+                    Err(RestoreError::Damaged(_)) => {}
+                    Err(fault @ RestoreError::Fault(_)) => *unsearched = Some(fault),
                     Err(other) => return Err(other),
                 }
             }
             if range.start == from && response.throttle_time_ms == 0 {
                 // The last chunk lies ahead, so these are records from before Kafka had headers.
                 return Err(if bytes.is_empty() {
-                    Obstacle::Later
+                    RestoreError::Later
                 } else {
                     Damage::Missing.into()
                 });

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Attempt, Job};
+use tokio::time::Instant;
+
+use super::{ProduceDriver, ProducedBatch};
 use crate::format::state::StateRecord;
-use crate::gate::{Lookup, Side, TopicBaselines, Violation};
-use crate::policy::{Mode, Policy};
-use crate::protocol::{Findings, Letter, ProduceError};
+use crate::gate::{Lookup, Side, TopicBaselines};
+use crate::policy::{Mode, Policy, Violation};
+use crate::protocol::{Findings, PlannedLetter, ProduceError};
 use crate::schema::SchemaId;
 use crate::services::{GateSource, Judge, LiveSource};
 
@@ -19,7 +21,7 @@ const MAX_SAMPLE_BYTES: usize = 256 << 10;
 /// Meets the gate's needs within a request's time, and only for a client that may write the topic.
 struct RequestSource<'a, 'r> {
     live: LiveSource<'a>,
-    attempt: &'a mut Attempt<'r>,
+    driver: &'a mut ProduceDriver<'r>,
     topic: &'a Arc<str>,
 }
 
@@ -43,26 +45,26 @@ impl GateSource for RequestSource<'_, '_> {
         topic: &str,
         wanted: &[(SchemaId, Side)],
     ) -> Result<Vec<Lookup>, ProduceError> {
-        self.attempt.may_proceed()?;
+        self.driver.may_proceed()?;
         let fetch = || self.live.fetch_all(topic, wanted);
-        self.attempt.persist("the schema registry", fetch).await
+        self.driver.retry("the schema registry", fetch).await
     }
 
     async fn append(&mut self, record: &StateRecord) -> Result<(), ProduceError> {
-        self.attempt.may_proceed()?;
-        self.attempt.confirm_right(self.topic).await?;
+        self.driver.may_proceed()?;
+        self.driver.confirm_right(self.topic).await?;
         let append = || self.live.services.state.append(record);
-        self.attempt.persist("the state topic", append).await
+        self.driver.retry("the state topic", append).await
     }
 }
 
-impl Attempt<'_> {
+impl ProduceDriver<'_> {
     pub(super) async fn judge(
         &mut self,
-        job: &Job,
+        batch: &ProducedBatch,
         policy: &Policy,
     ) -> Result<Findings, ProduceError> {
-        let (services, topic) = (self.proxy.services.clone(), &job.target.topic);
+        let (services, topic) = (&self.proxy.services, &batch.target.topic);
         let mut findings = Findings {
             topic: topic.clone(),
             policy: policy.name.as_str().into(),
@@ -76,29 +78,34 @@ impl Attempt<'_> {
                     Some(last) if Arc::ptr_eq(&last.violation, &violation) => violation,
                     _ => intern(&mut reasons, violation),
                 };
-                findings.letters.push(Letter::new(index, violation));
+                findings.letters.push(PlannedLetter::new(index, violation));
             }
         };
         let source = RequestSource {
-            live: LiveSource::new(&services, self.arrived),
-            attempt: self,
+            live: LiveSource::new(services, Instant::from_std(self.timing.arrived)),
+            driver: self,
             topic,
         };
         Judge::new(&services.gate, source)
-            .judge(topic, policy, &job.records, refused)
+            .judge(topic, policy, &batch.records, refused)
             .await?;
-        self.sample_lag(job, policy);
+        self.sample_lag(batch, policy);
         Ok(findings)
     }
 
     /// Once a second for each topic, notes when the database committed a batch's last event.
-    fn sample_lag(&self, job: &Job, policy: &Policy) {
-        let (services, topic, records) = (&self.proxy.services, &job.target.topic, &job.records);
+    fn sample_lag(&self, batch: &ProducedBatch, policy: &Policy) {
+        let (services, topic, records) =
+            (&self.proxy.services, &batch.target.topic, &batch.records);
         self.proxy.metrics.sample_source_time(topic, || {
             let mut latest_first = (0..records.len()).rev().map(|index| records.get(index));
             let record =
                 latest_first.find(|it| it.value.is_some_and(|it| it.len() <= MAX_SAMPLE_BYTES))?;
-            let schemas = |id, side| services.registry.cached(topic, id, side, self.arrived);
+            let schemas = |id, side| {
+                services
+                    .registry
+                    .cached(topic, id, side, Instant::from_std(self.timing.arrived))
+            };
             let baselines = services.state.baselines_of(topic).ok()?;
             let judge = services.gate.batch(topic, policy, &baselines, &schemas);
             judge.source_time(&record.into()).committed_ms()

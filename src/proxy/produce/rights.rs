@@ -13,8 +13,9 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 
-use super::Attempt;
+use super::ProduceDriver;
 use crate::protocol::ProduceError;
+use crate::protocol::produce::RightsError;
 
 /// The first Metadata version that reports authorized operations (KIP-430).
 const METADATA_VERSION: i16 = 8;
@@ -24,12 +25,12 @@ const NOT_REPORTED: i32 = i32::MIN;
 /// How long a right counts as current when headgate itself is about to write.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
-impl Attempt<'_> {
+impl ProduceDriver<'_> {
     pub(super) async fn confirm_right(&mut self, topic: &Arc<str>) -> Result<(), ProduceError> {
         self.check_rights([topic].into_iter(), Some(FRESH_FOR))
             .await
             .remove(topic)
-            .map_or(Ok(()), Err)
+            .map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// Returns what stands in the way of each topic that cannot be written. With no `max_age`, a
@@ -38,8 +39,8 @@ impl Attempt<'_> {
         &mut self,
         topics: impl Iterator<Item = &Arc<str>>,
         max_age: Option<Duration>,
-    ) -> HashMap<Arc<str>, ProduceError> {
-        let known = &self.connection.history.may_write;
+    ) -> HashMap<Arc<str>, RightsError> {
+        let known = &self.state.may_write;
         let is_known = |topic: &Arc<str>| {
             known
                 .get(topic)
@@ -65,7 +66,7 @@ impl Attempt<'_> {
             Err(refusal) => {
                 return topics
                     .into_iter()
-                    .map(|topic| (topic, refusal.clone()))
+                    .map(|topic| (topic, RightsError::Unanswered(refusal.clone())))
                     .collect();
             }
         };
@@ -75,7 +76,7 @@ impl Attempt<'_> {
             .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)))
             .collect();
 
-        let mut obstacles = HashMap::new();
+        let mut errors = HashMap::new();
         for topic in topics {
             let error =
                 found
@@ -86,18 +87,21 @@ impl Attempt<'_> {
                         ResponseError::try_from_code(found.error_code)
                             .or(denied.then_some(ResponseError::TopicAuthorizationFailed))
                     });
-            let may_write = &mut self.connection.history.may_write;
+            let may_write = &mut self.state.may_write;
             match error {
                 None => drop(may_write.insert(topic, Instant::now())),
                 Some(error) => {
                     may_write.remove(&topic);
-                    obstacles.insert(
+                    errors.insert(
                         topic,
-                        ProduceError::new(error, format!("the broker says {error} of this topic")),
+                        RightsError::Refused(ProduceError::new(
+                            error,
+                            format!("the broker says {error} of this topic"),
+                        )),
                     );
                 }
             }
         }
-        obstacles
+        errors
     }
 }

@@ -1,4 +1,5 @@
-//! The registry port against a scripted registry, for the ways of Confluent's that the built-in one lacks.
+//! The registry port against a scripted registry, for the ways of Confluent's that the built-in one
+//! lacks.
 
 use std::collections::HashMap;
 

@@ -119,7 +119,8 @@ pub(super) fn unlisted_members(object: &Node) -> Option<Slot> {
     subschema(object, ["additionalProperties", "unevaluatedProperties"])
 }
 
-/// Looks among the first constraints only, so that it takes constant time. A model puts these there.
+/// Looks among the first constraints only, so that it takes constant time. A model puts these
+/// there.
 fn subschema(node: &Node, keywords: [&str; 2]) -> Option<Slot> {
     node.traits()
         .constraints

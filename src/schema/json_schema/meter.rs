@@ -1,8 +1,8 @@
 //! Bounds the work of the jsonschema crate, which has no limit of its own.
 //!
 //! The crate reads a payload through traits. These wrappers count each look at it as a step, and
-//! unwind out of the crate once the steps are spent. The count depends on the schema and the payload
-//! alone, so every sidecar comes to the same verdict.
+//! unwind out of the crate once the steps are spent. The count depends on the schema and the
+//! payload alone, so every sidecar comes to the same verdict.
 
 use std::borrow::Cow;
 use std::cell::Cell;

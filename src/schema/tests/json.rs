@@ -239,7 +239,8 @@ fn the_connect_walk_agrees_with_a_check_of_the_parsed_tree() {
                 "{text} {}",
                 damaged.escape_ascii()
             );
-            // The tree hides a repeated member and reads -0 as a float; written back, it has neither.
+            // The tree hides a repeated member and reads -0 as a float; written back, it has
+            // neither.
             if let Ok(tree) = serde_json::from_slice::<Value>(&damaged) {
                 let rewritten = write(&mut random, &tree);
                 assert_eq!(

@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::wire::BatchError;
 use crate::wire::produce::TopicPartition;
 
-pub type Answer = Result<Ack, ProduceError>;
+pub type BatchResult = Result<Ack, ProduceError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ack {
@@ -24,7 +24,7 @@ impl Ack {
         log_start_offset: -1,
     };
 
-    pub fn from_broker(response: PartitionProduceResponse) -> Answer {
+    pub fn from_broker(response: PartitionProduceResponse) -> BatchResult {
         match ResponseError::try_from_code(response.error_code) {
             None | Some(ResponseError::DuplicateSequenceNumber) => Ok(Self {
                 base_offset: response.base_offset,
@@ -57,6 +57,12 @@ impl ProduceError {
     /// Retriable too, and tells the client that the batch may be written.
     pub fn in_doubt(reason: impl std::fmt::Display) -> Self {
         Self::new(ResponseError::RequestTimedOut, reason)
+    }
+
+    pub fn out_of_time() -> Self {
+        Self::try_again(
+            "the request's timeout passed while it waited for memory or for earlier requests",
+        )
     }
 
     /// Makes a transactional client abort and take a new epoch. The Java client would retry with a
@@ -97,6 +103,7 @@ impl ProduceError {
                 | CorruptMessage
                 | NotEnoughReplicas
                 | TopicAuthorizationFailed
+                | TransactionalIdAuthorizationFailed
         )
     }
 
@@ -119,11 +126,11 @@ impl From<BatchError> for ProduceError {
 }
 
 pub fn produce_response(
-    answers: impl Iterator<Item = (TopicPartition, Answer)>,
+    results: impl Iterator<Item = (TopicPartition, BatchResult)>,
 ) -> ProduceResponse {
     let mut topics: Vec<TopicProduceResponse> = Vec::new();
-    for (target, answer) in answers {
-        let partition = match answer {
+    for (target, result) in results {
+        let partition = match result {
             Ok(ack) => PartitionProduceResponse::default()
                 .with_base_offset(ack.base_offset)
                 .with_log_append_time_ms(ack.log_append_time_ms)

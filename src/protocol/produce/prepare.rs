@@ -1,0 +1,229 @@
+//! Takes a batch from its bytes to a plan that can be carried out, with no piece written yet. Each
+//! function leads to the next, unless it has to start an action first.
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use super::actions::{BatchAction, Freshness, PlanBasis, Report};
+use super::batch::{BatchMachine, BatchState};
+use super::environment::Environment;
+use crate::policy::Mode;
+use crate::protocol::findings::Findings;
+use crate::protocol::fit::TopicLimits;
+use crate::protocol::plan::Plan;
+use crate::protocol::result::ProduceError;
+
+impl<M> BatchMachine<M> {
+    pub(super) fn prepare(&mut self, may_wait_for_memory: bool, env: &mut impl Environment) {
+        let needs_records =
+            self.policy.is_some() || self.plan.as_ref().is_some_and(|plan| !plan.is_whole());
+        let begun = self.timing.may_proceed(env).and_then(|()| {
+            if !needs_records {
+                return self.judge_or_resume(env);
+            }
+            self.inflate(may_wait_for_memory);
+            Ok(())
+        });
+        if let Err(error) = begun {
+            self.finish(Err(error), env);
+        }
+    }
+
+    pub(super) fn inflate(&mut self, may_wait: bool) {
+        self.start(BatchAction::Inflate { may_wait }, BatchState::Inflating);
+    }
+
+    /// A retry keeps its plan whatever the policy now says, so each sequence keeps its content.
+    pub(super) fn judge_or_resume(
+        &mut self,
+        env: &mut impl Environment,
+    ) -> Result<(), ProduceError> {
+        match (&self.plan, &self.policy) {
+            (Some(_), _) => self.check_dead_letter_topic(env)?,
+            (None, Some(policy)) => {
+                self.start(BatchAction::Judge(policy.clone()), BatchState::Judging)
+            }
+            (None, None) => {
+                self.proposed_plan = Some(Plan::untouched());
+                self.get_producer_id(env);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_limits_for(&mut self, findings: Findings) {
+        // Learning a limit by refusal is costly for a sequencer: after a lost ack it takes a new
+        // epoch.
+        let freshness = match self.sequencer {
+            Some(_) => Freshness::CachedOrFetched,
+            None => Freshness::Cached,
+        };
+        self.read_limits(PlanBasis::Findings(findings), freshness);
+    }
+
+    pub(super) fn read_limits(&mut self, basis: PlanBasis, freshness: Freshness) {
+        self.start(
+            BatchAction::ReadLimits(freshness),
+            BatchState::ReadingLimits(basis, freshness),
+        );
+    }
+
+    pub(super) fn plan_within(
+        &mut self,
+        limits: TopicLimits,
+        freshness: Freshness,
+        basis: PlanBasis,
+        env: &mut impl Environment,
+    ) {
+        match basis {
+            PlanBasis::Findings(findings)
+                if Plan::is_clean(&self.batch, &self.records, &findings, limits) =>
+            {
+                self.proposed_plan = Some(Plan::clean(findings, limits));
+                self.get_producer_id(env);
+            }
+            // Asked each time: the limit may have risen, and chunks would not survive compaction.
+            basis if freshness != Freshness::Fetched && self.exceeds(limits) => {
+                self.read_limits(basis, Freshness::Fetched);
+            }
+            basis => {
+                // Planning tries compression, which needs room for its output.
+                let memory_bytes = self.records.len_bytes().min(limits.piece_bytes());
+                self.start(
+                    BatchAction::Plan {
+                        basis,
+                        limits,
+                        memory_bytes,
+                    },
+                    BatchState::Planning,
+                );
+            }
+        }
+    }
+
+    fn exceeds(&self, limits: TopicLimits) -> bool {
+        self.batch.len() > limits.max_bytes
+            || !self.records.iter().all(|record| limits.takes(&record))
+    }
+
+    /// The work of [`BatchAction::Plan`], which takes long for large records.
+    pub fn make_plan(
+        &self,
+        basis: PlanBasis,
+        limits: TopicLimits,
+        new_id: &mut dyn FnMut() -> Uuid,
+    ) -> Result<Plan, ProduceError> {
+        let (batch, records) = (&self.batch, &self.records);
+        match basis {
+            PlanBasis::Findings(findings) => {
+                Ok(Plan::cut(batch, records, findings, limits, new_id))
+            }
+            PlanBasis::Refusal { error, sent_bytes } => match &self.plan {
+                Some(plan) => Ok(plan.revise(batch, records, (&error, sent_bytes), limits, new_id)),
+                None => Err(error),
+            },
+        }
+    }
+
+    /// Refuses a new or revised plan whose records may not go to the dead letters.
+    pub(super) fn propose(
+        &mut self,
+        plan: Plan,
+        env: &mut impl Environment,
+    ) -> Result<(), ProduceError> {
+        if let Some(policy) = self.policy.as_ref().filter(|it| it.mode == Mode::Block)
+            && let Some(first) = plan.findings.letters.first()
+        {
+            let (name, rule, reason) = (
+                &policy.name,
+                first.violation.rule.name(),
+                &first.violation.reason,
+            );
+            let reason = format!("policy `{name}` blocks this batch for {rule}: {reason}");
+            self.report = Some(Report::Blocked(plan.findings));
+            return Err(ProduceError::try_again(reason));
+        }
+        self.proposed_plan = Some(plan);
+        self.check_dead_letter_topic(env)
+    }
+
+    fn newest_plan(&self) -> Option<&Plan> {
+        self.proposed_plan.as_ref().or(self.plan.as_ref())
+    }
+
+    /// Data is not written while its dead letters could not follow.
+    fn check_dead_letter_topic(&mut self, env: &mut impl Environment) -> Result<(), ProduceError> {
+        if self
+            .newest_plan()
+            .is_none_or(|plan| plan.findings.letters.is_empty())
+        {
+            return self.store_bodies(env);
+        }
+        self.start(
+            BatchAction::CheckDeadLetterTopic,
+            BatchState::CheckingDeadLetterTopic,
+        );
+        Ok(())
+    }
+
+    /// A retry stores them again, so that none is old enough to be swept when its pointer lands.
+    pub(super) fn store_bodies(&mut self, env: &mut impl Environment) -> Result<(), ProduceError> {
+        if !self.newest_plan().is_some_and(Plan::has_pointers) {
+            return self.accept_plan(env);
+        }
+        self.start(
+            BatchAction::ConfirmRight,
+            BatchState::ConfirmingRightToStore,
+        );
+        Ok(())
+    }
+
+    /// What [`BatchAction::StoreBodies`] stores, with the id of each claim check.
+    pub fn bodies(&self) -> Vec<(Uuid, Bytes)> {
+        let plan = self.newest_plan();
+        plan.map_or_else(Vec::new, |plan| plan.bodies(&self.records))
+    }
+
+    /// A revised plan puts other content under the refused piece's sequence numbers.
+    pub(super) fn accept_plan(&mut self, env: &mut impl Environment) -> Result<(), ProduceError> {
+        if self.plan.is_some()
+            && let Some(revised) = self.proposed_plan.take()
+        {
+            if let Some(sequencer) = &mut self.sequencer {
+                sequencer.give_up_piece()?;
+            }
+            self.plan = Some(revised);
+        }
+        self.get_producer_id(env);
+        Ok(())
+    }
+
+    fn get_producer_id(&mut self, env: &mut impl Environment) {
+        if self.lacks_producer_id() {
+            self.assign_upstream_id(None, env);
+        }
+        match self.lacks_producer_id() {
+            true => self.start(BatchAction::InitProducerId, BatchState::GettingProducerId),
+            false => self.begin_writing(),
+        }
+    }
+
+    fn lacks_producer_id(&self) -> bool {
+        let sequencer = self.sequencer.as_ref();
+        sequencer.is_some_and(|it| it.upstream_sequence().is_none())
+    }
+
+    pub(super) fn assign_upstream_id(&mut self, issued: Option<i64>, env: &mut impl Environment) {
+        if let Some((sequencer, client)) = self.sequencer.as_mut().zip(self.batch.stamp()) {
+            let mut producers = env.producers().lock();
+            producers.assign_upstream_id(client.producer_id, &self.target, sequencer, issued);
+        }
+    }
+
+    pub(super) fn begin_writing(&mut self) {
+        if self.plan.is_none() {
+            self.plan = self.proposed_plan.take();
+        }
+        self.await_next_piece();
+    }
+}

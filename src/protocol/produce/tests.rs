@@ -1,0 +1,292 @@
+//! Single requests, step by step. The schedules cover faults and retries.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::*;
+use crate::policy::Policy;
+use crate::protocol::plan::tests::{LIMITS, plan_of};
+use crate::protocol::result::{Ack, produce_response};
+use crate::protocol::{ProduceError, Producers};
+use crate::wire::produce::{Terms, TopicPartition};
+use crate::wire::{Batch, Codec, ProducerSequence};
+
+const ACK: Ack = Ack {
+    base_offset: 100,
+    ..Ack::NOTHING_WRITTEN
+};
+
+/// One client's connection to a sidecar.
+struct Scene {
+    now: Instant,
+    has_hung_up: bool,
+    producers: Arc<Mutex<Producers>>,
+    connection: ConnectionState,
+    rights: Option<RightsError>,
+}
+
+impl Environment for Scene {
+    fn now(&self) -> Instant {
+        self.now
+    }
+
+    fn client_has_hung_up(&self) -> bool {
+        self.has_hung_up
+    }
+
+    fn policy(&self, _topic: &str) -> Option<Arc<Policy>> {
+        Some(Arc::default())
+    }
+
+    fn producers(&self) -> &Mutex<Producers> {
+        &self.producers
+    }
+
+    fn connection(&mut self) -> &mut ConnectionState {
+        &mut self.connection
+    }
+}
+
+impl Scene {
+    fn new() -> Self {
+        Self {
+            now: Instant::now(),
+            has_hung_up: false,
+            producers: Arc::new(Mutex::new(Producers::new(1 << 20))),
+            connection: ConnectionState::default(),
+            rights: None,
+        }
+    }
+
+    /// A request with one batch for each partition, from 0 on.
+    fn request(&self, acks: i16, batches: &[Batch]) -> RequestMachine<()> {
+        let terms = Terms {
+            transactional_id: None,
+            acks,
+            timeout_ms: 30_000,
+        };
+        let entries = (0..).zip(batches).map(|(partition, batch)| {
+            (
+                TopicPartition {
+                    topic: "orders".into(),
+                    partition,
+                },
+                batch.whole().to_bytes(),
+            )
+        });
+        let timing = Timing::new(&terms, self.now, self.now);
+        RequestMachine::new(entries.collect(), acks, timing, false, usize::MAX)
+    }
+
+    /// Lets every step succeed, up to the next write or the response.
+    fn next_write(&mut self, machine: &mut RequestMachine<()>) -> Option<Action<()>> {
+        loop {
+            let event = match machine.next_action(self)? {
+                Action::CheckRights => {
+                    let errors = self.rights.clone().map(|error| ("orders".into(), error));
+                    Event::RightsChecked(HashMap::from_iter(errors))
+                }
+                Action::Batch(index, action) => {
+                    Event::Batch(index, Ok(succeed(machine.batch(index), action)))
+                }
+                Action::BuildPieces { round, .. } => {
+                    Event::PiecesBuilt(round, machine.build_pieces(()))
+                }
+                Action::Report(..) => continue,
+                other => return Some(other),
+            };
+            machine.handle(event, self);
+        }
+    }
+
+    /// Expects a round. Returns its acks, its partitions, and the event that acknowledges it.
+    fn round(&mut self, machine: &mut RequestMachine<()>) -> (i16, Vec<i32>, Event<()>) {
+        let Some(Action::SendPieces {
+            round,
+            acks,
+            pieces,
+        }) = self.next_write(machine)
+        else {
+            panic!("no pieces are sent");
+        };
+        let partitions = pieces.batches.iter().map(|it| it.0.partition).collect();
+        let response = produce_response(pieces.batches.into_iter().map(|it| (it.0, Ok(ACK))));
+        (acks, partitions, Event::PiecesSent(round, Some(response)))
+    }
+
+    fn write_round(&mut self, machine: &mut RequestMachine<()>) -> (i16, Vec<i32>) {
+        let (acks, partitions, event) = self.round(machine);
+        machine.handle(event, self);
+        (acks, partitions)
+    }
+
+    fn results(&mut self, machine: &mut RequestMachine<()>) -> Vec<Result<Ack, ResponseError>> {
+        let Some(Action::Respond(response)) = self.next_write(machine) else {
+            panic!("the client is not answered");
+        };
+        let results = response.results.into_iter();
+        results
+            .map(|it| it.1.map_err(|error| error.error()))
+            .collect()
+    }
+}
+
+fn succeed(batch: &BatchMachine<()>, action: BatchAction) -> BatchEvent<()> {
+    match action {
+        BatchAction::Inflate { .. } => BatchEvent::Inflated(batch.batch.inflated(), ()),
+        BatchAction::Judge(_) => BatchEvent::Judged(plan_of(&batch.batch, LIMITS).findings),
+        BatchAction::ReadLimits(_) => BatchEvent::LimitsRead(LIMITS),
+        BatchAction::Plan { basis, limits, .. } => {
+            BatchEvent::Planned(batch.make_plan(basis, limits, &mut Uuid::nil).unwrap())
+        }
+        BatchAction::CheckDeadLetterTopic => BatchEvent::DeadLetterTopicWritable,
+        BatchAction::ConfirmRight => BatchEvent::RightConfirmed,
+        BatchAction::StoreBodies => BatchEvent::BodiesStored,
+        BatchAction::InitProducerId => BatchEvent::ProducerIdIssued(900),
+        BatchAction::ListEndOffset => BatchEvent::EndOffsetListed(100),
+    }
+}
+
+fn batch(values: &[&str]) -> Batch {
+    Batch::of_values(Codec::None, values.iter().map(|it| it.as_bytes()))
+}
+
+fn idempotent(epoch: i16, sequence: i32) -> Batch {
+    batch(&["good"]).stamped(ProducerSequence {
+        producer_id: 1,
+        epoch,
+        sequence,
+    })
+}
+
+#[test]
+fn clean_batches_travel_together_with_the_clients_own_acks() {
+    let mut scene = Scene::new();
+    let mut machine = scene.request(1, &[batch(&["a"]), batch(&["b"])]);
+    assert_eq!(scene.write_round(&mut machine), (1, vec![0, 1]));
+    assert_eq!(scene.results(&mut machine), [Ok(ACK), Ok(ACK)]);
+}
+
+#[test]
+fn a_producer_is_acked_only_after_its_data_and_then_its_dead_letters_are_durable() {
+    let mut scene = Scene::new();
+    let mut machine = scene.request(1, &[batch(&["a", "bad"]), batch(&["bad", "b"])]);
+    let (acks, _, data_durable) = scene.round(&mut machine);
+    assert_eq!(acks, -1);
+    assert!(scene.next_write(&mut machine).is_none());
+    machine.handle(data_durable, &mut scene);
+
+    let mut under_way = VecDeque::new();
+    while let Some(action) = scene.next_write(&mut machine) {
+        let Action::WriteDeadLetters {
+            batch,
+            last_position: 101,
+        } = action
+        else {
+            panic!("something comes before the dead letters are durable");
+        };
+        under_way.push_front(batch);
+    }
+    assert_eq!(under_way.len(), 2);
+    let results = [
+        Err(ProduceError::in_doubt("")),
+        Ok(BatchEvent::DeadLettersDurable),
+    ];
+    for (index, result) in under_way.into_iter().zip(results) {
+        assert!(scene.next_write(&mut machine).is_none());
+        machine.handle(Event::Batch(index, result), &mut scene);
+    }
+    assert_eq!(
+        scene.results(&mut machine),
+        [Ok(ACK), Err(ResponseError::RequestTimedOut)]
+    );
+}
+
+#[test]
+fn two_requests_may_be_under_way_and_end_in_either_order() {
+    let mut scene = Scene::new();
+    let [mut first, mut second] = ["a", "b"].map(|it| scene.request(-1, &[batch(&[it])]));
+    let (first_sent, second_sent) = (scene.round(&mut first).2, scene.round(&mut second).2);
+    second.handle(second_sent, &mut scene);
+    assert_eq!(scene.results(&mut second), [Ok(ACK)]);
+    assert!(scene.next_write(&mut first).is_none());
+    first.handle(first_sent, &mut scene);
+    assert_eq!(scene.results(&mut first), [Ok(ACK)]);
+}
+
+#[test]
+fn an_answer_to_an_earlier_round_does_not_pass_for_the_next() {
+    let mut scene = Scene::new();
+    let row = "x".repeat(1500);
+    let mut machine = scene.request(-1, &[batch(&[&row, &row])]);
+    let (_, _, Event::PiecesSent(round, response)) = scene.round(&mut machine) else {
+        unreachable!()
+    };
+    machine.handle(Event::PiecesSent(round, response.clone()), &mut scene);
+    scene.round(&mut machine);
+    machine.handle(Event::PiecesSent(round, response), &mut scene);
+    assert!(scene.next_write(&mut machine).is_none());
+}
+
+#[test]
+fn no_further_piece_is_sent_once_the_client_has_hung_up() {
+    let mut scene = Scene::new();
+    let row = "x".repeat(1500);
+    let mut machine = scene.request(-1, &[batch(&[&row, &row])]);
+    scene.write_round(&mut machine);
+    scene.has_hung_up = true;
+    assert_eq!(
+        scene.results(&mut machine),
+        [Err(ResponseError::RequestTimedOut)]
+    );
+    assert_eq!(
+        scene.connection.close_reason(),
+        Some(CloseReason::ClientHungUp)
+    );
+}
+
+#[test]
+fn a_batch_that_cannot_be_read_keeps_its_place_in_the_response() {
+    let mut scene = Scene::new();
+    let mut damaged = batch(&["b"]).whole();
+    damaged.payload = vec![0; damaged.payload.len()].into();
+    let damaged = Batch::parse(&damaged.to_bytes()).unwrap();
+    let mut machine = scene.request(-1, &[batch(&["a"]), damaged, batch(&["c"])]);
+    assert_eq!(scene.write_round(&mut machine).1, [0, 2]);
+    assert_eq!(
+        scene.results(&mut machine),
+        [Ok(ACK), Err(ResponseError::CorruptMessage), Ok(ACK)]
+    );
+}
+
+#[test]
+fn a_client_that_no_broker_has_answered_cannot_fence_another_producer() {
+    let mut owner = Scene::new();
+    let mut machine = owner.request(-1, &[idempotent(0, 0)]);
+    owner.write_round(&mut machine);
+    assert_eq!(owner.results(&mut machine), [Ok(ACK)]);
+
+    let mut other = Scene {
+        producers: owner.producers.clone(),
+        rights: Some(RightsError::Unanswered(ProduceError::try_again(""))),
+        ..Scene::new()
+    };
+    let mut machine = other.request(-1, &[idempotent(1, 0)]);
+    assert_eq!(
+        other.results(&mut machine),
+        [Err(ResponseError::NotEnoughReplicas)]
+    );
+
+    let mut machine = owner.request(-1, &[idempotent(0, 1)]);
+    owner.write_round(&mut machine);
+    assert_eq!(owner.results(&mut machine), [Ok(ACK)]);
+    assert_eq!(
+        other.connection.close_reason(),
+        Some(CloseReason::BatchNotAdmitted)
+    );
+}
