@@ -6,11 +6,10 @@ use std::process::ExitCode;
 use anyhow::bail;
 use serde::Serialize;
 
-use super::target::Target;
+use super::scope::{Purpose, Scope};
 use crate::ops::changes::{Approval, Change, ChangeError, Changes, Status};
 use crate::ops::dead_letters::{DeadLetters, Filter, Letters, Status as LetterStatus};
 use crate::protocol::topic::check_name;
-use crate::services::Services;
 use crate::text::printable;
 
 #[derive(clap::Subcommand)]
@@ -72,7 +71,7 @@ pub struct Common {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    scope: Scope,
 }
 
 #[derive(Serialize)]
@@ -90,10 +89,11 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
         ..
     }
     | Action::Reject(Decision { common, .. })) = &action;
-    // No decision touches the store, which a laptop may have no way to open.
-    let mut target = common.target.clone();
-    target.store = None;
-    let services = Services::connect(&target.options_without_policy_files()?).await?;
+    let purpose = match action {
+        Action::Approve { .. } => Purpose::Approve,
+        _ => Purpose::Changes,
+    };
+    let services = common.scope.connect(purpose).await?;
     let changes = Changes::of(&services);
     match &action {
         Action::List { topic, all, .. } => {

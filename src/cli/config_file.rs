@@ -145,6 +145,17 @@ mod tests {
     }
 
     #[test]
+    fn a_setting_counts_as_given_even_with_its_default_value() {
+        let is_given = |file, flags| settings(file, flags).target.dead_letter_topic.is_given;
+        let (kafka, default) = ("kafka = \"a:1\"", "headgate.dead-letters");
+        assert!(!is_given(kafka, &[]));
+        let flags = ["--dead-letter-topic", default];
+        assert!(is_given(kafka, &flags));
+        let file = format!("{kafka}\ndead-letter-topic = \"{default}\"");
+        assert!(settings(&file, &[]).target.dead_letter_topic.is_given);
+    }
+
+    #[test]
     fn a_file_from_another_editor_reads_the_same() {
         let settings = settings(
             "\u{feff}Kafka = \"a:1, b:2\"\r\n\r\nMEMORY_BUDGET = \"64 mib\"\r\n",

@@ -156,7 +156,7 @@ fn plan(arguments: Arguments) -> anyhow::Result<Doctor> {
         postgres: arguments.database.load()?,
         max_retained_bytes: arguments.max_retained_wal as i64,
         state_topic: target.state_topic,
-        dead_letter_topic: target.dead_letter_topic,
+        dead_letter_topic: target.dead_letter_topic.to_string(),
     })
 }
 

@@ -12,15 +12,18 @@ const DEFAULT_FOLDER: &str = "policies";
 const MAX_SUBFOLDER_DEPTH: usize = 6;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
+/// Each file's name and text.
+type Texts = Vec<(String, String)>;
+
 /// The policies to judge by.
 #[derive(Clone, Debug, clap::Args)]
 pub struct PolicyFiles {
-    /// A folder of policy files [default: ./policies, if it exists]
+    /// A folder of policy files [default: ./policies if it exists; for a command on a pipeline, the sidecars']
     #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
-    policies: Option<PathBuf>,
+    pub policies: Option<PathBuf>,
     /// A folder of schema files, which policies can name and the built-in registry starts with
     #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
-    schemas: Option<PathBuf>,
+    pub schemas: Option<PathBuf>,
 }
 
 impl PolicyFiles {
@@ -39,11 +42,18 @@ impl PolicyFiles {
         read_schemas(self.schemas.as_deref())
     }
 
+    /// The policy files and the schema files, each if its folder was named.
+    pub fn read_given(&self) -> anyhow::Result<(Option<Texts>, Option<Texts>)> {
+        let policies = self.policies.as_deref().map(read_folder);
+        let schemas = self.schemas.is_some().then(|| self.read_schemas());
+        Ok((policies.transpose()?, schemas.transpose()?))
+    }
+
     fn read_policies(&self) -> anyhow::Result<Vec<(String, String)>> {
         self.folder().map_or(Ok(Vec::new()), read_folder)
     }
 
-    fn folder(&self) -> Option<&Path> {
+    pub fn folder(&self) -> Option<&Path> {
         let default = Some(Path::new(DEFAULT_FOLDER)).filter(|folder| folder.is_dir());
         self.policies.as_deref().or(default)
     }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dead_letters::Common;
 use super::dead_letters::scope::Choice;
+use super::scope::Purpose;
 use super::sizes::BatchSizes;
 use crate::format::export::Corrections;
 use crate::ops::dead_letters::DeadLetters;
@@ -72,11 +73,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         by: arguments.by,
         discard_because: None,
     };
-    let services = arguments
-        .common
-        .scope
-        .connect(Some(&arguments.sizes))
-        .await?;
+    let purpose = match arguments.dry_run {
+        true => Purpose::DryRun(&arguments.sizes),
+        false => Purpose::Replay(&arguments.sizes),
+    };
+    let services = arguments.common.scope.connect(purpose).await?;
     let dead_letters = DeadLetters::connect(&services).await?;
 
     let (mut interrupt, mut terminate) = (

@@ -17,7 +17,7 @@ const OWN_FILES: u64 = 1024;
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     ensure!(
-        settings.target.dead_letter_topic != settings.target.state_topic,
+        *settings.target.dead_letter_topic != settings.target.state_topic,
         "--dead-letter-topic and --state-topic must differ"
     );
     start_logging(settings.log_format, settings.log_level);

@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 
+use super::defaulted::{Defaulted, DefaultedParser};
 use crate::services::Options;
 
 /// Below this, a chunk's headers leave little room for content.
@@ -15,15 +16,20 @@ pub struct BatchSizes {
     pub max_message_bytes: Option<usize>,
 
     /// The size of one chunk's batch, if lower than its topic's limit
-    #[arg(long, env = "HEADGATE_CHUNK_BYTES", value_name = "SIZE", default_value = "1MiB", value_parser = size(MIN_MESSAGE_BYTES, 8 << 20))]
-    chunk_bytes: usize,
+    #[arg(long, env = "HEADGATE_CHUNK_BYTES", value_name = "SIZE", default_value = "1MiB", value_parser = DefaultedParser(size(MIN_MESSAGE_BYTES, 8 << 20)))]
+    pub chunk_bytes: Defaulted<usize>,
 }
 
 impl BatchSizes {
+    /// For a size that was not read as a flag.
+    pub fn at_least_smallest(bytes: usize) -> usize {
+        bytes.max(MIN_MESSAGE_BYTES as usize)
+    }
+
     pub fn apply(&self, options: Options) -> Options {
         Options {
             max_message_bytes: self.max_message_bytes,
-            chunk_bytes: self.chunk_bytes,
+            chunk_bytes: *self.chunk_bytes,
             ..options
         }
     }

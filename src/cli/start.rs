@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::security::{Port, is_loopback};
 use super::settings::Settings;
+use super::target::host_name;
 use crate::admin::{Admin, Tokens};
 use crate::budget::Budget;
 use crate::kafka::ReadBound;
@@ -44,6 +45,7 @@ pub async fn start(
                 .sizes
                 .apply(settings.target.options_with(policies.clone())?)
         },
+        host: host_name(),
         listen: settings.listen,
         advertise: settings.advertise.clone(),
         client_tls: settings.tls.acceptor(Port::Clients)?,

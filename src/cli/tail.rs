@@ -2,12 +2,10 @@
 
 use std::io::{ErrorKind, Write};
 
-use super::policy_files::PolicyFiles;
-use super::target::Target;
+use super::scope::{Purpose, Scope};
 use crate::kafka::{ClusterError, Start};
 use crate::ops::tail::{Tail, TailError};
 use crate::protocol::topic::check_name;
-use crate::services::Services;
 use crate::text::json_line;
 
 #[derive(clap::Args)]
@@ -33,21 +31,14 @@ pub struct Arguments {
     partition: Option<i32>,
 
     #[command(flatten)]
-    target: Target,
-
-    #[command(flatten)]
-    policy_files: PolicyFiles,
+    scope: Scope,
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments {
-        topic,
-        target,
-        exit,
-        ..
+        topic, scope, exit, ..
     } = &arguments;
-    let policies = arguments.policy_files.load(&target.own_topics())?;
-    let services = Services::connect(&target.options(policies)?).await?;
+    let services = scope.connect_despite_mistakes(Purpose::Read).await?;
     if let Some(mistake) = services.policies.first_mistake() {
         eprintln!("warning: a stored policy cannot be used here: {mistake}");
     }

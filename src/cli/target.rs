@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use reqwest::Url;
 
+use super::defaulted::{Defaulted, DefaultedParser};
 use super::security::{self, KafkaSecurity};
 use super::sizes::DEFAULT_CHUNK_BYTES;
 use crate::budget::Budget;
@@ -28,7 +29,7 @@ pub struct Target {
     pub kafka: Vec<String>,
 
     /// A Confluent-compatible schema registry; user:password@ in the URL is sent as basic auth
-    /// [default: the built-in registry]
+    /// [default: the built-in registry; for a command, the sidecars']
     #[arg(long, env = "HEADGATE_REGISTRY", hide_env_values = true, value_name = "URL", value_parser = HttpUrl)]
     pub registry: Option<Url>,
 
@@ -40,9 +41,9 @@ pub struct Target {
     #[arg(long, env = "HEADGATE_STORE", value_name = "LOCATION")]
     pub store: Option<Location>,
 
-    /// Where refused records go
-    #[arg(long, env = "HEADGATE_DEAD_LETTER_TOPIC", value_name = "TOPIC", default_value = "headgate.dead-letters", value_parser = check_name)]
-    pub dead_letter_topic: String,
+    /// Where refused records go; unless it is given, a command takes the sidecars'
+    #[arg(long, env = "HEADGATE_DEAD_LETTER_TOPIC", value_name = "TOPIC", default_value = "headgate.dead-letters", value_parser = DefaultedParser(check_name))]
+    pub dead_letter_topic: Defaulted<String>,
 
     /// Where baselines and pending changes are kept
     #[arg(long, env = "HEADGATE_STATE_TOPIC", value_name = "TOPIC", default_value = "headgate.state", value_parser = check_name)]
@@ -57,24 +58,19 @@ impl Target {
         self.security.load(&self.kafka).map(Arc::new)
     }
 
-    pub fn remote_registry(&self) -> anyhow::Result<Option<Remote>> {
+    pub fn registry_at(&self, url: Option<Url>) -> anyhow::Result<Option<Remote>> {
         let ca = security::authorities("--registry-ca", &self.registry_ca)?;
-        Ok(self.registry.clone().map(|url| Remote { url, ca }))
+        Ok(url.map(|url| Remote { url, ca }))
     }
 
     pub fn own_topics(&self) -> [&str; 2] {
         [&self.dead_letter_topic, &self.state_topic]
     }
 
-    /// For a command. It lays the stored policies over `files`.
-    pub fn options(&self, files: Policies) -> anyhow::Result<Options> {
-        // A policy that needs a store is in force all the same, and fails only where it needs it.
-        self.options_with(Arc::new(LivePolicies::new(files, true)))
-    }
-
     /// For a command that neither judges nor decodes.
     pub fn options_without_policy_files(&self) -> anyhow::Result<Options> {
-        self.options(Policies::parse(&[], &self.own_topics())?)
+        let files = Policies::parse(&[], &self.own_topics())?;
+        self.options_with(Arc::new(LivePolicies::new(files, true)))
     }
 
     pub fn options_with(&self, policies: Arc<LivePolicies>) -> anyhow::Result<Options> {
@@ -82,16 +78,23 @@ impl Target {
         Ok(Options {
             objects: objects.context("cannot open --store")?,
             access: self.access()?,
-            remote_registry: self.remote_registry()?,
+            remote_registry: self.registry_at(self.registry.clone())?,
             policies,
             budget: Arc::new(Budget::new(COMMAND_BUDGET_BYTES)),
             read_bound: ReadBound::default(),
-            dead_letter_topic: self.dead_letter_topic.clone(),
+            dead_letter_topic: self.dead_letter_topic.to_string(),
             state_topic: self.state_topic.clone(),
             max_message_bytes: None,
             chunk_bytes: DEFAULT_CHUNK_BYTES,
         })
     }
+}
+
+/// This machine's name, which in Kubernetes is the pod's.
+pub fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
+    let name = name.or_else(|| std::env::var("HOSTNAME").ok());
+    name.as_deref().unwrap_or("unknown").trim().to_owned()
 }
 
 fn broker(text: &str) -> Result<String, &'static str> {

@@ -4,6 +4,7 @@
 
 mod file;
 mod rule;
+mod sources;
 mod stored;
 #[cfg(test)]
 mod tests;

@@ -68,6 +68,17 @@ impl Options {
             .map(Arc::new)
     }
 
+    /// For a command, which neither waits for Kafka to come up nor creates the state topic.
+    pub async fn read_state(&self) -> Result<(Cluster, Arc<State>), ConnectError> {
+        let cluster = self.cluster().await?;
+        cluster.inspect(&self.state_topic, OwnTopic::State).await?;
+        let state = self.state(&cluster).await?;
+        let read = timeout(READ_STATE_TIMEOUT, state.caught_up()).await;
+        read.map_err(|_| ConnectError::StateUnread(self.state_topic.clone()))?;
+        state.check_understood()?;
+        Ok((cluster, state))
+    }
+
     pub async fn store(
         &self,
         cluster: &Cluster,
@@ -125,16 +136,9 @@ impl Services {
         })
     }
 
-    /// For a command, which neither waits for Kafka to come up nor creates the state topic.
+    /// For a command that takes none of the sidecars' settings.
     pub async fn connect(options: &Options) -> Result<Self, ConnectError> {
-        let cluster = options.cluster().await?;
-        cluster
-            .inspect(&options.state_topic, OwnTopic::State)
-            .await?;
-        let state = options.state(&cluster).await?;
-        let read = timeout(READ_STATE_TIMEOUT, state.caught_up()).await;
-        read.map_err(|_| ConnectError::StateUnread(options.state_topic.clone()))?;
-        state.check_understood()?;
+        let (cluster, state) = options.read_state().await?;
         let store = options.store(&cluster, &state).await?;
         Ok(Self::new(options, cluster, state, store)?)
     }

@@ -1,5 +1,7 @@
 //! A sidecar's life: it reaches Kafka, becomes ready, watches what that rests on, and drains.
 
+mod own_record;
+
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -12,9 +14,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use self::own_record::OwnRecord;
 use crate::budget::Budget;
 use crate::database::postgres::Postgres;
-use crate::kafka::ClusterError;
+use crate::format::state::sidecar::SidecarId;
 use crate::kafka::writers::DeadLetterWriter;
 use crate::metrics::Metrics;
 use crate::protocol::Producers;
@@ -34,6 +37,8 @@ pub type Readiness = Result<(), String>;
 /// What a sidecar is made from, besides its ports.
 pub struct Config {
     pub services: Options,
+    /// This machine's name, for people to know the sidecar by.
+    pub host: String,
     pub listen: SocketAddr,
     pub advertise: Option<String>,
     pub client_tls: Acceptor,
@@ -46,6 +51,7 @@ pub struct Config {
 
 /// What the admin sees of a sidecar, from its start on.
 pub struct Running {
+    pub id: SidecarId,
     pub metrics: Arc<Metrics>,
     pub budget: Arc<Budget>,
     /// Cancelled once the sidecar takes no more work.
@@ -88,7 +94,7 @@ impl Running {
         });
     }
 
-    async fn until_ok<T, F: Future<Output = Result<T, ClusterError>>>(
+    async fn until_ok<T, E: ToString, F: Future<Output = Result<T, E>>>(
         &self,
         step: impl Fn() -> F,
     ) -> T {
@@ -118,6 +124,7 @@ impl Sidecar {
         postgres: Option<Postgres>,
     ) -> Self {
         let running = Arc::new(Running {
+            id: SidecarId::random(),
             metrics: Arc::default(),
             budget: config.services.budget.clone(),
             draining: CancellationToken::new(),
@@ -178,6 +185,11 @@ async fn serve(
         return Ok(());
     };
     let services = services?;
+    let own_record = OwnRecord::new(running.id, &services, &config);
+    let announced = running.until_ok(|| own_record.announce());
+    if draining.run_until_cancelled(announced).await.is_none() {
+        return Ok(());
+    }
     registry_port.open(RegistryServer::new(
         services.registry.clone(),
         services.state.clone(),
@@ -230,10 +242,18 @@ async fn serve(
             services.policies.follow()
         )
     };
-    tokio::join!(
-        proxy.clone().serve(opened),
-        draining.run_until_cancelled(loops)
-    );
+    let served = async {
+        tokio::join!(
+            proxy.clone().serve(opened),
+            draining.run_until_cancelled(loops)
+        )
+    };
+    // A sidecar that drains may still write dead letters, so it counts as running.
+    tokio::select! {
+        _ = served => {}
+        () = own_record.keep() => {}
+    }
+    own_record.stop().await;
     Ok(())
 }
 

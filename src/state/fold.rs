@@ -12,6 +12,7 @@ use super::catalog::Catalog;
 use super::overrides::CompatibilityOverrides;
 use super::ports::PortOrder;
 use super::quarantines::Quarantines;
+use super::sidecars::Sidecars;
 use crate::format::state::mark::Mark;
 use crate::format::state::registry::{
     CompatibilityOverride, QuarantineOpened, QuarantineReleased, RegistryEdit,
@@ -42,6 +43,7 @@ pub struct Fold {
     pub overrides: Mutex<CompatibilityOverrides>,
     pub has_store: Mutex<bool>,
     pub policies: watch::Sender<Stored>,
+    pub sidecars: watch::Sender<Sidecars>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
 }
@@ -50,11 +52,15 @@ impl Fold {
     /// False for an edit of the catalog or a policy that came too late.
     pub fn apply(&self, offset: i64, record: &OwnedRecord) -> Result<bool, Unreadable> {
         let key = record.key.as_deref().unwrap_or_default();
-        let Some(value) = &record.value else {
+        let (at_ms, value) = (record.timestamp.max(0), record.value.as_deref());
+        if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value)) {
+            return Ok(true);
+        }
+        let Some(value) = value else {
             self.not_understood.write().remove(key);
             return Ok(true);
         };
-        let applied = self.apply_value(kind_of(key), record.timestamp.max(0), value);
+        let applied = self.apply_value(kind_of(key), at_ms, value);
         match &applied {
             Ok(_) => {}
             Err(cause @ Unreadable::Foreign(_)) => {

@@ -1,14 +1,16 @@
 //! The state topic: all that must outlive a sidecar, and how several sidecars agree.
 //!
-//! Every sidecar folds partition 0 in order, so the lowest offset wins any race. Each record has a
-//! key of its own, which compaction keeps, and its writer acts only on what it has read back.
+//! Every sidecar folds partition 0 in order, so the lowest offset wins any race. A record that must
+//! last has a key of its own, which compaction keeps. A writer acts only on what it has read back.
 
 pub mod catalog;
+mod differences;
 mod fold;
 mod overrides;
 mod policies;
 mod ports;
 mod quarantines;
+mod sidecars;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,12 +24,14 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use self::catalog::Catalog;
+pub use self::differences::{Setting, differences};
 #[cfg(any(test, feature = "internals"))]
 pub use self::fold::fold_all;
 use self::fold::{Fold, NotUnderstood};
 use self::overrides::CompatibilityOverrides;
 pub use self::policies::LivePolicies;
 use self::quarantines::Quarantines;
+pub use self::sidecars::KnownSidecar;
 use crate::budget::Pool;
 use crate::format::state::{BrokersSeen, Kind, StateRecord, StoreInUse};
 use crate::gate::{Baselines, TopicBaselines};
@@ -252,6 +256,15 @@ impl State {
         outcome.unwrap_or(Err(StateError::Slow))
     }
 
+    /// Replaces the record of a fixed key, or removes it, and waits until the fold has that. It is
+    /// for optional kinds, so a record that is not understood does not hold it up.
+    pub async fn put(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StateError> {
+        let writer = self.writer.lock().clone().map_err(StateError::Unfit)?;
+        let written = timeout(ANSWER_TIMEOUT, writer.write(key, value)).await;
+        written.or(Err(StateError::Slow))??;
+        self.refresh().await
+    }
+
     async fn write(&self, record: &StateRecord) -> Result<bool, StateError> {
         self.check_understood()?;
         let writer = self.writer.lock().clone().map_err(StateError::Unfit)?;
@@ -261,7 +274,7 @@ impl State {
             awaited.retain(|_, writer| !writer.is_closed());
             awaited.insert(key.clone(), sender);
         }
-        writer.write(&key, &record.value).await?;
+        writer.write(&key, Some(&record.value)).await?;
         read_back
             .await
             .map_err(|_| KafkaError::Canceled)?

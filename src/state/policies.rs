@@ -26,6 +26,7 @@ pub struct LivePolicies {
     pub in_force: Arc<RwLock<Policies>>,
     pub has_store: bool,
     stored: OnceLock<watch::Receiver<Stored>>,
+    updates: watch::Sender<()>,
 }
 
 impl LivePolicies {
@@ -34,6 +35,7 @@ impl LivePolicies {
             in_force: Arc::new(RwLock::new(files)),
             has_store,
             stored: OnceLock::new(),
+            updates: watch::Sender::default(),
         }
     }
 
@@ -53,10 +55,17 @@ impl LivePolicies {
         }
     }
 
-    /// What is wrong with a stored policy here, if anything.
+    /// Tells of each update from now on.
+    pub fn watch(&self) -> watch::Receiver<()> {
+        self.updates.subscribe()
+    }
+
+    /// What is wrong with a stored policy here, if anything. One that lacks only a store is passed
+    /// over by the sidecars too, so it does not count.
     pub fn first_mistake(&self) -> Option<Mistake> {
-        let in_force = self.in_force.read();
-        in_force
+        let stored = self.stored.get()?.borrow().clone();
+        let policies = self.in_force.read().with_stored(&stored, true);
+        policies
             .statuses()
             .values()
             .find_map(|it| it.mistakes.first().cloned())
@@ -79,6 +88,7 @@ impl LivePolicies {
             }
         }
         *RwLockUpgradableReadGuard::upgrade(old) = new;
+        self.updates.send_replace(());
     }
 }
 

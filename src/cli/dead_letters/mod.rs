@@ -13,7 +13,8 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::scope::{Choice, Scope};
+use self::scope::Choice;
+use super::scope::{Purpose, Scope};
 use crate::format::export::export_line;
 use crate::ops::dead_letters::{DeadLetters, Letters, Status, trim};
 use crate::ops::replay::Replay;
@@ -137,7 +138,11 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
             "say which to discard: with ids, --topic and the other filters, or else with --all"
         );
     }
-    let services = common.scope.connect(None).await?;
+    let purpose = match action {
+        Discard { dry_run: false, .. } | Trim { dry_run: false, .. } => Purpose::Resolve,
+        _ => Purpose::Read,
+    };
+    let services = common.scope.connect(purpose).await?;
     match act(&action, common, &DeadLetters::connect(&services).await?).await {
         Err(error)
             if (error.downcast_ref::<io::Error>())

@@ -1,16 +1,12 @@
-//! What `dead-letters` and `replay` share: the flags that choose letters, and the pipeline.
+//! The flags by which `dead-letters` and `replay` choose letters.
 
 use std::time::SystemTime;
 
 use wildmatch::WildMatch;
 
-use crate::cli::policy_files::PolicyFiles;
-use crate::cli::sizes::BatchSizes;
-use crate::cli::target::Target;
 use crate::format::dead_letter::LetterId;
 use crate::gate::Rule;
 use crate::ops::dead_letters::Filter;
-use crate::services::Services;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which dead letters")]
@@ -80,33 +76,6 @@ fn time_ms(text: &str) -> Result<i64, &'static str> {
         .ok_or("expected a time ago, such as 2h, or a date or time in UTC, such as 2026-03-01T12:00:00Z")?;
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH);
     Ok(since_epoch.unwrap_or_default().as_millis() as i64)
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Which pipeline")]
-pub struct Scope {
-    #[command(flatten)]
-    target: Target,
-
-    #[command(flatten)]
-    policy_files: PolicyFiles,
-}
-
-impl Scope {
-    /// `sizes` are for a command that writes records.
-    pub async fn connect(&self, sizes: Option<&BatchSizes>) -> anyhow::Result<Services> {
-        let mut options = self
-            .target
-            .options(self.policy_files.load(&self.target.own_topics())?)?;
-        if let Some(sizes) = sizes {
-            options = sizes.apply(options);
-        }
-        let services = Services::connect(&options).await?;
-        if let Some(mistake) = services.policies.first_mistake() {
-            anyhow::bail!("a stored policy cannot be used here: {mistake}");
-        }
-        Ok(services)
-    }
 }
 
 #[cfg(test)]

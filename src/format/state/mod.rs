@@ -6,6 +6,7 @@
 pub mod baselines;
 pub mod mark;
 pub mod registry;
+pub mod sidecar;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -73,16 +74,21 @@ pub fn check_optional(kind: &str, value: &[u8]) -> Result<(), Unreadable> {
 /// One kind of record.
 pub trait Kind: Serialize + DeserializeOwned {
     const KIND: &'static str;
+    /// Whether a release that does not know the kind may pass over it.
+    const IS_OPTIONAL: bool = false;
 
     fn encode(&self) -> StateRecord {
         #[derive(Serialize)]
         struct Versioned<T> {
             version: u32,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            optional: bool,
             #[serde(flatten)]
             record: T,
         }
         let value = serde_json::to_vec(&Versioned {
             version: VERSION,
+            optional: Self::IS_OPTIONAL,
             record: self,
         });
         StateRecord {

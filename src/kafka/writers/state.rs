@@ -51,13 +51,14 @@ impl StateWriter {
         })
     }
 
-    /// Returns once the record is durable.
-    pub async fn write(&self, key: &[u8], value: &[u8]) -> KafkaResult<()> {
-        let bytes = key.len() + value.len() + MESSAGE_OVERHEAD_BYTES;
+    /// Returns once the record is durable. With no value it is a tombstone.
+    pub async fn write(&self, key: &[u8], value: Option<&[u8]>) -> KafkaResult<()> {
+        let bytes = key.len() + value.map_or(0, <[u8]>::len) + MESSAGE_OVERHEAD_BYTES;
         let (done, receipt) = oneshot::channel();
         let waiting = Box::new((done, self.pool.reserve(bytes).await));
         let record = BaseRecord::with_opaque_to(&self.topic, waiting);
-        let record = record.partition(0).key(key).payload(value);
+        let mut record = record.partition(0).key(key);
+        record.payload = value;
         self.producer.send(record).map_err(|(error, _)| error)?;
         receipt.await.unwrap_or(Err(KafkaError::Canceled))
     }

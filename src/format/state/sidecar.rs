@@ -1,0 +1,201 @@
+//! The records by which a sidecar says what it judges by, and that it still runs.
+//!
+//! Their keys are fixed, so compaction keeps only the last of each.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::Kind;
+
+/// One process. A sidecar that is started again has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SidecarId(Uuid);
+
+impl SidecarId {
+    pub fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+
+    /// The key of this sidecar's record of one kind.
+    pub fn key<K: Kind>(self) -> Vec<u8> {
+        format!("{}/{self}", K::KIND).into_bytes()
+    }
+
+    pub fn in_key(key: &[u8]) -> Option<Self> {
+        let (_, text) = str::from_utf8(key).ok()?.split_once('/')?;
+        let id = Self(text.parse().ok()?);
+        // Another spelling is another key, which no tombstone of ours would remove.
+        (id.to_string() == text).then_some(id)
+    }
+}
+
+impl std::fmt::Display for SidecarId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Serialize for SidecarId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for SidecarId {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let id = String::deserialize(deserializer)?.parse();
+        id.map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+/// Who a sidecar is, and all that a command needs to judge and write as it does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SidecarRecord {
+    pub host: String,
+    pub listen: String,
+    /// headgate's version.
+    pub release: String,
+    /// Shows that the record is a copy, if it is found in another topic.
+    pub state_topic: String,
+    pub dead_letter_topic: String,
+    /// `None` for the built-in one.
+    pub registry: Option<OutsideRegistry>,
+    pub has_store: bool,
+    pub max_message_bytes: Option<usize>,
+    pub chunk_bytes: usize,
+    pub policies: Files,
+    /// Only those that a policy needs.
+    pub schemas: Files,
+}
+
+impl Kind for SidecarRecord {
+    const KIND: &'static str = "sidecar";
+    const IS_OPTIONAL: bool = true;
+}
+
+impl SidecarRecord {
+    /// For files that are too large for the state topic. The digests still tell sidecars apart.
+    pub fn without_texts(&self) -> Self {
+        let mut record = self.clone();
+        let files = (record.policies.values_mut()).chain(record.schemas.values_mut());
+        files.for_each(|file| file.text = None);
+        record
+    }
+
+    /// Each file's name and text, unless the texts were left out.
+    pub fn policy_texts(&self) -> Option<Vec<(String, String)>> {
+        texts(&self.policies)
+    }
+
+    pub fn schema_texts(&self) -> Option<Vec<(String, String)>> {
+        texts(&self.schemas)
+    }
+}
+
+fn texts(files: &Files) -> Option<Vec<(String, String)>> {
+    let text = |(name, file): (&String, &File)| Some((name.clone(), file.text.clone()?));
+    files.iter().map(text).collect()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutsideRegistry {
+    /// With no user, password, query or fragment.
+    pub url: String,
+    /// Whether the sidecar's URL has any of those.
+    pub needs_login: bool,
+}
+
+/// By name.
+pub type Files = BTreeMap<String, File>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    /// Equal for files that differ only in comments, white space or the order of keys.
+    pub digest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl File {
+    pub fn toml(text: &str) -> Self {
+        Self::new(text, |text| toml::from_str(text).ok())
+    }
+
+    pub fn json(text: &str) -> Self {
+        Self::new(text, |text| serde_json::from_str(text).ok())
+    }
+
+    fn new(text: &str, parse: impl Fn(&str) -> Option<Value>) -> Self {
+        let mut meaning = parse(text.trim_start_matches('\u{feff}')).unwrap_or_else(|| text.into());
+        meaning.sort_all_objects();
+        let digest = blake3::hash(meaning.to_string().as_bytes());
+        Self {
+            digest: hex::encode(&digest.as_bytes()[..8]),
+            text: Some(text.to_owned()),
+        }
+    }
+}
+
+/// A sidecar's answer to a [`HeartbeatRequest`], or the news that it has stopped.
+#[derive(Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub running: bool,
+}
+
+impl Kind for Heartbeat {
+    const KIND: &'static str = "heartbeat";
+    const IS_OPTIONAL: bool = true;
+}
+
+/// Asks every running sidecar for a [`Heartbeat`].
+#[derive(Serialize, Deserialize)]
+pub struct HeartbeatRequest {}
+
+impl HeartbeatRequest {
+    pub const KEY: &[u8] = b"heartbeat-request/all";
+}
+
+impl Kind for HeartbeatRequest {
+    const KIND: &'static str = "heartbeat-request";
+    const IS_OPTIONAL: bool = true;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::state::check_optional;
+
+    const STORED: &str = r#"{"version":1,"optional":true,"host":"connect-0","listen":"127.0.0.1:9192","release":"0.1.0","state_topic":"s","dead_letter_topic":"d","registry":{"url":"http://registry:8081/","needs_login":false},"has_store":false,"max_message_bytes":null,"chunk_bytes":1048576,"policies":{"shop.toml":{"digest":"0123456789abcdef","text":"topics = [\"shop.*\"]"}},"schemas":{}}"#;
+
+    #[test]
+    fn the_stored_format_does_not_change() {
+        let record = SidecarRecord::decode(STORED.as_bytes()).unwrap();
+        assert_eq!(record.encode().value, STORED.as_bytes());
+        let meaning = blake3::hash(br#"{"mode":"block","topics":["a"]}"#);
+        let file = File::toml("topics = [\"a\"]\nmode = \"block\"");
+        assert_eq!(file.digest, meaning.to_hex()[..16]);
+    }
+
+    #[test]
+    fn a_release_that_does_not_know_these_records_passes_over_them() {
+        for record in [
+            SidecarRecord::default().encode(),
+            Heartbeat { running: true }.encode(),
+            HeartbeatRequest {}.encode(),
+        ] {
+            assert!(check_optional(record.kind, &record.value).is_ok());
+        }
+    }
+
+    #[test]
+    fn a_file_from_another_editor_has_the_same_digest() {
+        let digest = |text| File::toml(text).digest;
+        let plain = digest("topics = [\"a\"]\nmode = \"block\"\n");
+        let saved = "\u{feff}# Ours\r\nmode='block'\r\n\r\ntopics = [ \"a\" ]\r\n";
+        assert_eq!(digest(saved), plain);
+        assert_ne!(digest("topics = [\"a\"]\nmode = \"observe\"\n"), plain);
+    }
+}
