@@ -2,7 +2,7 @@
 
 import functools
 import signal
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,9 +12,11 @@ import pytest
 
 from harness.driver import CLIENTS, Driver
 from harness.fake_registry import Registry
+from harness.migration import Migration
 from harness.raw_producer import RawProducer
 from harness.relay import Relay
 from harness.shop import Shop
+from harness.tables import Table
 from harness.topics import Cluster, unique
 from rig.connect import Connect
 from rig.headgate import Headgate
@@ -23,11 +25,11 @@ from rig.postgres import Postgres
 _GATES = pytest.StashKey[list[Headgate]]()
 # A worker takes a whole file at a time. These start first, so that none is left running alone.
 _SLOWEST_FILES = (
-    "test_replay_pipeline.py",
+    "test_release_pipeline.py",
     "test_reassembly.py",
     "test_campaign.py",
     "test_brokers.py",
-    # The first file has one test, so its worker takes the fifth too. This one is short.
+    "test_replay_pipeline.py",
     "test_avro_converter.py",
     "test_debezium.py",
     "test_producers.py",
@@ -121,6 +123,14 @@ def new_shop(postgres: Postgres) -> Iterator[Callable[[str], Shop]]:
             return shops.enter_context(closing(shop))
 
         yield create
+
+
+@pytest.fixture
+def new_migration(
+    kafka: Cluster, postgres: Postgres, connect: Connect, new_shop: Callable[[str], Shop]
+) -> Callable[[str, Sequence[Table]], Migration]:
+    """Prepares a migration of these tables, in a new shop."""
+    return lambda name, tables: Migration(kafka, postgres, connect, new_shop(name), tables)
 
 
 # Commands read the state and the dead letters from the start, so these last for one file only.

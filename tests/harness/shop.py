@@ -73,9 +73,9 @@ class Shop:
     def wal_position(self) -> int:
         return int(self._one("SELECT pg_current_wal_lsn() - '0/0'"))
 
-    def confirmed_position(self) -> int:
+    def confirmed_position(self, slot: str | None = None) -> int:
         query = "SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = %s"
-        return int(self._one(query, self.name))
+        return int(self._one(query, slot or self.name))
 
     def close(self) -> None:
         self.sql.close()

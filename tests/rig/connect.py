@@ -64,9 +64,10 @@ class Connect:
             raise
 
     def capture(
-        self, server: postgres.Postgres, database: str, settings: Mapping[str, str]
+        self, server: postgres.Postgres, database: str, settings: Mapping[str, str], name: str = ""
     ) -> None:
-        """Starts a connector whose name, slot and topic prefix are all `database`."""
+        """Starts a connector whose topic prefix is `database`, as by default its name and slot."""
+        name = name or database
         config = {
             "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
             "database.hostname": HOST,
@@ -74,13 +75,13 @@ class Connect:
             "database.user": postgres.USER,
             "database.dbname": database,
             "plugin.name": "pgoutput",
-            "slot.name": database,
+            "slot.name": name,
             "topic.prefix": database,
             "poll.interval.ms": "50",
             "status.update.interval.ms": "500",
             **settings,
         }
-        self.start(database, config)
+        self.start(name, config)
 
     def start(self, connector: str, config: Mapping[str, str]) -> None:
         answer = self._api.put(f"/connectors/{connector}/config", json=config)

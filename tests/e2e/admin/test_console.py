@@ -3,22 +3,20 @@
 import json
 import re
 import signal
-import threading
 
 import pytest
 from playwright.sync_api import expect
 
 from harness.admin import Admin
 from harness.browser import open_page
+from harness.consumers import folds, rows
 from harness.events import bad, good, record
-from harness.items import TABLE, Writer, folds
 from harness.relay import Spoil
-from rig.connect import through
+from harness.tables import ITEMS
 from rig.headgate import BINARY
-from rig.process import Process, wait_for
+from rig.process import Process
 
 MARKUP = "<img src=x onerror=alert(1)>"
-HELD_EVENTS = 3000
 
 
 @pytest.fixture
@@ -36,53 +34,39 @@ def click(page, label):
 
 
 def test_two_clicks_lead_from_a_dropped_column_to_a_correct_table(
-    kafka, relay, postgres, connect, new_gate, new_shop, background, page
+    kafka, relay, new_gate, new_migration, page
 ):
-    gate, topic = new_gate(relay), kafka.create_topic("console.public.items", partitions=3)
-    shop = new_shop("console")
-    with postgres.connect(shop.name) as sql:
-        sql.execute(TABLE)
-        connect.capture(postgres, shop.name, through(gate.bootstrap))
-        wait_for("the snapshot", lambda: kafka.stored(shop.topic("orders")))
-        writer = Writer(sql)
-        for _ in range(10):
-            writer.write(100)
-        page.goto(gate.admin_url)
-        expect(page.get_by_role("heading", name="Nothing is held")).to_be_visible()
+    gate, migration = new_gate(relay), new_migration("console", [ITEMS])
+    topic = migration.topic(ITEMS)
+    migration.create_tables()
+    migration.capture(gate)
+    migration.write(300)
+    page.goto(gate.admin_url)
+    expect(page.get_by_role("heading", name="Nothing is held")).to_be_visible()
 
-        sql.execute("ALTER TABLE items DROP COLUMN doomed")
-        held = 0
-        while held < HELD_EVENTS:
-            held += writer.write(200)
-        line = line_of(page, topic)
-        expect(line).to_contain_text(f"{held:,} dead letters")
-        expect(line.locator(".flow")).to_have_text("held")
-        line.click()
-        expect(page.locator("tr.refused")).to_have_text(re.compile("doomed.*field-removed"))
-        expect(page.locator(".events th")).to_have_text(["", "id", "n", "doc"])
+    held = migration.drop_columns()
+    line = line_of(page, topic)
+    expect(line).to_contain_text(f"{held:,} dead letters")
+    expect(line.locator(".flow")).to_have_text("held")
+    line.click()
+    expect(page.locator("tr.refused")).to_have_text(re.compile("doomed.*field-removed"))
+    expect(page.locator(".events th")).to_have_text(["", "id", "n", "doc"])
 
-        stop = threading.Event()
-        writing = background.submit(writer.write_until, stop)
-        try:
-            # The approval passes, and the sidecar is killed before the replay's first commit.
-            with relay.fault(gate.state_topic, Spoil.HOLD, skip=2) as fault:
-                click(page, "Approve and replay")
-                expect(page.get_by_role("progressbar")).to_be_visible()
-                fault.wait_until_hit()
-                gate.process.kill()
-                expect(page.locator("#trouble")).to_have_text("The sidecar does not answer.")
-            gate.start()
-            expect(page.get_by_text("The sidecar restarted")).to_be_visible()
-            click(page, "Replay")
-            expect(page.get_by_role("status")).to_contain_text("of their keys again")
-            expect(line.locator(".flow")).to_have_text("flowing")
-        finally:
-            stop.set()
-        writing.result()
-        sql.execute("INSERT INTO items VALUES (0, 0, 'the last write')")
-        rows = sql.execute("SELECT id, n, doc FROM items")
-        table = {id_: (n, doc) for id_, n, doc in rows}
-        wait_for("the last write", lambda: 0 in folds(kafka.stored(topic))[0])
+    with migration.writing():
+        # The approval passes, and the sidecar is killed before the replay's first commit.
+        with relay.fault(gate.state_topic, Spoil.HOLD, skip=2) as fault:
+            click(page, "Approve and replay")
+            expect(page.get_by_role("progressbar")).to_be_visible()
+            fault.wait_until_hit()
+            gate.process.kill()
+            expect(page.locator("#trouble")).to_have_text("The sidecar does not answer.")
+        gate.start()
+        expect(page.get_by_text("The sidecar restarted")).to_be_visible()
+        click(page, "Replay")
+        expect(page.get_by_role("status")).to_contain_text("of their keys again")
+        expect(line.locator(".flow")).to_have_text("flowing")
+    migration.wait_for_connectors()
+    table = {id_: (n, doc) for id_, n, doc in rows(migration.shop.sql, ITEMS)}
     assert folds(kafka.stored(topic)) == (table, table)
 
 
