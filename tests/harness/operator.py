@@ -48,13 +48,12 @@ class Operator:
 
     def replay(self, *arguments: object, code: int = 0) -> dict[str, Any]:
         """The summary's counts that are not zero, with `left` as a count for each cause."""
-        summary = self.json("replay", *arguments, code=code)
-        causes: Counter[str] = Counter()
-        for left in summary["left"]:
-            causes[left["cause"]] += left["count"]
-        summary["left"] = dict(causes)
-        skipped = ("version", "total", "dry_run")
-        return {name: value for name, value in summary.items() if value and name not in skipped}
+        return _counts(self.json("replay", *arguments, code=code))
+
+    def release(self, topic: str, code: int = 0) -> dict[str, Any]:
+        """Approves and replays in one step. Returns the same counts as `replay`."""
+        answer = self.json("changes", "approve", "--replay", "--topic", topic, code=code)
+        return _counts(answer["replay"])
 
     def waiting(self, *arguments: object) -> int:
         groups = self.json("dead-letters", "list", *arguments)["groups"]
@@ -66,6 +65,15 @@ class Operator:
 
     def approve(self, topic: str) -> None:
         assert self.json("changes", "approve", "--topic", topic)
+
+
+def _counts(summary: dict[str, Any]) -> dict[str, Any]:
+    causes: Counter[str] = Counter()
+    for left in summary["left"]:
+        causes[left["cause"]] += left["count"]
+    summary["left"] = dict(causes)
+    skipped = ("version", "total", "dry_run")
+    return {name: value for name, value in summary.items() if value and name not in skipped}
 
 
 def finish(command: subprocess.Popen[str], code: int = 0) -> str:

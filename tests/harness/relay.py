@@ -73,6 +73,7 @@ class Fault:
         skip: int,
         times: float,
         nodes: Container[int] | None,
+        containing: bytes,
     ) -> None:
         self.topic = topic
         self.action = action
@@ -83,11 +84,14 @@ class Fault:
         self._skip = skip
         self._times = times
         self._nodes = nodes
+        self._containing = containing
 
     def wait_until_hit(self, hits: int = 1) -> None:
         wait_for(f"{self.action} on {self.topic}", lambda: self.hits >= hits)
 
-    def claims_next(self, topics: Container[str], node: int) -> bool:
+    def claims_next(self, topics: Container[str], node: int, frame: bytes) -> bool:
+        if self._containing not in frame:
+            return False
         if self.topic not in topics or (self._nodes is not None and node not in self._nodes):
             return False
         self._skip -= 1
@@ -122,9 +126,13 @@ class Relay:
         skip: int = 0,
         times: float = float("inf"),
         nodes: Container[int] | None = None,
+        containing: bytes = b"",
     ) -> Iterator[Fault]:
-        """An `ErrorCode` as the action answers in the broker's place, writing nothing."""
-        fault = Fault(topic, action, skip, times, nodes)
+        """An `ErrorCode` as the action answers in the broker's place, writing nothing.
+
+        With `containing`, only the requests that have those bytes are counted or spoiled.
+        """
+        fault = Fault(topic, action, skip, times, nodes, containing)
         with self._lock:
             self._faults.append(fault)
         try:
@@ -193,7 +201,7 @@ class Relay:
         header, request = wire.decode(load_request_schema(_PRODUCE, version), frame)
         topics = {topic.name for topic in request.topic_data}
         with self._lock:
-            fault = next((it for it in self._faults if it.claims_next(topics, node)), None)
+            fault = next((it for it in self._faults if it.claims_next(topics, node, frame)), None)
 
         def strike(peer: socket.socket, passing: bytes, *actions: Spoil) -> None:
             if fault and fault.action in actions:
