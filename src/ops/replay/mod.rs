@@ -12,9 +12,11 @@
 //! |---|---|
 //! | `survey` | Which letters a pass takes, and which of them are never to be written |
 //! | `turn`, `round` | The work on one topic; one transaction of it |
-//! | `newer_records`, `truncate` | What a partition holds after the letters |
+//! | `newer_records` | What a partition holds after the letters |
+//! | `evidence` | Whether that allows a letter to be written |
 //! | `topic_writer` | Fits records to their topic, and writes them |
 
+mod evidence;
 mod newer_records;
 mod progress;
 mod round;
@@ -22,7 +24,6 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod topic_writer;
-mod truncate;
 mod turn;
 
 use std::collections::{BTreeMap, HashSet};
@@ -34,16 +35,15 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use self::evidence::Learned;
 pub use self::progress::{Left, Progress};
 use self::survey::{Fate, WaitingLetter};
-use self::truncate::SourcePosition;
 use super::dead_letters::marks::{Resolved, Signature};
 use super::dead_letters::reader::{DeadLetterReader, LetterItem};
 use super::dead_letters::{DeadLetterError, DeadLetters, Filter};
 use crate::format::dead_letter::LetterId;
 use crate::format::export::Corrections;
 use crate::format::state::mark::Outcome;
-use crate::gate::Side;
 use crate::kafka::ReadBound;
 use crate::kafka::routes::RequestError;
 use crate::kafka::writers::TransactionalWriter;
@@ -101,7 +101,7 @@ pub struct Replay {
     pub corrections: Option<Corrections>,
     /// Counts, and writes nothing.
     pub is_dry_run: bool,
-    /// Also replays letters whose evidence has expired.
+    /// Also replays letters that cannot be proved safe, and looks again at outranked ones.
     pub force: bool,
     /// Records a second.
     pub rate: Option<NonZeroU32>,
@@ -143,6 +143,8 @@ struct Job<'a> {
     corrected: HashSet<LetterId>,
     /// When the rate allows the next transaction.
     next_round: Instant,
+    #[allow(dead_code)]
+    learned: Learned,
 }
 
 impl<'a> Job<'a> {
@@ -168,6 +170,7 @@ impl<'a> Job<'a> {
             },
             corrected: HashSet::new(),
             next_round: Instant::now(),
+            learned: Learned::default(),
         })
     }
 
@@ -218,7 +221,7 @@ impl<'a> Job<'a> {
             let LetterItem::Letter(mut letter, span) = item else {
                 continue;
             };
-            if letter.resolution.is_some()
+            if !self.order.takes(letter.resolution.as_deref())
                 || !self.order.filter.admits(&letter, &mut self.judge).await?
             {
                 continue;
@@ -230,20 +233,7 @@ impl<'a> Job<'a> {
                 letter.content = content.clone();
                 self.corrected.insert(letter.id);
             }
-            let event = match letter.content.key.is_none() && self.why.is_none() {
-                true => {
-                    (self
-                        .judge
-                        .decode(&letter.topic, &letter.content, Side::Value))
-                    .await?
-                }
-                false => None,
-            };
-            let is_truncate = event
-                .as_ref()
-                .and_then(SourcePosition::of_truncate)
-                .is_some();
-            let entry = WaitingLetter::new(&letter, span, is_truncate);
+            let entry = self.waiting_letter(&letter, span).await?;
             pass.entry(letter.topic).or_default().push(entry);
             count += 1;
         }
@@ -309,7 +299,7 @@ impl<'a> Job<'a> {
         entries.retain(|entry| !entry.is_done);
         let (marks, before) = (&self.reader.marks, entries.len());
         entries.retain(|entry| {
-            (marks.resolution(topic, entry.letter_partition, entry.place.offset)).is_none()
+            entry.is_open(marks.resolution(topic, entry.letter_partition, entry.place.offset))
         });
         let elsewhere = (before - entries.len()) as u64;
         self.progress
@@ -350,7 +340,9 @@ impl<'a> Job<'a> {
     ) -> Result<(), ReplayError> {
         let mut resolved = Resolved::default();
         for (entry, fate) in entries.iter().zip(&fates) {
-            if let Some(Fate::Resolved(outcome)) = fate {
+            if let Some(Fate::Resolved(outcome)) = fate
+                && !entry.is_marked(*outcome)
+            {
                 resolved.add(*outcome, entry.letter_partition, entry.span);
             }
         }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::ReplayError;
+use super::evidence::truncate::{SourcePosition, Truncate};
 use super::survey::{KeyHash, key_hash};
-use super::truncate::{SourcePosition, Truncate};
 use crate::format::content::Damage;
 use crate::format::replayed_copy::{self, Rank};
 use crate::gate::Side;

@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::ReplayError;
+use super::evidence::truncate::SourcePosition;
+use super::{Job, Replay, ReplayError};
 use crate::clock::now_ms;
 use crate::format::content::Damage;
 use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::replayed_copy::Rank;
-use crate::format::state::mark::{LetterPartition, Outcome, Span};
+use crate::format::state::mark::{LetterPartition, Outcome, Resolution, Span};
+use crate::gate::Side;
 use crate::kafka::log::{Marker, PartitionLog};
 use crate::kafka::routes::Brokers;
 use crate::wire::Place;
@@ -36,6 +39,8 @@ pub struct WaitingLetter {
     transaction: Option<(i64, i16)>,
     damage: Option<Damage>,
     pub is_truncate: bool,
+    /// Whether it had been resolved as outranked, and `--force` has taken it up again.
+    was_outranked: bool,
     /// Set once the job has counted it.
     pub is_done: bool,
 }
@@ -54,12 +59,51 @@ impl WaitingLetter {
             transaction: letter.transaction,
             damage: letter.damage,
             is_truncate,
+            was_outranked: letter.resolution.is_some(),
             is_done: false,
         }
     }
 
     pub fn rank(&self) -> Rank {
         Rank::of_letter(self.position, self.place.offset)
+    }
+
+    /// Whether it is still this job's to resolve, given what the marks say of it now.
+    pub fn is_open(&self, resolution: Option<&Arc<Resolution>>) -> bool {
+        resolution.is_none_or(|resolution| self.is_marked(resolution.outcome))
+    }
+
+    /// Whether a mark gives it this outcome already.
+    pub fn is_marked(&self, outcome: Outcome) -> bool {
+        self.was_outranked && outcome == Outcome::Outranked
+    }
+}
+
+impl Replay {
+    /// Whether a letter that is resolved in this way, or not at all, is looked at.
+    pub(super) fn takes(&self, resolution: Option<&Resolution>) -> bool {
+        let reconsiders = self.force && self.discard_because.is_none();
+        resolution.is_none_or(|resolution| reconsiders && resolution.outcome == Outcome::Outranked)
+    }
+}
+
+impl Job<'_> {
+    pub(super) async fn waiting_letter(
+        &mut self,
+        letter: &Letter,
+        span: Span,
+    ) -> Result<WaitingLetter, ReplayError> {
+        let event = match letter.content.key.is_none() && self.why.is_none() {
+            true => {
+                (self
+                    .judge
+                    .decode(&letter.topic, &letter.content, Side::Value))
+                .await?
+            }
+            false => None,
+        };
+        let truncate = event.as_ref().and_then(SourcePosition::of_truncate);
+        Ok(WaitingLetter::new(letter, span, truncate.is_some()))
     }
 }
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::evidence::truncate::{SourcePosition, Truncate};
 use super::newer_records::{NewerRecords, Wanted, interrupted};
 use super::round::Round;
 use super::survey::{self, Evidence, Fate, WaitingLetter};
 use super::topic_writer::{Destination, Packed, TopicWriter};
-use super::truncate::{SourcePosition, Truncate};
 use super::{Job, ReplayError};
 use crate::format::dead_letter::Letter;
 use crate::format::state::mark::Outcome;
