@@ -3,11 +3,11 @@
 //! The fold depends only on the records and their order, so every sidecar that has read to the
 //! same offset holds the same baselines. A state record that comes too late changes nothing.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use crate::cdc::SourceTime;
-use crate::format::state::baselines::{Baseline, ChangeOpened, Decision};
+use crate::format::state::baselines::{AfterBacklog, Baseline, ChangeOpened, Decision};
 use crate::format::state::{Kind, Unreadable, check_optional};
 use crate::policy::Side;
 use crate::schema::{
@@ -24,7 +24,8 @@ pub struct Baselines {
     topics: HashMap<String, Arc<TopicSchemas>>,
     /// Pending changes opened so far, which gives each its place in line.
     opened: u64,
-    approved: HashSet<String>,
+    /// The topic of each change that has been approved.
+    approved: HashMap<String, String>,
     /// The schemas of all topics' waiting changes.
     pub(super) waiting_bytes: usize,
 }
@@ -49,6 +50,16 @@ impl TopicBaselines {
 
     pub fn pending(&self) -> &[Pending] {
         &self.schemas.pending
+    }
+
+    /// The changes that are approved after their backlog, oldest first.
+    pub fn releasing(&self) -> impl Iterator<Item = &Pending> {
+        self.pending().iter().filter(|it| it.released_by.is_some())
+    }
+
+    /// False once the fold has had a record for the topic between the two.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.schemas, &other.schemas)
     }
 }
 
@@ -100,6 +111,8 @@ pub struct Pending {
     pub registry_refused: Option<String>,
     /// A rejected change no longer waits for anyone, but can still be approved.
     pub is_rejected: bool,
+    /// Who approved it after its backlog, which a release has yet to drain.
+    pub released_by: Option<String>,
     source_ts_ms: Option<i64>,
     place_in_line: u64,
 }
@@ -121,8 +134,18 @@ impl Baselines {
                 })
             }
             Decision::KIND => {
-                let decision = Decision::decode(value)?;
-                self.edit(&decision.topic, |baselines| baselines.decide(&decision))
+                let Decision { id, topic, approved, .. } = Kind::decode(value)?;
+                self.edit(&topic, |baselines| baselines.decide(&topic, &id, approved))
+            }
+            AfterBacklog::KIND => {
+                let AfterBacklog { id, topic, by } = Kind::decode(value)?;
+                self.edit(&topic, |baselines| {
+                    let schemas = baselines.topics.get_mut(&topic).map(Arc::make_mut);
+                    let mut pending = schemas.into_iter().flat_map(|it| &mut it.pending);
+                    if let Some(change) = pending.find(|it| it.id == id) {
+                        (change.is_rejected, change.released_by) = (false, Some(by));
+                    }
+                })
             }
             _ => check_optional(kind, value)?,
         }
@@ -155,18 +178,22 @@ impl Baselines {
         self.topics.keys().map(String::as_str)
     }
 
-    /// The baselines of this one topic, to try state records on. It knows no ids, so any registry
-    /// will do.
+    /// The baselines of this one topic as they will be once its releases have ended, to try state
+    /// records on. It knows no ids, so any registry will do.
     pub fn fork(&self, topic: &str) -> Self {
         let mut schemas = self.schemas(topic).clone();
         for history in &mut schemas.histories {
             history.registered.take();
         }
-        Self {
+        let mut fork = Self {
             topics: HashMap::from([(topic.to_owned(), schemas.into())]),
             waiting_bytes: self.waiting_bytes,
             ..Self::default()
+        };
+        for change in self.of(topic).releasing() {
+            fork.edit(topic, |fork| fork.decide(topic, &change.id, true));
         }
+        fork
     }
 
     /// Every change that has not been approved, rejected ones too, in order of arrival.
@@ -180,8 +207,9 @@ impl Baselines {
         all
     }
 
-    pub fn was_approved(&self, change_id: &str) -> bool {
-        self.approved.contains(change_id)
+    /// The topic of a change that has been approved.
+    pub fn approved_on(&self, change_id: &str) -> Option<&str> {
+        self.approved.get(change_id).map(String::as_str)
     }
 
     fn move_baselines(&mut self, record: Baseline) {
@@ -250,24 +278,26 @@ impl Baselines {
             first_seen_ms: timestamp_ms,
             registry_refused: record.registry_refused,
             is_rejected: false,
+            released_by: None,
             source_ts_ms: record.source_ts_ms,
             place_in_line: self.opened,
         });
     }
 
-    fn decide(&mut self, decision: &Decision) {
-        let Some(schemas) = self.topics.get_mut(&decision.topic).map(Arc::make_mut) else {
+    fn decide(&mut self, topic: &str, id: &str, is_approved: bool) {
+        let Some(schemas) = self.topics.get_mut(topic).map(Arc::make_mut) else {
             return;
         };
-        let Some(at) = schemas.pending.iter().position(|p| p.id == decision.id) else {
+        let Some(at) = schemas.pending.iter().position(|p| p.id == id) else {
             return;
         };
-        if !decision.approved {
-            schemas.pending[at].is_rejected = true;
+        if !is_approved {
+            let change = &mut schemas.pending[at];
+            (change.is_rejected, change.released_by) = (true, None);
             return;
         }
         let change = schemas.pending.remove(at);
-        self.approved.insert(change.id);
+        self.approved.insert(change.id, change.topic);
         let first = SourceTime {
             source_ts_ms: change.source_ts_ms,
             is_snapshot: false,

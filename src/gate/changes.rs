@@ -9,7 +9,7 @@ use super::baselines::Pending;
 use super::status::{Action, TopicRules};
 use super::{Gate, Side, TopicBaselines, Violation, reason};
 use crate::cdc::SourceTime;
-use crate::format::state::baselines::Decision;
+use crate::format::state::baselines::{AfterBacklog, Decision};
 use crate::format::state::{Kind, StateRecord};
 use crate::policy::{Evolution, Expected, Policy};
 use crate::schema::protobuf::Outline;
@@ -164,6 +164,12 @@ impl Pending {
     /// The state record that makes this schema the baseline. Applying it twice does no harm.
     pub fn approve(&self, by: &str) -> StateRecord {
         self.decide(true, by)
+    }
+
+    /// The state record after which a replay accepts this schema, while sidecars still refuse it.
+    pub fn approve_after_backlog(&self, by: &str) -> StateRecord {
+        let (id, topic, by) = (self.id.clone(), self.topic.clone(), printable(by, 200));
+        AfterBacklog { id, topic, by }.encode()
     }
 
     /// The state record that takes this change off the waiting list. Its records stay refused.

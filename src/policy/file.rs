@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use toml::{Spanned, Value};
 
-use super::{Evolution, Expected, Framing, Mode, Oversize, Policy, Rule};
+use super::{Evolution, Expected, Framing, Mode, Order, Oversize, Policy, Rule};
 use crate::schema::{Schema, SchemaType, folder};
 use crate::text::printable;
 
@@ -22,12 +22,14 @@ const KEYS: &[&str] = &[
     "oversize",
     "several-types",
     "override-registry",
+    "order",
 ];
 const MODES: &[(&str, Mode)] = &[
     ("dead-letter", Mode::DeadLetter),
     ("observe", Mode::Observe),
     ("block", Mode::Block),
 ];
+const ORDERS: &[(&str, Order)] = &[("key", Order::Key), ("strict", Order::Strict)];
 const EVOLUTIONS: &[(&str, Evolution)] = &[
     ("additive", Evolution::Additive),
     ("frozen", Evolution::Frozen),
@@ -176,6 +178,7 @@ impl File<'_> {
             match key {
                 "topics" => (topics, topics_at) = (entry.patterns(), Some(at)),
                 "mode" => entry.choose(MODES, &mut policy.mode),
+                "order" => entry.choose(ORDERS, &mut policy.order),
                 "evolution" => entry.choose(EVOLUTIONS, &mut policy.evolution),
                 "format" => entry.choose(FORMATS, &mut policy.format),
                 "oversize" => entry.choose(OVERSIZES, &mut policy.oversize),

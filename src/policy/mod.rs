@@ -26,6 +26,7 @@ use crate::schema::{Change, ChangeKind, Format, Schema};
 pub struct Policy {
     pub name: String,
     pub mode: Mode,
+    pub order: Order,
     pub oversize: Oversize,
     pub evolution: Evolution,
     pub allow: Vec<Rule>,
@@ -45,6 +46,15 @@ pub enum Mode {
     DeadLetter,
     Observe,
     Block,
+}
+
+/// Whether later records may pass a dead letter that waits.
+#[derive(Copy, Clone, PartialEq, Eq, Debug)]
+pub enum Order {
+    /// They pass, and a replay restores the order of each key.
+    Key,
+    /// Those of its partition are dead-lettered behind it.
+    Strict,
 }
 
 /// What becomes of a record that is too large for its topic.
@@ -120,6 +130,7 @@ impl Default for Policy {
         Self {
             name: "default".into(),
             mode: Mode::DeadLetter,
+            order: Order::Key,
             oversize: Oversize::Chunk,
             evolution: Evolution::Additive,
             allow: Vec::new(),
@@ -133,6 +144,11 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// A policy that only observes keeps no record back.
+    pub fn is_strict(&self) -> bool {
+        self.order == Order::Strict && self.mode != Mode::Observe
+    }
+
     pub fn allows(&self, rule: Rule) -> bool {
         self.allow.contains(&rule)
     }

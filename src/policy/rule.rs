@@ -38,6 +38,7 @@ rules! {
     RegistryRefused = "registry-refused",
     Oversize = "oversize",
     BrokerRefused = "broker-refused",
+    Queued = "queued",
 }
 
 impl Rule {
@@ -66,7 +67,7 @@ impl Rule {
     pub fn can_be_allowed(self) -> bool {
         !matches!(
             self,
-            Self::SchemaFrozen | Self::RegistryRefused | Self::Oversize | Self::BrokerRefused
+            Self::SchemaFrozen | Self::RegistryRefused | Self::Oversize | Self::BrokerRefused | Self::Queued
         )
     }
 }

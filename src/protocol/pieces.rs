@@ -187,5 +187,8 @@ pub fn cut(
     }
     letters.append(&mut oversized);
     letters.sort_by_key(|letter| letter.index);
-    pieces
+    match findings.queue(records.len(), false) {
+        true => cut(batch, records, first, findings, limits, new_id),
+        false => pieces,
+    }
 }

@@ -475,6 +475,34 @@ pub mod tests {
     }
 
     #[test]
+    fn under_strict_order_nothing_passes_a_record_that_is_too_large_or_that_the_broker_names() {
+        let large = noise(1, 5000);
+        let batch = Batch::of_values(Codec::None, [&b"a"[..], b"b", b"c", &large, b"d"]);
+        let limits = TopicLimits {
+            overflow: Overflow::DeadLetter("the topic is compacted"),
+            ..LIMITS
+        };
+        let strict = Findings {
+            is_strict: true,
+            ..Findings::default()
+        };
+        let records = batch.inflated();
+        let plan = Plan::cut(&batch, &records, strict, limits, &mut Uuid::nil);
+        let refused = (&refusal(ResponseError::InvalidRecord, &[1]), 100);
+        let revised = plan.revise(&batch, &records, refused, limits, &mut Uuid::nil);
+
+        use Rule::{BrokerRefused, Oversize, Queued};
+        for (mut plan, written, rules) in [
+            (plan, &b"abc"[..], &[Oversize, Queued][..]),
+            (revised, b"a", &[BrokerRefused, Queued, Oversize, Queued]),
+        ] {
+            assert_eq!(values(&write_all(&mut plan, &batch)), written);
+            let letters = plan.findings.letters.iter();
+            assert_eq!(Vec::from_iter(letters.map(|it| it.violation.rule)), rules);
+        }
+    }
+
+    #[test]
     fn pieces_shrink_until_a_broker_that_misstates_its_limit_takes_them() {
         let rows = [noise(1, 1500), vec![b'x'; 5000]];
         let batch = Batch::of_values(Codec::Zstd, rows.iter().map(Vec::as_slice));

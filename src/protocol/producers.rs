@@ -8,7 +8,7 @@
 //! here only once the coordinator has accepted it, and a batch takes its sequencer only once the
 //! broker has answered its client about the topic.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -41,6 +41,8 @@ struct Producer {
     kind: ProducerKind,
     /// Each sequencer, with the size of the unfinished plan it held when last released.
     sequencers: HashMap<TopicPartition, (Arc<Mutex<PartitionSequencer>>, usize)>,
+    /// The topics on which its open transaction has dead letters.
+    letter_topics: HashSet<Arc<str>>,
     memory_bytes: usize,
 }
 
@@ -207,13 +209,27 @@ impl Producers {
     /// resumed in the next transaction, so its producer then needs a new epoch.
     /// `could_commit` is what `may_commit` said before the request was passed on.
     pub fn transaction_ended(&mut self, producer_id: i64, ended: i16, could_commit: bool) {
-        if let Some(producer) = self.table.get(&(producer_id, true))
+        if let Some(producer) = self.table.get_mut(&(producer_id, true))
             && let ProducerKind::Transactional { epoch, trusted } = &producer.kind
             && ended == *epoch
-            && (!could_commit || producer.has_half_written_batch())
         {
-            trusted.store(false, Ordering::Relaxed);
+            producer.letter_topics.clear();
+            if !could_commit || producer.has_half_written_batch() {
+                trusted.store(false, Ordering::Relaxed);
+            }
         }
+    }
+
+    /// Notes that a producer's open transaction gets dead letters on a topic.
+    pub fn letters_begun(&mut self, producer_id: i64, topic: &Arc<str>) {
+        if let Some(producer) = self.table.peek_mut(&(producer_id, true)) {
+            producer.letter_topics.insert(topic.clone());
+        }
+    }
+
+    pub fn has_begun_letters(&self, producer_id: i64, topic: &str) -> bool {
+        let producer = self.table.peek(&(producer_id, true));
+        producer.is_some_and(|producer| producer.letter_topics.contains(topic))
     }
 
     fn insert(&mut self, key: (i64, bool), kind: ProducerKind) {
@@ -222,6 +238,7 @@ impl Producers {
             Producer {
                 kind,
                 sequencers: HashMap::new(),
+                letter_topics: HashSet::new(),
                 memory_bytes: ENTRY_BYTES,
             },
         );

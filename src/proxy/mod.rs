@@ -7,6 +7,7 @@ mod client;
 mod connection;
 mod dispatch;
 mod fetch;
+mod pauses;
 mod ports;
 mod produce;
 mod relay;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::fetch::{OnDamage, Reassemble};
+pub use self::pauses::Pauses;
 pub use self::ports::{Listener, Ports};
 use crate::kafka::writers::DeadLetterWriter;
 use crate::metrics::Metrics;
@@ -38,6 +40,7 @@ pub struct Proxy {
     pub metrics: Arc<Metrics>,
     pub dead_letters: Arc<DeadLetterWriter>,
     pub producers: Mutex<Producers>,
+    pub pauses: Pauses,
     pub ports: Ports,
     pub tls: Acceptor,
     /// A permit for each connection that may still be opened.

@@ -59,6 +59,19 @@ pub struct Decision {
     pub by: String,
 }
 
+/// An approval that a replay acts on at once, and sidecars only once its `decision` follows.
+#[derive(Serialize, Deserialize)]
+pub struct AfterBacklog {
+    pub id: String,
+    pub topic: String,
+    pub by: String,
+}
+
+impl Kind for AfterBacklog {
+    const KIND: &'static str = "after-backlog";
+    const IS_OPTIONAL: bool = true;
+}
+
 impl Kind for Baseline {
     const KIND: &'static str = "baseline";
 }

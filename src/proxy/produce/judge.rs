@@ -68,6 +68,7 @@ impl ProduceDriver<'_> {
         let mut findings = Findings {
             topic: topic.clone(),
             policy: policy.name.as_str().into(),
+            is_strict: policy.is_strict(),
             ..Findings::default()
         };
         let mut reasons = HashSet::new();

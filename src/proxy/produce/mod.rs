@@ -5,6 +5,7 @@
 
 mod dead_letters;
 mod judge;
+mod order;
 mod prepare;
 mod report;
 mod rights;
@@ -17,6 +18,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -24,6 +26,7 @@ use uuid::Uuid;
 
 use super::Proxy;
 use super::connection::{Connection, ConnectionError};
+use super::pauses::LetterWrite;
 use crate::budget::Reserved;
 use crate::budget::heavy::{Inflation, compute};
 use crate::policy::Policy;
@@ -58,6 +61,10 @@ struct ProduceDriver<'a> {
     outage_wait: Duration,
     /// One that ran out of memory, and goes on from there when it is asked for again.
     paused_inflation: Option<(BatchIndex, Inflation)>,
+    /// Whether the state topic has been read to its end since the request came.
+    has_fresh_holds: bool,
+    /// One for each topic whose backlog the request may add to.
+    letter_writes: Vec<LetterWrite>,
     /// Set once the connection to the broker is unusable. The client is answered and then dropped.
     broker_error: Option<ConnectionError>,
 }
@@ -107,6 +114,8 @@ pub async fn serve(
         timing,
         outage_wait: timing.outage_wait,
         paused_inflation: None,
+        has_fresh_holds: false,
+        letter_writes: Vec::new(),
         broker_error: None,
     };
     let mut machine = RequestMachine::new(
@@ -117,6 +126,7 @@ pub async fn serve(
         driver.max_built_bytes(),
     );
     let response = driver.run(&mut machine).await?;
+    driver.letter_writes.clear();
     driver.respond(response).await
 }
 
@@ -182,7 +192,7 @@ impl ProduceDriver<'_> {
     ) -> Result<BatchEvent<Reserved>, ProduceError> {
         Ok(match action {
             BatchAction::Inflate { may_wait } => self.inflate(index, batch, may_wait).await?,
-            BatchAction::Judge(policy) => BatchEvent::Judged(self.judge(batch, &policy).await?),
+            BatchAction::Judge(policy) => BatchEvent::Judged(self.judge_in_order(batch, &policy).await?),
             BatchAction::ReadLimits(freshness) => {
                 BatchEvent::LimitsRead(self.read_limits(batch, freshness).await?)
             }
@@ -223,7 +233,9 @@ impl ProduceDriver<'_> {
     ) {
         let (proxy, deadline) = (self.proxy, self.deadline());
         let write = |&(index, last_position): &_| {
-            dead_letters::write(proxy, machine.batch(index), last_position, deadline)
+            let batch = machine.batch(index);
+            dead_letters::write(proxy, batch, last_position, deadline)
+                .and_then(move |()| order::hold(proxy, batch, deadline))
         };
         let results = join_all(writes.iter().map(write)).await;
         for ((index, _), result) in writes.into_iter().zip(results) {

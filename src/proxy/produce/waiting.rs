@@ -31,7 +31,7 @@ impl ProduceDriver<'_> {
         what: &str,
         operation: impl Fn() -> F,
     ) -> Result<T, ProduceError> {
-        let until = self.deadline().min(Instant::now() + self.outage_wait);
+        let until = self.outage_deadline();
         let mut reason = None;
         loop {
             match timeout_at(until, operation()).await {
@@ -44,10 +44,17 @@ impl ProduceDriver<'_> {
             }
             sleep(RETRY_PAUSE).await;
         }
-        // The request's other batches get the time for a healthy answer, and no more.
+        Err(self.give_up(reason.unwrap_or_else(|| format!("{what} did not answer in time"))))
+    }
+
+    pub(super) fn outage_deadline(&self) -> Instant {
+        self.deadline().min(Instant::now() + self.outage_wait)
+    }
+
+    /// The request's other batches get the time for a healthy answer, and no more.
+    pub(super) fn give_up(&mut self, reason: impl Display) -> ProduceError {
         self.outage_wait = self.outage_wait.min(RETRY_PAUSE / 2);
-        let reason = reason.unwrap_or_else(|| format!("{what} did not answer in time"));
-        Err(ProduceError::try_again(reason))
+        ProduceError::try_again(reason)
     }
 
     pub(super) async fn reserve(

@@ -1,0 +1,87 @@
+//! Keeps a batch from overtaking a backlog: it queues behind a held partition's letters, waits out
+//! a release's pause, and holds its partition before its own letters are acknowledged.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{ProduceDriver, ProducedBatch};
+use crate::policy::{Mode, Policy};
+use crate::protocol::{Findings, ProduceError};
+use crate::proxy::Proxy;
+use crate::proxy::pauses::BeforeJudging;
+
+impl ProduceDriver<'_> {
+    pub(super) async fn judge_in_order(
+        &mut self,
+        batch: &ProducedBatch,
+        policy: &Policy,
+    ) -> Result<Findings, ProduceError> {
+        let (proxy, target) = (self.proxy, &batch.target);
+        let state = &proxy.services.state;
+        // Another sidecar may have acknowledged a letter just before this request came.
+        if policy.is_strict() && !self.has_fresh_holds {
+            self.retry("the state topic", || state.refresh()).await?;
+            self.has_fresh_holds = true;
+        }
+        loop {
+            let before = proxy.pauses.before_judging();
+            let mut findings = self.judge(batch, policy).await?;
+            let is_held = findings.is_strict
+                && (state.holds().of(&target.topic).partitions).contains(&target.partition);
+            findings.queue(batch.records.len(), is_held);
+            if policy.mode == Mode::Block
+                || !findings.adds_to_backlog()
+                || self.begin_letters(batch, before)
+            {
+                return Ok(findings);
+            }
+            let resumed = timeout_at(self.outage_deadline(), proxy.pauses.resumed(&target.topic));
+            if resumed.await.is_err() {
+                return Err(self.give_up("a release has paused the topic for a moment"));
+            }
+            self.may_proceed()?;
+        }
+    }
+
+    /// False if the batch must wait for a pause to end, and be judged again.
+    fn begin_letters(&mut self, produced: &ProducedBatch, before: BeforeJudging) -> bool {
+        let (proxy, batch, topic) = (self.proxy, &produced.batch, &produced.target.topic);
+        let transaction = batch.stamp().filter(|_| batch.is_transactional());
+        let producer = transaction.map(|it| it.producer_id);
+        // The release waits for a request, or a transaction, that has begun its letters.
+        let has_begun = self.has_begun_letters(topic)
+            || producer.is_some_and(|id| proxy.producers.lock().has_begun_letters(id, topic));
+        if !has_begun {
+            let Some(write) = proxy.pauses.begin_letters(topic, before) else {
+                return false;
+            };
+            self.letter_writes.push(write);
+        }
+        if let Some(id) = producer {
+            proxy.producers.lock().letters_begun(id, topic);
+        }
+        true
+    }
+
+    fn has_begun_letters(&self, topic: &Arc<str>) -> bool {
+        self.letter_writes.iter().any(|write| write.topic == *topic)
+    }
+}
+
+/// Once a batch's letters are durable, makes sure that nothing later passes them.
+pub async fn hold(
+    proxy: &Proxy,
+    batch: &ProducedBatch,
+    deadline: Instant,
+) -> Result<(), ProduceError> {
+    if !batch.findings().is_some_and(|findings| findings.is_strict) {
+        return Ok(());
+    }
+    let target = &batch.target;
+    let held = proxy.services.state.hold(&target.topic, target.partition);
+    match timeout_at(deadline, held).await {
+        Ok(held) => held.map_err(ProduceError::in_doubt),
+        Err(_) => Err(ProduceError::in_doubt("the state topic did not answer in time")),
+    }
+}
