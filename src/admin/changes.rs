@@ -18,6 +18,8 @@ pub struct Change {
     /// `waiting`, `rejected` or `approved`.
     #[schema(value_type = String)]
     status: Status,
+    /// Whether it is approved after its backlog, and waits only until that is drained.
+    releasing: bool,
     topic: String,
     /// `key` or `value`.
     #[schema(value_type = String)]
@@ -37,6 +39,7 @@ impl From<changes::Change> for Change {
         Self {
             id: change.id,
             status: change.status,
+            releasing: change.releasing,
             topic: change.topic,
             side: change.side,
             record_type: change.record_type,
@@ -104,7 +107,8 @@ pub async fn get_change(
 
 /// Approve a change
 ///
-/// Its schema becomes the baseline and new events pass. Its dead letters wait for a replay.
+/// Its schema becomes the baseline and new events pass, ahead of its dead letters, which wait for a
+/// replay. A release lets nothing overtake them.
 #[utoipa::path(post, path = "/changes/{id}/approve", responses((status = OK, body = Approval)))]
 pub async fn approve_change(
     Ready(backend): Ready,

@@ -130,7 +130,8 @@ impl From<ChangeError> for Problem {
             ChangeError::NotFound(id) => {
                 return Self::not_found(format!("there is no pending change `{id}`"));
             }
-            ChangeError::AlreadyApproved(_) | ChangeError::OutOfOrder { .. } => {
+            ChangeError::OtherTopic { .. } => StatusCode::BAD_REQUEST,
+            ChangeError::AlreadyApproved { .. } | ChangeError::Releasing(_) | ChangeError::OutOfOrder { .. } => {
                 StatusCode::CONFLICT
             }
             ChangeError::Unregistered { .. } => StatusCode::BAD_GATEWAY,

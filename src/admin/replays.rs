@@ -1,4 +1,4 @@
-//! Replays and discards as jobs, which go on whatever becomes of the request that began them.
+//! Releases, replays and discards as jobs, which outlast the request that began them.
 //!
 //! A job lives in its sidecar's memory. What it has done is in Kafka, so one that a restart cut
 //! short is finished by starting it again, on any sidecar.
@@ -22,6 +22,7 @@ use super::dead_letters::Selection;
 use super::problem::{Answer, Problem};
 use super::{Backend, Ready};
 use crate::clock::Time;
+use crate::ops::changes::{Changes, Opens};
 use crate::ops::dead_letters::DeadLetters;
 use crate::ops::replay::{self, Left, Replay};
 
@@ -46,6 +47,13 @@ pub struct ReplayOrder {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+pub struct ReleaseOrder {
+    /// The ids of changes of one topic.
+    changes: Vec<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct DiscardOrder {
     /// `{}` selects every waiting dead letter.
     select: Selection,
@@ -59,6 +67,7 @@ pub struct DiscardOrder {
 pub enum JobKind {
     Replay,
     Discard,
+    Release,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -85,27 +94,32 @@ pub struct Progress {
     skipped: u64,
     /// The letters that still wait.
     left: Vec<Left>,
+    /// The topics that were opened once their backlog was drained, in whole or in part.
+    released: Vec<String>,
 }
 
 impl Progress {
     fn of(kind: JobKind, done: &replay::Progress) -> Self {
+        let skipped = done.repeated + done.aborted + done.outranked + done.resolved_elsewhere;
+        let all = Self {
+            total: done.total,
+            done: done.done(),
+            replayed: done.replayed,
+            rewritten: done.rewritten,
+            discarded: done.discarded,
+            skipped,
+            left: done.left.clone(),
+            released: done.released.clone(),
+        };
         match kind {
             // A discard's counts leave out the repeats that it resolves along the way.
             JobKind::Discard => Self {
-                total: done.discarded,
-                done: done.discarded,
-                discarded: done.discarded,
-                ..Self::default()
+                total: all.done - skipped,
+                done: all.done - skipped,
+                skipped: 0,
+                ..all
             },
-            JobKind::Replay => Self {
-                total: done.total,
-                done: done.done(),
-                replayed: done.replayed,
-                rewritten: done.rewritten,
-                discarded: done.discarded,
-                skipped: done.repeated + done.aborted + done.outranked + done.resolved_elsewhere,
-                left: done.left.clone(),
-            },
+            JobKind::Replay | JobKind::Release => all,
         }
     }
 }
@@ -122,6 +136,8 @@ pub struct Job {
     started_at: Time,
     ended_at: Option<Time>,
     error: Option<String>,
+    /// What a release's approvals have to say.
+    warnings: Vec<String>,
     progress: Progress,
 }
 
@@ -140,15 +156,19 @@ struct Handle {
 pub struct Jobs(Mutex<VecDeque<Arc<Handle>>>);
 
 impl Jobs {
-    fn add(&self, handle: Arc<Handle>) -> Answer<()> {
-        let mut jobs = self.0.lock();
-        let is_running = |it: &&Arc<Handle>| it.job.lock().state == JobState::Running;
-        if jobs.iter().filter(is_running).count() >= MAX_RUNNING {
+    fn check_room(jobs: &VecDeque<Arc<Handle>>) -> Answer<()> {
+        if jobs.iter().filter(|it| it.is_running()).count() >= MAX_RUNNING {
             let detail = format!("{MAX_RUNNING} jobs are running; wait for one, or cancel it");
             return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, detail));
         }
+        Ok(())
+    }
+
+    fn add(&self, handle: Arc<Handle>) -> Answer<()> {
+        let mut jobs = self.0.lock();
+        Self::check_room(&jobs)?;
         if jobs.len() >= MAX_REMEMBERED
-            && let Some(oldest) = jobs.iter().rposition(|it| !is_running(&it))
+            && let Some(oldest) = jobs.iter().rposition(|it| !it.is_running())
         {
             jobs.remove(oldest);
         }
@@ -167,24 +187,27 @@ impl Jobs {
     }
 }
 
-fn start(backend: Arc<Backend>, mut select: Selection, order: Replay) -> Answer<Response> {
-    // A key is row data, and the read-only token sees jobs.
-    select.key = None;
-    let job = Job {
-        id: uuid::Uuid::new_v4().simple().to_string(),
-        kind: order
-            .discard_because
-            .as_ref()
-            .map_or(JobKind::Replay, |_| JobKind::Discard),
-        state: JobState::Running,
-        select,
-        dry_run: order.is_dry_run,
-        by: order.by.clone(),
-        started_at: Time::now(),
-        ended_at: None,
-        error: None,
-        progress: Progress::default(),
-    };
+impl Job {
+    fn new(kind: JobKind, mut select: Selection, order: &Replay) -> Self {
+        // A key is row data, and the read-only token sees jobs.
+        select.key = None;
+        Self {
+            id: uuid::Uuid::new_v4().simple().to_string(),
+            kind,
+            state: JobState::Running,
+            select,
+            dry_run: order.is_dry_run,
+            by: order.by.clone(),
+            started_at: Time::now(),
+            ended_at: None,
+            error: None,
+            warnings: Vec::new(),
+            progress: Progress::default(),
+        }
+    }
+}
+
+fn start(backend: Arc<Backend>, job: Job, order: Replay) -> Answer<Response> {
     let handle = Arc::new(Handle {
         job: Mutex::new(job.clone()),
         cancel: backend.sidecar.draining.child_token(),
@@ -222,6 +245,10 @@ fn start(backend: Arc<Backend>, mut select: Selection, order: Replay) -> Answer<
 }
 
 impl Handle {
+    fn is_running(&self) -> bool {
+        self.job.lock().state == JobState::Running
+    }
+
     async fn run(&self, backend: &Backend, order: &Replay) -> Answer<JobState> {
         let dead_letters = DeadLetters::connect(&backend.services).await?;
         let (sender, mut progress) = watch::channel(replay::Progress::default());
@@ -261,10 +288,41 @@ pub async fn start_replay(
         by: caller.name,
         ..Replay::default()
     };
-    start(backend, order.select, replay)
+    start(backend, Job::new(JobKind::Replay, order.select, &replay), replay)
+}
+
+/// Approve changes, and start to release their topic in order
+///
+/// Its dead letters are replayed first, and only then do new events pass. A release that was cut
+/// short is finished by starting it again.
+#[utoipa::path(post, path = "/releases", responses((status = ACCEPTED, body = Job, headers(("Location" = String)))))]
+pub async fn start_release(
+    Ready(backend): Ready,
+    Extension(caller): Extension<Caller>,
+    Json(order): Json<ReleaseOrder>,
+) -> Answer<Response> {
+    backend.services.state.refresh().await?;
+    let changes = Changes::of(&backend.services);
+    let topic = changes.topic_of(&order.changes)?;
+    let topic = topic.ok_or_else(|| Problem::invalid("`changes` must name at least one change"))?;
+    Jobs::check_room(&backend.jobs.0.lock())?;
+    let approving = changes.approve_all(&order.changes, &caller.name, Opens::AfterBacklog);
+    let (approvals, outcome) = approving.await;
+    outcome?;
+    tracing::info!(topic, by = caller.name, "a release began");
+    let release = Replay::release(&topic, &caller.name);
+    let mut select = Selection::default();
+    select.topic = Some(topic);
+    let job = Job {
+        warnings: approvals.into_iter().flat_map(|it| it.warnings).collect(),
+        ..Job::new(JobKind::Release, select, &release)
+    };
+    start(backend, job, release)
 }
 
 /// Start to discard dead letters, which are then never replayed
+///
+/// Letters that are queued behind them are released, unless `select` names those by id or by rule.
 #[utoipa::path(post, path = "/discards", responses((status = ACCEPTED, body = Job, headers(("Location" = String)))))]
 pub async fn start_discard(
     Ready(backend): Ready,
@@ -283,7 +341,7 @@ pub async fn start_discard(
         discard_because: Some(order.why),
         ..Replay::default()
     };
-    start(backend, order.select, discard)
+    start(backend, Job::new(JobKind::Discard, order.select, &discard), discard)
 }
 
 /// List this sidecar's last hundred jobs, newest first

@@ -79,6 +79,7 @@ fn api() -> (Router<Arc<Admin>>, openapi::OpenApi) {
         .routes(routes!(dead_letters::group_dead_letters))
         .routes(routes!(dead_letters::get_dead_letter))
         .routes(routes!(replays::start_replay))
+        .routes(routes!(replays::start_release))
         .routes(routes!(replays::start_discard))
         .routes(routes!(replays::list_jobs))
         .routes(routes!(replays::get_job))

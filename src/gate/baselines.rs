@@ -178,6 +178,12 @@ impl Baselines {
         self.topics.keys().map(String::as_str)
     }
 
+    /// The topics that have a change approved after its backlog.
+    pub fn releasing_topics(&self) -> impl Iterator<Item = &str> {
+        self.topics()
+            .filter(|topic| self.of(topic).releasing().next().is_some())
+    }
+
     /// The baselines of this one topic as they will be once its releases have ended, to try state
     /// records on. It knows no ids, so any registry will do.
     pub fn fork(&self, topic: &str) -> Self {

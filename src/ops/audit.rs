@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::clock::Time;
-use crate::format::state::baselines::Decision;
+use crate::format::state::baselines::{AfterBacklog, Decision};
 use crate::format::state::mark::{Mark, Outcome};
 use crate::format::state::{Kind, kind_of};
 use crate::kafka::{ClusterError, Reading, TopicReader};
@@ -20,6 +20,8 @@ pub enum Action {
     PolicyStored,
     PolicyRolledBack,
     PolicyDeleted,
+    /// Approved after its backlog. `change-approved` follows when the topic is opened.
+    ReleaseBegun,
     ChangeApproved,
     ChangeRejected,
     DeadLettersReplayed,
@@ -101,6 +103,14 @@ impl Acts {
                     topic: Some(decision.topic),
                     change: Some(decision.id),
                     ..Act::new(action, decision.by)
+                })
+            }
+            AfterBacklog::KIND => {
+                let approval = AfterBacklog::decode(value).ok()?;
+                Some(Act {
+                    topic: Some(approval.topic),
+                    change: Some(approval.id),
+                    ..Act::new(Action::ReleaseBegun, approval.by)
                 })
             }
             Mark::KIND => {

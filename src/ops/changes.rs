@@ -3,6 +3,10 @@
 //! An approval first registers the schema under its real subject and only then moves the baseline,
 //! so no consumer meets a record whose version it cannot look up. Each step can be repeated, and an
 //! approval that was cut short is finished by approving again.
+//!
+//! An approval after the backlog leaves that last step to [`Replay::release`].
+//!
+//! [`Replay::release`]: super::replay::Replay::release
 
 use axum::http::Method;
 use serde::{Deserialize, Serialize};
@@ -25,8 +29,15 @@ pub enum ChangeError {
         "there is no pending change `{0}`; `headgate changes list --all` shows those there are"
     )]
     NotFound(String),
-    #[error("change {0} is already approved")]
-    AlreadyApproved(String),
+    #[error("change {id} is already approved")]
+    AlreadyApproved { id: String, topic: String },
+    #[error(
+        "change {0} is approved, and some of its events may be in its topic already; finish its \
+         release with `headgate changes approve --replay {0}`"
+    )]
+    Releasing(String),
+    #[error("a release is of one topic, and change {id} is not on `{topic}`")]
+    OtherTopic { id: String, topic: String },
     #[error(
         "change {earlier} came before {id} and still waits; approve or reject it first, or approve \
          the whole topic"
@@ -55,6 +66,8 @@ pub enum Status {
 pub struct Change {
     pub id: String,
     pub status: Status,
+    /// Whether it is approved after its backlog, and waits only until that is drained.
+    pub releasing: bool,
     pub topic: String,
     pub side: Side,
     /// Only on a topic with several record types.
@@ -91,6 +104,14 @@ pub struct Approval {
 pub struct Registration {
     pub subject: String,
     pub id: u32,
+}
+
+/// When an approval lets live events pass.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Opens {
+    /// Ahead of those that are held.
+    AtOnce,
+    AfterBacklog,
 }
 
 /// Sees the state as far as it has been read; `State::refresh` brings that up to date.
@@ -156,10 +177,13 @@ impl<'a> Changes<'a> {
             .find(|it| it.id == id)
         {
             Some(pending) => Ok((baselines.of(&pending.topic), pending.clone())),
-            None if baselines.was_approved(id) => {
-                Err(ChangeError::AlreadyApproved(printable(id, 64)))
-            }
-            None => Err(ChangeError::NotFound(printable(id, 64))),
+            None => Err(match baselines.approved_on(id) {
+                Some(topic) => ChangeError::AlreadyApproved {
+                    id: printable(id, 64),
+                    topic: topic.to_owned(),
+                },
+                None => ChangeError::NotFound(printable(id, 64)),
+            }),
         }
     }
 
@@ -173,6 +197,7 @@ impl<'a> Changes<'a> {
                 true => Status::Rejected,
                 false => Status::Waiting,
             },
+            releasing: pending.released_by.is_some(),
             topic: pending.topic.clone(),
             side: pending.side,
             record_type: Some(pending.record_type.clone()).filter(|name| !name.is_empty()),
@@ -186,16 +211,66 @@ impl<'a> Changes<'a> {
     /// Takes a change off the waiting list. Its events stay refused, and it can still be approved.
     pub async fn reject(&self, id: &str, by: &str) -> Result<Change, ChangeError> {
         let (_, pending) = self.find(id)?;
+        if pending.released_by.is_some() {
+            return Err(ChangeError::Releasing(printable(id, 64)));
+        }
         self.state.append_with_timeout(&pending.reject(by)).await?;
         self.get(id)
     }
 
+    /// The one topic of these changes, of which any may be approved already. `None` for no change.
+    pub fn topic_of(&self, ids: &[String]) -> Result<Option<String>, ChangeError> {
+        let mut common = None;
+        for id in ids {
+            let topic = match self.find(id) {
+                Ok((_, pending)) => pending.topic,
+                Err(ChangeError::AlreadyApproved { topic, .. }) => topic,
+                Err(error) => return Err(error),
+            };
+            let first = common.get_or_insert_with(|| topic.clone());
+            if *first != topic {
+                let (id, topic) = (printable(id, 64), printable(first, 249));
+                return Err(ChangeError::OtherTopic { id, topic });
+            }
+        }
+        Ok(common)
+    }
+
+    pub async fn approve(&self, id: &str, by: &str) -> Result<Approval, ChangeError> {
+        self.approve_one(id, by, Opens::AtOnce).await
+    }
+
+    /// Approves these changes, oldest first, but for those that are approved already. Returns the
+    /// approvals that were made, also if an error ended them.
+    pub async fn approve_all(
+        &self,
+        ids: &[String],
+        by: &str,
+        opens: Opens,
+    ) -> (Vec<Approval>, Result<(), ChangeError>) {
+        let in_order: Vec<_> = {
+            let baselines = self.state.baselines();
+            let pending = baselines.pending_changes().into_iter();
+            let chosen = pending.filter(|it| ids.contains(&it.id));
+            chosen.map(|it| it.id.clone()).collect()
+        };
+        let mut approvals = Vec::new();
+        for id in in_order {
+            match self.approve_one(&id, by, opens).await {
+                Ok(approval) => approvals.push(approval),
+                Err(ChangeError::AlreadyApproved { .. }) => {}
+                Err(error) => return (approvals, Err(error)),
+            }
+        }
+        (approvals, Ok(()))
+    }
+
     /// Refuses to overtake a waiting change of the same baseline, whose approval would then move
     /// the baseline back.
-    pub async fn approve(&self, id: &str, by: &str) -> Result<Approval, ChangeError> {
+    async fn approve_one(&self, id: &str, by: &str, opens: Opens) -> Result<Approval, ChangeError> {
         self.state.check_understood()?;
         let (baselines, pending) = self.find(id)?;
-        check_order(&baselines, &pending)?;
+        check_order(&baselines, &pending, opens)?;
         let mut change = self.describe(&baselines, &pending);
         let (mut registered, mut warnings) = (Vec::new(), Vec::new());
         for quarantine in &change.quarantines {
@@ -218,13 +293,17 @@ impl<'a> Changes<'a> {
             }
             registered.push(registration);
         }
-        self.state.append_with_timeout(&pending.approve(by)).await?;
+        let (record, status) = match opens {
+            Opens::AtOnce => (pending.approve(by), Status::Approved),
+            Opens::AfterBacklog => (pending.approve_after_backlog(by), Status::Waiting),
+        };
+        self.state.append_with_timeout(&record).await?;
         if pending.changes_key() {
             let warning = "Rows get new keys from here on. Their old keys stay on the topic, and \
                            compaction will not remove them.";
             warnings.push(warning.to_owned());
         }
-        change.status = Status::Approved;
+        (change.status, change.releasing) = (status, opens == Opens::AfterBacklog);
         Ok(Approval {
             change,
             registered,
@@ -247,14 +326,17 @@ impl<'a> Changes<'a> {
     }
 }
 
-fn check_order(baselines: &TopicBaselines, change: &Pending) -> Result<(), ChangeError> {
+fn check_order(baselines: &TopicBaselines, change: &Pending, opens: Opens) -> Result<(), ChangeError> {
     let mut before = baselines
         .pending()
         .iter()
         .take_while(|it| it.id != change.id);
     let is_of_same_baseline =
         |it: &Pending| it.side == change.side && it.record_type == change.record_type;
-    match before.find(|it| !it.is_rejected && is_of_same_baseline(it)) {
+    // A release opens its changes in their order.
+    let is_decided =
+        |it: &Pending| it.is_rejected || it.released_by.is_some() && opens == Opens::AfterBacklog;
+    match before.find(|it| !is_decided(it) && is_of_same_baseline(it)) {
         Some(earlier) => Err(ChangeError::OutOfOrder {
             id: printable(&change.id, 64),
             earlier: printable(&earlier.id, 64),

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::format::state::Kind;
 use crate::format::state::holds::{Paused, Resume};
+use crate::format::state::sidecar::SidecarId;
 use crate::state::State;
 use crate::state::holds::{Holds, MAX_PAUSE};
 
@@ -77,7 +78,7 @@ impl Pauses {
     }
 
     /// Answers each pause for as long as the sidecar runs.
-    pub async fn answer_all(&self, sidecar: &str) {
+    pub async fn answer_all(&self, sidecar: SidecarId) {
         let mut holds = self.state.watch_holds();
         let ended = |holds: &Holds| {
             let pauses = last_pauses(holds).filter(|(topic, _)| holds.of(topic).open_pause().is_none());
@@ -99,7 +100,7 @@ impl Pauses {
         }
     }
 
-    async fn answer(&self, sidecar: &str, topic: String, pause: String) {
+    async fn answer(&self, sidecar: SidecarId, topic: String, pause: String) {
         let deadline = Instant::now() + MAX_PAUSE;
         let report = async {
             let mut writes = self.writes.subscribe();
@@ -109,7 +110,7 @@ impl Pauses {
                 self.append(Paused {
                     pause: pause.clone(),
                     topic: topic.clone(),
-                    sidecar: sidecar.to_owned(),
+                    sidecar,
                 })
                 .await;
             }

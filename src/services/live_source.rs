@@ -1,5 +1,7 @@
 //! Meets the gate's needs from the pipeline's own registry and state topic.
 
+use std::collections::HashMap;
+
 use futures_util::future::try_join_all;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -21,13 +23,40 @@ pub enum JudgeError {
     Registry(#[from] RegistryError),
 }
 
+/// Who judges, which decides where state records go.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// To the state topic.
+    Produce,
+    /// To a fork while the topic is being released, since only the fork has its changes approved.
+    Replay,
+    /// Always to a fork.
+    DryRun,
+}
+
+/// A copy of one topic's baselines, which takes state records in place of the state topic.
+struct Fork {
+    topic: String,
+    made_from: TopicBaselines,
+    baselines: Baselines,
+}
+
+impl Fork {
+    fn apply(&mut self, record: &StateRecord) -> Result<(), StateError> {
+        (self.baselines.apply(record.kind, now_ms(), &record.value))
+            .map_err(|error| StateError::NotReadBack(error.to_string()))
+    }
+}
+
 pub struct LiveSource<'a> {
     pub services: &'a Services,
     /// The registry's "no" counts only if it was given after this.
     arrived: Instant,
-    /// In a dry run, the topic that is being judged, and a copy of its baselines that takes the
-    /// state records in place of the state topic.
-    scratch: Option<(String, Baselines)>,
+    purpose: Purpose,
+    /// Of the topic that is being judged, if it needs one.
+    fork: Option<Fork>,
+    /// By topic, the state records that a replay keeps until the topic's release has ended.
+    unwritten: HashMap<String, Vec<StateRecord>>,
 }
 
 impl<'a> LiveSource<'a> {
@@ -35,8 +64,26 @@ impl<'a> LiveSource<'a> {
         Self {
             services,
             arrived,
-            scratch: None,
+            purpose: Purpose::Produce,
+            fork: None,
+            unwritten: HashMap::new(),
         }
+    }
+
+    /// Makes the approval of these released changes count for sidecars too, and after it whatever
+    /// their backlog has done to the baselines.
+    pub async fn decide(&mut self, topic: &str, changes: &[String]) -> Result<(), JudgeError> {
+        let state = &self.services.state;
+        let baselines = state.baselines_of(topic)?;
+        let chosen = baselines.releasing().filter(|it| changes.contains(&it.id));
+        let mut records: Vec<_> = chosen
+            .filter_map(|it| Some(it.approve(it.released_by.as_ref()?)))
+            .collect();
+        records.extend(self.unwritten.remove(topic).unwrap_or_default());
+        for record in &records {
+            state.append_with_timeout(record).await?;
+        }
+        Ok(())
     }
 
     pub async fn fetch_all(
@@ -58,13 +105,24 @@ impl GateSource for LiveSource<'_> {
     fn baselines(&mut self, topic: &str) -> Result<TopicBaselines, JudgeError> {
         let state = &self.services.state;
         let live = state.baselines_of(topic)?;
-        let Some((copied, copy)) = &mut self.scratch else {
+        let is_dry_run = self.purpose == Purpose::DryRun;
+        if self.purpose == Purpose::Produce || !is_dry_run && live.releasing().next().is_none() {
+            self.fork = None;
             return Ok(live);
-        };
-        if copied != topic {
-            (*copied, *copy) = (topic.to_owned(), state.baselines().fork(topic));
         }
-        Ok(copy.of(topic))
+        let is_current = |it: &&Fork| it.topic == topic && (is_dry_run || it.made_from.is_same(&live));
+        if let Some(fork) = self.fork.as_ref().filter(is_current) {
+            return Ok(fork.baselines.of(topic));
+        }
+        let fork = self.fork.insert(Fork {
+            topic: topic.to_owned(),
+            made_from: live,
+            baselines: state.baselines().fork(topic),
+        });
+        for record in self.unwritten.get(topic).into_iter().flatten() {
+            fork.apply(record)?;
+        }
+        Ok(fork.baselines.of(topic))
     }
 
     fn cached(&self, topic: &str, id: SchemaId, side: Side) -> Lookup {
@@ -95,27 +153,36 @@ impl GateSource for LiveSource<'_> {
     }
 
     async fn append(&mut self, record: &StateRecord) -> Result<(), JudgeError> {
-        Ok(match &mut self.scratch {
-            Some((_, copy)) => (copy.apply(record.kind, now_ms(), &record.value))
-                .map_err(|error| StateError::NotReadBack(error.to_string())),
-            None => self.services.state.append(record).await,
-        }?)
+        let Some(fork) = &mut self.fork else {
+            return Ok(self.services.state.append(record).await?);
+        };
+        if self.purpose == Purpose::Replay {
+            let unwritten = self.unwritten.entry(fork.topic.clone()).or_default();
+            unwritten.push(record.clone());
+        }
+        Ok(fork.apply(record)?)
     }
 }
 
 pub type LiveJudge<'a> = Judge<'a, LiveSource<'a>>;
 
 impl Services {
-    /// Judges as a sidecar would now.
+    /// Judges as a sidecar would, once each change that is approved after its backlog is opened.
     pub fn judge(&self) -> LiveJudge<'_> {
-        Judge::new(&self.gate, LiveSource::new(self, Instant::now()))
+        self.judge_for(Purpose::Replay)
     }
 
     /// As `judge`, but moves no baseline and opens no change.
     pub fn dry_run_judge(&self) -> LiveJudge<'_> {
-        let mut judge = self.judge();
-        judge.source.scratch = Some(Default::default());
-        judge
+        self.judge_for(Purpose::DryRun)
+    }
+
+    fn judge_for(&self, purpose: Purpose) -> LiveJudge<'_> {
+        let source = LiveSource {
+            purpose,
+            ..LiveSource::new(self, Instant::now())
+        };
+        Judge::new(&self.gate, source)
     }
 }
 

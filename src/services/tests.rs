@@ -56,7 +56,7 @@ async fn a_state_record_takes_effect_in_the_middle_of_a_batch() {
         let appended = services.state.append_with_timeout(&record);
         tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(appended))
             .unwrap();
-        approved.push(services.state.baselines().was_approved(&id));
+        approved.push(services.state.baselines().approved_on(&id).is_some());
     };
     let batch = [row("int32", "1"), row("boolean", "true")];
     services

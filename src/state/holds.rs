@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::{State, StateError};
 use crate::format::state::holds::{Hold, Pause, Paused, Resume};
+use crate::format::state::sidecar::SidecarId;
 use crate::format::state::{Kind, Unreadable};
 
 /// How long a sidecar keeps to a pause, by its own clock and from when it read the record.
@@ -39,7 +40,7 @@ pub struct KnownPause {
     pub is_open: bool,
     pub deadline: Instant,
     /// The ids of the sidecars that have written their last letter.
-    pub reported: BTreeSet<String>,
+    pub reported: BTreeSet<SidecarId>,
 }
 
 impl Holds {
@@ -161,7 +162,7 @@ mod tests {
     );
     const PAUSED: (&str, &str) = (
         "paused",
-        r#"{"version":1,"optional":true,"pause":"p","topic":"t","sidecar":"s"}"#,
+        r#"{"version":1,"optional":true,"pause":"p","topic":"t","sidecar":"00000000-0000-0000-0000-000000000007"}"#,
     );
     const EXPIRED: (&str, &str) = (
         "resume",
@@ -212,6 +213,6 @@ mod tests {
     fn a_report_counts_after_its_pause_has_ended() {
         let holds = fold(&[PAUSE, EXPIRED, PAUSED]);
         assert!(holds.of("t").open_pause().is_none());
-        assert!(holds.of("t").pause("p").unwrap().reported.contains("s"));
+        assert_eq!(holds.of("t").pause("p").unwrap().reported.len(), 1);
     }
 }

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
+use super::sidecar::SidecarId;
 
 /// Under strict order: a dead letter of this partition waits, so later records are queued.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +27,7 @@ pub struct Pause {
 pub struct Paused {
     pub pause: String,
     pub topic: String,
-    pub sidecar: String,
+    pub sidecar: SidecarId,
 }
 
 /// Ends a pause, unless that is over already.
@@ -39,7 +40,7 @@ pub struct Resume {
 }
 
 /// Partitions whose holds end, unless another `hold` of the topic came first.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Drained {
     pub partitions: Vec<i32>,
     /// How many `hold` records the topic had before its dead letters were last read.

@@ -65,9 +65,12 @@ impl Filter {
         Ok(key.await?.is_some_and(|key| names_key(wanted, &key)))
     }
 
+    pub(in crate::ops) fn admits_topic(&self, topic: &str) -> bool {
+        self.topics.is_empty() || self.topics.iter().any(|pattern| pattern.matches(topic))
+    }
+
     fn admits_labels(&self, letter: &Letter) -> bool {
-        let mut topics = self.topics.iter();
-        (self.topics.is_empty() || topics.any(|topic| topic.matches(&letter.topic)))
+        self.admits_topic(&letter.topic)
             && (self.rule.as_ref()).is_none_or(|rule| *rule == letter.rule)
             && (self.change.is_none() || self.change == letter.change)
             && self.since_ms.is_none_or(|ms| letter.refused_at_ms >= ms)

@@ -10,15 +10,20 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `survey` | Which letters a pass takes, and which of them are never to be written |
+//! | `passes` | Which letters a pass takes, and when there is another |
+//! | `backlog`, `release` | Which letters keep later ones back; opening a topic once none is left |
+//! | `survey` | A pass's letters, and which of them are never to be written |
 //! | `turn`, `round` | The work on one topic; one transaction of it |
 //! | `newer_records` | What a partition holds after the letters |
 //! | `evidence` | Whether that allows a letter to be written |
 //! | `topic_writer` | Fits records to their topic, and writes them |
 
+mod backlog;
 mod evidence;
 mod newer_records;
+mod passes;
 mod progress;
+mod release;
 mod round;
 mod survey;
 #[cfg(test)]
@@ -34,12 +39,14 @@ use kafka_protocol::ResponseError;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use wildmatch::WildMatch;
 
+use self::backlog::Backlog;
 use self::evidence::Learned;
 pub use self::progress::{Left, Progress};
 use self::survey::{Fate, WaitingLetter};
 use super::dead_letters::marks::{Resolved, Signature};
-use super::dead_letters::reader::{DeadLetterReader, LetterItem};
+use super::dead_letters::reader::DeadLetterReader;
 use super::dead_letters::{DeadLetterError, DeadLetters, Filter};
 use crate::format::dead_letter::LetterId;
 use crate::format::export::Corrections;
@@ -51,17 +58,11 @@ use crate::services::{JudgeError, LiveJudge};
 use crate::store::StoreError;
 use crate::text::printable;
 
-/// Some 60 MB of entries.
-const PASS_LETTERS: usize = 500_000;
 /// Turns in a row that may resolve nothing.
 const MAX_ATTEMPTS: u32 = 5;
 /// How long a killed job can hold up `read_committed` consumers. It doubles with each attempt, up
 /// to what brokers allow by default, in case the timeout was what ended the one before.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(55);
-
-/// A batch that was judged just before an approval is dead-lettered just after it, behind the back
-/// of a replay that follows at once. So a replay looks again for as long as it replays something.
-const MAX_LOOKS: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
@@ -93,10 +94,24 @@ impl<E: Into<DeadLetterError>> From<E> for ReplayError {
     }
 }
 
+/// Which of the letters that the filter admits a job takes. A replay also takes the queued letters
+/// of the filter's topics, once nothing waits in front of them.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Takes {
+    /// All, except that a discard takes queued letters only by their ids or their rule.
+    #[default]
+    Selected,
+    /// Those that live events would overtake if their topic were opened.
+    Backlog,
+    /// None but the queued.
+    Queued,
+}
+
 /// What to replay, and how.
 #[derive(Debug, Default)]
 pub struct Replay {
     pub filter: Filter,
+    pub takes: Takes,
     /// If given, only these letters are replayed, and as corrected.
     pub corrections: Option<Corrections>,
     /// Counts, and writes nothing.
@@ -111,6 +126,19 @@ pub struct Replay {
 }
 
 impl Replay {
+    /// Drains a topic's backlog and opens it, for changes that are approved after their backlog.
+    pub fn release(topic: &str, by: &str) -> Self {
+        Self {
+            filter: Filter {
+                topics: vec![WildMatch::new(topic)],
+                ..Filter::default()
+            },
+            takes: Takes::Backlog,
+            by: by.to_owned(),
+            ..Self::default()
+        }
+    }
+
     /// Reports to `progress`, which should start at its default. Once cancelled, it commits the
     /// transaction that it is in and returns. To drop the future instead is to kill the replay.
     pub async fn run(
@@ -126,6 +154,20 @@ impl Replay {
             .and_then(|()| state.check_understood());
         is_current.map_err(JudgeError::from)?;
         let job = Job::open(dead_letters, self, progress, cancel).await?;
+        job.run().await?;
+
+        let is_any_held = (state.holds().topics())
+            .any(|(topic, it)| !it.partitions.is_empty() && self.filter.admits_topic(topic));
+        if self.discard_because.is_none() || self.is_dry_run || !is_any_held {
+            return Ok(());
+        }
+        let queues = Self {
+            filter: self.filter.clone(),
+            takes: Takes::Queued,
+            by: self.by.clone(),
+            ..Self::default()
+        };
+        let job = Job::open(dead_letters, &queues, progress, cancel).await?;
         job.run().await
     }
 }
@@ -141,6 +183,11 @@ struct Job<'a> {
     judge: LiveJudge<'a>,
     /// The corrected records that a waiting letter has been found for.
     corrected: HashSet<LetterId>,
+    /// How many letters the order has taken, in this job and before it.
+    taken: u64,
+    /// How often the job has read the dead letters to their end, other than for a release.
+    looks: usize,
+    backlogs: BTreeMap<String, Backlog>,
     /// When the rate allows the next transaction.
     next_round: Instant,
     #[allow(dead_code)]
@@ -154,6 +201,7 @@ impl<'a> Job<'a> {
         progress: &'a watch::Sender<Progress>,
         cancel: &'a CancellationToken,
     ) -> Result<Self, ReplayError> {
+        let taken = progress.borrow().total;
         Ok(Self {
             dead_letters,
             order,
@@ -169,75 +217,12 @@ impl<'a> Job<'a> {
                 false => dead_letters.services.judge(),
             },
             corrected: HashSet::new(),
+            taken,
+            looks: 1,
+            backlogs: BTreeMap::new(),
             next_round: Instant::now(),
             learned: Learned::default(),
         })
-    }
-
-    async fn run(mut self) -> Result<(), ReplayError> {
-        let (mut surveyed, cancel) = (0, self.cancel);
-        let (mut looks, mut replayed_before) = (1, 0);
-        while let Some(pass) = cancel.run_until_cancelled(self.survey()).await {
-            let pass = pass?;
-            surveyed += pass
-                .values()
-                .map(|entries| entries.len() as u64)
-                .sum::<u64>();
-            let total = surveyed + self.reader.unread();
-            self.progress.send_modify(|progress| progress.total = total);
-            if pass.is_empty() {
-                let replayed = self.progress.borrow().replayed;
-                if replayed > replayed_before && !self.order.is_dry_run {
-                    (looks, replayed_before) = (looks + 1, replayed);
-                    self.reader.extend().await?;
-                    continue;
-                }
-                let given = self.order.corrections.as_ref().map_or(0, Corrections::len);
-                let not_waiting = (given - self.corrected.len()) as u64;
-                self.progress
-                    .send_modify(|progress| progress.not_waiting = not_waiting);
-                return Ok(());
-            }
-            for (topic, mut entries) in pass {
-                if looks <= MAX_LOOKS {
-                    self.finish_topic(&topic, entries).await?;
-                } else {
-                    let fates = vec![survey::LATE; entries.len()];
-                    self.conclude(&topic, &mut entries, fates, None).await?;
-                }
-            }
-        }
-        self.progress
-            .send_modify(|progress| progress.stopped = true);
-        Ok(())
-    }
-
-    /// The next pass's entries, by topic and in stored order.
-    async fn survey(&mut self) -> Result<BTreeMap<String, Vec<WaitingLetter>>, ReplayError> {
-        let (mut pass, mut count) = (BTreeMap::<_, Vec<_>>::new(), 0);
-        while count < PASS_LETTERS
-            && let Some(item) = self.reader.next().await?
-        {
-            let LetterItem::Letter(mut letter, span) = item else {
-                continue;
-            };
-            if !self.order.takes(letter.resolution.as_deref())
-                || !self.order.filter.admits(&letter, &mut self.judge).await?
-            {
-                continue;
-            }
-            if let Some(corrections) = &self.order.corrections {
-                let Some(content) = corrections.get(letter.id) else {
-                    continue;
-                };
-                letter.content = content.clone();
-                self.corrected.insert(letter.id);
-            }
-            let entry = self.waiting_letter(&letter, span).await?;
-            pass.entry(letter.topic).or_default().push(entry);
-            count += 1;
-        }
-        Ok(pass)
     }
 
     async fn finish_topic(
@@ -358,12 +343,12 @@ impl<'a> Job<'a> {
                 .commit(producer, topic, resolved, signature))
             .await?;
         }
-        self.progress.send_modify(|progress| {
+        let (progress, backlog) = (self.progress, self.backlog(topic));
+        progress.send_modify(|progress| {
             for (entry, fate) in entries.iter_mut().zip(fates) {
-                match fate {
-                    Some(Fate::Resolved(outcome)) => progress.count(outcome),
-                    Some(Fate::Left(cause, reason)) => progress.leave(topic, cause, &reason),
-                    None => continue,
+                let Some(fate) = fate else { continue };
+                if let Some(fate) = backlog.settle(entry, fate) {
+                    progress.count(topic, &fate);
                 }
                 entry.is_done = true;
             }

@@ -5,6 +5,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::survey::Fate;
 use crate::format::state::mark::Outcome;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -24,6 +25,8 @@ pub struct Progress {
     pub not_waiting: u64,
     /// The letters that still wait.
     pub left: Vec<Left>,
+    /// The topics that were opened once their backlog was drained, in whole or in part.
+    pub released: Vec<String>,
     /// Whether it was cancelled before its end.
     pub stopped: bool,
 }
@@ -38,6 +41,18 @@ pub struct Left {
     pub reason: String,
 }
 
+impl Left {
+    /// For a cause that lies with the topic, and with none of the letters that were read.
+    pub(super) fn whole_topic(topic: &str, cause: &'static str, reason: &str) -> Self {
+        Self {
+            topic: topic.to_owned(),
+            cause,
+            count: 0,
+            reason: reason.to_owned(),
+        }
+    }
+}
+
 impl Progress {
     /// How many of `total` have been dealt with.
     pub fn done(&self) -> u64 {
@@ -46,7 +61,22 @@ impl Progress {
         resolved + self.outranked + self.resolved_elsewhere + left
     }
 
-    pub(super) fn count(&mut self, outcome: Outcome) {
+    /// Whether all that was asked for is done.
+    pub fn is_complete(&self) -> bool {
+        self.left.is_empty() && !self.stopped
+    }
+
+    pub(super) fn release(&mut self, topic: &str) {
+        if self.released.iter().all(|known| known != topic) {
+            self.released.push(topic.to_owned());
+        }
+    }
+
+    pub(super) fn count(&mut self, topic: &str, fate: &Fate) {
+        let outcome = match fate {
+            Fate::Resolved(outcome) => outcome,
+            Fate::Left(cause, reason) => return self.leave(topic, cause, reason),
+        };
         *match outcome {
             Outcome::Replayed => &mut self.replayed,
             Outcome::Discarded => &mut self.discarded,
@@ -56,15 +86,13 @@ impl Progress {
         } += 1;
     }
 
-    pub(super) fn leave(&mut self, topic: &str, cause: &'static str, reason: &str) {
+    fn leave(&mut self, topic: &str, cause: &'static str, reason: &str) {
         let mut groups = self.left.iter_mut();
         match groups.find(|left| left.topic == topic && left.cause == cause) {
             Some(left) => left.count += 1,
             None => self.left.push(Left {
-                topic: topic.to_owned(),
-                cause,
                 count: 1,
-                reason: reason.to_owned(),
+                ..Left::whole_topic(topic, cause, reason)
             }),
         }
     }

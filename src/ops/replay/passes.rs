@@ -1,0 +1,171 @@
+//! A job's passes over the dead-letter topic: which letters each takes, and when there is another.
+
+use std::collections::BTreeMap;
+
+use super::backlog::{Backlog, is_queued};
+use super::survey::{self, Fate, WaitingLetter};
+use super::{Job, ReplayError, Takes};
+use crate::format::dead_letter::Letter;
+use crate::format::export::Corrections;
+use crate::ops::dead_letters::reader::LetterItem;
+
+/// Some 60 MB of entries.
+const PASS_LETTERS: usize = 500_000;
+
+/// A batch that was judged just before an approval is dead-lettered just after it, behind the back
+/// of a replay that follows at once. So a replay looks again for as long as it replays something.
+const MAX_LOOKS: usize = 3;
+
+/// Entries by topic, in stored order.
+type Entries = BTreeMap<String, Vec<WaitingLetter>>;
+
+enum Choice {
+    Skip,
+    /// The order names it.
+    Take,
+    /// It is queued, and goes with the letters in front of it.
+    TakeIfFree,
+}
+
+impl Job<'_> {
+    pub(super) async fn run(mut self) -> Result<(), ReplayError> {
+        self.read_to_end(Entries::new()).await?;
+        let mut replayed_before = 0;
+        while self.why.is_none() && !self.order.is_dry_run && !self.cancel.is_cancelled() {
+            let has_released = self.release_all().await?;
+            let replayed = self.progress.borrow().replayed;
+            if !has_released && replayed == replayed_before {
+                break;
+            }
+            (self.looks, replayed_before) = (self.looks + 1, replayed);
+            self.pass().await?;
+        }
+
+        let given = self.order.corrections.as_ref().map_or(0, Corrections::len);
+        self.progress.send_modify(|progress| {
+            for (topic, backlog) in &mut self.backlogs {
+                for (_, fate) in backlog.take_deferred() {
+                    progress.count(topic, &fate);
+                }
+            }
+            progress.stopped = self.cancel.is_cancelled();
+            if !progress.stopped {
+                progress.not_waiting = (given - self.corrected.len()) as u64;
+            }
+        });
+        Ok(())
+    }
+
+    /// Deals with the letters that have come since the last pass, and those that it put off.
+    /// Returns how many those were.
+    pub(super) async fn pass(&mut self) -> Result<usize, ReplayError> {
+        let mut deferred = Entries::new();
+        for (topic, backlog) in self.backlogs.iter_mut().filter(|(_, it)| !it.is_given_up) {
+            for (entry, _) in backlog.take_deferred() {
+                deferred.entry(topic.clone()).or_default().push(entry);
+            }
+        }
+        self.reader.extend().await?;
+        self.read_to_end(deferred).await
+    }
+
+    async fn read_to_end(&mut self, mut entries: Entries) -> Result<usize, ReplayError> {
+        let (mut count, cancel) = (0, self.cancel);
+        while let Some(surveyed) = cancel.run_until_cancelled(self.survey(&mut entries)).await {
+            surveyed?;
+            let total = self.taken + self.reader.unread();
+            self.progress.send_modify(|progress| progress.total = total);
+            if entries.is_empty() {
+                break;
+            }
+            for (topic, mut entries) in std::mem::take(&mut entries) {
+                count += entries.len();
+                if self.looks <= MAX_LOOKS {
+                    self.finish_topic(&topic, entries).await?;
+                } else {
+                    let fates = vec![survey::LATE; entries.len()];
+                    self.conclude(&topic, &mut entries, fates, None).await?;
+                }
+            }
+        }
+        Ok(count)
+    }
+
+    async fn survey(&mut self, entries: &mut Entries) -> Result<(), ReplayError> {
+        let mut count = 0;
+        while count < PASS_LETTERS
+            && let Some(item) = self.reader.next().await?
+        {
+            let LetterItem::Letter(mut letter, span) = item else {
+                continue;
+            };
+            if self.order.takes(letter.resolution.as_deref()) && self.admit(&mut letter).await? {
+                let entry = self.waiting_letter(&letter, span).await?;
+                entries.entry(letter.topic).or_default().push(entry);
+                count += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a letter gets an entry. One that is corrected gets its new content too.
+    async fn admit(&mut self, letter: &mut Letter) -> Result<bool, ReplayError> {
+        let (choice, is_discard) = (self.choose(letter).await?, self.why.is_some());
+        let backlog = self.backlog(&letter.topic);
+        let fate = match choice {
+            Choice::Skip => {
+                if letter.resolution.is_none() {
+                    backlog.skip(letter);
+                }
+                return Ok(false);
+            }
+            _ if is_discard => None,
+            _ => backlog.take(letter),
+        };
+        if fate.is_some() && matches!(choice, Choice::TakeIfFree) {
+            return Ok(false);
+        }
+        if let Some(content) = (self.order.corrections.as_ref()).and_then(|it| it.get(letter.id)) {
+            letter.content = content.clone();
+            self.corrected.insert(letter.id);
+        }
+        self.taken += 1;
+        let count = |fate: &Fate| (self.progress).send_modify(|it| it.count(&letter.topic, fate));
+        Ok(fate.inspect(count).is_none())
+    }
+
+    async fn choose(&mut self, letter: &Letter) -> Result<Choice, ReplayError> {
+        let (order, filter) = (self.order, &self.order.filter);
+        let backlog = self.backlog(&letter.topic);
+        if backlog.is_given_up {
+            return Ok(Choice::Skip);
+        }
+        let is_meant = match order.takes {
+            Takes::Selected if order.discard_because.is_some() && is_queued(letter) => {
+                filter.rule.is_some() || !filter.ids.is_empty()
+            }
+            Takes::Selected => {
+                (order.corrections.as_ref()).is_none_or(|all| all.get(letter.id).is_some())
+            }
+            Takes::Backlog => backlog.includes(letter),
+            Takes::Queued => false,
+        };
+        Ok(if is_meant && filter.admits(letter, &mut self.judge).await? {
+            Choice::Take
+        } else if is_queued(letter) && self.why.is_none() && filter.admits_topic(&letter.topic) {
+            Choice::TakeIfFree
+        } else {
+            Choice::Skip
+        })
+    }
+
+    pub(super) fn backlog(&mut self, topic: &str) -> &mut Backlog {
+        if !self.backlogs.contains_key(topic) {
+            let services = self.dead_letters.services;
+            let baselines = services.state.baselines().of(topic);
+            let backlog = Backlog::new(services.governing(topic).as_deref(), &baselines);
+            self.backlogs.insert(topic.to_owned(), backlog);
+        }
+        (self.backlogs.get_mut(topic)).expect("it has just been inserted")
+    }
+}
