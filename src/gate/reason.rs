@@ -27,7 +27,7 @@ impl Objection {
         let id = printable(change_id, 64);
         let way_out = match is_rejected {
             true => format!("Change {id} was rejected, so undo it at the source"),
-            false => format!("Undo the change, or run `headgate changes approve {id}`"),
+            false => format!("Undo the change, or run `headgate changes approve --replay {id}`"),
         };
         self.with(&way_out, Some(id))
     }

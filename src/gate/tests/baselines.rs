@@ -115,7 +115,7 @@ fn a_reason_names_the_column_once_with_old_and_new_and_the_way_out() {
         violation.reason,
         format!(
             "`total` changed from int32 to string, which policy `default` does not allow. \
-             Undo the change, or run `headgate changes approve {id}`"
+             Undo the change, or run `headgate changes approve --replay {id}`"
         )
     );
 }
