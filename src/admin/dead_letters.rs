@@ -25,7 +25,7 @@ const MAX_SHOWN_BYTES: usize = 8 << 20;
 #[into_params(parameter_in = Query)]
 pub struct Selection {
     /// A name, or a pattern with `*` and `?`.
-    topic: Option<String>,
+    pub topic: Option<String>,
     rule: Option<String>,
     /// The id of a pending change.
     change: Option<String>,

@@ -131,9 +131,9 @@ impl From<ChangeError> for Problem {
                 return Self::not_found(format!("there is no pending change `{id}`"));
             }
             ChangeError::OtherTopic { .. } => StatusCode::BAD_REQUEST,
-            ChangeError::AlreadyApproved { .. } | ChangeError::Releasing(_) | ChangeError::OutOfOrder { .. } => {
-                StatusCode::CONFLICT
-            }
+            ChangeError::AlreadyApproved { .. }
+            | ChangeError::Releasing(_)
+            | ChangeError::OutOfOrder { .. } => StatusCode::CONFLICT,
             ChangeError::Unregistered { .. } => StatusCode::BAD_GATEWAY,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };

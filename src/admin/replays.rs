@@ -288,7 +288,11 @@ pub async fn start_replay(
         by: caller.name,
         ..Replay::default()
     };
-    start(backend, Job::new(JobKind::Replay, order.select, &replay), replay)
+    start(
+        backend,
+        Job::new(JobKind::Replay, order.select, &replay),
+        replay,
+    )
 }
 
 /// Approve changes, and start to release their topic in order
@@ -341,7 +345,11 @@ pub async fn start_discard(
         discard_because: Some(order.why),
         ..Replay::default()
     };
-    start(backend, Job::new(JobKind::Discard, order.select, &discard), discard)
+    start(
+        backend,
+        Job::new(JobKind::Discard, order.select, &discard),
+        discard,
+    )
 }
 
 /// List this sidecar's last hundred jobs, newest first

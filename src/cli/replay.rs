@@ -19,6 +19,7 @@ use super::sizes::BatchSizes;
 use crate::format::export::Corrections;
 use crate::ops::dead_letters::DeadLetters;
 use crate::ops::replay::{Progress, Replay};
+use crate::services::Services;
 use crate::text::counted;
 
 #[derive(clap::Args)]
@@ -53,10 +54,10 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-struct Summary<'a> {
-    dry_run: bool,
+pub struct Summary<'a> {
+    pub dry_run: bool,
     #[serde(flatten)]
-    progress: &'a Progress,
+    pub progress: &'a Progress,
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
@@ -71,15 +72,32 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         force: arguments.force,
         rate: arguments.rate,
         by: arguments.by,
-        discard_because: None,
+        ..Replay::default()
     };
     let purpose = match arguments.dry_run {
         true => Purpose::DryRun(&arguments.sizes),
         false => Purpose::Replay(&arguments.sizes),
     };
     let services = arguments.common.scope.connect(purpose).await?;
-    let dead_letters = DeadLetters::connect(&services).await?;
+    let progress = run_with_bar(&replay, &services).await?;
+    let summary = Summary {
+        dry_run: replay.is_dry_run,
+        progress: &progress,
+    };
+    arguments.common.print(&summary, summary.lines())?;
+    Ok(exit_code(&progress))
+}
 
+pub fn exit_code(progress: &Progress) -> ExitCode {
+    match progress.is_complete() {
+        true => ExitCode::SUCCESS,
+        false => ExitCode::FAILURE,
+    }
+}
+
+/// A first signal stops it once its open transaction is committed, and a second at once.
+pub async fn run_with_bar(replay: &Replay, services: &Services) -> anyhow::Result<Progress> {
+    let dead_letters = DeadLetters::connect(services).await?;
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
@@ -111,15 +129,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         let replayed = counted(progress.replayed, "dead letter");
         format!("the replay ended early, after {replayed}, and can be run again")
     })?;
-    let summary = Summary {
-        dry_run: replay.is_dry_run,
-        progress: &progress,
-    };
-    arguments.common.print(&summary, summary.lines())?;
-    Ok(match progress.left.is_empty() && !progress.stopped {
-        true => ExitCode::SUCCESS,
-        false => ExitCode::FAILURE,
-    })
+    Ok(progress)
 }
 
 fn read_corrections(path: &Path) -> anyhow::Result<Corrections> {
@@ -134,7 +144,7 @@ fn read_corrections(path: &Path) -> anyhow::Result<Corrections> {
 }
 
 impl Summary<'_> {
-    fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<String> {
         let progress = self.progress;
         let verb = if self.dry_run {
             "Would replay"
@@ -174,6 +184,8 @@ impl Summary<'_> {
             ));
             lines.push(format!("{:>9}  {}", "", left.reason));
         }
+        let released = progress.released.iter();
+        lines.extend(released.map(|topic| format!("Released {topic}.")));
         if progress.stopped {
             lines.push("Stopped before the end; run it again to go on.".to_owned());
         }

@@ -134,7 +134,12 @@ impl Baselines {
                 })
             }
             Decision::KIND => {
-                let Decision { id, topic, approved, .. } = Kind::decode(value)?;
+                let Decision {
+                    id,
+                    topic,
+                    approved,
+                    ..
+                } = Kind::decode(value)?;
                 self.edit(&topic, |baselines| baselines.decide(&topic, &id, approved))
             }
             AfterBacklog::KIND => {

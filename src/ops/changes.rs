@@ -326,7 +326,11 @@ impl<'a> Changes<'a> {
     }
 }
 
-fn check_order(baselines: &TopicBaselines, change: &Pending, opens: Opens) -> Result<(), ChangeError> {
+fn check_order(
+    baselines: &TopicBaselines,
+    change: &Pending,
+    opens: Opens,
+) -> Result<(), ChangeError> {
     let mut before = baselines
         .pending()
         .iter()

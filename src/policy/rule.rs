@@ -67,7 +67,11 @@ impl Rule {
     pub fn can_be_allowed(self) -> bool {
         !matches!(
             self,
-            Self::SchemaFrozen | Self::RegistryRefused | Self::Oversize | Self::BrokerRefused | Self::Queued
+            Self::SchemaFrozen
+                | Self::RegistryRefused
+                | Self::Oversize
+                | Self::BrokerRefused
+                | Self::Queued
         )
     }
 }

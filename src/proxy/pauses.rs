@@ -81,7 +81,8 @@ impl Pauses {
     pub async fn answer_all(&self, sidecar: SidecarId) {
         let mut holds = self.state.watch_holds();
         let ended = |holds: &Holds| {
-            let pauses = last_pauses(holds).filter(|(topic, _)| holds.of(topic).open_pause().is_none());
+            let pauses =
+                last_pauses(holds).filter(|(topic, _)| holds.of(topic).open_pause().is_none());
             pauses.collect::<HashMap<_, _>>()
         };
         // Those that were over before this sidecar started need no answer.
@@ -104,7 +105,12 @@ impl Pauses {
         let deadline = Instant::now() + MAX_PAUSE;
         let report = async {
             let mut writes = self.writes.subscribe();
-            let written = async { writes.wait_for(|it| !it.contains_key(&*topic)).await.is_ok() };
+            let written = async {
+                writes
+                    .wait_for(|it| !it.contains_key(&*topic))
+                    .await
+                    .is_ok()
+            };
             // A release that has opened its topic still listens a while for a slow sidecar.
             if timeout_at(deadline + MAX_PAUSE, written).await.is_ok() {
                 self.append(Paused {
@@ -116,10 +122,14 @@ impl Pauses {
             }
         };
         let expire = async {
-            let is_over = |holds: &Holds| holds.of(&topic).pause(&pause).is_none_or(|it| !it.is_open);
+            let is_over =
+                |holds: &Holds| holds.of(&topic).pause(&pause).is_none_or(|it| !it.is_open);
             let ended = self.state.holds_until(is_over);
             if timeout_at(deadline, ended).await.is_err() {
-                tracing::warn!(topic, "a release did not end its pause, so dead-lettering goes on");
+                tracing::warn!(
+                    topic,
+                    "a release did not end its pause, so dead-lettering goes on"
+                );
                 self.append(Resume {
                     pause: pause.clone(),
                     topic: topic.clone(),

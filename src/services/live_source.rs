@@ -110,7 +110,8 @@ impl GateSource for LiveSource<'_> {
             self.fork = None;
             return Ok(live);
         }
-        let is_current = |it: &&Fork| it.topic == topic && (is_dry_run || it.made_from.is_same(&live));
+        let is_current =
+            |it: &&Fork| it.topic == topic && (is_dry_run || it.made_from.is_same(&live));
         if let Some(fork) = self.fork.as_ref().filter(is_current) {
             return Ok(fork.baselines.of(topic));
         }

@@ -21,7 +21,7 @@ use crate::format::state::sidecar::SidecarId;
 use crate::kafka::writers::DeadLetterWriter;
 use crate::metrics::Metrics;
 use crate::protocol::Producers;
-use crate::proxy::{Listener, OnDamage, Ports, Proxy, Reassemble};
+use crate::proxy::{Listener, OnDamage, Pauses, Ports, Proxy, Reassemble};
 use crate::registry::server::{RegistryPort, RegistryServer};
 use crate::services::{Options, Services};
 use crate::tls::{self, Acceptor};
@@ -206,6 +206,7 @@ async fn serve(
             &services.budget,
         )),
         producers: Mutex::new(Producers::new(services.budget.caches.producers)),
+        pauses: Pauses::new(services.state.clone()),
         ports: Ports::new(config.listen, config.services.access, listeners.clone()),
         tls: config.client_tls,
         connection_permits: Arc::new(Semaphore::new(config.max_connections)),
@@ -252,6 +253,7 @@ async fn serve(
     tokio::select! {
         _ = served => {}
         () = own_record.keep() => {}
+        () = proxy.pauses.answer_all(running.id) => {}
     }
     own_record.stop().await;
     Ok(())

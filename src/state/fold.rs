@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::catalog::Catalog;
+use super::holds::Holds;
 use super::overrides::CompatibilityOverrides;
 use super::ports::PortOrder;
 use super::quarantines::Quarantines;
@@ -43,6 +44,7 @@ pub struct Fold {
     pub overrides: Mutex<CompatibilityOverrides>,
     pub has_store: Mutex<bool>,
     pub policies: watch::Sender<Stored>,
+    pub holds: watch::Sender<Holds>,
     pub sidecars: watch::Sender<Sidecars>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
@@ -100,6 +102,11 @@ impl Fold {
             // A mark counts only once its transaction has committed, so dead letters read their
             // own.
             Mark::KIND => {}
+            kind if Holds::KINDS.contains(&kind) => {
+                let mut applied = Ok(());
+                self.holds.send_modify(|it| applied = it.apply(kind, value));
+                applied?;
+            }
             kind => self.baselines.write().apply(kind, at_ms, value)?,
         }
         Ok(true)
@@ -157,12 +164,13 @@ mod tests {
 
     #[test]
     fn a_record_that_another_headgate_may_have_acted_on_is_never_passed_over() {
-        let kinds = "baseline change decision policy registry broker quarantine release lift store";
+        let kinds = "baseline change decision policy registry broker quarantine release lift store \
+                     after-backlog hold pause paused resume";
         for key in kinds.split(' ').map(|kind| format!("{kind}/1")) {
             assert!(stops_the_fold(&key, r#"{"version":2}"#), "{key}");
         }
         assert!(stops_the_fold("baseline/1", r#"{"version":1}"#));
-        assert!(stops_the_fold("pause/1", r#"{"version":1}"#));
+        assert!(stops_the_fold("unknown/1", r#"{"version":1}"#));
     }
 
     #[test]

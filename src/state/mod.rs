@@ -6,6 +6,7 @@
 pub mod catalog;
 mod differences;
 mod fold;
+pub mod holds;
 mod overrides;
 mod policies;
 mod ports;

@@ -14,7 +14,9 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::scope::Choice;
+use super::replay::{Summary, exit_code};
 use super::scope::{Purpose, Scope};
+use super::sizes::BatchSizes;
 use crate::format::export::export_line;
 use crate::ops::dead_letters::{DeadLetters, Letters, Status, trim};
 use crate::ops::replay::Replay;
@@ -63,6 +65,8 @@ pub enum Action {
         /// Count them, and change nothing
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        sizes: BatchSizes,
         #[command(flatten)]
         choice: Choice,
         #[command(flatten)]
@@ -142,7 +146,18 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
         Discard { dry_run: false, .. } | Trim { dry_run: false, .. } => Purpose::Resolve,
         _ => Purpose::Read,
     };
-    let services = common.scope.connect(purpose).await?;
+    let mut services = common.scope.connect(purpose).await?;
+    // A discard releases the queues behind its letters, and then it writes as a replay does.
+    if let Discard {
+        dry_run: false,
+        sizes,
+        choice,
+        ..
+    } = &action
+        && choice.filter().admits_a_held_topic(&services.state)
+    {
+        services = common.scope.connect(Purpose::Replay(sizes)).await?;
+    }
     match act(&action, common, &DeadLetters::connect(&services).await?).await {
         Err(error)
             if (error.downcast_ref::<io::Error>())
@@ -187,17 +202,25 @@ async fn act(
             order
                 .run(dead_letters, &progress, &CancellationToken::new())
                 .await?;
-            let discarded = progress.borrow().discarded;
+            let progress = progress.borrow().clone();
             let verb = if *dry_run {
                 "Would discard"
             } else {
                 "Discarded"
             };
-            let line = format!("{verb} {}.", counted(discarded, "dead letter"));
-            common.print(
-                &json!({"dry_run": dry_run, "discarded": discarded}),
-                vec![line],
-            )?;
+            let mut lines = vec![format!(
+                "{verb} {}.",
+                counted(progress.discarded, "dead letter")
+            )];
+            let summary = Summary {
+                dry_run: *dry_run,
+                progress: &progress,
+            };
+            if progress.replayed > 0 || !progress.released.is_empty() || !progress.left.is_empty() {
+                lines.extend(summary.lines());
+            }
+            common.print(&summary, lines)?;
+            return Ok(exit_code(&progress));
         }
         Action::Trim { dry_run, .. } => {
             let done = trim(dead_letters, *dry_run).await?;

@@ -4,6 +4,7 @@
 //! added with a default, and nothing else may change without a new version.
 
 pub mod baselines;
+pub mod holds;
 pub mod mark;
 pub mod registry;
 pub mod sidecar;

@@ -57,7 +57,12 @@ fn a_refused_schema_opens_one_change_that_approval_lifts() {
 
     scene.approve_all();
     assert!(scene.baselines.pending_changes().is_empty());
-    assert!(scene.baselines.approved_on(ids[0].as_ref().unwrap()).is_some());
+    assert!(
+        scene
+            .baselines
+            .approved_on(ids[0].as_ref().unwrap())
+            .is_some()
+    );
     assert_eq!(scene.rule(&update(ID, 200)), "pass");
     assert_eq!(scene.rule(&update(BOTH, 150)), "pass");
     assert_eq!(scene.rule(&update(BOTH, 400)), "required-field-added");

@@ -10,6 +10,7 @@ use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::state::mark::Outcome;
 use crate::gate::Side;
 use crate::services::LiveJudge;
+use crate::state::State;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -67,6 +68,12 @@ impl Filter {
 
     pub(in crate::ops) fn admits_topic(&self, topic: &str) -> bool {
         self.topics.is_empty() || self.topics.iter().any(|pattern| pattern.matches(topic))
+    }
+
+    /// Whether any of its topics has a partition that is held under strict order.
+    pub fn admits_a_held_topic(&self, state: &State) -> bool {
+        (state.holds().topics())
+            .any(|(topic, holds)| !holds.partitions.is_empty() && self.admits_topic(topic))
     }
 
     fn admits_labels(&self, letter: &Letter) -> bool {

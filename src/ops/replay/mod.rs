@@ -156,9 +156,8 @@ impl Replay {
         let job = Job::open(dead_letters, self, progress, cancel).await?;
         job.run().await?;
 
-        let is_any_held = (state.holds().topics())
-            .any(|(topic, it)| !it.partitions.is_empty() && self.filter.admits_topic(topic));
-        if self.discard_because.is_none() || self.is_dry_run || !is_any_held {
+        let has_discarded = self.discard_because.is_some() && !self.is_dry_run;
+        if !has_discarded || !self.filter.admits_a_held_topic(state) {
             return Ok(());
         }
         let queues = Self {

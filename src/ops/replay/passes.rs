@@ -150,13 +150,16 @@ impl Job<'_> {
             Takes::Backlog => backlog.includes(letter),
             Takes::Queued => false,
         };
-        Ok(if is_meant && filter.admits(letter, &mut self.judge).await? {
-            Choice::Take
-        } else if is_queued(letter) && self.why.is_none() && filter.admits_topic(&letter.topic) {
-            Choice::TakeIfFree
-        } else {
-            Choice::Skip
-        })
+        Ok(
+            if is_meant && filter.admits(letter, &mut self.judge).await? {
+                Choice::Take
+            } else if is_queued(letter) && self.why.is_none() && filter.admits_topic(&letter.topic)
+            {
+                Choice::TakeIfFree
+            } else {
+                Choice::Skip
+            },
+        )
     }
 
     pub(super) fn backlog(&mut self, topic: &str) -> &mut Backlog {

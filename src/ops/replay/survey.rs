@@ -27,6 +27,7 @@ pub fn key_hash(key: Option<&[u8]>) -> KeyHash {
 }
 
 /// A waiting letter, without its content.
+#[derive(Clone)]
 pub struct WaitingLetter {
     pub id: LetterId,
     pub letter_partition: LetterPartition,
@@ -136,8 +137,9 @@ pub const NEW_CHANGE: Option<Fate> = left(
     "new-change",
     "its schema is refused, and a replay would open a pending change for it",
 );
+pub const OPEN_TRANSACTION: &str = "open-transaction";
 const OPEN: Option<Fate> = left(
-    "open-transaction",
+    OPEN_TRANSACTION,
     "its producer has not ended its transaction yet; replay again",
 );
 const EXPIRED: Option<Fate> = left(

@@ -236,6 +236,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             let findings = self.judge(&contents).await?;
             for ((entry, content), finding) in group.iter().zip(contents).zip(findings) {
                 let packed = match finding {
+                    _ if let Some(fate) = self.job.backlog(self.topic).behind(entry) => Err(fate),
                     _ if self.is_outranked(entry, &content, &truncates).await? => {
                         Err(Fate::Resolved(Outcome::Outranked))
                     }
@@ -246,7 +247,10 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
                 written += u64::from(packed.is_ok());
                 fates.push(Some(match packed {
                     Ok(packed) => write(&mut round, entry, packed).await?,
-                    Err(fate) => fate,
+                    Err(fate) => {
+                        self.job.backlog(self.topic).note(entry, &fate);
+                        fate
+                    }
                 }));
             }
         }

@@ -18,7 +18,6 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -192,7 +191,9 @@ impl ProduceDriver<'_> {
     ) -> Result<BatchEvent<Reserved>, ProduceError> {
         Ok(match action {
             BatchAction::Inflate { may_wait } => self.inflate(index, batch, may_wait).await?,
-            BatchAction::Judge(policy) => BatchEvent::Judged(self.judge_in_order(batch, &policy).await?),
+            BatchAction::Judge(policy) => {
+                BatchEvent::Judged(self.judge_in_order(batch, &policy).await?)
+            }
             BatchAction::ReadLimits(freshness) => {
                 BatchEvent::LimitsRead(self.read_limits(batch, freshness).await?)
             }
@@ -233,9 +234,7 @@ impl ProduceDriver<'_> {
     ) {
         let (proxy, deadline) = (self.proxy, self.deadline());
         let write = |&(index, last_position): &_| {
-            let batch = machine.batch(index);
-            dead_letters::write(proxy, batch, last_position, deadline)
-                .and_then(move |()| order::hold(proxy, batch, deadline))
+            order::write_and_hold(proxy, machine.batch(index), last_position, deadline)
         };
         let results = join_all(writes.iter().map(write)).await;
         for ((index, _), result) in writes.into_iter().zip(results) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{ProduceDriver, ProducedBatch};
+use super::{ProduceDriver, ProducedBatch, dead_letters};
 use crate::policy::{Mode, Policy};
 use crate::protocol::{Findings, ProduceError};
 use crate::proxy::Proxy;
@@ -69,12 +69,14 @@ impl ProduceDriver<'_> {
     }
 }
 
-/// Once a batch's letters are durable, makes sure that nothing later passes them.
-pub async fn hold(
+/// Writes a batch's letters, and under strict order makes sure that nothing later passes them.
+pub async fn write_and_hold(
     proxy: &Proxy,
     batch: &ProducedBatch,
+    last_position: i64,
     deadline: Instant,
 ) -> Result<(), ProduceError> {
+    dead_letters::write(proxy, batch, last_position, deadline).await?;
     if !batch.findings().is_some_and(|findings| findings.is_strict) {
         return Ok(());
     }
@@ -82,6 +84,8 @@ pub async fn hold(
     let held = proxy.services.state.hold(&target.topic, target.partition);
     match timeout_at(deadline, held).await {
         Ok(held) => held.map_err(ProduceError::in_doubt),
-        Err(_) => Err(ProduceError::in_doubt("the state topic did not answer in time")),
+        Err(_) => Err(ProduceError::in_doubt(
+            "the state topic did not answer in time",
+        )),
     }
 }

@@ -1,6 +1,7 @@
 """`changes approve --replay` drains a backlog before it opens the topic, so nothing overtakes."""
 
 import json
+import signal
 from dataclasses import replace
 
 import pytest
@@ -67,7 +68,7 @@ def test_a_killed_release_is_finished_by_running_it_again(kafka, relay, new_gate
     assert unranked(kafka.records(topic)) == [good(0), held(1), held(2), held(3)]
 
 
-def test_a_pause_whose_release_has_died_ends_by_itself(kafka, gate, topic, name, raw):
+def test_a_pause_whose_release_has_died_ends_by_itself(kafka, gate, topic, raw):
     producer = raw(gate, topic, "idempotent")
     producer.produce([good(0), held(1)])
     raw(kafka, gate.state_topic).produce([pause_record(topic)])
@@ -94,13 +95,17 @@ def test_what_a_slow_sidecar_leaves_behind_is_replayed_before_the_end(
     producer = raw(gate, topic)
     producer.produce([good(0), held(1)])
     with relay.fault(gate.dead_letter_topic, Spoil.HOLD) as letter_write:
-        producer.send(producer.batch([held(2)]))
-        letter_write.wait_until_hit()
-        command = start_release(gate, topic)
-        wait_for("the topic to open", lambda: state_records(kafka, gate, "resume"))
+        with relay.fault(topic, Spoil.HOLD) as drain:
+            command = start_release(gate, topic)
+            drain.wait_until_hit()
+            producer.send(producer.batch([held(2)]))
+            letter_write.wait_until_hit()
+        wait_for("the topic to open", lambda: state_records(kafka, gate, "decision"))
+        command.send_signal(signal.SIGSTOP)
     assert producer.answer().error_code == ErrorCode.none
     if order == "strict":
         producer.produce([held(3)])
+    command.send_signal(signal.SIGCONT)
     finish(command)
     expected = [good(0), held(1), held(2), *[held(3)] * (order == "strict")]
     assert unranked(kafka.records(topic)) == expected

@@ -1,13 +1,15 @@
 //! `headgate changes`: lists, shows, approves and rejects pending changes, with no sidecar.
 
-use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+mod approve;
+
+use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::bail;
 use serde::Serialize;
 
 use super::scope::{Purpose, Scope};
-use crate::ops::changes::{Approval, Change, ChangeError, Changes, Status};
+use crate::ops::changes::{Change, Changes, Status};
 use crate::ops::dead_letters::{DeadLetters, Filter, Letters, Status as LetterStatus};
 use crate::protocol::topic::check_name;
 use crate::text::printable;
@@ -33,13 +35,7 @@ pub enum Action {
         common: Common,
     },
     /// Make a change's schema the baseline and register it, so that new events flow
-    Approve {
-        /// Do not ask first; off a terminal, nothing is ever asked
-        #[arg(long, short)]
-        yes: bool,
-        #[command(flatten)]
-        decision: Decision,
-    },
+    Approve(approve::Arguments),
     /// Take a change off the list; its events stay refused
     Reject(Decision),
 }
@@ -82,16 +78,11 @@ struct ChangeWithCount {
 }
 
 pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
-    let (Action::List { common, .. }
-    | Action::Show { common, .. }
-    | Action::Approve {
-        decision: Decision { common, .. },
-        ..
-    }
-    | Action::Reject(Decision { common, .. })) = &action;
-    let purpose = match action {
-        Action::Approve { .. } => Purpose::Approve,
-        _ => Purpose::Changes,
+    let (common, purpose) = match &action {
+        Action::List { common, .. }
+        | Action::Show { common, .. }
+        | Action::Reject(Decision { common, .. }) => (common, Purpose::Changes),
+        Action::Approve(arguments) => (&arguments.decision.common, arguments.purpose()),
     };
     let services = common.scope.connect(purpose).await?;
     let changes = Changes::of(&services);
@@ -117,40 +108,7 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
                 .flat_map(|it| details(&it.change, Some(it.waiting_events)));
             choice.print(common, &shown, lines.collect())?;
         }
-        Action::Approve { yes, decision } => {
-            // An approval that was killed after its last step is run again like any other.
-            if let Some(id) = &decision.choice.id
-                && let Err(done @ ChangeError::AlreadyApproved(_)) = changes.get(id)
-            {
-                let json = serde_json::json!({"id": id, "status": Status::Approved});
-                common.print(&json, vec![format!("Nothing to do: {done}.")])?;
-                return Ok(ExitCode::SUCCESS);
-            }
-            let chosen = decision.choice.among(changes)?;
-            if !yes && !chosen.is_empty() && !confirm(&chosen)? {
-                eprintln!("Nothing was approved.");
-                return Ok(ExitCode::FAILURE);
-            }
-            let (mut approvals, mut outcome) = (Vec::new(), Ok(()));
-            for change in &chosen {
-                match changes.approve(&change.id, &decision.by).await {
-                    Ok(approval) => approvals.push(approval),
-                    Err(ChangeError::AlreadyApproved(_)) => {}
-                    Err(error) => {
-                        outcome = Err(error);
-                        break;
-                    }
-                }
-            }
-            if outcome.is_ok() || !approvals.is_empty() {
-                decision.choice.print(
-                    common,
-                    &approvals,
-                    approvals.iter().flat_map(receipt).collect(),
-                )?;
-            }
-            outcome?;
-        }
+        Action::Approve(arguments) => return arguments.run(&services).await,
         Action::Reject(decision) => {
             let mut rejected = Vec::new();
             for change in decision.choice.among(changes)? {
@@ -174,10 +132,15 @@ impl Choice {
             return Ok(all);
         };
         let change = changes.get(id)?;
-        if let Some(topic) = self.topic.as_ref().filter(|topic| **topic != change.topic) {
+        self.check_topic(id, &change.topic)?;
+        Ok(vec![change])
+    }
+
+    fn check_topic(&self, id: &str, actual: &str) -> anyhow::Result<()> {
+        if let Some(topic) = self.topic.as_ref().filter(|topic| *topic != actual) {
             bail!("change {} is not on topic `{topic}`", printable(id, 64));
         }
-        Ok(vec![change])
+        Ok(())
     }
 
     /// In JSON, an id gives an object and a topic an array.
@@ -213,19 +176,9 @@ fn for_a_terminal(lines: &[String]) -> String {
     lines.join("\n").trim_end().to_owned()
 }
 
-fn confirm(chosen: &[Change]) -> std::io::Result<bool> {
-    if !stdin().is_terminal() || !stderr().is_terminal() {
-        return Ok(true);
-    }
-    let lines: Vec<_> = chosen.iter().flat_map(|it| details(it, None)).collect();
-    eprint!("{}\n\nApprove? [y/N] ", for_a_terminal(&lines));
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
-}
-
 fn status(change: &Change) -> &'static str {
     match change.status {
+        Status::Waiting if change.releasing => "releasing",
         Status::Waiting => "waiting",
         Status::Rejected => "rejected",
         Status::Approved => "approved",
@@ -246,8 +199,12 @@ fn table(changes: &[Change]) -> Vec<String> {
     let Some(width) = changes.iter().map(|it| it.topic.len().clamp(5, 249)).max() else {
         return Vec::new();
     };
+    let status_width = changes
+        .iter()
+        .map(|it| status(it).len())
+        .fold(8, usize::max);
     let row = |[id, status, since, topic, side, what]: [&str; 6]| {
-        format!("{id:12}  {status:8}  {since:20}  {topic:width$}  {side:5}  {what}")
+        format!("{id:12}  {status:status_width$}  {since:20}  {topic:width$}  {side:5}  {what}")
     };
     let rows = changes.iter().map(|it| {
         let what = match (&it.differences[..], it.quarantines.first()) {
@@ -287,22 +244,5 @@ fn details(change: &Change, waiting_events: Option<u64>) -> Vec<String> {
     }
     lines.extend(change.differences.iter().map(|it| format!("    {it}")));
     lines.push(String::new());
-    lines
-}
-
-fn receipt(approval: &Approval) -> Vec<String> {
-    let mut lines = vec![format!("Approved {}.", heading(&approval.change))];
-    for it in &approval.registered {
-        lines.push(format!(
-            "  Registered under {} as id {}.",
-            it.subject, it.id
-        ));
-    }
-    lines.extend(
-        approval
-            .warnings
-            .iter()
-            .map(|it| format!("  Warning: {it}")),
-    );
     lines
 }
