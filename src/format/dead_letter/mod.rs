@@ -3,6 +3,7 @@
 //! `docs/reference/formats.md` specifies it.
 
 pub mod read;
+pub mod serial;
 mod write;
 
 pub use self::read::{Letter, LetterId};

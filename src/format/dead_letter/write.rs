@@ -28,6 +28,8 @@ pub struct Sender<'a> {
     pub transaction: Option<ProducerSequence>,
     /// An idempotent producer's batch, which tells a retry from an equal record sent again.
     pub batch: Option<ProducerSequence>,
+    /// The next letter's.
+    pub serial: i64,
     /// How often each content was seen, so that equal records of one batch get different ids.
     seen: HashMap<u128, u32>,
 }
@@ -43,6 +45,7 @@ impl<'a> Sender<'a> {
             policy,
             transaction,
             batch: None,
+            serial: 0,
             seen: HashMap::new(),
         }
     }
@@ -116,6 +119,8 @@ impl<'a> Sender<'a> {
             }
         }
 
+        labels.push_text(super::serial::HEADER, self.serial);
+        self.serial += 1;
         let labels_len = labels.view().encoded_len();
         let plain_headers = record.headers.count() <= MAX_PLAIN_HEADERS
             && record
@@ -223,7 +228,7 @@ mod tests {
             "headgate.version=1 headgate.id=c00d609f05217f31c2f8ecbb1ab0e112 headgate.topic=orders \
              headgate.partition=2 headgate.position=41 headgate.timestamp=1000 headgate.policy=default \
              headgate.rule=malformed headgate.path=$ headgate.reason=why headgate.change=c1 \
-             headgate.producer-id=7 headgate.producer-epoch=1"
+             headgate.producer-id=7 headgate.producer-epoch=1 headgate.serial=0"
         );
     }
 

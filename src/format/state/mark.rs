@@ -44,9 +44,32 @@ pub struct LetterPartition {
     pub dead_letter_partition: i32,
 }
 
-/// The first and last of a run of offsets in the dead-letter topic. Other partitions' letters lie
-/// in between, so that letters in a row make one span however they are interleaved.
-pub type Span = (i64, i64);
+/// The first and last of a run of numbers.
+pub type Run = (i64, i64);
+
+/// One letter, as a mark names it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Span {
+    /// Offsets in the dead-letter topic, of which the letter's is the last. Other partitions'
+    /// letters lie in between, so that letters in a row make one run however they are interleaved.
+    pub offsets: Run,
+    pub serial: i64,
+    /// When it was refused, if its serial is derived.
+    pub derived_at_ms: Option<i64>,
+    /// Its offset, moved past those of every earlier dead-letter topic, which ranks may hold.
+    pub rank_offset: i64,
+}
+
+impl Span {
+    #[cfg(test)]
+    pub fn at(offset: i64) -> Self {
+        Self {
+            offsets: (offset, offset),
+            rank_offset: offset,
+            ..Self::default()
+        }
+    }
+}
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
@@ -57,7 +80,13 @@ pub struct Mark {
     #[serde(flatten)]
     pub letter_partition: LetterPartition,
     pub outcome: Outcome,
-    pub offsets: Vec<Span>,
+    pub offsets: Vec<Run>,
+    /// The same letters in any copy of the topic: the first serial of each run, and its length.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub serials: Vec<(i64, u32)>,
+    /// When the last of the letters with a derived serial was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub derived_until_ms: Option<i64>,
     pub by: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
@@ -65,6 +94,29 @@ pub struct Mark {
 
 impl Kind for Mark {
     const KIND: &'static str = "resolved";
+}
+
+impl Mark {
+    pub fn resolution(&self, at_ms: i64) -> Resolution {
+        Resolution {
+            outcome: self.outcome,
+            at_ms,
+            by: self.by.clone(),
+            why: self.why.clone(),
+        }
+    }
+}
+
+/// Says that the transactions of these marks have committed. A copy of the state topic has no
+/// transaction markers, and may hold aborted marks.
+#[derive(Serialize, Deserialize)]
+pub struct MarksCommitted {
+    pub keys: Vec<String>,
+}
+
+impl Kind for MarksCommitted {
+    const KIND: &'static str = "committed";
+    const IS_OPTIONAL: bool = true;
 }
 
 #[cfg(test)]
@@ -83,6 +135,11 @@ mod tests {
         );
         assert_eq!(mark.offsets, [(3, 9), (12, 12)]);
         assert_eq!(mark.encode().value, STORED.as_bytes());
+
+        let named = STORED.replace(r#""by""#, r#""serials":[[70,5]],"derived_until_ms":8,"by""#);
+        let mark = Mark::decode(named.as_bytes()).unwrap();
+        assert_eq!((mark.serials[0], mark.derived_until_ms), ((70, 5), Some(8)));
+        assert_eq!(mark.encode().value, named.as_bytes());
     }
 
     #[test]

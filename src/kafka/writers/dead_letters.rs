@@ -15,9 +15,11 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::idempotent::{IdempotentWriter, PendingWrite, Receipt};
 use crate::budget::{Budget, Pool};
 use crate::format::dead_letter::DeadLetter;
+use crate::format::dead_letter::serial::Serials;
 use crate::kafka::admin::OwnTopicInfo;
 use crate::kafka::routes::Brokers;
 use crate::kafka::{Cluster, ClusterError, OwnTopic};
+use crate::wire::produce::TopicPartition;
 use crate::wire::{BATCH_HEADER_BYTES, Draft, OwnedRecord};
 
 /// Letters are gathered into batches of at most this size; a larger one goes alone.
@@ -55,6 +57,7 @@ pub struct DeadLetterWriter {
     brokers: watch::Sender<Arc<Brokers>>,
     writers: Mutex<HashMap<i32, IdempotentWriter>>,
     health: Mutex<Health>,
+    serials: Mutex<Serials>,
 }
 
 impl DeadLetterWriter {
@@ -67,6 +70,7 @@ impl DeadLetterWriter {
             brokers: watch::Sender::new(unseen.into()),
             writers: Mutex::default(),
             health: Mutex::default(),
+            serials: Mutex::default(),
         }
     }
 
@@ -111,6 +115,12 @@ impl DeadLetterWriter {
             (None, None) => Err(self.unwritable("it has not been reached yet")),
             (None, Some(target)) => Ok(*target),
         }
+    }
+
+    /// The first of the serials for a batch's letters.
+    pub fn take_serials(&self, origin: &TopicPartition, count: usize) -> i64 {
+        let random = uuid::Uuid::new_v4().as_u128();
+        self.serials.lock().take(origin, count, random)
     }
 
     fn unwritable(&self, cause: impl ToString) -> Unwritable {

@@ -2,24 +2,29 @@
 //!
 //! A mark is written in the transaction that it speaks of, and counts once that has committed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::{DeadLetterError, DeadLetters};
+use super::copied_marks::CopiedMarks;
+use super::runs::{Runs, joined};
+use super::{DeadLetterError, DeadLetters, NotUnderstood};
 use crate::clock::now_ms;
-use crate::format::state::mark::{LetterPartition, Mark, Outcome, Resolution, Span};
-use crate::format::state::{Kind, kind_of};
+use crate::format::state::mark::{
+    LetterPartition, Mark, MarksCommitted, Outcome, Resolution, Span,
+};
+use crate::format::state::{Kind, Unreadable, kind_of};
 use crate::kafka::log::PartitionLog;
 use crate::kafka::writers::TransactionalWriter;
 use crate::kafka::{Item, ReadBound};
-use crate::wire::{Batch, Codec, Draft, HeaderList, StoredRecord};
+use crate::wire::{Batch, Codec, Draft, Encoded, HeaderList, StoredRecord};
 
-/// Keeps a mark to some 100 KB before compression.
-const MAX_SPANS: usize = 5000;
+/// Keeps a record under some 250 KB before compression, even if no two letters are in a row.
+const MAX_NAMED: usize = 5000;
 const MARKER_WAIT: Duration = Duration::from_secs(10);
 
 /// What one transaction resolves in one topic.
@@ -39,27 +44,12 @@ impl Resolved {
     }
 }
 
-fn joined(mut spans: Vec<Span>) -> Vec<Span> {
-    spans.sort_unstable();
-    spans.dedup_by(|next, last| {
-        let touches = next.0 == last.1 + 1;
-        if touches {
-            last.1 = next.1;
-        }
-        touches
-    });
-    spans
-}
-
 /// Who resolves letters, and why.
 #[derive(Clone, Copy)]
 pub struct Signature<'a> {
     pub by: &'a str,
     pub why: Option<&'a str>,
 }
-
-/// By each span's last offset, its first offset and what became of it.
-type Spans = BTreeMap<i64, (i64, Arc<Resolution>)>;
 
 /// The committed marks for one dead-letter topic.
 pub struct Marks<'a> {
@@ -68,7 +58,15 @@ pub struct Marks<'a> {
     log: PartitionLog<'a>,
     /// Marks whose transaction is still open, by producer. They hold nothing else up.
     undecided: HashMap<i64, Vec<StoredRecord>>,
-    resolved: HashMap<String, HashMap<LetterPartition, Spans>>,
+    /// By topic: how many marks it has, and the offsets that they resolve.
+    resolved: HashMap<String, (usize, HashMap<LetterPartition, Runs<Arc<Resolution>>>)>,
+    /// The marks that were written for another dead-letter topic, of which this may be a copy.
+    pub(super) copied: CopiedMarks,
+    /// The keys of committed marks that no record says so of yet.
+    unconfirmed: BTreeSet<String>,
+    confirmed_early: BTreeSet<String>,
+    /// By key, until a tombstone takes it back.
+    not_understood: HashMap<Bytes, NotUnderstood>,
 }
 
 impl<'a> Marks<'a> {
@@ -85,26 +83,29 @@ impl<'a> Marks<'a> {
                 .within(bound.without_content()),
             undecided: HashMap::new(),
             resolved: HashMap::new(),
+            copied: CopiedMarks::default(),
+            unconfirmed: BTreeSet::new(),
+            confirmed_early: BTreeSet::new(),
+            not_understood: HashMap::new(),
         };
         marks.catch_up().await?;
         Ok(marks)
     }
 
+    /// What the marks that were written for this very topic say.
     pub fn resolution(
         &self,
         topic: &str,
         letter_partition: LetterPartition,
         offset: i64,
     ) -> Option<&Arc<Resolution>> {
-        let spans = self.resolved.get(topic)?.get(&letter_partition)?;
-        let (_, (first, resolution)) = spans.range(offset..).next()?;
-        (*first <= offset).then_some(resolution)
+        let (_, letter_partitions) = self.resolved.get(topic)?;
+        letter_partitions.get(&letter_partition)?.get(offset)
     }
 
     /// Grows whenever letters of the topic are resolved.
     pub fn spans(&self, topic: &str) -> usize {
-        let letter_partitions = self.resolved.get(topic).into_iter().flatten();
-        letter_partitions.map(|(_, spans)| spans.len()).sum()
+        self.resolved.get(topic).map_or(0, |(marks, _)| *marks)
     }
 
     pub async fn catch_up(&mut self) -> Result<(), DeadLetterError> {
@@ -113,46 +114,68 @@ impl<'a> Marks<'a> {
             if let Some(marker) = self.log.marker(&batch)? {
                 let decided = self.undecided.remove(&marker.producer_id);
                 for record in decided.into_iter().flatten().filter(|_| marker.is_commit) {
-                    self.apply(&record)?;
+                    self.apply(&record, true);
                 }
             }
             for item in self.log.open(&batch)? {
                 let Item::Whole(record) = item else { continue };
-                if record.content.key.as_deref().map(kind_of) != Some(Mark::KIND) {
+                let kind = record.content.key.as_deref().map(kind_of);
+                if !matches!(kind, Some(Mark::KIND | MarksCommitted::KIND)) {
                     continue;
                 }
                 match batch.transaction {
                     Some(producer) => self.undecided.entry(producer).or_default().push(record),
-                    None => self.apply(&record)?,
+                    None => self.apply(&record, false),
                 }
             }
         }
         self.log.rest();
-        Ok(())
+        let first = self.not_understood.values().min_by_key(|it| it.offset);
+        first.cloned().map_or(Ok(()), |found| Err(found.into()))
     }
 
-    fn apply(&mut self, record: &StoredRecord) -> Result<(), DeadLetterError> {
+    /// A mark outside any transaction was copied from another state topic.
+    fn apply(&mut self, record: &StoredRecord, is_committed: bool) {
+        let key = record.content.key.as_deref().unwrap_or_default();
+        self.not_understood.remove(key);
         let Some(value) = &record.content.value else {
-            return Ok(());
+            return;
         };
-        let mark = Mark::decode(value)
-            .map_err(|cause| DeadLetterError::Mark(record.place.offset, cause))?;
+        if kind_of(key) == MarksCommitted::KIND {
+            for key in MarksCommitted::decode(value).map_or(Vec::new(), |it| it.keys) {
+                self.copied.confirm(&key);
+                // It can overtake the marker of the mark's transaction.
+                if !self.unconfirmed.remove(&key) && !self.undecided.is_empty() {
+                    self.confirmed_early.insert(key);
+                }
+            }
+            return;
+        }
+        let mark = match Mark::decode(value) {
+            Ok(mark) => mark,
+            Err(Unreadable::Foreign(_)) => return,
+            Err(cause) => {
+                let found = NotUnderstood::new(record.place.offset, key, &cause);
+                self.not_understood.insert(key.to_vec().into(), found);
+                return;
+            }
+        };
+        let (key, at_ms) = (String::from_utf8_lossy(key), record.content.timestamp);
+        if is_committed && !mark.serials.is_empty() && !self.confirmed_early.remove(&*key) {
+            self.unconfirmed.insert(key.to_string());
+        }
         if mark.dead_letter_topic != self.dead_letters.services.dead_letter_topic
             || mark.dead_letter_topic_id != self.dead_letter_topic_id
         {
-            return Ok(());
+            return self.copied.add(&key, mark, at_ms, is_committed);
         }
-        let resolution = Arc::new(Resolution {
-            outcome: mark.outcome,
-            at_ms: record.content.timestamp,
-            by: mark.by,
-            why: mark.why,
-        });
-        let letter_partitions = self.resolved.entry(mark.topic).or_default();
-        let spans = mark.offsets.into_iter();
-        (letter_partitions.entry(mark.letter_partition).or_default())
-            .extend(spans.map(|(first, last)| (last, (first, resolution.clone()))));
-        Ok(())
+        let resolution = Arc::new(mark.resolution(at_ms));
+        let (marks, letter_partitions) = self.resolved.entry(mark.topic).or_default();
+        *marks += 1;
+        let runs = letter_partitions.entry(mark.letter_partition).or_default();
+        for offsets in mark.offsets {
+            runs.insert(offsets, resolution.clone());
+        }
     }
 
     /// Adds the marks to the producer's transaction, and commits it.
@@ -163,34 +186,43 @@ impl<'a> Marks<'a> {
         resolved: Resolved,
         signature: Signature<'_>,
     ) -> Result<(), DeadLetterError> {
-        let services = self.dead_letters.services;
-        for ((outcome, letter_partition), spans) in resolved.0 {
-            for offsets in joined(spans).chunks(MAX_SPANS) {
+        let DeadLetters { services, brokers } = self.dead_letters;
+        let mut keys = Vec::new();
+        // Repeats go first, since the letter that they repeat may have their derived serial.
+        for ((outcome, letter_partition), spans) in resolved.0.into_iter().rev() {
+            for spans in spans.chunks(MAX_NAMED) {
+                let serials = joined(spans.iter().map(|it| (it.serial, it.serial)));
                 let mark = Mark {
                     dead_letter_topic: services.dead_letter_topic.to_owned(),
                     dead_letter_topic_id: self.dead_letter_topic_id.clone(),
                     topic: topic.to_owned(),
                     letter_partition,
                     outcome,
-                    offsets: offsets.to_vec(),
+                    offsets: joined(spans.iter().map(|it| it.offsets)),
+                    serials: (serials.into_iter())
+                        .map(|(first, last)| (first, (last - first + 1) as u32))
+                        .collect(),
+                    derived_until_ms: spans.iter().filter_map(|it| it.derived_at_ms).max(),
                     by: signature.by.to_owned(),
                     why: signature.why.map(str::to_owned),
                 };
-                let record = mark.encode();
-                let key = record.key(Uuid::new_v4());
-                let draft = Draft {
-                    timestamp: now_ms(),
-                    key: Some(&key),
-                    value: Some(&record.value),
-                    headers: HeaderList::default(),
-                };
-                let batch = Batch::blank(true)
-                    .rebuild(Codec::Zstd, [draft].into_iter(), usize::MAX)
-                    .expect("one record makes a batch");
+                let (key, batch) = batch_of(&mark, true);
                 producer.write(&services.state_topic, 0, batch).await?;
+                keys.push(key);
             }
         }
         producer.end(true).await?;
+
+        // This also makes up for an earlier job that was killed at this point.
+        keys.extend(self.unconfirmed.iter().cloned());
+        for keys in keys.chunks(MAX_NAMED) {
+            let keys = keys.to_vec();
+            let (_, batch) = batch_of(&MarksCommitted { keys }, false);
+            let written = brokers.produce(&services.state_topic, 0, &batch, None);
+            if let Err(error) = written.await {
+                tracing::warn!(%error, "cannot note that marks have committed; the next job will");
+            }
+        }
 
         // The marker follows the acknowledgement, and whoever looks next should find it.
         let deadline = Instant::now() + MARKER_WAIT;
@@ -204,15 +236,18 @@ impl<'a> Marks<'a> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn letters_in_a_row_make_one_span_and_a_waiting_one_parts_it() {
-        assert_eq!(
-            joined(vec![(5, 9), (3, 4), (12, 12), (13, 20)]),
-            [(3, 9), (12, 20)]
-        );
-    }
+/// A batch of one state record, and its key.
+fn batch_of(record: &impl Kind, is_transactional: bool) -> (String, Encoded) {
+    let record = record.encode();
+    let key = record.key(Uuid::new_v4());
+    let draft = Draft {
+        timestamp: now_ms(),
+        key: Some(&key),
+        value: Some(&record.value),
+        headers: HeaderList::default(),
+    };
+    let batch = Batch::blank(is_transactional)
+        .rebuild(Codec::Zstd, [draft].into_iter(), usize::MAX)
+        .expect("one record makes a batch");
+    (String::from_utf8_lossy(&key).into_owned(), batch)
 }

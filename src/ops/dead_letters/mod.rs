@@ -3,19 +3,21 @@
 //! | Module | Job |
 //! |---|---|
 //! | `reader`, `marks` | Reading the letters, and what is resolved |
+//! | `copied_marks`, `runs` | What is resolved in a copy of the topic; runs of offsets and serials |
 //! | `filter`, `browse` | Choosing letters; counting, listing and showing them |
 //! | `trim` | Deleting resolved letters |
 
 mod browse;
+mod copied_marks;
 mod filter;
 pub(super) mod marks;
 pub(super) mod reader;
+mod runs;
 mod trim;
 
 pub use self::browse::{Data, Group, Letters, Listing, View};
 pub use self::filter::{Filter, Status};
 pub use self::trim::trim;
-use crate::format::state::Unreadable;
 use crate::kafka::ClusterError;
 use crate::kafka::routes::{Brokers, RequestError};
 use crate::services::{JudgeError, Services};
@@ -30,8 +32,8 @@ pub enum DeadLetterError {
     Judge(#[from] JudgeError),
     #[error("there is no topic `{0}`; check --dead-letter-topic and --kafka")]
     NoDeadLetterTopic(String),
-    #[error("the mark at offset {0} of the state topic cannot be read: {1}")]
-    Mark(i64, Unreadable),
+    #[error(transparent)]
+    Mark(#[from] NotUnderstood),
 }
 
 /// The connections that one operation on dead letters makes its requests on.
@@ -45,5 +47,24 @@ impl<'a> DeadLetters<'a> {
         let nodes = services.cluster.nodes(&services.state_topic).await?;
         let brokers = Brokers::new(nodes, &services.cluster, &services.budget.responses);
         Ok(Self { services, brokers })
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "the mark at offset {offset} of the state topic cannot be read: {cause}; upgrade headgate, or \
+     if no headgate wrote it, write a tombstone with its key `{key}`"
+)]
+pub struct NotUnderstood {
+    offset: i64,
+    key: String,
+    cause: String,
+}
+
+impl NotUnderstood {
+    fn new(offset: i64, key: &[u8], cause: &impl ToString) -> Self {
+        let key = crate::text::printable(&String::from_utf8_lossy(key), 200);
+        let cause = cause.to_string();
+        Self { offset, key, cause }
     }
 }

@@ -3,17 +3,18 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::copied_marks::{Doubt, Doubts, MAYBE_RESOLVED};
 use super::marks::Marks;
 use super::{DeadLetterError, DeadLetters};
 use crate::format::content::Damage;
-use crate::format::dead_letter::Letter;
+use crate::format::dead_letter::{Letter, serial};
 use crate::format::state::mark::{LetterPartition, Span};
 use crate::kafka::log::PartitionLog;
 use crate::kafka::{Item, ReadBound};
 use crate::wire::StoredRecord;
 
 pub enum LetterItem {
-    /// With the offsets that a mark for this letter covers.
+    /// With what a mark names it by.
     Letter(Box<Letter>, Span),
     /// A chunk that is not its letter's last.
     Part(StoredRecord),
@@ -32,6 +33,7 @@ pub struct DeadLetterReader<'a> {
     items: std::vec::IntoIter<Item>,
     /// The offset of each letter partition's latest letter.
     latest: HashMap<String, HashMap<LetterPartition, i64>>,
+    doubts: Doubts,
 }
 
 impl<'a> DeadLetterReader<'a> {
@@ -61,6 +63,7 @@ impl<'a> DeadLetterReader<'a> {
             current: 0,
             items: Vec::new().into_iter(),
             latest: HashMap::new(),
+            doubts: Doubts::default(),
         })
     }
 
@@ -78,6 +81,12 @@ impl<'a> DeadLetterReader<'a> {
         }
         self.current = 0;
         self.marks.catch_up().await
+    }
+
+    /// Why a copy of the topic leaves it open whether this letter may be replayed, as far as the
+    /// topic has been read.
+    pub fn doubt(&self, span: &Span) -> Option<&'static str> {
+        self.doubts.of(span.serial).map(Doubt::reason)
     }
 
     /// The most letters that can still come.
@@ -118,6 +127,7 @@ impl<'a> DeadLetterReader<'a> {
             record.place.first_offset,
             record.place.offset,
         );
+        let stated = serial::stated(record.content.headers.view());
         let letter = Letter::read(record, damage).filter(|_| damage != Some(Damage::Newer));
         let Some(mut letter) = letter else {
             // It could belong to any partition, so no span may reach across it.
@@ -133,7 +143,23 @@ impl<'a> DeadLetterReader<'a> {
         letter.resolution = resolution.cloned();
         let letter_partitions = self.latest.entry(letter.topic.clone()).or_default();
         let previous = letter_partitions.insert(letter.letter_partition, offset);
-        let span = (previous.map_or(offset, |previous| previous + 1), offset);
+        let copied = self.marks.copied.of(&letter);
+        let span = Span {
+            offsets: (previous.map_or(offset, |previous| previous + 1), offset),
+            serial: stated.unwrap_or_else(|| serial::derived(&letter)),
+            derived_at_ms: stated.is_none().then_some(letter.refused_at_ms),
+            rank_offset: offset.saturating_add(copied.map_or(0, |it| it.offsets_used())),
+        };
+        if let Some(copied) = copied.filter(|_| letter.resolution.is_none()) {
+            match copied.resolution(&letter, &span) {
+                Ok(resolution) => letter.resolution = resolution,
+                Err(doubt) => {
+                    letter.reason = format!("({MAYBE_RESOLVED}) {}", letter.reason);
+                    self.doubts.add(span.serial, doubt);
+                }
+            }
+            self.doubts.note_order(&letter, span.serial);
+        }
         LetterItem::Letter(Box::new(letter), span)
     }
 }

@@ -285,7 +285,7 @@ mod tests {
         letter.id = format!("{id:032x}").parse().unwrap();
         (letter.letter_partition.partition, letter.position) = (partition, position);
         (letter.place.offset, letter.transaction) = (offset, None);
-        WaitingLetter::new(&letter, (offset, offset), false)
+        WaitingLetter::new(&letter, Span::at(offset), false)
     }
 
     fn evidence(since_ms: i64) -> Evidence {

@@ -74,6 +74,7 @@ pub async fn write(
     let transaction = batch.stamp().filter(|_| batch.is_transactional());
     let mut sender = Sender::new(&produced.target, &findings.policy, transaction);
     sender.batch = batch.stamp();
+    sender.serial = (proxy.dead_letters).take_serials(&produced.target, findings.letters.len());
     let partition = sender.partition(target.partitions);
     let letters = findings.letters.iter().map(|letter| {
         let (record, position) = (
