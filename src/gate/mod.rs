@@ -25,7 +25,7 @@ use self::cache::Cache;
 pub use self::changes::Admission;
 use self::fast_path::FastPath;
 use self::reader::{Known, PayloadReader, Stop};
-pub use self::show::Shown;
+pub use self::show::{Payload, Shown};
 use self::status::{Action, SchemaStatus, TopicRules};
 use crate::cdc::{self, SourceTime};
 use crate::format::state::StateRecord;

@@ -1,4 +1,5 @@
-//! A key or a value as JSON, and an event's time, for people. No verdict depends on them.
+//! A key or a value out of its framing and as JSON, and an event's time. None of it is on the
+//! path of an ordinary valid record.
 
 use std::sync::Arc;
 
@@ -19,8 +20,22 @@ pub enum Shown {
     Bytes,
 }
 
-/// A payload without its framing, and its schema if it is from a registry.
-type Unframed<'e> = (&'e [u8], Option<Arc<Schema>>);
+/// A key or a value without its framing.
+pub struct Payload<'e> {
+    pub bytes: &'e [u8],
+    /// That of plain JSON, if the record names none.
+    pub schema: Arc<Schema>,
+}
+
+enum Unframed<'e> {
+    Registered(Payload<'e>),
+    Connect {
+        schema: &'e [u8],
+        payload: &'e [u8],
+        whole: &'e [u8],
+    },
+    Plain(&'e [u8]),
+}
 
 impl Gate {
     pub fn show(
@@ -31,11 +46,37 @@ impl Gate {
         schemas: &dyn Fn(SchemaId, Side) -> Lookup,
     ) -> Shown {
         let shown = match self.unframe(event, side, framing, schemas) {
-            Ok((payload, Some(schema))) => schema.show(payload),
-            Ok((payload, None)) => parse_json(payload),
+            Ok(Unframed::Registered(payload)) => payload.schema.show(payload.bytes),
+            Ok(Unframed::Connect { payload, .. } | Unframed::Plain(payload)) => parse_json(payload),
             Err(instead) => return instead,
         };
         shown.map_or(Shown::Bytes, Shown::Json)
+    }
+
+    /// `None` if it is null or its schema is unknown. The error is an id to fetch first.
+    pub fn payload<'e>(
+        &self,
+        event: &Event<'e>,
+        side: Side,
+        framing: Framing,
+        schemas: &dyn Fn(SchemaId, Side) -> Lookup,
+    ) -> Result<Option<Payload<'e>>, SchemaId> {
+        let (bytes, schema) = match self.unframe(event, side, framing, schemas) {
+            Ok(Unframed::Registered(payload)) => return Ok(Some(payload)),
+            Ok(Unframed::Connect {
+                schema,
+                payload,
+                whole,
+            }) => match self.embedded(schema) {
+                schema if schema.model().is_ok() => (payload, schema),
+                // A plain row may have just the two columns `schema` and `payload`.
+                _ => (whole, Schema::any_json()),
+            },
+            Ok(Unframed::Plain(bytes)) => (bytes, Schema::any_json()),
+            Err(Shown::NeedsSchema(id)) => return Err(id),
+            Err(_) => return Ok(None),
+        };
+        Ok(Some(Payload { bytes, schema }))
     }
 
     /// Reads only as much of a value as that takes.
@@ -46,9 +87,13 @@ impl Gate {
         schemas: &dyn Fn(SchemaId, Side) -> Lookup,
     ) -> SourceTime {
         match self.unframe(event, Side::Value, framing, schemas) {
-            Ok((payload, None)) => SourceTime::read(|path| json::leaf(payload, path)),
-            Ok((payload, Some(schema))) if schema.validate(payload).is_ok() => {
-                SourceTime::read(|path| schema.leaf(payload, path))
+            Ok(Unframed::Connect { payload, .. } | Unframed::Plain(payload)) => {
+                SourceTime::read(|path| json::leaf(payload, path))
+            }
+            Ok(Unframed::Registered(Payload { bytes, schema }))
+                if schema.validate(bytes).is_ok() =>
+            {
+                SourceTime::read(|path| schema.leaf(bytes, path))
             }
             _ => SourceTime::default(),
         }
@@ -68,8 +113,14 @@ impl Gate {
         let bytes = bytes.ok_or(Shown::Json(Value::Null))?;
         let Some(frame) = Frame::of(framing, side, event, bytes) else {
             let connect = JsonParts::of(bytes).ok().and_then(|parts| parts.connect());
-            let embedded = connect.filter(|(schema, _)| schema.starts_with(b"{"));
-            return Ok((embedded.map_or(bytes, |(_, payload)| payload), None));
+            return Ok(match connect {
+                Some((schema @ [b'{', ..], payload)) => Unframed::Connect {
+                    schema,
+                    payload,
+                    whole: bytes,
+                },
+                _ => Unframed::Plain(bytes),
+            });
         };
         let found = match schemas(frame.id, side) {
             Lookup::NotAsked => return Err(Shown::NeedsSchema(frame.id)),
@@ -88,7 +139,7 @@ impl Gate {
                 })
             }
         };
-        let (payload, schema) = found.ok_or(Shown::Bytes)?;
-        Ok((payload, Some(schema)))
+        let (bytes, schema) = found.ok_or(Shown::Bytes)?;
+        Ok(Unframed::Registered(Payload { bytes, schema }))
     }
 }

@@ -10,6 +10,10 @@ pub fn take<'a>(rest: &mut &'a [u8], length: usize) -> Read<&'a [u8]> {
     rest.split_off(..length).ok_or_else(cut_short)
 }
 
+pub fn array<const N: usize>(rest: &mut &[u8]) -> Read<[u8; N]> {
+    take(rest, N)?.try_into().map_err(|_| cut_short())
+}
+
 #[cold]
 fn cut_short() -> Box<Fault> {
     Fault::mismatch("is cut short")
@@ -63,6 +67,10 @@ pub fn skip_varint(rest: &mut &[u8]) -> Read {
 #[inline(always)]
 pub fn zigzag(rest: &mut &[u8]) -> Read<i64> {
     varint(rest).map(|bits| (bits >> 1) as i64 ^ -((bits & 1) as i64))
+}
+
+pub fn to_zigzag(number: i64) -> u64 {
+    (number << 1 ^ number >> 63).cast_unsigned()
 }
 
 fn long_varint(bytes: &[u8]) -> Read<(u64, &[u8])> {

@@ -151,6 +151,7 @@ impl<'a> Text<'a> {
     }
 }
 
+#[derive(Clone)]
 pub struct Cursor<'a> {
     bytes: &'a [u8],
     at: usize,

@@ -1,4 +1,5 @@
-//! Schemas of every format: one model, one diff over it, and a validator for each format.
+//! Schemas of every format: one model, one diff over it, the typed row, and a validator for each
+//! format.
 //!
 //! A schema is compiled once. Compiling never fails: a schema that cannot be read keeps the
 //! reason, so that it can be cached like any other and its records refused.
@@ -16,9 +17,13 @@ pub mod json;
 mod json_schema;
 mod model;
 pub mod protobuf;
+#[allow(dead_code)]
+mod row;
 mod show;
 #[cfg(test)]
 pub mod tests;
+#[allow(dead_code)]
+mod typed;
 mod window;
 
 use std::fmt;
@@ -32,6 +37,7 @@ pub use self::diff::{Change, ChangeKind, diff};
 pub use self::fault::Fault;
 pub use self::model::{Kind, Model, Slot};
 pub use self::protobuf::Selector;
+pub use self::row::{Datum, KeyIdentity};
 pub use self::show::parse_json;
 use crate::text::printable;
 
@@ -200,10 +206,13 @@ impl Schema {
 
     /// The fault of every payload, if the schema cannot be read.
     pub fn unreadable(&self) -> Option<Box<Fault>> {
-        let (format, why) = (self.format(), self.model().err()?);
-        Some(Fault::malformed(format!(
-            "its {format} schema cannot be read: {why}"
-        )))
+        self.readable().err()
+    }
+
+    fn readable(&self) -> Result<&(Model, Validator), Box<Fault>> {
+        let format = self.format();
+        (self.compiled.as_ref())
+            .map_err(|why| Fault::malformed(format!("its {format} schema cannot be read: {why}")))
     }
 
     /// Roughly the memory that this holds, for caches that are bounded in bytes.
@@ -229,20 +238,6 @@ impl Schema {
             Ok((_, Validator::Protobuf(program, _))) => program.validate(payload),
             Ok((_, Validator::PlainJson(_))) => json::well_formed(payload),
             Err(_) => self.unreadable().map_or(Ok(()), Err),
-        }
-    }
-
-    /// The payload as JSON for people. A binary one has to be valid.
-    pub fn show(&self, payload: &[u8]) -> Option<serde_json::Value> {
-        let is_valid = || self.validate(payload).ok();
-        match self.compiled.as_ref().ok()? {
-            (model, Validator::Avro(program)) => {
-                is_valid().and_then(|()| avro::show(program, model, payload))
-            }
-            (model, Validator::Protobuf(program, _)) => {
-                is_valid().and_then(|()| protobuf::show(program, model, payload))
-            }
-            _ => parse_json(payload),
         }
     }
 

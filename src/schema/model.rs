@@ -210,6 +210,25 @@ impl Node {
         }
     }
 
+    /// The type of the members that a JSON Schema does not list, if it gives one.
+    pub fn unlisted_members(&self) -> Option<Slot> {
+        let constraints = &self.traits().constraints;
+        let is_by_pattern = |it: &Constraint| it.keyword.starts_with("patternProperties");
+        let mut first = constraints.iter().take(2);
+        match first.find(|it| it.keyword == "additionalProperties")?.test {
+            Test::Schema(slot) if !constraints.iter().any(is_by_pattern) => Some(slot),
+            _ => None,
+        }
+    }
+
+    /// Only Protobuf has such integers.
+    pub fn is_unsigned(&self) -> bool {
+        let Traits {
+            logical, encoding, ..
+        } = self.traits();
+        encoding.is_some() && logical.as_ref().is_some_and(|it| it.ends_with("unsigned"))
+    }
+
     /// A quick likeness, enough to pair the branches of two unions whatever their order.
     pub fn resembles(&self, other: &Self) -> bool {
         fn outline(node: &Node) -> impl PartialEq {

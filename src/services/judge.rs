@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::budget::heavy::compute;
 use crate::format::state::StateRecord;
-use crate::gate::{Event, Gate, Lookup, Shown, Side, TopicBaselines, Verdict, Violation};
+use crate::gate::{Event, Gate, Lookup, Payload, Shown, Side, TopicBaselines, Verdict, Violation};
 use crate::policy::{Framing, Policy};
 use crate::schema::{Schema, SchemaId};
 use crate::wire::{OwnedRecord, Records};
@@ -191,6 +191,26 @@ impl<'a, S: GateSource> Judge<'a, S> {
                 }
                 Shown::Bytes => return Ok(Decoded { json: None, schema }),
                 Shown::NeedsSchema(id) => self.fetch(topic, vec![(id, side)]).await?,
+            }
+        }
+    }
+
+    /// `None` if it is null, or names a schema that cannot be had.
+    pub(super) async fn payload<'r>(
+        &mut self,
+        topic: &str,
+        framing: Framing,
+        record: &'r OwnedRecord,
+        side: Side,
+    ) -> Result<Option<Payload<'r>>, S::Error> {
+        loop {
+            let found = {
+                let schemas = |id, side| self.lookup(topic, id, side);
+                self.gate.payload(&record.into(), side, framing, &schemas)
+            };
+            match found {
+                Ok(payload) => return Ok(payload),
+                Err(id) => self.fetch(topic, vec![(id, side)]).await?,
             }
         }
     }

@@ -1,5 +1,6 @@
 //! What the proxy, the admin and the commands share, and the one loop that drives the gate.
 
+mod decode;
 mod judge;
 mod live_source;
 #[cfg(test)]

@@ -1,11 +1,13 @@
 //! Avro: a schema parser that keeps Connect's annotations, and a walk over the binary encoding.
 
+mod decode;
+mod encode;
 mod op;
 mod parse;
-mod show;
 mod step;
 mod walk;
 
+pub use decode::decode;
+pub use encode::encode;
 pub use parse::compile;
-pub use show::show;
 pub use walk::Program;

@@ -6,6 +6,7 @@
 use super::op::Op;
 use super::step::Step;
 use crate::schema::fault::ITEMS;
+use crate::schema::model::{Field, Node};
 use crate::schema::{Fault, Leaf, Slot, binary};
 
 /// Records, arrays and maps inside each other.
@@ -25,7 +26,7 @@ pub struct Program {
     pub root: Op,
     pub records: Vec<RecordFields>,
     pub unions: Vec<Box<[Op]>>,
-    /// Each branch's place in the model, for showing a payload.
+    /// Each branch's place in the model, for decoding and encoding.
     pub union_slots: Vec<Box<[Slot]>>,
     pub items: Vec<Op>,
 }
@@ -44,6 +45,26 @@ impl Program {
             0 => Ok(()),
             left => Err(Fault::mismatch(format!("has {left} bytes left over"))),
         }
+    }
+
+    /// Every field of the record that `op` reads, those that take no bytes included.
+    pub fn field_ops<'a>(
+        &'a self,
+        op: Op,
+        record: &'a Node,
+    ) -> impl Iterator<Item = (&'a Field, Op)> {
+        let written = match op {
+            Op::Record(index) => Some(&self.records[index as usize]),
+            _ => None,
+        };
+        let written = written
+            .into_iter()
+            .flat_map(|it| it.names.iter().zip(&it.ops));
+        let mut written = written.peekable();
+        record.fields().iter().map(move |field| {
+            let found = written.next_if(|(name, _)| ***name == *field.name);
+            (field, found.map_or(Op::Empty, |(_, op)| *op))
+        })
     }
 
     pub fn leaf(&self, payload: &[u8], path: &[&str]) -> Option<Leaf> {

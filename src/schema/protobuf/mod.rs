@@ -4,8 +4,9 @@
 //! of that message, by default the first. Imports come only from references and bundled files.
 
 mod bundled;
+mod decode;
+mod encode;
 mod file;
-mod show;
 mod walk;
 
 use std::collections::HashMap;
@@ -14,8 +15,9 @@ use protox::prost_reflect::{
     Cardinality, FieldDescriptor, Kind as Type, MessageDescriptor, Syntax,
 };
 
+pub use decode::decode;
+pub use encode::encode;
 pub use file::{descriptor, serialized};
-pub use show::show;
 pub use walk::Program;
 
 use super::model::{Field, Kind, Model, Node, NodeId, Slot, Traits};
@@ -215,6 +217,9 @@ impl Builder {
                 op,
                 is_repeated,
                 is_required,
+                is_packed: field.is_packed(),
+                is_map: field.is_map(),
+                oneof: (field.field_descriptor_proto().oneof_index).map(i32::cast_unsigned),
             },
         )
     }

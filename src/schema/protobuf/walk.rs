@@ -35,6 +35,10 @@ pub struct Field {
     pub op: Op,
     pub is_repeated: bool,
     pub is_required: bool,
+    pub is_packed: bool,
+    pub is_map: bool,
+    /// Of the fields that share this, only the last one on the wire is set.
+    pub oneof: Option<u32>,
 }
 
 pub struct Message {
@@ -66,6 +70,10 @@ impl Message {
             required: required.collect(),
             fields,
         }
+    }
+
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
     }
 
     #[inline(always)]

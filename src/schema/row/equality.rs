@@ -1,0 +1,145 @@
+//! Equality by meaning. Equality, the hash and the digest all come from one canonical form, so
+//! they cannot disagree. The form is never stored, and may change.
+
+use std::hash::{Hash, Hasher};
+
+use sha2::{Digest, Sha256};
+
+use super::{Datum, Dialect, decimal, read_json};
+
+impl Datum {
+    /// The same for equal values, and in practice for no others.
+    pub fn digest(&self) -> [u8; 32] {
+        Sha256::digest(self.canonical()).into()
+    }
+
+    fn canonical(&self) -> Vec<u8> {
+        let mut form = Vec::with_capacity(64);
+        self.write_canonical(&mut form);
+        form
+    }
+
+    fn write_canonical(&self, form: &mut Vec<u8>) {
+        match self {
+            Self::Null => part(form, b'0', &[]),
+            Self::Unavailable => part(form, b'?', &[]),
+            Self::Boolean(value) => part(form, b'!', &[u8::from(*value)]),
+            Self::Integer(number) => part(form, b'i', &number.to_be_bytes()),
+            Self::Decimal(_) | Self::Float(_) | Self::Double(_) => self.write_number(form),
+            Self::Text(text) => part(form, b's', text.as_bytes()),
+            Self::Bytes(bytes) => part(form, b'b', bytes),
+            Self::Date(date) => part(form, b'd', &date.to_epoch_days().to_be_bytes()),
+            Self::Time(time) => part(form, b't', &time.utc_time_nanos().to_be_bytes()),
+            Self::Timestamp(at) => part(form, b'T', &at.utc_nanos().to_be_bytes()),
+            Self::Json(text) => match read_json(None, text.as_bytes(), Dialect::Converter) {
+                Ok(content) => part(form, b'j', &content.canonical()),
+                Err(_) => part(form, b'J', text.as_bytes()),
+            },
+            Self::Array(items) => {
+                part(form, b'[', &items.len().to_be_bytes());
+                items.iter().for_each(|item| item.write_canonical(form));
+            }
+            Self::Map(entries) => {
+                let keyed = entries.iter().map(|(key, value)| (key.canonical(), value));
+                unordered(form, keyed.collect());
+            }
+            Self::Struct(fields) => {
+                let keyed = fields.iter().map(|(name, value)| {
+                    let mut key = Vec::with_capacity(name.len() + 9);
+                    part(&mut key, b's', name.as_bytes());
+                    (key, value)
+                });
+                unordered(form, keyed.collect());
+            }
+        }
+    }
+
+    fn write_number(&self, form: &mut Vec<u8>) {
+        if let Some(whole) = decimal::as_integer(self) {
+            return Self::Integer(whole).write_canonical(form);
+        }
+        match decimal::of(self) {
+            Some(number) => part(form, b'n', decimal::text(&number.normalized()).as_bytes()),
+            // NaN equals NaN, as it does in a database.
+            None => part(form, b'N', self.to_json().to_string().as_bytes()),
+        }
+    }
+}
+
+fn part(form: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
+    form.push(tag);
+    form.extend_from_slice(&(bytes.len() as u64).to_be_bytes());
+    form.extend_from_slice(bytes);
+}
+
+fn unordered(form: &mut Vec<u8>, mut entries: Vec<(Vec<u8>, &Datum)>) {
+    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    part(form, b'{', &entries.len().to_be_bytes());
+    for (key, value) in entries {
+        form.extend_from_slice(&key);
+        value.write_canonical(form);
+    }
+}
+
+impl PartialEq for Datum {
+    fn eq(&self, other: &Self) -> bool {
+        self.canonical() == other.canonical()
+    }
+}
+
+impl Eq for Datum {}
+
+impl Hash for Datum {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(&self.canonical());
+    }
+}
+
+/// Which row a record's key names.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct KeyIdentity {
+    /// Sorted. Empty unless the key is a struct.
+    pub fields: Vec<String>,
+    /// The [`Datum::kind`] of each field, or of the key if it has none. `unread` for raw bytes.
+    pub kinds: Vec<&'static str>,
+    /// The same for keys of the same meaning.
+    pub hash: [u8; 32],
+}
+
+impl KeyIdentity {
+    pub fn of(key: &Datum) -> Self {
+        let (fields, kinds) = match key {
+            Datum::Struct(fields) => {
+                let mut fields: Vec<_> = (fields.iter())
+                    .map(|(name, value)| (name.clone(), value.kind()))
+                    .collect();
+                fields.sort_unstable();
+                fields.into_iter().unzip()
+            }
+            _ => (Vec::new(), vec![key.kind()]),
+        };
+        Self {
+            fields,
+            kinds,
+            hash: key.digest(),
+        }
+    }
+
+    /// For a key in no format that can be read.
+    pub fn of_bytes(key: &[u8]) -> Self {
+        let mut form = Vec::with_capacity(key.len() + 9);
+        part(&mut form, b'u', key);
+        Self {
+            fields: Vec::new(),
+            kinds: vec!["unread"],
+            hash: Sha256::digest(form).into(),
+        }
+    }
+
+    /// Whether different hashes prove different rows. Once a key has other fields, or 7 has become
+    /// "7", one row can have both.
+    pub fn is_comparable_with(&self, other: &Self) -> bool {
+        let mut kinds = self.kinds.iter().zip(&other.kinds);
+        self.fields == other.fields && kinds.all(|(a, b)| a == b || *a == "null" || *b == "null")
+    }
+}

@@ -1,0 +1,322 @@
+//! Reads JSON into the typed row, with every digit of its numbers.
+//!
+//! The schema only adds meaning. A value that does not fit its type is read as plain JSON, so one
+//! bad column leaves the others readable, and encoding is what refuses it.
+
+use std::collections::{HashMap, HashSet};
+
+use base64::prelude::*;
+
+use super::logical::{self, INFINITIES, Logical, entry_slots};
+use super::reading::Allowance;
+use super::{Datum, Fitted, UNAVAILABLE, decimal};
+use crate::schema::fault::ITEMS;
+use crate::schema::json::{self, Cursor};
+use crate::schema::model::{Field, Kind, Model, Node, Slot};
+use crate::schema::{Fault, Format};
+
+/// [`UNAVAILABLE`] in a column of bytes, where no schema says that it is one.
+const UNAVAILABLE_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
+
+#[derive(Copy, Clone, PartialEq)]
+pub enum Dialect {
+    /// As a record has it.
+    Converter,
+    /// As [`Datum::to_json`] gives it.
+    People,
+}
+
+pub fn read_json(model: Option<&Model>, text: &[u8], dialect: Dialect) -> Fitted {
+    json::well_formed(text)?;
+    let plain = Model::anything(Format::PlainJson);
+    let model = model.unwrap_or(&plain);
+    let mut reader = Reader {
+        model,
+        dialect,
+        allowance: Allowance::default(),
+        fields: HashMap::new(),
+    };
+    reader.value(Some(model.root), &mut Cursor::new(text), 0)
+}
+
+static ANY: Node = Node {
+    kind: Kind::Any,
+    traits: None,
+};
+
+struct Reader<'m> {
+    model: &'m Model,
+    dialect: Dialect,
+    allowance: Allowance,
+    /// By name, for each record whose members have come in another order than its fields.
+    fields: HashMap<*const Node, HashMap<&'m str, &'m Field>>,
+}
+
+fn grammar<T>(read: Option<T>) -> Fitted<T> {
+    read.ok_or_else(|| Fault::malformed("its JSON is broken"))
+}
+
+impl<'m> Reader<'m> {
+    fn value(&mut self, slot: Option<Slot>, cursor: &mut Cursor<'_>, depth: usize) -> Fitted {
+        self.allowance.value(depth)?;
+        let node = self.node(slot, cursor)?;
+        let written = match grammar(cursor.peek())? {
+            b'{' => self.object(node, cursor, depth + 1)?,
+            b'[' => self.array(node, cursor, depth + 1)?,
+            _ => return self.scalar(node, grammar(cursor.value())?),
+        };
+        logical::meaning(self.model, node, written)
+    }
+
+    /// The type of the next value. Where several branches of a union could hold it, none is chosen.
+    fn node(&mut self, slot: Option<Slot>, cursor: &mut Cursor<'_>) -> Fitted<&'m Node> {
+        let model = self.model;
+        let node = slot.map_or(&ANY, |slot| model.node(slot));
+        let branches = match (&node.kind, Logical::of(node)) {
+            (Kind::Record(fields), Some(Logical::Wrapper)) => {
+                let inner = model.node(fields[0].slot);
+                return Ok(if inner.kind.is_scalar() { inner } else { &ANY });
+            }
+            (_, Some(Logical::AnyValue)) => return Ok(&ANY),
+            (Kind::Union(branches), _) => branches,
+            _ => return Ok(node),
+        };
+        self.allowance.spend(branches.len())?;
+        let first = grammar(cursor.peek())?;
+        let mut fitting: Vec<_> = (branches.iter().map(|branch| &model.nodes[*branch]))
+            .filter(|branch| self.could_start_with(branch, first))
+            .collect();
+        if first == b'{' && fitting.len() > 1 {
+            let mut names = HashSet::new();
+            cursor.clone().members(|name, cursor| {
+                names.insert(name.decode());
+                cursor.value().map(drop)
+            });
+            let compared = fitting.iter().map(|branch| branch.fields().len());
+            self.allowance
+                .spend(names.len() + compared.sum::<usize>())?;
+            fitting.retain(|branch| {
+                let fields = branch.fields().iter();
+                fields.filter(|it| names.contains(&*it.name)).count() == names.len()
+            });
+        }
+        Ok(if let [only] = fitting[..] { only } else { &ANY })
+    }
+
+    fn could_start_with(&self, node: &Node, first: u8) -> bool {
+        if self.dialect == Dialect::People && Logical::of(node).is_some() {
+            return first == b'"';
+        }
+        match node.kind {
+            Kind::Any | Kind::Union(_) => true,
+            Kind::Boolean => matches!(first, b't' | b'f'),
+            Kind::Integer { .. } | Kind::Float { .. } | Kind::Number => {
+                matches!(first, b'-' | b'0'..=b'9')
+            }
+            Kind::String | Kind::Bytes | Kind::Fixed { .. } | Kind::Enum { .. } => first == b'"',
+            Kind::Array(_) => first == b'[',
+            Kind::Map { .. } | Kind::Record(_) => first == b'{',
+        }
+    }
+
+    fn object(&mut self, node: &'m Node, cursor: &mut Cursor<'_>, depth: usize) -> Fitted {
+        let values = entry_slots(self.model, node).map(|(_, values)| values);
+        let unlisted = values.or_else(|| node.unlisted_members());
+        let mut members = Vec::new();
+        cursor.eat(b'{');
+        while !cursor.eat(b'}') {
+            cursor.eat(b',');
+            let name = grammar(cursor.name())?.decode().into_owned();
+            self.allowance.spend(0)?;
+            let field = self.field(node, members.len(), &name);
+            let value = self.value(field.map(|it| it.slot).or(unlisted), cursor, depth);
+            let value = match (value.map_err(|fault| fault.under(&name))?, field) {
+                (Datum::Null, Some(field)) if !field.slot.nullable => self.default(field, depth)?,
+                (value, _) => value,
+            };
+            members.push((name, value));
+        }
+        if self.model.format == Format::ConnectJson && members.len() < node.fields().len() {
+            self.add_missing(node, &mut members, depth)?;
+        }
+        Ok(Datum::Struct(members))
+    }
+
+    fn field(&mut self, node: &'m Node, at: usize, name: &str) -> Option<&'m Field> {
+        let fields = node.fields();
+        let in_order = fields.get(at).filter(|field| field.name == name);
+        if in_order.is_some() || fields.is_empty() {
+            return in_order;
+        }
+        let by_name = || fields.iter().map(|it| (&*it.name, it)).collect();
+        let known = self.fields.entry(std::ptr::from_ref(node));
+        known.or_insert_with(by_name).get(name).copied()
+    }
+
+    /// Connect reads a missing member, and null in a required one, as the field's default.
+    fn default(&mut self, field: &Field, depth: usize) -> Fitted {
+        match &field.default {
+            Some(text) if self.model.format == Format::ConnectJson => {
+                self.allowance.spend(text.len())?;
+                self.value(Some(field.slot), &mut Cursor::new(text.as_bytes()), depth)
+            }
+            _ => Ok(Datum::Null),
+        }
+    }
+
+    fn add_missing(
+        &mut self,
+        node: &Node,
+        members: &mut Vec<(String, Datum)>,
+        depth: usize,
+    ) -> Fitted<()> {
+        let present: HashSet<_> = members.iter().map(|(name, _)| name.clone()).collect();
+        for field in node.fields() {
+            if !present.contains(&field.name) {
+                let name = self.allowance.name(&field.name)?;
+                members.push((name, self.default(field, depth)?));
+            }
+        }
+        Ok(())
+    }
+
+    fn array(&mut self, node: &'m Node, cursor: &mut Cursor<'_>, depth: usize) -> Fitted {
+        let Some((keys, values)) = entry_slots(self.model, node) else {
+            let item = match node.kind {
+                Kind::Array(item) => Some(item),
+                _ => None,
+            };
+            let items = list(cursor, |_, cursor| self.value(item, cursor, depth))?;
+            return Ok(Datum::Array(items));
+        };
+        let pairs = list(cursor, |_, cursor| {
+            self.allowance.value(depth)?;
+            let pair = match cursor.peek() {
+                Some(b'[') => list(cursor, |at, cursor| {
+                    self.value(Some(if at == 0 { keys } else { values }), cursor, depth + 1)
+                })?,
+                _ => Vec::new(),
+            };
+            let pair = <[Datum; 2]>::try_from(pair).map(Into::into);
+            pair.map_err(|_| Fault::mismatch("is not a pair of a key and a value"))
+        })?;
+        Ok(Datum::Map(pairs))
+    }
+
+    fn scalar(&self, node: &Node, token: &[u8]) -> Fitted {
+        let written = match token {
+            b"null" => return Ok(Datum::Null),
+            b"true" | b"false" => return Ok(Datum::Boolean(token == b"true")),
+            [b'"', ..] => {
+                let text = serde_json::from_slice(token);
+                let text = text.map_err(|_| Fault::mismatch("has half a surrogate pair"))?;
+                match self.dialect {
+                    Dialect::Converter => converter_text(node, text),
+                    Dialect::People => return typed_text(node, text),
+                }
+            }
+            _ => self.number(node, &String::from_utf8_lossy(token))?,
+        };
+        match self.dialect {
+            Dialect::Converter => logical::meaning(self.model, node, written),
+            // A bare number is not taken for a date, whose unit the writer would have to guess.
+            Dialect::People => Ok(written),
+        }
+    }
+
+    fn number(&self, node: &Node, text: &str) -> Fitted {
+        if Logical::of(node) == Some(Logical::Decimal) {
+            return decimal::parse(text).map(Datum::Decimal);
+        }
+        // A consumer rounds to the type, and Java does not always write the shortest digits.
+        let is_rounded = self.dialect == Dialect::Converter;
+        match node.kind {
+            Kind::Float { bits: 32 } if is_rounded => grammar(text.parse().ok()).map(Datum::Float),
+            Kind::Float { .. } if self.model.format == Format::ConnectJson && is_rounded => {
+                grammar(text.parse().ok()).map(Datum::Double)
+            }
+            _ => exact_number(text),
+        }
+    }
+}
+
+fn list<T>(
+    cursor: &mut Cursor<'_>,
+    mut item: impl FnMut(usize, &mut Cursor<'_>) -> Fitted<T>,
+) -> Fitted<Vec<T>> {
+    let mut items = Vec::new();
+    cursor.eat(b'[');
+    while !cursor.eat(b']') {
+        cursor.eat(b',');
+        items.push(item(items.len(), cursor).map_err(|fault| fault.under(ITEMS))?);
+    }
+    Ok(items)
+}
+
+/// In the plainest type that holds all of it.
+fn exact_number(text: &str) -> Fitted {
+    if let Ok(whole) = text.parse() {
+        return Ok(Datum::Integer(whole));
+    }
+    let exact = Datum::Decimal(decimal::parse(text)?);
+    let double = text.parse().ok().map(Datum::Double);
+    Ok(double.filter(|double| *double == exact).unwrap_or(exact))
+}
+
+fn not_finite(text: &str) -> Option<Datum> {
+    let is_named = matches!(text, "NaN" | "Infinity" | "-Infinity");
+    is_named.then(|| text.parse().ok().map(Datum::Double))?
+}
+
+fn base64(text: &str) -> Option<Datum> {
+    BASE64_STANDARD.decode(text).ok().map(Datum::Bytes)
+}
+
+fn converter_text(node: &Node, text: String) -> Datum {
+    match node.kind {
+        Kind::Any if text == UNAVAILABLE_BASE64 => Some(Datum::Unavailable),
+        Kind::Bytes => base64(&text),
+        Kind::Float { .. } => not_finite(&text),
+        _ => None,
+    }
+    .unwrap_or(Datum::Text(text))
+}
+
+/// Text that a person wrote for a value of `node`.
+fn typed_text(node: &Node, text: String) -> Fitted {
+    use super::time::{Moment, parse_date};
+    let (read, wanted) = match (Logical::of(node), &node.kind) {
+        _ if text == UNAVAILABLE => return Ok(Datum::Unavailable),
+        (Some(Logical::Decimal | Logical::VariableDecimal | Logical::TextDecimal), _) => {
+            return decimal::parse(&text).map(Datum::Decimal);
+        }
+        (Some(Logical::Date { .. }), _) => (
+            parse_date(&text).map(Datum::Date),
+            "a date such as 2024-12-31",
+        ),
+        (Some(Logical::Time { .. }), _) => (
+            Moment::parse_time(&text).map(Datum::Time),
+            "a time such as 23:59:59.5",
+        ),
+        (Some(Logical::Timestamp { .. }), _) if INFINITIES.iter().all(|it| it.0 != text) => (
+            Moment::parse_timestamp(&text).map(Datum::Timestamp),
+            "a timestamp such as 2024-12-31T23:59:59.5",
+        ),
+        (Some(Logical::Json), _) => (
+            (json::well_formed(text.as_bytes()).is_ok()).then_some(Datum::Json(text)),
+            "a JSON document",
+        ),
+        (Some(Logical::Uuid), kind) => {
+            let uuid = uuid::Uuid::try_parse(&text).ok().map(|it| it.to_string());
+            let is_kept = |uuid: &str| matches!(kind, Kind::String) && uuid.len() == text.len();
+            let uuid = uuid.map(|uuid| if is_kept(&uuid) { text.clone() } else { uuid });
+            (uuid.map(Datum::Text), "a UUID")
+        }
+        (None, Kind::Bytes | Kind::Fixed { .. }) => (base64(&text), "base64"),
+        (None, Kind::Integer { .. } | Kind::Float { .. }) => {
+            return not_finite(&text).map_or_else(|| exact_number(&text), Ok);
+        }
+        _ => return Ok(Datum::Text(text)),
+    };
+    read.ok_or_else(|| Fault::mismatch(format!("is not {wanted}")))
+}

@@ -1,0 +1,73 @@
+//! A schema's payloads to and from the typed row.
+
+use serde_json::Value;
+
+use super::model::Kind;
+use super::row::{Datum, Dialect, Fitted, Reading, read_json, write_json};
+use super::{Fault, Format, Schema, Validator, avro, protobuf, show};
+
+impl Schema {
+    /// What a payload means. A binary one has to be valid, and JSON only well formed.
+    pub fn decode(&self, payload: &[u8]) -> Result<Datum, Box<Fault>> {
+        self.read(payload, true)
+    }
+
+    /// A valid payload that means `datum`. The same value always gives the same bytes.
+    ///
+    /// Text and JSON documents stand in for each other. Apart from that, the payload decodes to a
+    /// value that equals `datum`, or the fault names the column that does not fit.
+    pub fn encode(&self, datum: &Datum) -> Result<Vec<u8>, Box<Fault>> {
+        let payload = match self.readable()? {
+            (model, Validator::Avro(program)) => avro::encode(program, model, datum),
+            (model, Validator::Protobuf(program, _)) => protobuf::encode(program, model, datum),
+            (_, Validator::PlainJson(_)) => write_json(None, datum),
+            (model, _) => write_json(Some(model), datum),
+        }?;
+        self.validate(&payload).map(|()| payload)
+    }
+
+    /// Reads JSON in the form of [`Datum::to_json`] as a value of this schema.
+    pub fn parse(&self, json: &[u8]) -> Result<Datum, Box<Fault>> {
+        read_json(Some(&self.readable()?.0), json, Dialect::People)
+    }
+
+    /// A payload in the form of [`Datum::to_json`], if parsing and encoding that gives the same row
+    /// again. Then an edit changes nothing but what was edited.
+    pub fn editable(&self, payload: &[u8]) -> Option<Value> {
+        let datum = self.decode(payload).ok()?;
+        let json = datum.to_json();
+        let parsed = self.parse(json.to_string().as_bytes()).ok()?;
+        let again = self.encode(&parsed).ok()?;
+        // The typed row does not say which branch of a union held a value.
+        let is_union = |kind: &Kind| matches!(kind, Kind::Union(branches) if branches.len() > 1);
+        let is_same = again == payload
+            || !self.model().ok()?.nodes.iter().any(|it| is_union(&it.kind))
+                && self.decode(&again).ok()? == datum;
+        is_same.then_some(json)
+    }
+
+    /// The payload as JSON, with its values as they are written. A binary one has to be valid.
+    pub fn show(&self, payload: &[u8]) -> Option<Value> {
+        self.model().ok()?;
+        match self.format() {
+            Format::Avro | Format::Protobuf => self.read(payload, false).ok().map(show::as_written),
+            _ => show::parse_json(payload),
+        }
+    }
+
+    fn read(&self, payload: &[u8], by_meaning: bool) -> Fitted {
+        match self.readable()? {
+            (model, Validator::Avro(program)) => {
+                program.validate(payload)?;
+                avro::decode(program, Reading::new(model, by_meaning), payload)
+            }
+            (model, Validator::Protobuf(program, _)) => {
+                program.validate(payload)?;
+                protobuf::decode(program, Reading::new(model, by_meaning), payload)
+            }
+            // What is learned from plain JSON describes the row, and not its envelope.
+            (_, Validator::PlainJson(_)) => read_json(None, payload, Dialect::Converter),
+            (model, _) => read_json(Some(model), payload, Dialect::Converter),
+        }
+    }
+}
