@@ -46,6 +46,15 @@ tests:
       - {expr: *firing, eval_time: 9m, exp_samples: []}
       - {expr: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="HeadgateSequenceReset"}', value: 1}]}
       - {expr: *firing, eval_time: 30m, exp_samples: []}
+  - name: a rollout passes, and sidecars that go on differing do not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="headgate", instance="a"}', values: 1x60}
+      - {series: 'headgate_sidecar_differences{job="headgate", instance="a"}', values: 1x9 0x9 2x40}
+      - {series: 'headgate_sidecar_differences{job="headgate", instance="b"}', values: 1x9 0x9 2x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+      - {expr: *firing, eval_time: 37m, exp_samples: [{labels: '{alertname="HeadgateSidecarsDisagree"}', value: 1}]}
   - name: two sidecars see one held table
     interval: 1m
     input_series:

@@ -37,6 +37,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A broker disputed the sequence numbers of {{ $labels.instance }}, and may have lost acknowledged records"
+      - alert: HeadgateSidecarsDisagree
+        expr: max without (instance, pod) (headgate_sidecar_differences) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sidecars have different policies or settings, so replay refuses; run `headgate doctor`"
 
   - name: headgate-topics
     rules:

@@ -15,6 +15,7 @@ mod policies;
 mod problem;
 mod replays;
 mod routes;
+mod sidecars;
 mod topics;
 
 use std::net::SocketAddr;

@@ -18,9 +18,12 @@ use utoipa_axum::routes;
 
 use super::access::{self, Caller, Role};
 use super::problem::{self, Answer, Problem};
-use super::{Admin, audit, changes, console, dead_letters, dry_run, policies, replays, topics};
+use super::{
+    Admin, audit, changes, console, dead_letters, dry_run, policies, replays, sidecars, topics,
+};
 use crate::clock::Time;
 use crate::metrics::Gauges;
+use crate::state::differences;
 use crate::tls::Listener;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -59,6 +62,7 @@ impl Admin {
 fn api() -> (Router<Arc<Admin>>, openapi::OpenApi) {
     let v1 = OpenApiRouter::new()
         .routes(routes!(status))
+        .routes(routes!(sidecars::list_sidecars))
         .routes(routes!(policies::list_policies))
         .routes(routes!(
             policies::get_policy,
@@ -168,6 +172,10 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
         ..Gauges::default()
     };
     if let Some(backend) = admin.backend() {
+        let sidecars = backend.services.state.sidecars();
+        let running = sidecars.running();
+        (gauges.sidecars, gauges.sidecar_differences) =
+            (running.len(), differences(&running).len());
         let baselines = backend.services.state.baselines();
         let waiting = baselines
             .pending_changes()

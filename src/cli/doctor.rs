@@ -156,6 +156,7 @@ fn plan(arguments: Arguments) -> anyhow::Result<Doctor> {
         postgres: arguments.database.load()?,
         max_retained_bytes: arguments.max_retained_wal as i64,
         state_topic: target.state_topic,
+        is_dead_letter_topic_given: target.dead_letter_topic.is_given,
         dead_letter_topic: target.dead_letter_topic.to_string(),
     })
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::files::read_files;
+use crate::ops::connect::Given;
 use crate::policy::Policies;
 use crate::schema;
 
@@ -12,18 +13,15 @@ const DEFAULT_FOLDER: &str = "policies";
 const MAX_SUBFOLDER_DEPTH: usize = 6;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
-/// Each file's name and text.
-type Texts = Vec<(String, String)>;
-
 /// The policies to judge by.
 #[derive(Clone, Debug, clap::Args)]
 pub struct PolicyFiles {
     /// A folder of policy files [default: ./policies if it exists; for a command on a pipeline, the sidecars']
     #[arg(long, env = "HEADGATE_POLICIES", value_name = "DIR")]
-    pub policies: Option<PathBuf>,
+    policies: Option<PathBuf>,
     /// A folder of schema files, which policies can name and the built-in registry starts with
     #[arg(long, env = "HEADGATE_SCHEMAS", value_name = "DIR")]
-    pub schemas: Option<PathBuf>,
+    schemas: Option<PathBuf>,
 }
 
 impl PolicyFiles {
@@ -42,18 +40,23 @@ impl PolicyFiles {
         read_schemas(self.schemas.as_deref())
     }
 
-    /// The policy files and the schema files, each if its folder was named.
-    pub fn read_given(&self) -> anyhow::Result<(Option<Texts>, Option<Texts>)> {
-        let policies = self.policies.as_deref().map(read_folder);
+    /// The files for a command, which takes the sidecars' in place of a folder that was not named.
+    pub fn given(&self) -> anyhow::Result<Given> {
+        let stray = self.folder().filter(|_| self.policies.is_none());
         let schemas = self.schemas.is_some().then(|| self.read_schemas());
-        Ok((policies.transpose()?, schemas.transpose()?))
+        Ok(Given {
+            policies: self.policies.as_deref().map(read_folder).transpose()?,
+            schemas: schemas.transpose()?,
+            stray_policies: stray.map(|it| read_folder(it).map_err(|error| format!("{error:#}"))),
+            ..Given::default()
+        })
     }
 
     fn read_policies(&self) -> anyhow::Result<Vec<(String, String)>> {
         self.folder().map_or(Ok(Vec::new()), read_folder)
     }
 
-    pub fn folder(&self) -> Option<&Path> {
+    fn folder(&self) -> Option<&Path> {
         let default = Some(Path::new(DEFAULT_FOLDER)).filter(|folder| folder.is_dir());
         self.policies.as_deref().or(default)
     }

@@ -75,8 +75,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         ..Replay::default()
     };
     let purpose = match arguments.dry_run {
-        true => Purpose::DryRun(&arguments.sizes),
-        false => Purpose::Replay(&arguments.sizes),
+        true => Purpose::DryRun(arguments.sizes.given()),
+        false => Purpose::Replay(arguments.sizes.given()),
     };
     let services = arguments.common.scope.connect(purpose).await?;
     let progress = run_with_bar(&replay, &services).await?;

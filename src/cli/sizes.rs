@@ -3,27 +3,29 @@
 use bytesize::ByteSize;
 
 use super::defaulted::{Defaulted, DefaultedParser};
+use crate::ops::connect::{MIN_MESSAGE_BYTES, Sizes};
 use crate::services::Options;
 
-/// Below this, a chunk's headers leave little room for content.
-const MIN_MESSAGE_BYTES: u64 = 4096;
 pub const DEFAULT_CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct BatchSizes {
     /// The largest batch to write, if lower than a topic's own limit [default: ask the broker]
-    #[arg(long, env = "HEADGATE_MAX_MESSAGE_BYTES", value_name = "SIZE", value_parser = size(MIN_MESSAGE_BYTES, i32::MAX as u64))]
+    #[arg(long, env = "HEADGATE_MAX_MESSAGE_BYTES", value_name = "SIZE", value_parser = size(MIN_MESSAGE_BYTES as u64, i32::MAX as u64))]
     pub max_message_bytes: Option<usize>,
 
     /// The size of one chunk's batch, if lower than its topic's limit
-    #[arg(long, env = "HEADGATE_CHUNK_BYTES", value_name = "SIZE", default_value = "1MiB", value_parser = DefaultedParser(size(MIN_MESSAGE_BYTES, 8 << 20)))]
-    pub chunk_bytes: Defaulted<usize>,
+    #[arg(long, env = "HEADGATE_CHUNK_BYTES", value_name = "SIZE", default_value = "1MiB", value_parser = DefaultedParser(size(MIN_MESSAGE_BYTES as u64, 8 << 20)))]
+    chunk_bytes: Defaulted<usize>,
 }
 
 impl BatchSizes {
-    /// For a size that was not read as a flag.
-    pub fn at_least_smallest(bytes: usize) -> usize {
-        bytes.max(MIN_MESSAGE_BYTES as usize)
+    /// For a command, which takes the rest from the sidecars.
+    pub fn given(&self) -> Sizes {
+        Sizes {
+            max_message_bytes: self.max_message_bytes,
+            chunk_bytes: self.chunk_bytes.is_given.then_some(*self.chunk_bytes),
+        }
     }
 
     pub fn apply(&self, options: Options) -> Options {

@@ -18,6 +18,7 @@ use crate::registry::Remote;
 use crate::services::Options;
 use crate::state::LivePolicies;
 use crate::store::Location;
+use crate::tls::Certificates;
 
 /// Only sizes the caches, and the largest response that is taken from a broker; nothing is set aside.
 const COMMAND_BUDGET_BYTES: usize = 1 << 30;
@@ -58,9 +59,13 @@ impl Target {
         self.security.load(&self.kafka).map(Arc::new)
     }
 
-    pub fn registry_at(&self, url: Option<Url>) -> anyhow::Result<Option<Remote>> {
-        let ca = security::authorities("--registry-ca", &self.registry_ca)?;
-        Ok(url.map(|url| Remote { url, ca }))
+    pub fn registry_ca(&self) -> anyhow::Result<Option<Certificates>> {
+        security::authorities("--registry-ca", &self.registry_ca)
+    }
+
+    fn remote_registry(&self) -> anyhow::Result<Option<Remote>> {
+        let ca = self.registry_ca()?;
+        Ok(self.registry.clone().map(|url| Remote { url, ca }))
     }
 
     pub fn own_topics(&self) -> [&str; 2] {
@@ -78,7 +83,7 @@ impl Target {
         Ok(Options {
             objects: objects.context("cannot open --store")?,
             access: self.access()?,
-            remote_registry: self.registry_at(self.registry.clone())?,
+            remote_registry: self.remote_registry()?,
             policies,
             budget: Arc::new(Budget::new(COMMAND_BUDGET_BYTES)),
             read_bound: ReadBound::default(),

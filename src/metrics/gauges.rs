@@ -17,14 +17,21 @@ pub struct Gauges {
     pub is_ready: bool,
     /// The topic of each change that waits for a decision, and when it was opened.
     pub waiting_since_ms: Vec<(String, i64)>,
+    pub sidecars: usize,
+    /// The files and settings in which those differ.
+    pub sidecar_differences: usize,
 }
 
 struct MetricsPage(Registry);
 
 impl MetricsPage {
     fn flag(&mut self, name: &str, help: &str, is_set: bool) {
+        self.count(name, help, is_set.into());
+    }
+
+    fn count(&mut self, name: &str, help: &str, count: usize) {
         let gauge = Gauge::<i64>::default();
-        gauge.set(is_set.into());
+        gauge.set(count as i64);
         self.0.register(name, help, gauge);
     }
 
@@ -97,6 +104,16 @@ impl Metrics {
 
         let mut page = MetricsPage(Registry::with_prefix("headgate"));
         page.flag("ready", "Whether /readyz says 200", gauges.is_ready);
+        page.count(
+            "sidecars",
+            "Sidecars that the state topic takes for running",
+            gauges.sidecars,
+        );
+        page.count(
+            "sidecar_differences",
+            "Policy files, schema files and settings in which the running sidecars differ",
+            gauges.sidecar_differences,
+        );
         page.family(
             ("heartbeat_age_seconds", "topic"),
             "Time since Kafka acknowledged a Debezium heartbeat",
@@ -136,11 +153,12 @@ mod tests {
         let gauges = Gauges {
             is_ready: true,
             waiting_since_ms: waiting.iter().map(|it| (it.0.to_owned(), it.1)).collect(),
+            ..Gauges::default()
         };
         let mut page = String::new();
         text::encode(&mut page, &metrics.gauges(&gauges, now_ms)).unwrap();
         let samples = page.lines().filter(|line| !line.starts_with('#'));
-        samples.skip(1).map(str::to_owned).collect()
+        samples.skip(3).map(str::to_owned).collect()
     }
 
     #[test]

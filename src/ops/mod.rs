@@ -4,6 +4,7 @@
 pub mod audit;
 pub mod changes;
 pub mod columns;
+pub mod connect;
 pub mod dead_letters;
 pub mod doctor;
 pub mod dry_run;

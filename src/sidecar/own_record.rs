@@ -70,13 +70,17 @@ impl<'a> OwnRecord<'a> {
         }
     }
 
-    /// Writes the first record, and notes whoever had this host and port before as stopped.
+    /// Writes the first record. Notes as stopped whoever had this host and port before, and the
+    /// sidecars of the topic that this one was copied from.
     pub async fn announce(&self) -> Result<(), StateError> {
         let (state, own) = (&self.services.state, &self.settings);
         self.write(&self.current()).await?;
         for other in state.sidecars().running() {
-            let address = other.record.as_ref().map(|it| (&it.host, &it.listen));
-            if other.id != self.id && address == Some((&own.host, &own.listen)) {
+            let is_gone = other.record.as_ref().is_some_and(|it| {
+                (&it.host, &it.listen) == (&own.host, &own.listen)
+                    || it.state_topic != own.state_topic
+            });
+            if other.id != self.id && is_gone {
                 state.write_heartbeat(other.id, false).await?;
             }
         }

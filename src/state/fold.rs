@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::catalog::Catalog;
 use super::holds::Holds;
+use super::not_understood::{NotUnderstood, Stops};
 use super::overrides::CompatibilityOverrides;
 use super::ports::PortOrder;
 use super::quarantines::Quarantines;
@@ -21,19 +22,10 @@ use crate::format::state::registry::{
 use crate::format::state::{BrokersSeen, Kind, StoreInUse, Unreadable, kind_of};
 use crate::gate::Baselines;
 use crate::policy::{Revision, Stored};
-use crate::text::printable;
 use crate::wire::OwnedRecord;
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error(
-    "the record at offset {offset} of the state topic cannot be read: {cause}; upgrade headgate, or \
-     if no headgate wrote it, write a tombstone with its key `{key}`"
-)]
-pub struct NotUnderstood {
-    offset: i64,
-    key: String,
-    cause: String,
-}
+/// How many records that stop no sidecar are kept, to be reported.
+const MAX_PASSED_OVER: usize = 100;
 
 #[derive(Default)]
 pub struct Fold {
@@ -48,6 +40,8 @@ pub struct Fold {
     pub sidecars: watch::Sender<Sidecars>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
+    /// The same for those that stop no sidecar.
+    passed_over: Mutex<BTreeMap<Vec<u8>, NotUnderstood>>,
 }
 
 impl Fold {
@@ -58,24 +52,21 @@ impl Fold {
         if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value)) {
             return Ok(true);
         }
+        // Compaction keeps only a key's last record.
+        self.passed_over.lock().remove(key);
         let Some(value) = value else {
             self.not_understood.write().remove(key);
             return Ok(true);
         };
         let applied = self.apply_value(kind_of(key), at_ms, value);
-        match &applied {
-            Ok(_) => {}
-            Err(cause @ Unreadable::Foreign(_)) => {
-                tracing::error!(offset, %cause, "skipped a record of the state topic");
-            }
-            Err(cause) => {
-                let found = NotUnderstood {
-                    offset,
-                    key: printable(&String::from_utf8_lossy(key), 200),
-                    cause: cause.to_string(),
-                };
-                tracing::error!("{found}");
+        if let Err(cause) = &applied {
+            let found = NotUnderstood::new(offset, key, cause);
+            tracing::error!("{found}");
+            let mut passed_over = self.passed_over.lock();
+            if found.stops == Stops::Sidecars {
                 self.not_understood.write().insert(key.to_vec(), found);
+            } else if passed_over.len() < MAX_PASSED_OVER {
+                passed_over.insert(key.to_vec(), found);
             }
         }
         applied
@@ -100,8 +91,8 @@ impl Fold {
                 *self.has_store.lock() = true;
             }
             // A mark counts only once its transaction has committed, so dead letters read their
-            // own.
-            Mark::KIND => {}
+            // own. Here it is only looked at, so that one that cannot be read is reported.
+            Mark::KIND => drop(Mark::decode(value)?),
             kind if Holds::KINDS.contains(&kind) => {
                 let mut applied = Ok(());
                 self.holds.send_modify(|it| applied = it.apply(kind, value));
@@ -110,6 +101,14 @@ impl Fold {
             kind => self.baselines.write().apply(kind, at_ms, value)?,
         }
         Ok(true)
+    }
+
+    /// In the order of their offsets.
+    pub fn unreadable(&self) -> Vec<NotUnderstood> {
+        let mut all = Vec::from_iter(self.passed_over.lock().values().cloned());
+        all.extend(self.not_understood.read().values().cloned());
+        all.sort_by_key(|it| it.offset);
+        all
     }
 
     pub fn check_understood(&self) -> Result<(), NotUnderstood> {

@@ -7,6 +7,7 @@ pub mod catalog;
 mod differences;
 mod fold;
 pub mod holds;
+mod not_understood;
 mod overrides;
 mod policies;
 mod ports;
@@ -26,13 +27,14 @@ use uuid::Uuid;
 
 use self::catalog::Catalog;
 pub use self::differences::{Setting, differences};
+use self::fold::Fold;
 #[cfg(any(test, feature = "internals"))]
 pub use self::fold::fold_all;
-use self::fold::{Fold, NotUnderstood};
+pub use self::not_understood::{NotUnderstood, Stops};
 use self::overrides::CompatibilityOverrides;
 pub use self::policies::LivePolicies;
 use self::quarantines::Quarantines;
-pub use self::sidecars::KnownSidecar;
+pub use self::sidecars::{KnownSidecar, Sidecars};
 use crate::budget::Pool;
 use crate::format::state::{BrokersSeen, Kind, StateRecord, StoreInUse};
 use crate::gate::{Baselines, TopicBaselines};
@@ -198,6 +200,11 @@ impl State {
     /// Fails while the topic holds a record that a newer headgate may have acted on.
     pub fn check_understood(&self) -> Result<(), StateError> {
         Ok(self.fold.check_understood()?)
+    }
+
+    /// The records that cannot be read, whomever they stop.
+    pub fn unreadable(&self) -> Vec<NotUnderstood> {
+        self.fold.unreadable()
     }
 
     /// For looking things up. The fold waits while this is held, so judge through `baselines_of`.

@@ -28,9 +28,9 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub(super) fn purpose(&self) -> Purpose<'_> {
+    pub(super) fn purpose(&self) -> Purpose {
         match self.replay {
-            true => Purpose::Replay(&self.sizes),
+            true => Purpose::Replay(self.sizes.given()),
             false => Purpose::Approve,
         }
     }

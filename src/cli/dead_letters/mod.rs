@@ -156,7 +156,7 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     } = &action
         && choice.filter().admits_a_held_topic(&services.state)
     {
-        services = common.scope.connect(Purpose::Replay(sizes)).await?;
+        services = common.scope.connect(Purpose::Replay(sizes.given())).await?;
     }
     match act(&action, common, &DeadLetters::connect(&services).await?).await {
         Err(error)

@@ -85,17 +85,17 @@ impl SidecarRecord {
         record
     }
 
-    /// Each file's name and text, unless the texts were left out.
-    pub fn policy_texts(&self) -> Option<Vec<(String, String)>> {
+    /// `None` if the texts were left out.
+    pub fn policy_texts(&self) -> Option<Texts> {
         texts(&self.policies)
     }
 
-    pub fn schema_texts(&self) -> Option<Vec<(String, String)>> {
+    pub fn schema_texts(&self) -> Option<Texts> {
         texts(&self.schemas)
     }
 }
 
-fn texts(files: &Files) -> Option<Vec<(String, String)>> {
+fn texts(files: &Files) -> Option<Texts> {
     let text = |(name, file): (&String, &File)| Some((name.clone(), file.text.clone()?));
     files.iter().map(text).collect()
 }
@@ -107,6 +107,9 @@ pub struct OutsideRegistry {
     /// Whether the sidecar's URL has any of those.
     pub needs_login: bool,
 }
+
+/// Each file's name and text.
+pub type Texts = Vec<(String, String)>;
 
 /// By name.
 pub type Files = BTreeMap<String, File>;

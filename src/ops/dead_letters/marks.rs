@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::copied_marks::CopiedMarks;
 use super::runs::{Runs, joined};
-use super::{DeadLetterError, DeadLetters, NotUnderstood};
+use super::{DeadLetterError, DeadLetters};
 use crate::clock::now_ms;
 use crate::format::state::mark::{
     LetterPartition, Mark, MarksCommitted, Outcome, Resolution, Span,
@@ -21,6 +21,7 @@ use crate::format::state::{Kind, Unreadable, kind_of};
 use crate::kafka::log::PartitionLog;
 use crate::kafka::writers::TransactionalWriter;
 use crate::kafka::{Item, ReadBound};
+use crate::state::NotUnderstood;
 use crate::wire::{Batch, Codec, Draft, Encoded, HeaderList, StoredRecord};
 
 /// Keeps a record under some 250 KB before compression, even if no two letters are in a row.

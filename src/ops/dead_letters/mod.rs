@@ -21,6 +21,7 @@ pub use self::trim::trim;
 use crate::kafka::ClusterError;
 use crate::kafka::routes::{Brokers, RequestError};
 use crate::services::{JudgeError, Services};
+use crate::state::NotUnderstood;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeadLetterError {
@@ -47,24 +48,5 @@ impl<'a> DeadLetters<'a> {
         let nodes = services.cluster.nodes(&services.state_topic).await?;
         let brokers = Brokers::new(nodes, &services.cluster, &services.budget.responses);
         Ok(Self { services, brokers })
-    }
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[error(
-    "the mark at offset {offset} of the state topic cannot be read: {cause}; upgrade headgate, or \
-     if no headgate wrote it, write a tombstone with its key `{key}`"
-)]
-pub struct NotUnderstood {
-    offset: i64,
-    key: String,
-    cause: String,
-}
-
-impl NotUnderstood {
-    fn new(offset: i64, key: &[u8], cause: &impl ToString) -> Self {
-        let key = crate::text::printable(&String::from_utf8_lossy(key), 200);
-        let cause = cause.to_string();
-        Self { offset, key, cause }
     }
 }

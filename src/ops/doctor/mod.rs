@@ -1,8 +1,8 @@
 //! The health of the pipeline around a sidecar: Kafka, the connectors and PostgreSQL.
 //!
-//! `run` has `survey` and `connect` fetch facts. `kafka`, `connector`, `route` and `database` judge
-//! them, in functions that wait for nothing. A finding quotes names, numbers and addresses, and no
-//! other part of a configuration, so it cannot show a password.
+//! `run` has `survey` and `connect` fetch facts. `kafka`, `sidecars`, `connector`, `route` and
+//! `database` judge them, in functions that wait for nothing. A finding quotes names, numbers and
+//! addresses, and no other part of a configuration, so it cannot show a password.
 
 mod connect;
 mod connector;
@@ -12,6 +12,7 @@ mod properties;
 mod review;
 mod route;
 mod run;
+mod sidecars;
 mod survey;
 #[cfg(test)]
 mod tests;

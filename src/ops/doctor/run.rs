@@ -11,10 +11,12 @@ use super::connect::Connect;
 use super::connector::{self, Surroundings};
 use super::kafka::{self, Facts, Operation};
 use super::review::Connector;
+use super::route::Address;
 use super::survey::Survey;
-use super::{Part, Report, database};
+use super::{Part, Report, database, sidecars};
 use crate::budget::Budget;
 use crate::database::postgres::Postgres;
+use crate::format::state::sidecar::SidecarRecord;
 use crate::kafka::{Access, Cluster, OwnTopic};
 use crate::policy::Policies;
 use crate::state::State;
@@ -27,6 +29,8 @@ pub struct Doctor {
     pub kafka: Arc<Access>,
     pub state_topic: String,
     pub dead_letter_topic: String,
+    /// If not, the sidecars' own replaces it.
+    pub is_dead_letter_topic_given: bool,
     pub has_store: bool,
     /// Empty for all that belong to the pipeline.
     pub topics: Vec<String>,
@@ -55,7 +59,7 @@ impl Doctor {
         }
 
         let mut judged = BTreeSet::new();
-        match self.survey(&connectors, &mut judged).await {
+        match self.survey(&connectors, &mut judged, &mut report).await {
             Ok(facts) => {
                 kafka::judge(&facts, self.has_store, &mut report);
                 if facts.topics.iter().all(|it| it.own.is_some()) {
@@ -139,23 +143,17 @@ impl Doctor {
         chosen
     }
 
-    /// Also fills `judged` with the topics that have a baseline.
+    /// Also fills `judged` with the topics that have a baseline, and judges the state topic.
     async fn survey(
-        &self,
+        &mut self,
         connectors: &[Connector],
         judged: &mut BTreeSet<String>,
+        report: &mut Report,
     ) -> anyhow::Result<Facts> {
         let budget = Budget::new(BUDGET_BYTES);
         let cluster = Cluster::connect(self.kafka.clone(), None, &budget.responses).await?;
         let mut survey = Survey::open(&cluster, &self.kafka.seeds).await?;
-        let own_names = [&*self.state_topic, &*self.dead_letter_topic];
-        let own = |name: &str| match name {
-            _ if name == self.state_topic => Some(OwnTopic::State),
-            _ if name == self.dead_letter_topic => Some(OwnTopic::DeadLetters),
-            _ => None,
-        };
-
-        let mut known = survey.topic_names().await?;
+        let (mut known, mut policies) = (survey.topic_names().await?, None);
         if known.contains(&self.state_topic)
             && survey
                 .rights_to(&self.state_topic)
@@ -166,14 +164,31 @@ impl Doctor {
             // What has been read by then is evidence enough.
             let _ = timeout(READ_STATE_WITHIN, state.caught_up()).await;
             judged.extend(state.baselines().topics().map(str::to_owned));
+            let known_sidecars = state.sidecars();
+            sidecars::judge(&known_sidecars, report);
+            sidecars::judge_unreadable(&self.state_topic, &state.unreadable(), report);
+            if let Some(record) = known_sidecars
+                .all()
+                .first()
+                .and_then(|it| it.record.as_ref())
+            {
+                let files = self.take_settings(record);
+                policies = files.map(|it| it.with_stored(&state.policies(), self.has_store));
+            }
         }
+        let own_names = [&*self.state_topic, &*self.dead_letter_topic];
+        let own = |name: &str| match name {
+            _ if name == self.state_topic => Some(OwnTopic::State),
+            _ if name == self.dead_letter_topic => Some(OwnTopic::DeadLetters),
+            _ => None,
+        };
         known.extend(judged.iter().cloned());
         known.extend(connectors.iter().flat_map(|it| it.active_topics.clone()));
 
-        let defaults = Policies::parse(&[], &own_names)?;
+        let policies = policies.map_or_else(|| Policies::parse(&[], &own_names), Ok)?;
         known.retain(|topic| {
             let is_written = connectors.is_empty() || connectors.iter().any(|it| it.writes(topic));
-            self.topics.is_empty() && is_written && defaults.governing(topic).is_some()
+            self.topics.is_empty() && is_written && policies.governing(topic).is_some()
         });
         let mut names = known.clone();
         names.extend(
@@ -188,6 +203,22 @@ impl Doctor {
             .topics
             .retain(|it| !it.is_missing() || !known.contains(&it.name));
         Ok(facts)
+    }
+
+    /// Takes what was not given from a sidecar. Returns its policies, if they can be read here.
+    fn take_settings(&mut self, record: &SidecarRecord) -> Option<Policies> {
+        // A record that was copied with its topic names the original dead-letter topic.
+        if !self.is_dead_letter_topic_given && record.state_topic == self.state_topic {
+            self.dead_letter_topic = record.dead_letter_topic.clone();
+        }
+        self.has_store |= record.has_store;
+        let registry = &mut self.surroundings.addresses.registry;
+        if registry.is_none() {
+            *registry = (record.registry.as_ref()).and_then(|it| Address::parse(&it.url));
+        }
+        let (policies, schemas) = record.policy_texts().zip(record.schema_texts())?;
+        let own_topics = [&*self.state_topic, &*self.dead_letter_topic];
+        Policies::parse_with_schemas(&policies, &schemas, &own_topics).ok()
     }
 
     async fn database(&self, report: &mut Report) {
