@@ -8,7 +8,23 @@ use utoipa::ToSchema;
 /// The end of the year 9999, past which RFC 3339 has no form.
 const LAST_MS: i64 = 253_402_300_799_000;
 
+#[cfg(test)]
+thread_local! {
+    /// When a simulation on this thread began.
+    static SIMULATED_SINCE: std::cell::Cell<Option<tokio::time::Instant>> = Default::default();
+}
+
+/// From now on, this thread's time starts in 2027 and follows tokio's clock, which can be paused.
+#[cfg(test)]
+pub fn simulate() {
+    SIMULATED_SINCE.set(Some(tokio::time::Instant::now()));
+}
+
 pub fn now_ms() -> i64 {
+    #[cfg(test)]
+    if let Some(since) = SIMULATED_SINCE.get() {
+        return 1_800_000_000_000 + since.elapsed().as_millis() as i64;
+    }
     UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64)
 }
 

@@ -41,6 +41,8 @@ mod clock;
 mod database;
 mod format;
 mod gate;
+#[cfg(test)]
+mod histories;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod internals;

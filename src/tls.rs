@@ -13,13 +13,25 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tls_listener::{AsyncTls, TlsListener};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_util::either::Either;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub type Stream = Either<TcpStream, Box<dyn Layered>>;
+
+/// A stream that is no bare socket: one with TLS, or a simulation's pipe.
+pub trait Layered: AsyncRead + AsyncWrite + Send + Sync + Unpin {
+    fn socket(&self) -> Option<&TcpStream>;
+}
+
+impl Layered for TlsStream<TcpStream> {
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(self.get_ref().0)
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -130,17 +142,17 @@ pub async fn connect(address: &str, tls: Option<&TlsConnector>) -> io::Result<St
     let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
     let stream = tls.connect(name.map_err(io::Error::other)?, socket).await;
     let stream = stream.map_err(handshake_failed)?;
-    Ok(Either::Right(Box::new(stream.into())))
+    Ok(Either::Right(Box::new(TlsStream::from(stream))))
 }
 
 fn handshake_failed(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("the TLS handshake failed: {error}"))
 }
 
-pub fn socket_of(stream: &Stream) -> &TcpStream {
+pub fn socket_of(stream: &Stream) -> Option<&TcpStream> {
     match stream {
-        Either::Left(socket) => socket,
-        Either::Right(tls) => tls.get_ref().0,
+        Either::Left(socket) => Some(socket),
+        Either::Right(layered) => layered.socket(),
     }
 }
 
@@ -176,9 +188,8 @@ impl Acceptor {
             return Ok(Either::Left(socket));
         };
         let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await?;
-        Ok(Either::Right(Box::new(
-            stream.map_err(handshake_failed)?.into(),
-        )))
+        let stream = TlsStream::from(stream.map_err(handshake_failed)?);
+        Ok(Either::Right(Box::new(stream)))
     }
 }
 

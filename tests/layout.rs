@@ -12,7 +12,16 @@ fn sources(folder: &Path, module: &[String], all: &mut BTreeMap<Vec<String>, Str
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
-        if ["tests", "schedules", "internals", "lib", "main"].contains(&&*name) {
+        if [
+            "tests",
+            "schedules",
+            "histories",
+            "internals",
+            "lib",
+            "main",
+        ]
+        .contains(&&*name)
+        {
             continue;
         }
         let inner = [module, &[name.clone()][..usize::from(name != "mod")]].concat();

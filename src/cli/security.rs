@@ -65,11 +65,8 @@ impl KafkaSecurity {
         let own = identity("--kafka", &self.kafka_cert, &self.kafka_key)?;
         let is_encrypted = self.kafka_tls || ca.is_some() || own.is_some();
         let tls = is_encrypted.then(|| Encryption::new(ca, own)).transpose();
-        Ok(Access {
-            seeds: seeds.to_vec(),
-            tls: tls.context("cannot set up TLS to Kafka")?,
-            login: self.login()?,
-        })
+        let tls = tls.context("cannot set up TLS to Kafka")?;
+        Ok(Access::new(seeds.to_vec(), tls, self.login()?))
     }
 
     /// Whether brokers would take every client for headgate. With SASL they go by that instead.

@@ -14,6 +14,8 @@ use rsasl::prelude::{Mechname, SASLClient, SASLConfig};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+#[cfg(test)]
+use super::in_memory::Process;
 use super::{Link, LinkError};
 use crate::budget::Pool;
 use crate::text::printable;
@@ -26,6 +28,9 @@ pub struct Access {
     pub seeds: Vec<String>,
     pub tls: Option<Encryption>,
     pub login: Option<Login>,
+    /// Set in a simulation, where it takes the place of the network.
+    #[cfg(test)]
+    pub in_memory: Option<Process>,
 }
 
 pub struct Encryption {
@@ -63,17 +68,27 @@ pub fn own_header() -> RequestHeader {
 }
 
 impl Access {
+    pub fn new(seeds: Vec<String>, tls: Option<Encryption>, login: Option<Login>) -> Self {
+        Self {
+            seeds,
+            tls,
+            login,
+            #[cfg(test)]
+            in_memory: Process::current(),
+        }
+    }
+
     #[cfg(test)]
     pub fn plain(seed: String) -> Arc<Self> {
-        Arc::new(Self {
-            seeds: vec![seed],
-            tls: None,
-            login: None,
-        })
+        Arc::new(Self::new(vec![seed], None, None))
     }
 
     /// A connection on which nothing has been said, so that a client can authenticate as itself.
     pub async fn dial(&self, address: &str, responses: &Pool) -> io::Result<Link> {
+        #[cfg(test)]
+        if let Some(process) = &self.in_memory {
+            return Ok(Link::new(process.connect(), responses));
+        }
         let connector = self.tls.as_ref().map(|tls| &tls.connector);
         let stream = timeout(CONNECT_TIMEOUT, tls::connect(address, connector)).await??;
         Ok(Link::new(stream, responses))

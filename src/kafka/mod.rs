@@ -4,11 +4,14 @@
 //! says why, and `docs/internals/architecture.md` lists them.
 
 mod admin;
+#[cfg(test)]
+pub mod in_memory;
 mod joiner;
 mod link;
 pub mod log;
 mod login;
 mod offsets;
+mod rdkafka_client;
 mod reader;
 pub mod routes;
 pub mod writers;

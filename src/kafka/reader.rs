@@ -20,7 +20,10 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use tokio::time::{Instant, sleep, timeout};
 
+#[cfg(test)]
+use super::in_memory::Follower;
 use super::joiner::{Item, Joiner, ReadBound};
+use super::rdkafka_client::RdkafkaClient;
 use super::{Cluster, ClusterError};
 use crate::wire::{HeaderList, OwnedRecord, StoredRecord};
 
@@ -64,7 +67,9 @@ impl ConsumerContext for Quiet {}
 
 pub struct TopicReader {
     topic: String,
-    consumer: Arc<StreamConsumer<Quiet>>,
+    consumer: RdkafkaClient<Arc<StreamConsumer<Quiet>>>,
+    #[cfg(test)]
+    in_memory: Option<Follower>,
     joiner: Joiner,
     follows: bool,
     ends: HashMap<i32, i64>,
@@ -75,6 +80,15 @@ pub struct TopicReader {
 
 impl TopicReader {
     pub async fn open(cluster: &Cluster, reading: Reading<'_>) -> Result<Self, ClusterError> {
+        #[cfg(test)]
+        if let Some(process) = &cluster.access().in_memory {
+            assert!(reading.follows && reading.uncommitted && reading.partitions == [0]);
+            let consumer = RdkafkaClient::InMemory(process.clone());
+            return Ok(Self {
+                in_memory: Some(Follower::new(process, reading.topic)),
+                ..Self::new(consumer, &reading, HashMap::new(), HashSet::new())
+            });
+        }
         let opened = Self::assign(cluster, &reading).await;
         opened.map_err(|error| ClusterError::Unreadable(reading.topic.to_owned(), error))
     }
@@ -121,15 +135,31 @@ impl TopicReader {
             unread.extend((start < end).then_some(partition));
         }
         consumer.assign(&assignment)?;
-        Ok(Self {
+        Ok(Self::new(
+            RdkafkaClient::Real(consumer),
+            reading,
+            ends,
+            unread,
+        ))
+    }
+
+    fn new(
+        consumer: RdkafkaClient<Arc<StreamConsumer<Quiet>>>,
+        reading: &Reading<'_>,
+        ends: HashMap<i32, i64>,
+        unread: HashSet<i32>,
+    ) -> Self {
+        Self {
             topic: reading.topic.to_owned(),
             consumer,
+            #[cfg(test)]
+            in_memory: None,
             joiner: Joiner::new(&reading.bound),
             follows: reading.follows,
             ends,
             unread,
             has_reported_end: false,
-        })
+        }
     }
 
     /// Where each partition ended when the reader was opened.
@@ -140,6 +170,10 @@ impl TopicReader {
     /// An offset before which a partition has nothing more to give. It moves past transactions'
     /// markers too, which take an offset but are never delivered.
     pub fn position(&self, partition: i32) -> i64 {
+        #[cfg(test)]
+        if let Some(follower) = &self.in_memory {
+            return follower.position();
+        }
         let positions = self.consumer.position().unwrap_or_default();
         let found = positions.find_partition(&self.topic, partition);
         let consumed = found
@@ -155,6 +189,10 @@ impl TopicReader {
     /// `None` at the end. A reader that follows can be asked again, after an error too, and gives
     /// `None` whenever it has caught up on a partition.
     pub async fn next(&mut self) -> Result<Option<Item>, ClusterError> {
+        #[cfg(test)]
+        if let Some(follower) = &mut self.in_memory {
+            return Ok(follower.next().await.map(Item::Whole));
+        }
         loop {
             let received = if !self.unread.is_empty() {
                 let received = timeout(STALL_TIMEOUT, self.consumer.recv()).await;

@@ -24,7 +24,7 @@ impl ClientSocket {
     /// Whether the client has gone, even with requests of its own still unread.
     pub fn has_hung_up(&self) -> bool {
         let stream = self.0.lock();
-        let ready = socket_of(&stream).ready(Interest::READABLE).now_or_never();
+        let ready = socket_of(&stream).and_then(|it| it.ready(Interest::READABLE).now_or_never());
         ready.is_some_and(|ready| !ready.is_ok_and(|ready| !ready.is_read_closed()))
     }
 }

@@ -55,14 +55,27 @@ async fn run(
         Some(host) => host.clone(),
         None => client.local_addr()?.ip().to_canonical().to_string(),
     };
-    let client = ClientSocket::new(
-        proxy
-            .tls
-            .clone()
-            .greet(client)
-            .await
-            .map_err(ConnectionError::of_handshake)?,
-    );
+    let client = proxy.tls.clone().greet(client).await;
+    let client = client.map_err(ConnectionError::of_handshake)?;
+    serve_stream(proxy, ClientSocket::new(client), host, node).await
+}
+
+#[cfg(test)]
+impl Proxy {
+    pub async fn serve_in_memory(self: Arc<Self>, client: crate::tls::Stream) {
+        let served = serve_stream(self, ClientSocket::new(client), String::new(), None).await;
+        if let Err(ConnectionError::Fault(cause)) = served {
+            panic!("closed a client's connection: {cause}");
+        }
+    }
+}
+
+async fn serve_stream(
+    proxy: Arc<Proxy>,
+    client: ClientSocket,
+    host: String,
+    node: Option<i32>,
+) -> Result<(), ConnectionError> {
     let broker = proxy
         .ports
         .connect(node, &proxy.services.budget.responses)

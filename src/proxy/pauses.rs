@@ -95,6 +95,7 @@ impl Pauses {
                 }
             }
             tokio::select! {
+                biased;
                 _ = holds.changed() => {}
                 Some(()) = answers.next() => {}
             }

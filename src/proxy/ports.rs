@@ -70,6 +70,10 @@ impl Ports {
 
     /// Notes where these brokers are, and opens a port for any that has none.
     pub async fn learn(&self, nodes: Vec<Node>, state: &State) -> Result<(), PortError> {
+        #[cfg(test)]
+        if self.access.in_memory.is_some() {
+            return Ok(());
+        }
         let new: Vec<_> = nodes
             .iter()
             .map(|node| node.id)

@@ -60,9 +60,25 @@ pub struct Running {
     pub tasks: TaskTracker,
     readiness: watch::Sender<Readiness>,
     services: OnceLock<Arc<Services>>,
+    #[cfg(test)]
+    pub proxy: OnceLock<Arc<Proxy>>,
 }
 
 impl Running {
+    fn new(config: &Config) -> Arc<Self> {
+        Arc::new(Self {
+            id: SidecarId::random(),
+            metrics: Arc::default(),
+            budget: config.services.budget.clone(),
+            draining: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            readiness: watch::Sender::new(Err("starting".to_owned())),
+            services: OnceLock::new(),
+            #[cfg(test)]
+            proxy: OnceLock::new(),
+        })
+    }
+
     pub fn readiness(&self) -> Readiness {
         // This one is known at once, where the rest waits for the next inspection.
         let understood = self.services().map(|it| it.state.check_understood());
@@ -123,15 +139,7 @@ impl Sidecar {
         (registry_address, registry_listener): (SocketAddr, tls::Listener),
         postgres: Option<Postgres>,
     ) -> Self {
-        let running = Arc::new(Running {
-            id: SidecarId::random(),
-            metrics: Arc::default(),
-            budget: config.services.budget.clone(),
-            draining: CancellationToken::new(),
-            tasks: TaskTracker::new(),
-            readiness: watch::Sender::new(Err("starting".to_owned())),
-            services: OnceLock::new(),
-        });
+        let running = Running::new(&config);
         let registry_port = RegistryPort::new(registry_address, running.tasks.clone());
         let registry = axum::serve(registry_listener, registry_port.clone().router());
         Self {
@@ -141,7 +149,12 @@ impl Sidecar {
                 AbortOnDropHandle::new(tokio::spawn(watching))
             }),
             _registry: AbortOnDropHandle::new(tokio::spawn(registry.into_future())),
-            serving: tokio::spawn(serve(config, running.clone(), registry_port, bootstrap)),
+            serving: tokio::spawn(serve(
+                config,
+                running.clone(),
+                registry_port,
+                Some(bootstrap),
+            )),
             running,
         }
     }
@@ -171,11 +184,19 @@ impl Sidecar {
     }
 }
 
+/// A sidecar for a simulation, which hands its clients to `Running::proxy` itself.
+#[cfg(test)]
+pub fn without_ports(config: Config) -> (Arc<Running>, impl Future<Output = anyhow::Result<()>>) {
+    let running = Running::new(&config);
+    let registry_port = RegistryPort::new(config.listen, running.tasks.clone());
+    (running.clone(), serve(config, running, registry_port, None))
+}
+
 async fn serve(
     config: Config,
     running: Arc<Running>,
     registry_port: Arc<RegistryPort>,
-    bootstrap: TcpListener,
+    bootstrap: Option<TcpListener>,
 ) -> anyhow::Result<()> {
     let draining = &running.draining;
     let Some(services) = draining
@@ -215,10 +236,12 @@ async fn serve(
         on_damage: config.on_damage,
         draining: draining.clone(),
     });
+    #[cfg(test)]
+    running.proxy.get_or_init(|| proxy.clone());
     running.services.get_or_init(|| services.clone());
     let watching = async {
-        let mut bootstrap = Some(Listener {
-            listener: bootstrap,
+        let mut bootstrap = bootstrap.map(|listener| Listener {
+            listener,
             node: None,
         });
         loop {
@@ -251,6 +274,7 @@ async fn serve(
     };
     // A sidecar that drains may still write dead letters, so it counts as running.
     tokio::select! {
+        biased;
         _ = served => {}
         () = own_record.keep() => {}
         () = proxy.pauses.answer_all(running.id) => {}

@@ -110,6 +110,7 @@ impl<'a> OwnRecord<'a> {
             }
             // The senders live as long as the services do.
             tokio::select! {
+                biased;
                 _ = sidecars.changed() => {}
                 _ = policies.changed() => record = self.current(),
                 () = sleep(RETRY_EVERY), if outcome.is_err() => {}

@@ -291,5 +291,5 @@ impl State {
 }
 
 fn new_writer(cluster: &Cluster, topic: &str, pool: &Pool) -> KafkaResult<Arc<StateWriter>> {
-    StateWriter::new(cluster.client_config(), topic, pool).map(Arc::new)
+    StateWriter::new(cluster, topic, pool).map(Arc::new)
 }

@@ -13,11 +13,13 @@ use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tokio::time::{sleep, timeout};
 
 pub use self::one_broker::{Configs, OneBroker};
+#[cfg(test)]
+use super::in_memory::Process;
+use super::rdkafka_client::RdkafkaClient;
 use super::{Access, LinkError, Node};
 use crate::budget::Pool;
 use crate::protocol::topic::{OwnTopic, TopicSettings};
@@ -57,13 +59,19 @@ pub struct OwnTopicInfo {
     pub has_leaders: bool,
 }
 
+struct Metadata {
+    nodes: Vec<Node>,
+    /// The leader of each of the topic's partitions, which is negative if there is none.
+    leaders: Result<Vec<i32>, RDKafkaErrorCode>,
+}
+
 /// A clone shares the client and what is known of topics.
 #[derive(Clone)]
 pub struct Cluster {
     access: Arc<Access>,
     responses: Pool,
     config: ClientConfig,
-    admin: Arc<AdminClient<DefaultClientContext>>,
+    admin: RdkafkaClient<Arc<AdminClient<DefaultClientContext>>>,
     /// False for a broker with no CreateTopics or DescribeConfigs, such as the embedded one.
     has_admin_api: bool,
     max_message_bytes: Option<usize>,
@@ -76,6 +84,20 @@ impl Cluster {
         max_message_bytes: Option<usize>,
         responses: &Pool,
     ) -> Result<Self, ClusterError> {
+        let cluster = |config, admin, has_admin_api| Self {
+            access: access.clone(),
+            responses: responses.clone(),
+            config,
+            admin,
+            has_admin_api,
+            max_message_bytes,
+            settings: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_TOPICS))),
+        };
+        #[cfg(test)]
+        if let Some(process) = &access.in_memory {
+            let admin = RdkafkaClient::InMemory(process.clone());
+            return Ok(cluster(ClientConfig::new(), admin, true));
+        }
         let seeds = &access.seeds;
         let probes = seeds
             .iter()
@@ -100,16 +122,8 @@ impl Cluster {
         // For `offsets`, which must see past an open transaction.
         let mut for_admin = config.clone();
         for_admin.set("isolation.level", "read_uncommitted");
-        let admin = Arc::new(for_admin.create()?);
-        Ok(Self {
-            access,
-            responses: responses.clone(),
-            config,
-            admin,
-            has_admin_api,
-            max_message_bytes,
-            settings: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_TOPICS))),
-        })
+        let admin = RdkafkaClient::Real(Arc::new(for_admin.create()?));
+        Ok(cluster(config, admin, has_admin_api))
     }
 
     /// The settings that all of headgate's own clients share.
@@ -162,6 +176,11 @@ impl Cluster {
                 .unwrap_or(TopicSettings::ASSUMED.max_batch_bytes);
             return Ok(TopicSettings::ASSUMED.with_max_batch_bytes(max_batch_bytes));
         }
+        #[cfg(test)]
+        if let RdkafkaClient::InMemory(process) = &self.admin {
+            let settings = process.settings(topic).await;
+            return settings.ok_or_else(|| ClusterError::NoSettings(topic.to_owned()));
+        }
         let described = self
             .admin
             .describe_configs([&ResourceSpecifier::Topic(topic)], &options())
@@ -174,9 +193,27 @@ impl Cluster {
     }
 
     async fn metadata(&self, topic: &str) -> Result<Metadata, KafkaError> {
+        #[cfg(test)]
+        if let RdkafkaClient::InMemory(process) = &self.admin {
+            let leaders = process.partitions(topic).await.map(|count| vec![0; count]);
+            return Ok(Metadata {
+                nodes: vec![Process::node()],
+                leaders: leaders.ok_or(RDKafkaErrorCode::UnknownTopicOrPartition),
+            });
+        }
         let topic = topic.to_owned();
-        self.blocking(move |client| client.fetch_metadata(Some(&topic), TIMEOUT))
-            .await
+        let answer = self.blocking(move |client| client.fetch_metadata(Some(&topic), TIMEOUT));
+        let answer = answer.await?;
+        let found = answer.topics().first().ok_or(RDKafkaErrorCode::BadMessage);
+        Ok(Metadata {
+            nodes: (answer.brokers().iter())
+                .map(|broker| Node::new(broker.id(), broker.host(), broker.port()))
+                .collect(),
+            leaders: found.and_then(|topic| match topic.error() {
+                None => Ok(topic.partitions().iter().map(|it| it.leader()).collect()),
+                Some(error) => Err(error.into()),
+            }),
+        })
     }
 
     async fn blocking<T: Send + 'static>(
@@ -198,20 +235,19 @@ impl Cluster {
 
     /// How many partitions a topic has, or `None` if the cluster says that there is no such topic.
     pub async fn partitions(&self, topic: &str) -> Result<Option<i32>, ClusterError> {
-        let metadata = self.metadata(topic).await?;
-        let found = metadata
-            .topics()
-            .first()
-            .ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::BadMessage))?;
-        match found.error().map(RDKafkaErrorCode::from) {
-            None => Ok(Some(found.partitions().len() as i32)),
-            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
-            Some(code) => Err(KafkaError::MetadataFetch(code).into()),
+        match self.metadata(topic).await?.leaders {
+            Ok(leaders) => Ok(Some(leaders.len() as i32)),
+            Err(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+            Err(code) => Err(KafkaError::MetadataFetch(code).into()),
         }
     }
 
     /// The offsets that a partition holds now, open transactions included.
     pub async fn offsets(&self, topic: &str, partition: i32) -> Result<Range<i64>, KafkaError> {
+        #[cfg(test)]
+        if let RdkafkaClient::InMemory(process) = &self.admin {
+            return Ok(process.offsets(topic, partition).await);
+        }
         let topic = topic.to_owned();
         let held = self
             .blocking(move |client| client.fetch_watermarks(&topic, partition, OFFSETS_TIMEOUT));
@@ -284,12 +320,7 @@ impl Cluster {
 
     /// The live brokers. Metadata is always about some topic, or else about all.
     pub async fn nodes(&self, any_topic: &str) -> Result<Vec<Node>, ClusterError> {
-        let metadata = self.metadata(any_topic).await?;
-        Ok(metadata
-            .brokers()
-            .iter()
-            .map(|broker| Node::new(broker.id(), broker.host(), broker.port()))
-            .collect())
+        Ok(self.metadata(any_topic).await?.nodes)
     }
 
     /// Checks that one of headgate's topics keeps what is written to it.
@@ -301,17 +332,14 @@ impl Cluster {
                 remedy,
             });
         }
-        let metadata = self.metadata(topic).await?;
-        let partitions = metadata
-            .topics()
-            .first()
-            .map(|topic| topic.partitions())
-            .filter(|list| !list.is_empty());
-        let partitions = partitions.ok_or_else(|| ClusterError::NoSettings(topic.to_owned()))?;
+        let leaders = self.metadata(topic).await?.leaders.unwrap_or_default();
+        if leaders.is_empty() {
+            return Err(ClusterError::NoSettings(topic.to_owned()));
+        }
         Ok(OwnTopicInfo {
-            partitions: partitions.len() as u32,
+            partitions: leaders.len() as u32,
             max_batch_bytes: settings.max_batch_bytes,
-            has_leaders: partitions.iter().all(|partition| partition.leader() >= 0),
+            has_leaders: leaders.iter().all(|leader| *leader >= 0),
         })
     }
 

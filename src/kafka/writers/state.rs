@@ -1,12 +1,14 @@
 //! The state topic's producer: idempotent, `acks=all`, and with its queue inside the memory budget.
 
+use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::DeliveryResult;
 use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
 use crate::budget::{Pool, Reserved};
+use crate::kafka::Cluster;
+use crate::kafka::rdkafka_client::RdkafkaClient;
 
 /// What librdkafka allocates beside a message's own bytes.
 const MESSAGE_OVERHEAD_BYTES: usize = 1024;
@@ -26,14 +28,23 @@ impl ProducerContext for Reports {
 }
 
 pub struct StateWriter {
-    producer: ThreadedProducer<Reports>,
+    producer: RdkafkaClient<ThreadedProducer<Reports>>,
     topic: String,
     pool: Pool,
 }
 
 impl StateWriter {
-    pub fn new(mut config: ClientConfig, topic: &str, pool: &Pool) -> KafkaResult<Self> {
-        let producer = config
+    pub fn new(cluster: &Cluster, topic: &str, pool: &Pool) -> KafkaResult<Self> {
+        let writer = |producer| Self {
+            producer,
+            topic: topic.to_owned(),
+            pool: pool.clone(),
+        };
+        #[cfg(test)]
+        if let Some(process) = &cluster.access().in_memory {
+            return Ok(writer(RdkafkaClient::InMemory(process.clone())));
+        }
+        let producer = (cluster.client_config())
             .set("enable.idempotence", "true")
             .set("compression.type", "zstd")
             .set("linger.ms", "0")
@@ -44,15 +55,16 @@ impl StateWriter {
             .set("queue.buffering.max.messages", "0")
             .set("queue.buffering.max.kbytes", i32::MAX.to_string())
             .create_with_context(Reports)?;
-        Ok(Self {
-            producer,
-            topic: topic.to_owned(),
-            pool: pool.clone(),
-        })
+        Ok(writer(RdkafkaClient::Real(producer)))
     }
 
     /// Returns once the record is durable. With no value it is a tombstone.
     pub async fn write(&self, key: &[u8], value: Option<&[u8]>) -> KafkaResult<()> {
+        #[cfg(test)]
+        if let RdkafkaClient::InMemory(process) = &self.producer {
+            process.write(&self.topic, key, value).await;
+            return Ok(());
+        }
         let bytes = key.len() + value.map_or(0, <[u8]>::len) + MESSAGE_OVERHEAD_BYTES;
         let (done, receipt) = oneshot::channel();
         let waiting = Box::new((done, self.pool.reserve(bytes).await));
@@ -65,6 +77,10 @@ impl StateWriter {
 
     /// Whether librdkafka has given this producer up, so that another must replace it.
     pub fn has_failed(&self) -> bool {
+        #[cfg(test)]
+        if let RdkafkaClient::InMemory(_) = self.producer {
+            return false;
+        }
         self.producer.client().fatal_error().is_some()
     }
 }

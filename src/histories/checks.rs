@@ -1,0 +1,330 @@
+//! What must hold of a history. Each message begins with fixed words, which name the promise.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::Report;
+use super::connector::Connector;
+use super::database::{Database, Op, Row, number_of};
+use super::headgate::Listed;
+use super::script::{Change, Command, Ddl, Index, Mishap, Script, Setup, Step};
+use crate::kafka::in_memory::Topic;
+use crate::ops::replay::Left;
+
+/// What a script excuses. It is read from the script alone, so that headgate has no say in it.
+#[derive(Default)]
+pub struct Expectations {
+    /// Whether live events, other than tombstones, may rightly pass held ones.
+    pub may_overtake: bool,
+    pub may_discard: bool,
+    /// Whether a command may end with an error before the operator's last ones.
+    pub may_fail: bool,
+    pub sidecar_stalls: Duration,
+    /// Whether a process is killed or stalls.
+    has_faults: bool,
+    /// Whether a row's records can have different keys or partitions.
+    moves_rows: bool,
+    loses_records: bool,
+    truncates: bool,
+    fails_over: bool,
+}
+
+impl Expectations {
+    pub fn of(script: &Script) -> Self {
+        let mut it = Self {
+            may_overtake: !script.setup.ends_with_release,
+            ..Self::default()
+        };
+        for step in &script.steps {
+            match *step {
+                Step::Source(Change::Alter { shard, ddl }) => {
+                    it.may_overtake |= shard.is_some();
+                    it.moves_rows |= !matches!(ddl, Ddl::DropColumn | Ddl::AddColumn);
+                }
+                Step::Source(Change::RollBack) => it.may_overtake = true,
+                Step::Source(Change::Truncate { .. }) => it.truncates = true,
+                Step::Source(Change::FailOver { clock_behind_ms }) => {
+                    it.fails_over = true;
+                    // The gate then takes an old schema for history that is sent again.
+                    it.may_overtake |= clock_behind_ms > 0;
+                }
+                Step::Source(Change::Garbage) => it.may_discard = true,
+                Step::Start { command, is_rival } => {
+                    it.may_discard |= matches!(command, Command::Discard(_));
+                    it.may_fail |= is_rival;
+                }
+                Step::ToCommand { .. } => (it.has_faults, it.may_fail) = (true, true),
+                Step::ToSidecar { mishap, .. } => {
+                    it.has_faults = true;
+                    if let Mishap::StallSeconds(seconds) = mishap {
+                        it.sidecar_stalls += Duration::from_secs(seconds);
+                    }
+                }
+                Step::AddPartition => it.moves_rows = true,
+                Step::Recreate | Step::Clean { .. } => {
+                    (it.loses_records, it.may_fail) = (true, true)
+                }
+                _ => {}
+            }
+        }
+        it
+    }
+
+    /// Whether the topic may lack the evidence that a letter is safe to write.
+    fn may_leave(&self, setup: Setup) -> bool {
+        // With no schema, nothing shows that a delete has lost a column, so it passes.
+        let overtakes = self.may_overtake || self.has_faults || !setup.has_schemas;
+        self.moves_rows
+            || self.loses_records
+            || self.truncates && self.fails_over
+            || setup.index == Index::None && !setup.is_strict && overtakes
+    }
+}
+
+pub struct Ending<'a> {
+    pub setup: Setup,
+    pub expectations: &'a Expectations,
+    pub database: &'a Database,
+    pub connector: &'a Connector,
+    /// The first event since the topic was last made.
+    pub first_event: usize,
+    pub topic: &'a Topic,
+    /// What the last command has said that it left.
+    pub left: &'a [Left],
+    pub listed: &'a Listed,
+}
+
+/// A consumer that applies each event to a table of its own.
+struct Sink<'a> {
+    ending: &'a Ending<'a>,
+    rows: Vec<Row>,
+    /// The first event that would have broken the unique index.
+    duplicate: Option<usize>,
+    /// A table with no key cannot take an event twice, so its consumer skips those that a kill of
+    /// the sidecar may repeat.
+    applied_in_doubt: BTreeSet<usize>,
+}
+
+impl<'a> Sink<'a> {
+    fn fed(ending: &'a Ending<'a>, numbers: impl IntoIterator<Item = usize>) -> Self {
+        let mut sink = Self {
+            ending,
+            rows: Vec::new(),
+            duplicate: None,
+            applied_in_doubt: BTreeSet::new(),
+        };
+        numbers.into_iter().for_each(|number| sink.apply(number));
+        sink.rows.sort();
+        sink
+    }
+
+    fn apply(&mut self, number: usize) {
+        let (ending, has_key) = (self.ending, self.ending.setup.index != Index::None);
+        let op = ending.database.events[number].op;
+        if let Op::Truncate(shard) = op {
+            self.rows.retain(|row| row.shard != shard);
+            let is_of_other_shard = |number: &usize| {
+                (ending.database.events[*number].op.row()).is_some_and(|row| row.shard != shard)
+            };
+            return self.applied_in_doubt.retain(is_of_other_shard);
+        }
+        if !has_key
+            && ending.connector.in_doubt.contains(&number)
+            && !self.applied_in_doubt.insert(number)
+        {
+            return;
+        }
+        let is_replaced = |row: &Row| match op {
+            _ if has_key => op.row().map(Row::key) == Some(row.key()),
+            Op::Update(before, _) | Op::Delete(before) => *row == before,
+            _ => false,
+        };
+        if let Some(at) = self.rows.iter().position(is_replaced) {
+            self.rows.remove(at);
+        }
+        if let Op::Snapshot(new) | Op::Insert(new) | Op::Update(_, new) = op {
+            let clashes = |row: &Row| (row.shard, row.email) == (new.shard, new.email);
+            if self.rows.iter().any(clashes) {
+                self.duplicate.get_or_insert(number);
+            }
+            self.rows.push(new);
+        }
+    }
+}
+
+/// A frozen table's new schema gets through only by an approval.
+pub fn before_any_approval(setup: Setup, database: &Database, topic: &Topic) -> Result<()> {
+    let written = topic.committed(true).into_iter();
+    let events = written.map(|it| &database.events[number_of(&it.record.content)]);
+    let with_rows = events.filter(|it| matches!(it.op, Op::Insert(_) | Op::Update(..)));
+    let mut columns = with_rows.map(|event| event.shape.column_changes());
+    let first = columns.next();
+    ensure!(
+        !setup.is_frozen || columns.all(|it| Some(it) == first),
+        "a frozen table has changed with no approval"
+    );
+    Ok(())
+}
+
+pub fn at_the_end(ending: &Ending<'_>, report: &mut Report) -> Result<()> {
+    let (setup, expectations) = (ending.setup, ending.expectations);
+    let written = ending.written(true)?;
+    let present: BTreeSet<_> = written.iter().map(|(_, number)| *number).collect();
+    let Listed { waiting, discarded } = ending.listed;
+    let sent = ending.first_event..ending.database.events.len();
+    let is_withheld = |number: &usize| waiting.contains(number) || discarded.contains(number);
+    let owed = (sent.clone()).filter(|number| present.contains(number) || !is_withheld(number));
+    let owed: Vec<_> = owed.collect();
+
+    let mut table = ending.database.rows.clone();
+    table.sort();
+    assert_eq!(Sink::fed(ending, sent).rows, table, "the model is wrong");
+    let expected = Sink::fed(ending, owed.iter().copied()).rows;
+    let sink = Sink::fed(ending, written.iter().map(|(_, number)| *number));
+    ensure!(
+        sink.rows == expected,
+        "the folded topic differs from the table: it has {:?}, and not {expected:?}. Events \
+         {waiting:?} wait, and {discarded:?} are discarded",
+        sink.rows
+    );
+    ending.check_compacted(&expected)?;
+    ending.check_none_is_lost(&owed, &present)?;
+
+    let causes: Vec<_> = ending.left.iter().map(|it| it.cause).collect();
+    ensure!(
+        waiting.is_empty() || !causes.is_empty(),
+        "letters wait, and the command has not said so: {waiting:?}"
+    );
+    ensure!(
+        causes.is_empty() || expectations.may_leave(setup),
+        "letters are left for no mishap: {:?}",
+        ending.left
+    );
+    for cause in &causes {
+        report.count(&format!("left at the end: {cause}"));
+    }
+    if expected == table {
+        report.count("the folded topic equals the table");
+    }
+
+    let keeps_order = !expectations.has_faults
+        && !expectations.moves_rows
+        && !expectations.loses_records
+        && (setup.is_strict || !expectations.may_overtake);
+    if keeps_order && setup.index == Index::Unique && discarded.is_empty() {
+        report.count("checked: the unique index");
+        let duplicate = sink.duplicate;
+        ensure!(
+            duplicate.is_none(),
+            "a sink breaks its unique index: at event {duplicate:?}"
+        );
+    }
+    let is_delete = |number: &usize| matches!(ending.database.events[*number].op, Op::Delete(_));
+    let lets_some_pass = owed.iter().any(is_delete) || expectations.truncates;
+    if setup.is_strict {
+        report.count("checked: a prefix");
+        // A truncate is followed by copies of what other partitions have had since.
+        let may_repeat = !keeps_order || expectations.truncates && setup.partitions > 1;
+        ending.check_prefixes(&written, &present, may_repeat)?;
+    } else if keeps_order && !lets_some_pass {
+        report.count("checked: a release in the order of sending");
+        ending.check_prefixes(&written, &present, false)?;
+    }
+    Ok(())
+}
+
+impl Ending<'_> {
+    /// Each committed record's partition and event, in the order of writing.
+    fn written(&self, has_read_along: bool) -> Result<Vec<(i32, usize)>> {
+        let committed = self.topic.committed(has_read_along).into_iter();
+        let checked = committed.map(|committed| {
+            let (partition, got) = (committed.record.partition, committed.record.content);
+            let number = number_of(&got);
+            let sent = &self.database.events[number].record;
+            ensure!(
+                (&got.key, &got.value, got.timestamp) == (&sent.key, &sent.value, sent.timestamp)
+                    && partition == self.connector.partitions[number],
+                "a record has changed: event {number}"
+            );
+            Ok((partition, number))
+        });
+        checked.collect()
+    }
+
+    /// A new consumer gets the same rows. One that has had two keys or partitions is left out,
+    /// since compaction keeps its old records with or without headgate.
+    fn check_compacted(&self, expected: &[Row]) -> Result<()> {
+        if !self.setup.is_compacted {
+            return Ok(());
+        }
+        let mut places = BTreeMap::<_, BTreeSet<_>>::new();
+        for (event, partition) in self.database.events.iter().zip(&self.connector.partitions) {
+            let of_row = places.entry(event.op.row().map(Row::key)).or_default();
+            of_row.insert((&event.record.key, partition));
+        }
+        let in_one_place = |rows: &[Row]| {
+            let rows = rows
+                .iter()
+                .filter(|row| places[&Some(row.key())].len() == 1);
+            rows.copied().collect::<Vec<_>>()
+        };
+        let numbers = self.written(false)?.into_iter().map(|(_, number)| number);
+        let got = in_one_place(&Sink::fed(self, numbers).rows);
+        let expected = in_one_place(expected);
+        ensure!(
+            got == expected,
+            "the compacted topic differs from the table: it has {got:?}, and not {expected:?}"
+        );
+        Ok(())
+    }
+
+    /// An event may stay unwritten only for a later one that makes it void.
+    fn check_none_is_lost(&self, owed: &[usize], present: &BTreeSet<usize>) -> Result<()> {
+        let events = &self.database.events;
+        for number in owed.iter().filter(|number| !present.contains(number)) {
+            let op = events[*number].op;
+            let voids = |later: &usize| match events[*later].op {
+                Op::Truncate(shard) => {
+                    op == Op::Truncate(shard) || op.row().is_some_and(|row| row.shard == shard)
+                }
+                later => {
+                    self.expectations.moves_rows
+                        && op.row().is_some()
+                        && later.row().map(Row::key) == op.row().map(Row::key)
+                }
+            };
+            ensure!(
+                present.range(number..).any(voids),
+                "an acknowledged event is lost: event {number}"
+            );
+        }
+        Ok(())
+    }
+
+    /// A log only grows, so one that is a prefix at the end has always been one.
+    fn check_prefixes(
+        &self,
+        written: &[(i32, usize)],
+        present: &BTreeSet<usize>,
+        may_repeat: bool,
+    ) -> Result<()> {
+        for partition in 0..self.topic.partitions.len() as i32 {
+            let mut seen = BTreeSet::new();
+            let got = (written.iter().filter(|it| it.0 == partition).map(|it| it.1))
+                .filter(|number| seen.insert(*number) || !may_repeat);
+            let got: Vec<_> = got.collect();
+            let sent = (self.first_event..self.database.events.len())
+                .filter(|number| self.connector.partitions[*number] == partition)
+                .filter(|it| present.contains(it) || !self.listed.discarded.contains(it))
+                .filter(|it| self.setup.is_strict || self.database.events[*it].op != Op::Garbage);
+            let sent: Vec<_> = sent.collect();
+            ensure!(
+                sent.starts_with(&got),
+                "a partition is no prefix of what was sent: {partition} has {got:?} of {sent:?}"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+//! The shipped sidecar and commands, each as a process of the in-memory Kafka.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+
+use clap::Parser;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::TOPIC;
+use super::database::number_of;
+use super::script::{Command, Setup};
+use crate::budget::{Budget, MIN_BYTES};
+use crate::cli::scope::{Purpose, Scope};
+use crate::cli::sizes::BatchSizes;
+use crate::kafka::in_memory::Process;
+use crate::kafka::{Access, ReadBound};
+use crate::ops::changes::{self, ChangeError, Changes, Opens};
+use crate::ops::dead_letters::{DeadLetters, Filter, Letters, Status};
+use crate::ops::replay::{Progress, Replay};
+use crate::policy::Policies;
+use crate::proxy::{OnDamage, Proxy, Reassemble};
+use crate::services::Options;
+use crate::sidecar::{self, Config};
+use crate::state::LivePolicies;
+use crate::tls::{Acceptor, Stream};
+
+pub const DEAD_LETTER_TOPIC: &str = "headgate.dead-letters";
+pub const STATE_TOPIC: &str = "headgate.state";
+const OPERATOR: &str = "ada";
+
+pub struct Sidecar {
+    pub process: Process,
+    proxy: Arc<Proxy>,
+}
+
+impl Sidecar {
+    /// Returns once it is ready. One that replaces another has the same `place`.
+    pub async fn start(process: Process, setup: Setup, place: usize) -> Self {
+        let order = ["key", "strict"][usize::from(setup.is_strict)];
+        let evolution = ["additive", "frozen"][usize::from(setup.is_frozen)];
+        let policy = format!("topics = ['{TOPIC}']\norder = '{order}'\nevolution = '{evolution}'");
+        let files = [("shop.toml".to_owned(), policy)];
+        let policies = Policies::parse(&files, &[DEAD_LETTER_TOPIC, STATE_TOPIC]).unwrap();
+        let starting = process.clone().run(async move {
+            let services = Options {
+                access: Access::plain(Process::node().address),
+                remote_registry: None,
+                objects: None,
+                policies: Arc::new(LivePolicies::new(policies, false)),
+                budget: Arc::new(Budget::new(MIN_BYTES as usize)),
+                read_bound: ReadBound::default(),
+                dead_letter_topic: DEAD_LETTER_TOPIC.into(),
+                state_topic: STATE_TOPIC.into(),
+                max_message_bytes: None,
+                chunk_bytes: 1 << 20,
+            };
+            sidecar::without_ports(Config {
+                services,
+                host: format!("pod-{place}"),
+                listen: ([127, 0, 0, 1], 0).into(),
+                advertise: None,
+                client_tls: Acceptor::default(),
+                max_connections: 1,
+                reassemble: Reassemble::On,
+                on_damage: OnDamage::Stop,
+                schema_files: Vec::new(),
+            })
+        });
+        let (running, serving) = starting.await.unwrap();
+        tokio::spawn(process.clone().run(async { serving.await.unwrap() }));
+        running.ready().await;
+        let proxy = running.proxy.get().unwrap().clone();
+        Self { process, proxy }
+    }
+
+    pub fn connect(&self) -> Stream {
+        let (client, served) = Process::pipe();
+        let serving = self.proxy.clone().serve_in_memory(served);
+        tokio::spawn(self.process.clone().run(serving));
+        client
+    }
+}
+
+/// A command line that gives nothing but the brokers, so all else must come from the sidecars.
+#[derive(Parser)]
+struct Arguments {
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    sizes: BatchSizes,
+}
+
+static ARGUMENTS: LazyLock<Arguments> =
+    LazyLock::new(|| Arguments::parse_from(["headgate", "--kafka", &Process::node().address]));
+
+/// What a command has told its operator.
+#[derive(Default)]
+pub struct Summary {
+    pub progress: Progress,
+    /// Whether changes wait for a decision.
+    pub has_changes: bool,
+}
+
+/// Runs the commands one after another, as one process.
+pub async fn run(commands: Vec<Command>) -> anyhow::Result<Summary> {
+    let Arguments { scope, sizes } = &*ARGUMENTS;
+    let services = scope.connect(Purpose::Replay(sizes)).await?;
+    let (changes, mut summary) = (Changes::of(&services), Summary::default());
+    for command in commands {
+        for change in changes.list(Some(TOPIC)) {
+            let ids = [change.id.clone()];
+            let decided = match command {
+                Command::Approve => changes.approve_all(&ids, OPERATOR, Opens::AtOnce).await.1,
+                Command::Release => {
+                    changes
+                        .approve_all(&ids, OPERATOR, Opens::AfterBacklog)
+                        .await
+                        .1
+                }
+                Command::Reject if change.status == changes::Status::Waiting => {
+                    changes.reject(&change.id, OPERATOR).await.map(drop)
+                }
+                _ => Ok(()),
+            };
+            match decided {
+                // A rival has approved it, or the baseline has moved so that the policy accepts it.
+                Err(
+                    ChangeError::AlreadyApproved { .. }
+                    | ChangeError::NotFound(_)
+                    | ChangeError::Releasing(_),
+                ) => {}
+                decided => decided?,
+            }
+        }
+        let replay = match command {
+            Command::Approve | Command::Reject => continue,
+            Command::Release => Replay::release(TOPIC, OPERATOR),
+            Command::Replay => Replay::default(),
+            Command::Discard(rule) => Replay {
+                filter: Filter {
+                    rule: rule.map(str::to_owned),
+                    ..Filter::default()
+                },
+                discard_because: Some("not wanted".into()),
+                ..Replay::default()
+            },
+        };
+        let dead_letters = DeadLetters::connect(&services).await?;
+        let (progress, never) = (watch::Sender::default(), CancellationToken::new());
+        replay.run(&dead_letters, &progress, &never).await?;
+        summary.progress = progress.borrow().clone();
+    }
+    summary.has_changes = !changes.list(Some(TOPIC)).is_empty();
+    Ok(summary)
+}
+
+/// The events that `dead-letters list` shows.
+#[derive(Default)]
+pub struct Listed {
+    pub waiting: BTreeSet<usize>,
+    pub discarded: BTreeSet<usize>,
+}
+
+pub async fn list() -> anyhow::Result<Listed> {
+    let services = ARGUMENTS.scope.connect(Purpose::Read).await?;
+    let (dead_letters, all) = (DeadLetters::connect(&services).await?, Filter::default());
+    let mut listed = Listed::default();
+    for (status, numbers) in [
+        (Status::Waiting, &mut listed.waiting),
+        (Status::Discarded, &mut listed.discarded),
+    ] {
+        let mut letters = Letters::open(&dead_letters, &all, status).await?;
+        while let Some(letter) = letters.next().await? {
+            numbers.insert(number_of(&letter.content));
+        }
+    }
+    Ok(listed)
+}

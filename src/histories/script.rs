@@ -1,0 +1,407 @@
+//! What a seed stands for: a pipeline, and the steps that it goes through. Any step can be left
+//! out, which is how a failed history is made shorter.
+
+use fastrand::Rng;
+
+const IDS: u8 = 3;
+const EMAILS: u8 = 3;
+/// About as many moments as a release has.
+const COMMAND_MOMENTS: u32 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Index {
+    PrimaryKey,
+    /// A primary key, and a unique index on `email`.
+    Unique,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Server {
+    Postgres,
+    MySql,
+    MySqlWithGtids,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub server: Server,
+    pub index: Index,
+    /// Tables that are routed to the one topic.
+    pub shards: usize,
+    /// JsonConverter's `schemas.enable`.
+    pub has_schemas: bool,
+    pub partitions: usize,
+    pub is_compacted: bool,
+    pub is_strict: bool,
+    pub is_frozen: bool,
+    /// Whether the operator ends with `approve --replay`, or with `approve` and then `replay`.
+    pub ends_with_release: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ddl {
+    DropColumn,
+    AddColumn,
+    WidenKey,
+    KeyToText,
+    ToggleKeyDefault,
+    AddColumnToKey,
+}
+
+/// Something that happens at the source.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Write {
+        shard: usize,
+        id: u8,
+        email: u8,
+    },
+    Delete {
+        shard: usize,
+        id: u8,
+    },
+    NewId {
+        shard: usize,
+        id: u8,
+        to: u8,
+    },
+    Truncate {
+        shard: usize,
+    },
+    /// Of one shard, or else of all.
+    Alter {
+        shard: Option<usize>,
+        ddl: Ddl,
+    },
+    RollBack,
+    FailOver {
+        clock_behind_ms: i64,
+    },
+    Garbage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Command {
+    /// Of every pending change, as are the next two.
+    Approve,
+    Reject,
+    Release,
+    Replay,
+    /// Of the letters that break a rule, or else of all.
+    Discard(Option<&'static str>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    Kill,
+    StallSeconds(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    /// Its events wait in the connector until a step of another kind.
+    Source(Change),
+    Send,
+    /// Starts a command, and goes on at once. Unless it is a rival, those before it end first.
+    Start {
+        command: Command,
+        is_rival: bool,
+    },
+    /// Lets the latest command have this many moments, and then holds it up for a while.
+    Let {
+        moments: u32,
+        then_ms: u64,
+    },
+    AwaitCommands,
+    ToCommand {
+        after_moments: u32,
+        mishap: Mishap,
+    },
+    ToSidecar {
+        after_moments: u32,
+        mishap: Mishap,
+    },
+    /// The connector restarts on the other of two sidecars.
+    MoveConnector,
+    AddPartition,
+    /// The topic is deleted and made again, and the connector writes a snapshot.
+    Recreate,
+    /// Sets `delete.retention.ms`.
+    KeepTombstones {
+        hours: u64,
+    },
+    /// Compaction or retention runs before and after this time.
+    Clean {
+        hours: u64,
+    },
+}
+
+#[derive(Clone)]
+pub struct Script {
+    pub seed: u64,
+    pub setup: Setup,
+    pub steps: Vec<Step>,
+}
+
+/// Each history has a few of these, so that each comes up both alone and with every other.
+#[derive(Clone, Copy, PartialEq)]
+enum Theme {
+    Truncates,
+    MoreDdl,
+    RollBacks,
+    KeyChanges,
+    Failovers,
+    Garbage,
+    Cleaning,
+    Recreation,
+    MorePartitions,
+    TwoSidecars,
+    SidecarMishaps,
+    CommandMishaps,
+    Rivals,
+    Discards,
+}
+
+struct Writer {
+    random: Rng,
+    setup: Setup,
+    themes: Vec<Theme>,
+    steps: Vec<Step>,
+}
+
+impl Script {
+    pub fn of(seed: u64) -> Self {
+        use Theme::*;
+        let mut random = Rng::with_seed(seed);
+        let mut pick = |count: usize| random.usize(..count);
+        let index = [
+            Index::PrimaryKey,
+            Index::PrimaryKey,
+            Index::Unique,
+            Index::None,
+        ][pick(4)];
+        let setup = Setup {
+            server: [Server::Postgres, Server::MySql, Server::MySqlWithGtids][pick(3)],
+            index,
+            shards: [1, 1, 1, 2][pick(4)],
+            has_schemas: pick(3) > 0,
+            // A consumer has no order across partitions, which only a plain key can do without.
+            partitions: match index {
+                Index::PrimaryKey => [1, 2, 2, 3][pick(4)],
+                Index::Unique | Index::None => 1,
+            },
+            is_compacted: index != Index::None && pick(3) == 0,
+            is_strict: pick(3) == 0,
+            is_frozen: pick(10) == 0,
+            ends_with_release: pick(2) == 0,
+        };
+        let groups: [&[Theme]; 15] = [
+            &[Truncates],
+            &[Truncates, Failovers],
+            &[MoreDdl],
+            &[RollBacks],
+            &[KeyChanges],
+            &[KeyChanges],
+            &[Garbage],
+            &[Cleaning],
+            &[Recreation],
+            &[MorePartitions],
+            &[TwoSidecars],
+            &[SidecarMishaps],
+            &[CommandMishaps],
+            &[Rivals],
+            &[Discards],
+        ];
+        let chosen = (0..[0, 1, 1, 2, 2, 3, 5][pick(7)]).flat_map(|_| groups[pick(groups.len())]);
+        let mut themes: Vec<_> = chosen.copied().collect();
+        themes.retain(|theme| match theme {
+            // A compacted topic takes no record without a key.
+            Truncates => !setup.is_compacted,
+            KeyChanges => index != Index::None,
+            MorePartitions => index == Index::PrimaryKey,
+            _ => true,
+        });
+        let mut writer = Writer {
+            random,
+            setup,
+            themes,
+            steps: Vec::new(),
+        };
+        writer.history();
+        let steps = writer.steps;
+        Self { seed, setup, steps }
+    }
+}
+
+impl Writer {
+    fn one_in(&mut self, count: u8) -> bool {
+        self.random.u8(..count) == 0
+    }
+
+    fn choose<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())]
+    }
+
+    fn sometimes(&mut self, theme: Theme) -> bool {
+        self.themes.contains(&theme) && self.random.bool()
+    }
+
+    fn history(&mut self) {
+        for _ in 0..self.random.u8(1..4) {
+            let write = self.write();
+            self.steps.push(Step::Source(write));
+        }
+        self.steps.push(Step::Send);
+        self.traffic(0..2);
+        for _ in 0..self.choose(&[1, 1, 1, 1, 2]) {
+            let ddl = match self.setup.is_frozen {
+                true => Ddl::AddColumn,
+                false => Ddl::DropColumn,
+            };
+            self.alter(ddl);
+            self.traffic(1..6);
+            if self.sometimes(Theme::Discards) {
+                let command = self.choose(&[
+                    Command::Discard(None),
+                    Command::Discard(Some("field-removed")),
+                    Command::Reject,
+                ]);
+                self.command(command);
+            }
+            if self.sometimes(Theme::Garbage) {
+                self.command(Command::Discard(Some("malformed")));
+            }
+            if self.one_in(8) || self.setup.is_frozen {
+                self.command(Command::Replay);
+            }
+            if self.setup.ends_with_release {
+                self.command(Command::Release);
+            } else {
+                self.command(Command::Approve);
+                self.traffic(1..5);
+                self.command(Command::Replay);
+            }
+        }
+    }
+
+    fn command(&mut self, command: Command) {
+        let is_rival = self.sometimes(Theme::Rivals);
+        self.steps.push(Step::Start { command, is_rival });
+        if matches!(command, Command::Approve | Command::Reject) {
+            return self.steps.push(Step::AwaitCommands);
+        }
+        if self.sometimes(Theme::CommandMishaps) || self.sometimes(Theme::CommandMishaps) {
+            let stall = Mishap::StallSeconds(self.choose(&[2, 8, 8, 70]));
+            let step = Step::ToCommand {
+                after_moments: self.random.u32(..COMMAND_MOMENTS),
+                mishap: self.choose(&[Mishap::Kill, Mishap::Kill, stall]),
+            };
+            self.steps.push(step);
+        }
+        let pauses = self.random.u32(..4);
+        for _ in 0..pauses {
+            let step = Step::Let {
+                moments: self.random.u32(..3 * COMMAND_MOMENTS / 2 / pauses),
+                then_ms: self.choose(&[0, 0, 3, 30]),
+            };
+            self.steps.push(step);
+            self.traffic(1..3);
+            if self.sometimes(Theme::Rivals) {
+                let (command, is_rival) = (self.choose(&[command, Command::Replay]), true);
+                self.steps.push(Step::Start { command, is_rival });
+            }
+        }
+    }
+
+    fn traffic(&mut self, count: std::ops::Range<u8>) {
+        for _ in 0..self.random.u8(count) {
+            if !self.themes.is_empty() && self.random.usize(..8) < 2 + self.themes.len() / 2 {
+                let theme = self.choose(&self.themes.clone());
+                self.incident(theme);
+            }
+            let (shard, id) = (self.shard(), self.random.u8(..IDS));
+            let change = match self.random.u8(..10) {
+                0 | 1 => Change::Delete { shard, id },
+                2 => {
+                    let to = self.random.u8(..=IDS);
+                    Change::NewId { shard, id, to }
+                }
+                _ => self.write(),
+            };
+            self.steps.push(Step::Source(change));
+            if self.one_in(3) {
+                self.steps.push(Step::Send);
+            }
+        }
+    }
+
+    fn shard(&mut self) -> usize {
+        self.random.usize(..self.setup.shards)
+    }
+
+    fn write(&mut self) -> Change {
+        Change::Write {
+            shard: self.shard(),
+            id: self.random.u8(..IDS),
+            email: self.random.u8(..EMAILS),
+        }
+    }
+
+    fn alter(&mut self, ddl: Ddl) {
+        let shard = (self.setup.shards > 1 && self.one_in(3)).then(|| self.shard());
+        self.steps.push(Step::Source(Change::Alter { shard, ddl }));
+    }
+
+    fn incident(&mut self, theme: Theme) {
+        let step = match theme {
+            Theme::Truncates => Step::Source(Change::Truncate {
+                shard: self.shard(),
+            }),
+            Theme::MoreDdl => {
+                let ddl = self.choose(&[Ddl::DropColumn, Ddl::AddColumn]);
+                return self.alter(ddl);
+            }
+            Theme::RollBacks => Step::Source(Change::RollBack),
+            Theme::KeyChanges => {
+                let ddl = self.choose(&[
+                    Ddl::WidenKey,
+                    Ddl::WidenKey,
+                    Ddl::ToggleKeyDefault,
+                    Ddl::ToggleKeyDefault,
+                    Ddl::KeyToText,
+                    Ddl::AddColumnToKey,
+                ]);
+                return self.alter(ddl);
+            }
+            Theme::Failovers => Step::Source(Change::FailOver {
+                // PostgreSQL's events name no server, so only the clock can show its failover.
+                clock_behind_ms: match self.setup.server {
+                    Server::Postgres => 0,
+                    Server::MySql | Server::MySqlWithGtids => self.choose(&[0, 0, 2000]),
+                },
+            }),
+            Theme::Garbage => Step::Source(Change::Garbage),
+            Theme::Cleaning => {
+                let keep = |hours| Step::KeepTombstones { hours };
+                let hours = self.choose(&[0, 2, 30, 30]);
+                let before = self.one_in(4).then_some(keep(1));
+                let after = self.random.bool().then(|| keep(self.choose(&[24, 100])));
+                let steps = [before, Some(Step::Clean { hours }), after];
+                return self.steps.extend(steps.into_iter().flatten());
+            }
+            Theme::Recreation => Step::Recreate,
+            Theme::MorePartitions => Step::AddPartition,
+            Theme::TwoSidecars => Step::MoveConnector,
+            Theme::SidecarMishaps => {
+                let stall = Mishap::StallSeconds(self.choose(&[1, 4, 8]));
+                Step::ToSidecar {
+                    after_moments: self.random.u32(..16),
+                    mishap: self.choose(&[Mishap::Kill, Mishap::Kill, stall]),
+                }
+            }
+            Theme::CommandMishaps | Theme::Rivals | Theme::Discards => return,
+        };
+        self.steps.push(step);
+    }
+}

@@ -1,0 +1,380 @@
+//! Carries a script out, and keeps a story of it for whoever must understand a failure.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, advance, sleep};
+
+use super::checks::{self, Ending, Expectations};
+use super::connector::Connector;
+use super::database::{Database, Op, number_of};
+use super::headgate::{self, DEAD_LETTER_TOPIC, Listed, STATE_TOPIC, Sidecar, Summary};
+use super::script::{Command, Mishap, Script, Step};
+use super::{Report, TOPIC};
+use crate::budget::Pool;
+use crate::clock::now_ms;
+use crate::kafka::in_memory::{Broker, Fault, Process};
+use crate::kafka::{Link, OwnTopic};
+
+const RETRY_BACKOFF: Duration = Duration::from_millis(100);
+/// The longest that a release may hold the connector up, whatever becomes of the release.
+const MAX_CONNECTOR_PAUSE: Duration = Duration::from_secs(10);
+/// An approval can lead to another, where DDL went back and forth during a hold.
+const MAX_APPROVALS: usize = 6;
+
+struct RunningCommand {
+    process: Process,
+    task: JoinHandle<Option<anyhow::Result<Summary>>>,
+}
+
+pub struct World<'a> {
+    script: &'a Script,
+    report: &'a mut Report,
+    expectations: Expectations,
+    began: Instant,
+    broker: Arc<Mutex<Broker>>,
+    processes: u64,
+    database: Database,
+    connector: Connector,
+    sidecars: [Option<Sidecar>; 2],
+    /// The connector's.
+    place: usize,
+    commands: Vec<RunningCommand>,
+    /// The first event since the topic was last made.
+    first_event: usize,
+    has_approved: bool,
+}
+
+impl<'a> World<'a> {
+    pub fn new(script: &'a Script, report: &'a mut Report) -> Self {
+        let mut broker = Broker::default();
+        broker.create(STATE_TOPIC, 1, OwnTopic::State.created_with());
+        broker.create(DEAD_LETTER_TOPIC, 1, OwnTopic::DeadLetters.created_with());
+        let mut world = Self {
+            script,
+            report,
+            expectations: Expectations::of(script),
+            began: Instant::now(),
+            broker: Arc::new(Mutex::new(broker)),
+            processes: 0,
+            database: Database::new(script.setup),
+            connector: Connector::default(),
+            sidecars: [None, None],
+            place: 0,
+            commands: Vec::new(),
+            first_event: 0,
+            has_approved: false,
+        };
+        world.create_topic();
+        world
+    }
+
+    pub async fn run(&mut self) -> anyhow::Result<()> {
+        for step in &self.script.steps {
+            if !matches!(step, Step::Source(_)) {
+                self.send().await?;
+            }
+            self.tell(format_args!("{step:?}"));
+            self.take(*step).await?;
+        }
+        self.send().await?;
+        self.await_commands().await?;
+        for sidecar in self.sidecars.iter().flatten() {
+            sidecar.process.clear_faults();
+        }
+        let summary = self.finish().await?;
+        let listed = match self.expectations.may_discard || !summary.progress.left.is_empty() {
+            true => self.process().run(headgate::list()).await.unwrap()?,
+            false => Listed::default(),
+        };
+        let mut broker = self.broker.lock();
+        ensure!(!broker.has_seen_a_panic, "a process has panicked");
+        broker.write_markers();
+        let ending = Ending {
+            setup: self.script.setup,
+            expectations: &self.expectations,
+            database: &self.database,
+            connector: &self.connector,
+            first_event: self.first_event,
+            topic: &broker.topics[TOPIC],
+            left: &summary.progress.left,
+            listed: &listed,
+        };
+        checks::at_the_end(&ending, self.report)
+    }
+
+    /// Adds what the topics hold to the story.
+    pub fn tell_topics(&mut self) {
+        let broker = self.broker.lock();
+        for topic in [TOPIC, DEAD_LETTER_TOPIC] {
+            self.report
+                .story
+                .push(format!("`{topic}`, in the order of writing:"));
+            for committed in broker.topics[topic].committed(true) {
+                let record = committed.record;
+                let (number, headers) = (number_of(&record.content), record.content.headers.view());
+                let labels = ["replay.rank", "partition", "position", "rule"].map(|name| {
+                    let value = headers.last(&format!("headgate.{name}"));
+                    value.map_or(String::new(), |it| format!(" {name}={}", it.escape_ascii()))
+                });
+                self.report.story.push(format!(
+                    "  partition {} offset {}: #{number} {:?}{}",
+                    record.partition,
+                    record.place.offset,
+                    self.database.events[number].op,
+                    labels.concat()
+                ));
+            }
+        }
+    }
+
+    fn tell(&mut self, what: std::fmt::Arguments<'_>) {
+        let seconds = self.began.elapsed().as_secs_f64();
+        self.report.story.push(format!("{seconds:8.3}  {what}"));
+    }
+
+    fn process(&mut self) -> Process {
+        self.processes += 1;
+        Process::new(&self.broker, self.script.seed << 8 | self.processes)
+    }
+
+    fn create_topic(&mut self) {
+        let (setup, mut broker) = (self.script.setup, self.broker.lock());
+        let policy = ["delete", "compact"][usize::from(setup.is_compacted)];
+        let old = broker.topics.get(TOPIC).map(|it| it.partitions.len());
+        broker.create(
+            TOPIC,
+            old.unwrap_or(setup.partitions),
+            &[("cleanup.policy", policy)],
+        );
+        self.connector.restart(broker.new_producer_id());
+        self.first_event = self.database.events.len();
+    }
+
+    async fn take(&mut self, step: Step) -> anyhow::Result<()> {
+        match step {
+            Step::Source(change) => self.database.apply(change),
+            Step::Send => {}
+            Step::Start { command, is_rival } => {
+                if !is_rival {
+                    self.await_commands().await?;
+                }
+                self.start(vec![command])?;
+            }
+            Step::Let { moments, then_ms } => {
+                if let Some(command) = self.commands.last() {
+                    let (signal, reached) = oneshot::channel();
+                    let stall = Fault::Stall(Duration::from_millis(then_ms), Some(signal));
+                    command.process.after(moments, stall);
+                    if reached.await.is_ok() {
+                        self.report.count("a write or a mishap during a command");
+                    }
+                }
+            }
+            Step::AwaitCommands => self.await_commands().await?,
+            Step::ToCommand {
+                after_moments,
+                mishap,
+            } => {
+                if let Some(command) = self.commands.last() {
+                    command.process.after(after_moments, fault(mishap));
+                }
+            }
+            Step::ToSidecar {
+                after_moments,
+                mishap,
+            } => (self.sidecar().await.process).after(after_moments, fault(mishap)),
+            Step::MoveConnector => {
+                self.place = 1 - self.place;
+                self.connector.restart(self.broker.lock().new_producer_id());
+            }
+            Step::AddPartition => {
+                let mut broker = self.broker.lock();
+                let topic = broker.topics.get_mut(TOPIC).unwrap();
+                topic.partitions.push(Default::default());
+            }
+            Step::Recreate => {
+                self.create_topic();
+                self.database.snapshot();
+            }
+            Step::KeepTombstones { hours } => {
+                let mut broker = self.broker.lock();
+                let configs = &mut broker.topics.get_mut(TOPIC).unwrap().configs;
+                configs.insert("delete.retention.ms", (hours * 3_600_000).to_string());
+            }
+            Step::Clean { hours } => {
+                self.clean();
+                if hours > 0 {
+                    self.await_commands().await?;
+                    advance(Duration::from_hours(hours)).await;
+                    self.clean();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn clean(&mut self) {
+        let mut broker = self.broker.lock();
+        for name in [TOPIC, STATE_TOPIC] {
+            let topic = broker.topics.get_mut(name).unwrap();
+            let settings = topic.settings();
+            for partition in &mut topic.partitions {
+                if !settings.compacted {
+                    partition.expire();
+                } else if partition.compact(now_ms(), settings.delete_retention_ms) > 0 {
+                    self.report.count("a tombstone that compaction removed");
+                }
+            }
+        }
+    }
+
+    /// The connector's sidecar, which is started if it does not run.
+    async fn sidecar(&mut self) -> &Sidecar {
+        let place = self.place;
+        if (self.sidecars[place].take_if(|it| it.process.is_killed())).is_some() {
+            self.tell(format_args!("  the sidecar was killed"));
+            self.report.count("a killed sidecar");
+        }
+        if self.sidecars[place].is_none() {
+            let sidecar = Sidecar::start(self.process(), self.script.setup, place);
+            self.sidecars[place] = Some(sidecar.await);
+        }
+        self.sidecars[place].as_ref().unwrap()
+    }
+
+    /// Returns once the connector has had all events acknowledged.
+    async fn send(&mut self) -> anyhow::Result<()> {
+        loop {
+            let partitions = self.broker.lock().topics[TOPIC].partitions.len();
+            if !self.connector.fill(&self.database.events, partitions) {
+                return Ok(());
+            }
+            for (partition, numbers) in self.connector.in_flight.clone() {
+                let event = |number: &usize| (*number, self.database.events[*number].op);
+                let events: Vec<_> = numbers.iter().map(event).collect();
+                self.tell(format_args!("  to partition {partition}: {events:?}"));
+            }
+            let began = Instant::now();
+            while !self.connector.in_flight.is_empty() {
+                if self.connector.link.is_none() {
+                    let stream = self.sidecar().await.connect();
+                    self.connector.link = Some(Link::new(stream, &Pool::new(1 << 20)));
+                }
+                if let Ok(refusals) = self.connector.send(&self.database.events).await
+                    && !refusals.is_empty()
+                {
+                    self.tell(format_args!("  refused: {refusals:?}"));
+                    self.report.count("a retriable answer to the connector");
+                    sleep(RETRY_BACKOFF).await;
+                }
+                let allowed = MAX_CONNECTOR_PAUSE + self.expectations.sidecar_stalls;
+                ensure!(began.elapsed() < allowed, "the connector is held up");
+            }
+        }
+    }
+
+    fn start(&mut self, commands: Vec<Command>) -> anyhow::Result<()> {
+        let approves = |it: &Command| matches!(it, Command::Approve | Command::Release);
+        if !self.has_approved && commands.iter().any(approves) {
+            self.has_approved = true;
+            let topic = &self.broker.lock().topics[TOPIC];
+            checks::before_any_approval(self.script.setup, &self.database, topic)?;
+        }
+        let process = self.process();
+        let running = process.clone();
+        let task = tokio::spawn(async move {
+            let told = running.clone().run(headgate::run(commands)).await;
+            running.exit();
+            told
+        });
+        self.commands.push(RunningCommand { process, task });
+        Ok(())
+    }
+
+    async fn await_commands(&mut self) -> anyhow::Result<()> {
+        for command in std::mem::take(&mut self.commands) {
+            match self.await_command(command).await? {
+                Some(Err(error)) if !self.expectations.may_fail => return Err(error),
+                Some(Err(_)) => self.report.count("a command that failed"),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if it was killed.
+    async fn await_command(
+        &mut self,
+        command: RunningCommand,
+    ) -> anyhow::Result<Option<anyhow::Result<Summary>>> {
+        let told = command.task.await?;
+        match &told {
+            None => {
+                self.tell(format_args!("  the command was killed"));
+                self.report.count("a killed command");
+            }
+            Some(Err(error)) => self.tell(format_args!("  the command failed: {error:#}")),
+            Some(Ok(Summary { progress, .. })) => {
+                let mut counts = vec![
+                    ("replayed", progress.replayed),
+                    ("rewritten", progress.rewritten),
+                    ("discarded", progress.discarded),
+                    ("repeated", progress.repeated),
+                    ("outranked", progress.outranked),
+                    ("resolved elsewhere", progress.resolved_elsewhere),
+                    ("released", progress.released.len() as u64),
+                ];
+                counts.retain(|(_, count)| *count > 0);
+                counts.iter().for_each(|(name, _)| self.report.count(name));
+                let left = progress.left.iter().map(|it| (it.cause, it.count));
+                let left: Vec<_> = left.collect();
+                self.tell(format_args!(
+                    "  the command ended: {counts:?}, left: {left:?}"
+                ));
+            }
+        }
+        Ok(told)
+    }
+
+    /// The operator does what the manual says, with no mishap, until that changes nothing.
+    async fn finish(&mut self) -> anyhow::Result<Summary> {
+        let mut commands = match self.script.setup.ends_with_release {
+            true => vec![Command::Release],
+            false => vec![Command::Approve, Command::Replay],
+        };
+        let mut first = Vec::new();
+        if self.database.events.iter().any(|it| it.op == Op::Garbage) {
+            first.push(Command::Discard(Some("malformed")));
+        }
+        // A release takes only its backlog, and a letter may wait for nothing but a replay.
+        if self.script.setup.ends_with_release && self.expectations.may_overtake {
+            commands.push(Command::Replay);
+        }
+        for _ in 0..MAX_APPROVALS {
+            let commands = [std::mem::take(&mut first), commands.clone()].concat();
+            self.tell(format_args!("At last, {commands:?}"));
+            self.start(commands)?;
+            let command = self.commands.pop().unwrap();
+            let summary = self
+                .await_command(command)
+                .await?
+                .context("it was killed")??;
+            if !summary.has_changes {
+                return Ok(summary);
+            }
+        }
+        anyhow::bail!("changes wait however often they are approved")
+    }
+}
+
+fn fault(mishap: Mishap) -> Fault {
+    match mishap {
+        Mishap::Kill => Fault::Kill,
+        Mishap::StallSeconds(seconds) => Fault::Stall(Duration::from_secs(seconds), None),
+    }
+}
