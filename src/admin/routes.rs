@@ -176,6 +176,7 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
         let running = sidecars.running();
         (gauges.sidecars, gauges.sidecar_differences) =
             (running.len(), differences(&running).len());
+        let strict_holds = backend.services.strict_holds();
         let baselines = backend.services.state.baselines();
         let waiting = baselines
             .pending_changes()
@@ -184,6 +185,7 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
         gauges.waiting_since_ms = waiting
             .map(|it| (it.topic.clone(), it.first_seen_ms))
             .collect();
+        gauges.waiting_since_ms.extend(strict_holds);
     }
     let page = admin.sidecar.metrics.render(&admin.sidecar.budget, &gauges);
     let page = page.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, error))?;

@@ -15,7 +15,7 @@ use crate::database::postgres::Slot;
 #[derive(Default)]
 pub struct Gauges {
     pub is_ready: bool,
-    /// The topic of each change that waits for a decision, and when it was opened.
+    /// The topic of each change that waits for a decision, or of a strict hold, and since when.
     pub waiting_since_ms: Vec<(String, i64)>,
     pub sidecars: usize,
     /// The files and settings in which those differ.
@@ -126,7 +126,7 @@ impl Metrics {
         );
         page.family(
             ("held_seconds", "topic"),
-            "Time for which a change has waited for a decision, or a policy has blocked the topic",
+            "Time for which a change has waited for a decision, or a policy has blocked the topic or queued its records",
             held.into_iter().map(seconds),
         );
         if let Some(slots) = &*self.slots.lock() {

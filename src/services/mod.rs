@@ -148,6 +148,15 @@ impl Services {
         self.policies.in_force.read().governing(topic)
     }
 
+    /// Each topic that queues records under strict order, and since when it has.
+    pub fn strict_holds(&self) -> Vec<(String, i64)> {
+        let mut held: Vec<_> = (self.state.holds().topics())
+            .filter_map(|(topic, it)| Some((topic.to_owned(), *it.partitions.values().min()?)))
+            .collect();
+        held.retain(|(topic, _)| self.governing(topic).is_some_and(|it| it.is_strict()));
+        held
+    }
+
     /// What there is for large records, to someone who can build batches of `max_built_bytes`.
     pub fn means(&self, max_built_bytes: usize) -> Means {
         Means {

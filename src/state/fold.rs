@@ -95,7 +95,8 @@ impl Fold {
             Mark::KIND => drop(Mark::decode(value)?),
             kind if Holds::KINDS.contains(&kind) => {
                 let mut applied = Ok(());
-                self.holds.send_modify(|it| applied = it.apply(kind, value));
+                self.holds
+                    .send_modify(|it| applied = it.apply(kind, at_ms, value));
                 applied?;
             }
             kind => self.baselines.write().apply(kind, at_ms, value)?,

@@ -5,7 +5,7 @@
 //! a `hold` if there is none or a pause is open. So the release either read the dead letters after
 //! those were written, or finds that the revision has moved.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -28,7 +28,8 @@ pub struct Holds {
 
 #[derive(Default)]
 pub struct TopicHolds {
-    pub partitions: BTreeSet<i32>,
+    /// Each held partition, with when the state topic got its hold.
+    pub partitions: BTreeMap<i32, i64>,
     /// How many `hold` records there have been.
     pub revision: u64,
     pub last_pause: Option<KnownPause>,
@@ -46,12 +47,12 @@ pub struct KnownPause {
 impl Holds {
     pub(super) const KINDS: [&str; 4] = [Hold::KIND, Pause::KIND, Paused::KIND, Resume::KIND];
 
-    pub(super) fn apply(&mut self, kind: &str, value: &[u8]) -> Result<(), Unreadable> {
+    pub(super) fn apply(&mut self, kind: &str, at_ms: i64, value: &[u8]) -> Result<(), Unreadable> {
         match kind {
             Hold::KIND => {
                 let Hold { topic, partition } = Kind::decode(value)?;
                 let holds = self.topics.entry(topic).or_default();
-                holds.partitions.insert(partition);
+                holds.partitions.entry(partition).or_insert(at_ms);
                 holds.revision += 1;
             }
             Pause::KIND => {
@@ -86,7 +87,7 @@ impl Holds {
             pause.is_open = false;
             self.pause_changes += 1;
             if let Some(drained) = resume.drained.filter(|it| it.revision == holds.revision) {
-                (holds.partitions).retain(|partition| !drained.partitions.contains(partition));
+                (holds.partitions).retain(|partition, _| !drained.partitions.contains(partition));
             }
         }
     }
@@ -97,7 +98,7 @@ impl Holds {
 
     pub fn of(&self, topic: &str) -> &TopicHolds {
         static NONE: TopicHolds = TopicHolds {
-            partitions: BTreeSet::new(),
+            partitions: BTreeMap::new(),
             revision: 0,
             last_pause: None,
         };
@@ -138,7 +139,7 @@ impl State {
         let is_safe = {
             let all = self.holds();
             let holds = all.of(topic);
-            holds.partitions.contains(&partition) && holds.open_pause().is_none()
+            holds.partitions.contains_key(&partition) && holds.open_pause().is_none()
         };
         if is_safe {
             return Ok(());
@@ -176,13 +177,13 @@ mod tests {
     fn fold(records: &[(&str, &str)]) -> Holds {
         let mut holds = Holds::default();
         for (kind, value) in records {
-            holds.apply(kind, value.as_bytes()).unwrap();
+            holds.apply(kind, 0, value.as_bytes()).unwrap();
         }
         holds
     }
 
     fn is_held(records: &[(&str, &str)]) -> bool {
-        fold(records).of("t").partitions.contains(&2)
+        fold(records).of("t").partitions.contains_key(&2)
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! What a job knows of the letters that still wait on one topic: which later letters they keep
 //! back, and whether the topic can be opened.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use super::survey::{Fate, OPEN_TRANSACTION, WaitingLetter};
 use crate::format::dead_letter::Letter;
 use crate::format::replayed_copy::Rank;
+use crate::format::state::mark::Span;
 use crate::gate::TopicBaselines;
 use crate::policy::{Policy, Rule};
 
@@ -49,8 +50,8 @@ pub struct Backlog {
     pub is_given_up: bool,
 }
 
-fn place_of(letter: &Letter) -> (i32, Rank) {
-    let rank = Rank::of_letter(letter.position, letter.place.offset);
+fn place_of(letter: &Letter, span: Span) -> (i32, Rank) {
+    let rank = Rank::of_letter(letter.position, span.rank_offset);
     (letter.letter_partition.partition, rank)
 }
 
@@ -76,16 +77,16 @@ impl Backlog {
     }
 
     /// Notes a waiting letter that the job was not asked to take.
-    pub fn skip(&mut self, letter: &Letter) {
-        let (partition, rank) = place_of(letter);
+    pub fn skip(&mut self, letter: &Letter, span: Span) {
+        let (partition, rank) = place_of(letter, span);
         self.left.note(partition, rank);
         // Under strict order its partition stays held, so nothing can overtake it.
         self.has_skipped |= self.includes(letter) && (!self.is_strict || letter.change.is_some());
     }
 
     /// Notes a letter that the job was asked to take. It has its fate at once if it cannot be.
-    pub fn take(&mut self, letter: &Letter) -> Option<Fate> {
-        let (partition, rank) = place_of(letter);
+    pub fn take(&mut self, letter: &Letter, span: Span) -> Option<Fate> {
+        let (partition, rank) = place_of(letter, span);
         let fate = self.behind_left(partition, rank);
         self.has_transactions |= fate.is_none() && letter.transaction.is_some();
         fate
@@ -145,8 +146,8 @@ impl Backlog {
     }
 
     /// Those of the `held` partitions on which no letter is left.
-    pub fn partitions_to_open(&self, held: &BTreeSet<i32>) -> Vec<i32> {
-        let held = held.iter().copied();
+    pub fn partitions_to_open(&self, held: &BTreeMap<i32, i64>) -> Vec<i32> {
+        let held = held.keys().copied();
         held.filter(|it| !self.left.0.contains_key(it)).collect()
     }
 }

@@ -7,6 +7,7 @@ use super::survey::{self, Fate, WaitingLetter};
 use super::{Job, ReplayError, Takes};
 use crate::format::dead_letter::Letter;
 use crate::format::export::Corrections;
+use crate::format::state::mark::Span;
 use crate::ops::dead_letters::reader::LetterItem;
 
 /// Some 60 MB of entries.
@@ -99,7 +100,9 @@ impl Job<'_> {
             let LetterItem::Letter(mut letter, span) = item else {
                 continue;
             };
-            if self.order.takes(letter.resolution.as_deref()) && self.admit(&mut letter).await? {
+            if self.order.takes(letter.resolution.as_deref())
+                && self.admit(&mut letter, span).await?
+            {
                 let entry = self.waiting_letter(&letter, span).await?;
                 entries.entry(letter.topic).or_default().push(entry);
                 count += 1;
@@ -109,18 +112,18 @@ impl Job<'_> {
     }
 
     /// Whether a letter gets an entry. One that is corrected gets its new content too.
-    async fn admit(&mut self, letter: &mut Letter) -> Result<bool, ReplayError> {
+    async fn admit(&mut self, letter: &mut Letter, span: Span) -> Result<bool, ReplayError> {
         let (choice, is_discard) = (self.choose(letter).await?, self.why.is_some());
         let backlog = self.backlog(&letter.topic);
         let fate = match choice {
             Choice::Skip => {
                 if letter.resolution.is_none() {
-                    backlog.skip(letter);
+                    backlog.skip(letter, span);
                 }
                 return Ok(false);
             }
             _ if is_discard => None,
-            _ => backlog.take(letter),
+            _ => backlog.take(letter, span),
         };
         if fate.is_some() && matches!(choice, Choice::TakeIfFree) {
             return Ok(false);

@@ -144,7 +144,7 @@ impl<'a> Job<'a> {
 
         let is_open = drained.is_some_and(|drained| {
             let holds = state.holds();
-            (drained.partitions.iter()).all(|it| !holds.of(topic).partitions.contains(it))
+            (drained.partitions.iter()).all(|it| !holds.of(topic).partitions.contains_key(it))
         });
         if is_open {
             let slow = timeout(MAX_PAUSE, state.holds_until(have_reported));

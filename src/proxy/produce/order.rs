@@ -28,7 +28,7 @@ impl ProduceDriver<'_> {
             let before = proxy.pauses.before_judging();
             let mut findings = self.judge(batch, policy).await?;
             let is_held = findings.is_strict
-                && (state.holds().of(&target.topic).partitions).contains(&target.partition);
+                && (state.holds().of(&target.topic).partitions).contains_key(&target.partition);
             findings.queue(batch.records.len(), is_held);
             if policy.mode == Mode::Block
                 || !findings.adds_to_backlog()

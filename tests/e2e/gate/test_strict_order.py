@@ -45,6 +45,7 @@ def test_a_discard_releases_the_queue_up_to_the_next_letter(kafka, new_gate, nam
     client.produce(topic, [good(0), bad(1), good(2), bad(3), good(4)])
     client.produce(topic, [beside])
     assert kafka.records(topic) == [good(0), beside]
+    assert gate.metric("headgate_held_seconds", topic=topic) > 0
     assert operator.replay(code=1) == {"left": {"payload-mismatch": 1, "queued": 3}}
     first, _, _, last = (letter["id"] for letter in operator.show())
     assert operator.replay(last, code=1) == {"left": {"queued": 1}}
@@ -58,6 +59,7 @@ def test_a_discard_releases_the_queue_up_to_the_next_letter(kafka, new_gate, nam
     done = operator.json("dead-letters", "discard", "--all", "--why", "junk")
     assert (done["discarded"], done["replayed"]) == (1, 2)
     client.produce(topic, [good(7)])
+    assert gate.metric("headgate_held_seconds", topic=topic) == 0
     assert unranked(kafka.records(topic)) == [*map(good, (0, 2, 5, 6, 7)), beside]
 
 

@@ -50,6 +50,14 @@ def test_a_replay_leaves_it_until_its_schema_is_approved(kafka, gate, topic, let
     assert unranked(kafka.stored(topic)) == [letter]
 
 
+def test_a_release_registers_its_schema_and_drains_it(kafka, gate, topic, raw, letter):
+    later = record(2, letter.value)
+    raw(gate, topic).produce([later])
+    Operator(gate).release(topic)
+    assert RegistryPort(gate).versions(f"{topic}-Row") == [1, 2]
+    assert unranked(kafka.stored(topic)) == [letter, later]
+
+
 @pytest.mark.usefixtures("letter")
 def test_a_replays_dry_run_foretells_that_and_opens_no_change(kafka, gate):
     state = kafka.stored(gate.state_topic)
