@@ -21,6 +21,8 @@ pub struct Expectations {
     pub may_discard: bool,
     /// Whether a command may end with an error before the operator's last ones.
     pub may_fail: bool,
+    /// Whether the last command is one that leaves nothing to do if it says that it is complete.
+    pub ends_with_its_last_command: bool,
     pub sidecar_stalls: Duration,
     /// Whether a process is killed or stalls.
     has_faults: bool,
@@ -54,6 +56,8 @@ impl Expectations {
                 Step::Start { command, is_rival } => {
                     it.may_discard |= matches!(command, Command::Discard(_));
                     it.may_fail |= is_rival;
+                    it.ends_with_its_last_command =
+                        matches!(command, Command::Release | Command::Replay);
                 }
                 Step::ToCommand { .. } => (it.has_faults, it.may_fail) = (true, true),
                 Step::ToSidecar { mishap, .. } => {
@@ -69,6 +73,8 @@ impl Expectations {
                 _ => {}
             }
         }
+        // A release does not speak for garbage, nor for what a stalled sidecar writes after it.
+        it.ends_with_its_last_command &= !it.may_discard && it.sidecar_stalls.is_zero();
         it
     }
 

@@ -15,7 +15,7 @@ use crate::cli::scope::{Purpose, Scope};
 use crate::cli::sizes::BatchSizes;
 use crate::kafka::in_memory::Process;
 use crate::kafka::{Access, ReadBound};
-use crate::ops::changes::{self, ChangeError, Changes, Opens};
+use crate::ops::changes::{ChangeError, Changes, Opens};
 use crate::ops::dead_letters::{DeadLetters, Filter, Letters, Status};
 use crate::ops::replay::{Progress, Replay};
 use crate::policy::Policies;
@@ -94,10 +94,11 @@ struct Arguments {
 static ARGUMENTS: LazyLock<Arguments> =
     LazyLock::new(|| Arguments::parse_from(["headgate", "--kafka", &Process::node().address]));
 
-/// What a command has told its operator.
+/// What a process has told its operator.
 #[derive(Default)]
 pub struct Summary {
-    pub progress: Progress,
+    /// Of each replay, release or discard.
+    pub jobs: Vec<Progress>,
     /// Whether changes wait for a decision.
     pub has_changes: bool,
 }
@@ -106,36 +107,32 @@ pub struct Summary {
 pub async fn run(commands: Vec<Command>) -> anyhow::Result<Summary> {
     let Arguments { scope, sizes } = &*ARGUMENTS;
     let services = scope.connect(Purpose::Replay(sizes)).await?;
-    let (changes, mut summary) = (Changes::of(&services), Summary::default());
+    let pending = || {
+        let baselines = services.state.baselines().of(TOPIC);
+        Vec::from_iter(baselines.pending().iter().map(|it| it.id.clone()))
+    };
+    let (changes, mut jobs) = (Changes::of(&services), Vec::new());
     for command in commands {
-        for change in changes.list(Some(TOPIC)) {
-            let ids = [change.id.clone()];
-            let decided = match command {
-                Command::Approve => changes.approve_all(&ids, OPERATOR, Opens::AtOnce).await.1,
-                Command::Release => {
-                    changes
-                        .approve_all(&ids, OPERATOR, Opens::AfterBacklog)
-                        .await
-                        .1
-                }
-                Command::Reject if change.status == changes::Status::Waiting => {
-                    changes.reject(&change.id, OPERATOR).await.map(drop)
-                }
-                _ => Ok(()),
-            };
-            match decided {
-                // A rival has approved it, or the baseline has moved so that the policy accepts it.
-                Err(
-                    ChangeError::AlreadyApproved { .. }
-                    | ChangeError::NotFound(_)
-                    | ChangeError::Releasing(_),
-                ) => {}
-                decided => decided?,
-            }
-        }
+        let ids = pending();
+        let approve = async |opens| changes.approve_all(&ids, OPERATOR, opens).await.1;
         let replay = match command {
-            Command::Approve | Command::Reject => continue,
-            Command::Release => Replay::release(TOPIC, OPERATOR),
+            Command::Approve => {
+                approve(Opens::AtOnce).await?;
+                continue;
+            }
+            Command::Reject => {
+                for id in &ids {
+                    match changes.reject(id, OPERATOR).await {
+                        Ok(_) | Err(ChangeError::Releasing(_)) => {}
+                        Err(error) => return Err(error.into()),
+                    }
+                }
+                continue;
+            }
+            Command::Release => {
+                approve(Opens::AfterBacklog).await?;
+                Replay::release(TOPIC, OPERATOR)
+            }
             Command::Replay => Replay::default(),
             Command::Discard(rule) => Replay {
                 filter: Filter {
@@ -149,10 +146,10 @@ pub async fn run(commands: Vec<Command>) -> anyhow::Result<Summary> {
         let dead_letters = DeadLetters::connect(&services).await?;
         let (progress, never) = (watch::Sender::default(), CancellationToken::new());
         replay.run(&dead_letters, &progress, &never).await?;
-        summary.progress = progress.borrow().clone();
+        jobs.push(progress.borrow().clone());
     }
-    summary.has_changes = !changes.list(Some(TOPIC)).is_empty();
-    Ok(summary)
+    let has_changes = !pending().is_empty();
+    Ok(Summary { jobs, has_changes })
 }
 
 /// The events that `dead-letters list` shows.

@@ -33,6 +33,8 @@ pub struct Setup {
     pub has_schemas: bool,
     pub partitions: usize,
     pub is_compacted: bool,
+    /// Whether the connector is exactly-once.
+    pub is_transactional: bool,
     pub is_strict: bool,
     pub is_frozen: bool,
     /// Whether the operator ends with `approve --replay`, or with `approve` and then `replay`.
@@ -124,6 +126,8 @@ pub enum Step {
     },
     /// The connector restarts on the other of two sidecars.
     MoveConnector,
+    /// The connector restarts, and sends again what it has not committed.
+    AbortTransaction,
     AddPartition,
     /// The topic is deleted and made again, and the connector writes a snapshot.
     Recreate,
@@ -192,6 +196,7 @@ impl Script {
                 Index::Unique | Index::None => 1,
             },
             is_compacted: index != Index::None && pick(3) == 0,
+            is_transactional: pick(6) == 0,
             is_strict: pick(3) == 0,
             is_frozen: pick(10) == 0,
             ends_with_release: pick(2) == 0,
@@ -330,7 +335,9 @@ impl Writer {
                 _ => self.write(),
             };
             self.steps.push(Step::Source(change));
-            if self.one_in(3) {
+            if self.setup.is_transactional && self.one_in(8) {
+                self.steps.push(Step::AbortTransaction);
+            } else if self.one_in(3) {
                 self.steps.push(Step::Send);
             }
         }

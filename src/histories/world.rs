@@ -1,30 +1,38 @@
 //! Carries a script out, and keeps a story of it for whoever must understand a failure.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, advance, sleep};
 
 use super::checks::{self, Ending, Expectations};
-use super::connector::Connector;
+use super::connector::{Connector, Failure};
 use super::database::{Database, Op, number_of};
 use super::headgate::{self, DEAD_LETTER_TOPIC, Listed, STATE_TOPIC, Sidecar, Summary};
 use super::script::{Command, Mishap, Script, Step};
 use super::{Report, TOPIC};
-use crate::budget::Pool;
 use crate::clock::now_ms;
+use crate::kafka::OwnTopic;
 use crate::kafka::in_memory::{Broker, Fault, Process};
-use crate::kafka::{Link, OwnTopic};
+use crate::ops::replay::{Left, Progress};
 
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 /// The longest that a release may hold the connector up, whatever becomes of the release.
 const MAX_CONNECTOR_PAUSE: Duration = Duration::from_secs(10);
 /// An approval can lead to another, where DDL went back and forth during a hold.
 const MAX_APPROVALS: usize = 6;
+
+/// What an exactly-once connector does when it has sent all.
+#[derive(PartialEq)]
+enum Then {
+    Commit,
+    GoOn,
+}
 
 struct RunningCommand {
     process: Process,
@@ -47,6 +55,7 @@ pub struct World<'a> {
     /// The first event since the topic was last made.
     first_event: usize,
     has_approved: bool,
+    letters_at_last_exit: Arc<AtomicI64>,
 }
 
 impl<'a> World<'a> {
@@ -62,12 +71,13 @@ impl<'a> World<'a> {
             broker: Arc::new(Mutex::new(broker)),
             processes: 0,
             database: Database::new(script.setup),
-            connector: Connector::default(),
+            connector: Connector::new(script.setup.is_transactional),
             sidecars: [None, None],
             place: 0,
             commands: Vec::new(),
             first_event: 0,
             has_approved: false,
+            letters_at_last_exit: Arc::default(),
         };
         world.create_topic();
         world
@@ -75,22 +85,26 @@ impl<'a> World<'a> {
 
     pub async fn run(&mut self) -> anyhow::Result<()> {
         for step in &self.script.steps {
-            if !matches!(step, Step::Source(_)) {
-                self.send().await?;
+            match step {
+                Step::Source(_) => {}
+                // A transaction stays open across these, unless a command must be waited for.
+                Step::Send | Step::Let { .. } | Step::AbortTransaction => {
+                    self.send(Then::GoOn).await?
+                }
+                Step::Start { .. } if self.commands.is_empty() => self.send(Then::GoOn).await?,
+                _ => self.send(Then::Commit).await?,
             }
             self.tell(format_args!("{step:?}"));
             self.take(*step).await?;
         }
-        self.send().await?;
-        self.await_commands().await?;
-        for sidecar in self.sidecars.iter().flatten() {
-            sidecar.process.clear_faults();
-        }
-        let summary = self.finish().await?;
-        let listed = match self.expectations.may_discard || !summary.progress.left.is_empty() {
+        self.send(Then::Commit).await?;
+        let left = self.finish().await?;
+        let listed = match self.expectations.may_discard || !left.is_empty() {
             true => self.process().run(headgate::list()).await.unwrap()?,
             false => Listed::default(),
         };
+        // The last transaction's markers are still to come.
+        sleep(Duration::from_millis(2)).await;
         let mut broker = self.broker.lock();
         ensure!(!broker.has_seen_a_panic, "a process has panicked");
         broker.write_markers();
@@ -101,7 +115,7 @@ impl<'a> World<'a> {
             connector: &self.connector,
             first_event: self.first_event,
             topic: &broker.topics[TOPIC],
-            left: &summary.progress.left,
+            left: &left,
             listed: &listed,
         };
         checks::at_the_end(&ending, self.report)
@@ -151,7 +165,7 @@ impl<'a> World<'a> {
             old.unwrap_or(setup.partitions),
             &[("cleanup.policy", policy)],
         );
-        self.connector.restart(broker.new_producer_id());
+        self.connector.restart(&broker);
         self.first_event = self.database.events.len();
     }
 
@@ -175,7 +189,7 @@ impl<'a> World<'a> {
                     }
                 }
             }
-            Step::AwaitCommands => self.await_commands().await?,
+            Step::AwaitCommands => drop(self.await_commands().await?),
             Step::ToCommand {
                 after_moments,
                 mishap,
@@ -190,8 +204,9 @@ impl<'a> World<'a> {
             } => (self.sidecar().await.process).after(after_moments, fault(mishap)),
             Step::MoveConnector => {
                 self.place = 1 - self.place;
-                self.connector.restart(self.broker.lock().new_producer_id());
+                self.connector.restart(&self.broker.lock());
             }
+            Step::AbortTransaction => self.connector.restart(&self.broker.lock()),
             Step::AddPartition => {
                 let mut broker = self.broker.lock();
                 let topic = broker.topics.get_mut(TOPIC).unwrap();
@@ -248,33 +263,43 @@ impl<'a> World<'a> {
     }
 
     /// Returns once the connector has had all events acknowledged.
-    async fn send(&mut self) -> anyhow::Result<()> {
+    async fn send(&mut self, then: Then) -> anyhow::Result<()> {
+        let mut began = Instant::now();
         loop {
-            let partitions = self.broker.lock().topics[TOPIC].partitions.len();
-            if !self.connector.fill(&self.database.events, partitions) {
+            if self.connector.in_flight.is_empty() {
+                began = Instant::now();
+                let partitions = self.broker.lock().topics[TOPIC].partitions.len();
+                self.connector.fill(&self.database.events, partitions);
+                for (partition, numbers) in self.connector.in_flight.clone() {
+                    let event = |number: &usize| (*number, self.database.events[*number].op);
+                    let events = Vec::from_iter(numbers.iter().map(event));
+                    self.tell(format_args!("  to partition {partition}: {events:?}"));
+                }
+            }
+            let is_sent = self.connector.in_flight.is_empty();
+            if is_sent && (then == Then::GoOn || !self.connector.has_open_transaction()) {
                 return Ok(());
             }
-            for (partition, numbers) in self.connector.in_flight.clone() {
-                let event = |number: &usize| (*number, self.database.events[*number].op);
-                let events: Vec<_> = numbers.iter().map(event).collect();
-                self.tell(format_args!("  to partition {partition}: {events:?}"));
+            if !self.connector.is_connected() {
+                let stream = self.sidecar().await.connect();
+                self.connector.connect(stream);
             }
-            let began = Instant::now();
-            while !self.connector.in_flight.is_empty() {
-                if self.connector.link.is_none() {
-                    let stream = self.sidecar().await.connect();
-                    self.connector.link = Some(Link::new(stream, &Pool::new(1 << 20)));
-                }
-                if let Ok(refusals) = self.connector.send(&self.database.events).await
-                    && !refusals.is_empty()
-                {
-                    self.tell(format_args!("  refused: {refusals:?}"));
+            let outcome = match is_sent {
+                true => self.connector.commit().await,
+                false => self.connector.send(&self.database.events).await,
+            };
+            match outcome {
+                Ok(()) => {}
+                Err(Failure::Retriable(cause)) => {
+                    self.tell(format_args!("  refused: {cause}"));
                     self.report.count("a retriable answer to the connector");
                     sleep(RETRY_BACKOFF).await;
                 }
-                let allowed = MAX_CONNECTOR_PAUSE + self.expectations.sidecar_stalls;
-                ensure!(began.elapsed() < allowed, "the connector is held up");
+                Err(Failure::Disconnected) => self.connector.recover(&self.broker.lock()),
+                Err(Failure::Fatal(cause)) => bail!("the connector fails: {cause}"),
             }
+            let allowed = MAX_CONNECTOR_PAUSE + self.expectations.sidecar_stalls;
+            ensure!(began.elapsed() < allowed, "the connector is held up");
         }
     }
 
@@ -286,25 +311,29 @@ impl<'a> World<'a> {
             checks::before_any_approval(self.script.setup, &self.database, topic)?;
         }
         let process = self.process();
-        let running = process.clone();
+        let (running, broker) = (process.clone(), self.broker.clone());
+        let letters_at_exit = self.letters_at_last_exit.clone();
         let task = tokio::spawn(async move {
             let told = running.clone().run(headgate::run(commands)).await;
             running.exit();
+            letters_at_exit.store(letters(&broker), Ordering::Relaxed);
             told
         });
         self.commands.push(RunningCommand { process, task });
         Ok(())
     }
 
-    async fn await_commands(&mut self) -> anyhow::Result<()> {
+    /// Returns what the last of them has told.
+    async fn await_commands(&mut self) -> anyhow::Result<Option<Summary>> {
+        let mut last = None;
         for command in std::mem::take(&mut self.commands) {
-            match self.await_command(command).await? {
-                Some(Err(error)) if !self.expectations.may_fail => return Err(error),
-                Some(Err(_)) => self.report.count("a command that failed"),
-                _ => {}
-            }
+            last = match self.await_command(command).await?.transpose() {
+                Err(error) if !self.expectations.may_fail => return Err(error),
+                Err(_) => None,
+                Ok(summary) => summary,
+            };
         }
-        Ok(())
+        Ok(last)
     }
 
     /// `None` if it was killed.
@@ -319,57 +348,72 @@ impl<'a> World<'a> {
                 self.report.count("a killed command");
             }
             Some(Err(error)) => self.tell(format_args!("  the command failed: {error:#}")),
-            Some(Ok(Summary { progress, .. })) => {
-                let mut counts = vec![
-                    ("replayed", progress.replayed),
-                    ("rewritten", progress.rewritten),
-                    ("discarded", progress.discarded),
-                    ("repeated", progress.repeated),
-                    ("outranked", progress.outranked),
-                    ("resolved elsewhere", progress.resolved_elsewhere),
-                    ("released", progress.released.len() as u64),
-                ];
-                counts.retain(|(_, count)| *count > 0);
-                counts.iter().for_each(|(name, _)| self.report.count(name));
-                let left = progress.left.iter().map(|it| (it.cause, it.count));
-                let left: Vec<_> = left.collect();
-                self.tell(format_args!(
-                    "  the command ended: {counts:?}, left: {left:?}"
-                ));
-            }
+            Some(Ok(summary)) => summary.jobs.iter().for_each(|job| self.tell_of(job)),
         }
         Ok(told)
     }
 
-    /// The operator does what the manual says, with no mishap, until that changes nothing.
-    async fn finish(&mut self) -> anyhow::Result<Summary> {
-        let mut commands = match self.script.setup.ends_with_release {
-            true => vec![Command::Release],
-            false => vec![Command::Approve, Command::Replay],
-        };
-        let mut first = Vec::new();
-        if self.database.events.iter().any(|it| it.op == Op::Garbage) {
-            first.push(Command::Discard(Some("malformed")));
+    fn tell_of(&mut self, job: &Progress) {
+        let mut counts = vec![
+            ("replayed", job.replayed),
+            ("rewritten", job.rewritten),
+            ("discarded", job.discarded),
+            ("repeated", job.repeated),
+            ("aborted", job.aborted),
+            ("outranked", job.outranked),
+            ("resolved elsewhere", job.resolved_elsewhere),
+            ("released", job.released.len() as u64),
+        ];
+        counts.retain(|(_, count)| *count > 0);
+        counts.iter().for_each(|(name, _)| self.report.count(name));
+        let left = Vec::from_iter(job.left.iter().map(|it| (it.cause, it.count)));
+        self.tell(format_args!(
+            "  the command ended: {counts:?}, left: {left:?}"
+        ));
+    }
+
+    /// The operator does what the manual says, with no mishap, until no change waits. Returns what
+    /// the last command has left.
+    async fn finish(&mut self) -> anyhow::Result<Vec<Left>> {
+        let mut last = self.await_commands().await?;
+        for sidecar in self.sidecars.iter().flatten() {
+            sidecar.process.clear_faults();
         }
-        // A release takes only its backlog, and a letter may wait for nothing but a replay.
-        if self.script.setup.ends_with_release && self.expectations.may_overtake {
-            commands.push(Command::Replay);
+        // An operator who is told that all is done runs nothing more.
+        if let Some(summary) = last.take_if(|_| self.expectations.ends_with_its_last_command)
+            && !summary.has_changes
+            && summary.jobs.iter().all(Progress::is_complete)
+            && self.letters_at_last_exit.load(Ordering::Relaxed) == letters(&self.broker)
+        {
+            self.report.count("one command was enough");
+            return Ok(Vec::new());
+        }
+        let mut commands = Vec::new();
+        if self.database.events.iter().any(|it| it.op == Op::Garbage) {
+            commands.push(Command::Discard(Some("malformed")));
         }
         for _ in 0..MAX_APPROVALS {
-            let commands = [std::mem::take(&mut first), commands.clone()].concat();
+            commands.extend(match self.script.setup.ends_with_release {
+                true => &[Command::Release][..],
+                false => &[Command::Approve, Command::Replay],
+            });
             self.tell(format_args!("At last, {commands:?}"));
-            self.start(commands)?;
+            self.start(std::mem::take(&mut commands))?;
             let command = self.commands.pop().unwrap();
-            let summary = self
-                .await_command(command)
-                .await?
-                .context("it was killed")??;
+            let told = self.await_command(command).await?;
+            let mut summary = told.context("it was killed")??;
             if !summary.has_changes {
-                return Ok(summary);
+                return Ok(summary.jobs.pop().unwrap().left);
             }
         }
-        anyhow::bail!("changes wait however often they are approved")
+        bail!("changes wait however often they are approved")
     }
+}
+
+fn letters(broker: &Mutex<Broker>) -> i64 {
+    broker.lock().topics[DEAD_LETTER_TOPIC].partitions[0]
+        .offsets
+        .end
 }
 
 fn fault(mishap: Mishap) -> Fault {

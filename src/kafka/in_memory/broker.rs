@@ -64,6 +64,8 @@ pub struct Broker {
     /// Set by a task that panics, which tokio would let pass.
     pub has_seen_a_panic: bool,
     transactionals: BTreeMap<String, Transactional>,
+    /// By transactional id.
+    commits: BTreeMap<String, usize>,
     /// The source of topic ids, producer ids and turns.
     counter: u64,
 }
@@ -116,7 +118,7 @@ impl Broker {
         Ok(first)
     }
 
-    pub fn new_producer_id(&mut self) -> i64 {
+    pub(super) fn new_producer_id(&mut self) -> i64 {
         self.next_number() as i64
     }
 
@@ -182,9 +184,15 @@ impl Broker {
         let known = self.transactional(id, producer)?;
         if known.outcome.is_none() && !known.partitions.is_empty() {
             (known.ends_at, known.outcome) = (Instant::now() + markers_after, Some(is_commit));
+            *self.commits.entry(id.to_owned()).or_default() += usize::from(is_commit);
+        } else if known.outcome != Some(is_commit) {
+            return Err(ResponseError::InvalidTxnState);
         }
-        let is_as_asked = known.outcome == Some(is_commit);
-        (is_as_asked.then_some(())).ok_or(ResponseError::InvalidTxnState)
+        Ok(())
+    }
+
+    pub fn commits(&self, transactional_id: &str) -> usize {
+        self.commits.get(transactional_id).copied().unwrap_or(0)
     }
 
     /// Writes the markers that are due. The broker has no task, so each request begins with this.
