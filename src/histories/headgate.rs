@@ -1,9 +1,8 @@
 //! The shipped sidecar and commands, each as a process of the in-memory Kafka.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use clap::Parser;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -11,16 +10,15 @@ use super::TOPIC;
 use super::database::number_of;
 use super::script::{Command, Setup};
 use crate::budget::{Budget, MIN_BYTES};
-use crate::cli::scope::{Purpose, Scope};
-use crate::cli::sizes::BatchSizes;
 use crate::kafka::in_memory::Process;
 use crate::kafka::{Access, ReadBound};
 use crate::ops::changes::{ChangeError, Changes, Opens};
+use crate::ops::connect::{Given, Purpose, Sizes, connect};
 use crate::ops::dead_letters::{DeadLetters, Filter, Letters, Status};
 use crate::ops::replay::{Progress, Replay};
 use crate::policy::Policies;
 use crate::proxy::{OnDamage, Proxy, Reassemble};
-use crate::services::Options;
+use crate::services::{Options, Services};
 use crate::sidecar::{self, Config};
 use crate::state::LivePolicies;
 use crate::tls::{Acceptor, Stream};
@@ -28,6 +26,23 @@ use crate::tls::{Acceptor, Stream};
 pub const DEAD_LETTER_TOPIC: &str = "headgate.dead-letters";
 pub const STATE_TOPIC: &str = "headgate.state";
 const OPERATOR: &str = "ada";
+
+/// For the process that calls this.
+fn options(policy_files: &[(String, String)]) -> Options {
+    let policies = Policies::parse(policy_files, &[DEAD_LETTER_TOPIC, STATE_TOPIC]).unwrap();
+    Options {
+        access: Access::plain(Process::node().address),
+        remote_registry: None,
+        objects: None,
+        policies: Arc::new(LivePolicies::new(policies, false)),
+        budget: Arc::new(Budget::new(MIN_BYTES as usize)),
+        read_bound: ReadBound::default(),
+        dead_letter_topic: DEAD_LETTER_TOPIC.into(),
+        state_topic: STATE_TOPIC.into(),
+        max_message_bytes: None,
+        chunk_bytes: 1 << 20,
+    }
+}
 
 pub struct Sidecar {
     pub process: Process,
@@ -41,22 +56,9 @@ impl Sidecar {
         let evolution = ["additive", "frozen"][usize::from(setup.is_frozen)];
         let policy = format!("topics = ['{TOPIC}']\norder = '{order}'\nevolution = '{evolution}'");
         let files = [("shop.toml".to_owned(), policy)];
-        let policies = Policies::parse(&files, &[DEAD_LETTER_TOPIC, STATE_TOPIC]).unwrap();
         let starting = process.clone().run(async move {
-            let services = Options {
-                access: Access::plain(Process::node().address),
-                remote_registry: None,
-                objects: None,
-                policies: Arc::new(LivePolicies::new(policies, false)),
-                budget: Arc::new(Budget::new(MIN_BYTES as usize)),
-                read_bound: ReadBound::default(),
-                dead_letter_topic: DEAD_LETTER_TOPIC.into(),
-                state_topic: STATE_TOPIC.into(),
-                max_message_bytes: None,
-                chunk_bytes: 1 << 20,
-            };
             sidecar::without_ports(Config {
-                services,
+                services: options(&files),
                 host: format!("pod-{place}"),
                 listen: ([127, 0, 0, 1], 0).into(),
                 advertise: None,
@@ -82,17 +84,11 @@ impl Sidecar {
     }
 }
 
-/// A command line that gives nothing but the brokers, so all else must come from the sidecars.
-#[derive(Parser)]
-struct Arguments {
-    #[command(flatten)]
-    scope: Scope,
-    #[command(flatten)]
-    sizes: BatchSizes,
+/// As a command that is given nothing but the brokers, so that all else comes from the sidecars.
+async fn connect_for(purpose: Purpose) -> anyhow::Result<Services> {
+    let no_warning = |warning: String| panic!("a command warns: {warning}");
+    connect(options(&[]), Given::default(), purpose, &no_warning).await
 }
-
-static ARGUMENTS: LazyLock<Arguments> =
-    LazyLock::new(|| Arguments::parse_from(["headgate", "--kafka", &Process::node().address]));
 
 /// What a process has told its operator.
 #[derive(Default)]
@@ -105,8 +101,7 @@ pub struct Summary {
 
 /// Runs the commands one after another, as one process.
 pub async fn run(commands: Vec<Command>) -> anyhow::Result<Summary> {
-    let Arguments { scope, sizes } = &*ARGUMENTS;
-    let services = scope.connect(Purpose::Replay(sizes)).await?;
+    let services = connect_for(Purpose::Replay(Sizes::default())).await?;
     let pending = || {
         let baselines = services.state.baselines().of(TOPIC);
         Vec::from_iter(baselines.pending().iter().map(|it| it.id.clone()))
@@ -160,7 +155,7 @@ pub struct Listed {
 }
 
 pub async fn list() -> anyhow::Result<Listed> {
-    let services = ARGUMENTS.scope.connect(Purpose::Read).await?;
+    let services = connect_for(Purpose::Read).await?;
     let (dead_letters, all) = (DeadLetters::connect(&services).await?, Filter::default());
     let mut listed = Listed::default();
     for (status, numbers) in [

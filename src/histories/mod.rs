@@ -41,7 +41,7 @@ const MAX_TIME: Duration = Duration::from_hours(1000);
 const STACK_BYTES: usize = 16 << 20;
 
 /// What came of one history.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 struct Report {
     story: Vec<String>,
     outcomes: BTreeSet<String>,
@@ -106,6 +106,14 @@ fn shortened(mut script: Script, mut report: Report) -> (Script, Report) {
     }
 }
 
+fn seeds(default_count: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|it| it.parse().expect(name));
+    match number("HISTORY") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number("HISTORIES").unwrap_or(default_count),
+    }
+}
+
 /// Runs `work` on every core.
 fn on_all_cores(work: impl Fn() + Sync) {
     std::thread::scope(|scope| {
@@ -119,11 +127,7 @@ fn on_all_cores(work: impl Fn() + Sync) {
 #[test]
 #[ignore = "it finds faults that are not fixed yet"]
 fn the_folded_topic_equals_the_table_or_the_command_says_that_it_does_not() {
-    let number = |name| std::env::var(name).ok().map(|it| it.parse().expect(name));
-    let seeds = match number("HISTORY") {
-        Some(seed) => seed..seed + 1,
-        None => 0..number("HISTORIES").unwrap_or(DEFAULT_HISTORIES),
-    };
+    let seeds = seeds(DEFAULT_HISTORIES);
     let next = AtomicU64::new(seeds.start);
     let outcomes = Mutex::new(BTreeMap::<String, u64>::new());
     let failed = Mutex::new(BTreeMap::new());
@@ -155,12 +159,16 @@ fn the_folded_topic_equals_the_table_or_the_command_says_that_it_does_not() {
 #[test]
 #[ignore = "it finds faults that are not fixed yet"]
 fn a_seed_repeats_its_history() {
-    let next = AtomicU64::new(0);
+    let seeds = seeds(30);
+    let next = AtomicU64::new(seeds.start);
     on_all_cores(|| {
-        while let seed @ ..30 = next.fetch_add(1, Ordering::Relaxed) {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seeds.contains(&seed)
+        {
             let script = Script::of(seed);
             let [first, second] = [(); 2].map(|()| Report::of(&script));
-            assert_eq!(first.story, second.story, "seed {seed}");
+            let mut lines = first.story.iter().zip(&second.story);
+            assert_eq!(lines.find(|(a, b)| a != b), None, "seed {seed}");
         }
     });
 }

@@ -2,7 +2,7 @@
 //!
 //! A chunk or a pointer is alone in its batch, where consumers' sidecars look for it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -146,7 +146,7 @@ pub struct TopicWriter<'a> {
     pub destination: Destination<'a>,
     pub producer: Option<TransactionalWriter<'a>>,
     /// By partition, the next batch's records and their size.
-    queued: HashMap<i32, (Vec<OwnedRecord>, usize)>,
+    queued: BTreeMap<i32, (Vec<OwnedRecord>, usize)>,
     /// Batches that have been written since this was last emptied.
     pub written: Vec<(i32, Range<i64>)>,
 }
@@ -156,7 +156,7 @@ impl<'a> TopicWriter<'a> {
         Self {
             destination,
             producer,
-            queued: HashMap::new(),
+            queued: BTreeMap::new(),
             written: Vec::new(),
         }
     }
