@@ -73,7 +73,7 @@ class Fault:
         skip: int,
         times: float,
         nodes: Container[int] | None,
-        containing: bytes,
+        once: Callable[[], object],
     ) -> None:
         self.topic = topic
         self.action = action
@@ -84,15 +84,15 @@ class Fault:
         self._skip = skip
         self._times = times
         self._nodes = nodes
-        self._containing = containing
+        self._once = once
 
     def wait_until_hit(self, hits: int = 1) -> None:
         wait_for(f"{self.action} on {self.topic}", lambda: self.hits >= hits)
 
-    def claims_next(self, topics: Container[str], node: int, frame: bytes) -> bool:
-        if self._containing not in frame:
-            return False
+    def claims_next(self, topics: Container[str], node: int) -> bool:
         if self.topic not in topics or (self._nodes is not None and node not in self._nodes):
+            return False
+        if not self._once():
             return False
         self._skip -= 1
         return -self._times <= self._skip < 0
@@ -126,13 +126,13 @@ class Relay:
         skip: int = 0,
         times: float = float("inf"),
         nodes: Container[int] | None = None,
-        containing: bytes = b"",
+        once: Callable[[], object] = lambda: True,
     ) -> Iterator[Fault]:
         """An `ErrorCode` as the action answers in the broker's place, writing nothing.
 
-        With `containing`, only the requests that have those bytes are counted or spoiled.
+        Requests pass uncounted until `once`, which is asked before each, gives something true.
         """
-        fault = Fault(topic, action, skip, times, nodes, containing)
+        fault = Fault(topic, action, skip, times, nodes, once)
         with self._lock:
             self._faults.append(fault)
         try:
@@ -201,7 +201,7 @@ class Relay:
         header, request = wire.decode(load_request_schema(_PRODUCE, version), frame)
         topics = {topic.name for topic in request.topic_data}
         with self._lock:
-            fault = next((it for it in self._faults if it.claims_next(topics, node, frame)), None)
+            fault = next((it for it in self._faults if it.claims_next(topics, node)), None)
 
         def strike(peer: socket.socket, passing: bytes, *actions: Spoil) -> None:
             if fault and fault.action in actions:

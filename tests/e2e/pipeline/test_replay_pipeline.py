@@ -8,6 +8,7 @@ from harness.consumers import UNCHANGED, folds, rows
 from harness.migration import BACKLOG_PATIENCE_S
 from harness.operator import Operator, finish
 from harness.relay import Spoil
+from harness.releases import state_records
 from harness.tables import ITEMS
 from rig.process import wait_for
 
@@ -26,12 +27,14 @@ def test_after_approval_and_a_killed_replay_the_topic_equals_the_table(
     [group] = operator.json("dead-letters", "list")["groups"]
     assert (group["topic"], group["rule"], group["count"]) == (topic, "field-removed", held)
 
+    def has_committed():
+        return state_records(kafka, gate, "committed")
+
     with migration.writing():
         operator.approve(topic)
-        # A transaction has at most a mark for each partition, so this stops a later one.
-        with relay.fault(gate.state_topic, Spoil.HOLD, skip=ITEMS.partitions + 1) as fault:
+        with relay.fault(gate.state_topic, Spoil.HOLD, once=has_committed) as fault:
             killed = Operator(gate, kafka=relay.bootstrap).start("replay", "--rate", held // 4)
-            wait_for("a later transaction", lambda: fault.hits or killed.poll() is not None)
+            wait_for("a second transaction", lambda: fault.hits or killed.poll() is not None)
             killed.kill()
             finish(killed, -signal.SIGKILL)
         summary = operator.replay()
