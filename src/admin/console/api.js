@@ -14,13 +14,13 @@
  * @typedef {{policy: string | null, source: string | null, why: string}} Governance
  * @typedef {{description: string, rule: string | null}} Difference
  * @typedef {{name: string, before: Shape | null, after: Shape | null, differences: Difference[]}} ColumnChange
- * @typedef {{id: string, status: string, side: string, record_type: string | null, since: string,
- *   columns: ColumnChange[], other_differences: Difference[], registry_refused: string | null}} Change
+ * @typedef {{id: string, status: string, releasing?: boolean, side: string, record_type: string | null,
+ *   since: string, columns: ColumnChange[], other_differences: Difference[], registry_refused: string | null}} Change
  * @typedef {{json?: unknown, text?: string, base64?: string} | null} Data
  * @typedef {{id: string, at: string, rule: string, path: string, reason: string, change: string | null,
  *   damage: string | null, size_bytes: number, record: {key: Data, value: Data} | null}} DeadLetter
- * @typedef {{id: string, kind: "replay" | "discard", state: "running" | "done" | "cancelled" | "failed",
- *   select: {topic: string | null}, dry_run: boolean, error: string | null,
+ * @typedef {{id: string, kind: "replay" | "release" | "discard", state: "running" | "done" | "cancelled" | "failed",
+ *   select: {topic: string | null}, dry_run: boolean, error: string | null, warnings?: string[],
  *   progress: {total: number, done: number, replayed: number, rewritten: number, discarded: number,
  *     left: {cause: string, count: number, reason: string}[]}}} Job
  * @typedef {{line: number, message: string}} Mistake

@@ -1,4 +1,4 @@
-// A topic's replay or discard: starts one, and shows its progress and then its summary.
+// A topic's release, replay or discard: starts one, and shows its progress and then its summary.
 
 import { call, get, path } from "./api.js";
 import { action, count, el, failure, fill, prose } from "./dom.js";
@@ -8,11 +8,12 @@ import { action, count, el, failure, fill, prose } from "./dom.js";
 const POLL_MS = 300;
 
 /** @param {Job} job */
-function summary({ kind, state, progress, error }) {
-  const done =
-    kind === "replay"
-      ? `Replayed ${count(progress.replayed, "event")}`
-      : `Discarded ${count(progress.discarded, "event")}`;
+function summary({ kind, state, progress, error, warnings = [] }) {
+  let done = `Replayed ${count(progress.replayed, "event")}`;
+  if (kind === "discard") {
+    const queue = progress.replayed ? `, and replayed ${count(progress.replayed, "queued event")}` : "";
+    done = `Discarded ${count(progress.discarded, "event")}${queue}`;
+  }
   const again = progress.rewritten
     ? `, and wrote ${count(progress.rewritten, "newer record")} of their keys again`
     : "";
@@ -20,6 +21,7 @@ function summary({ kind, state, progress, error }) {
   return [
     el("p", { className: tone, role: "status" }, `${state === "cancelled" ? "Cancelled. " : ""}${done}${again}.`),
     error && failure(error),
+    ...warnings.map((warning) => el("p", "note", prose(warning))),
     ...progress.left.map((left) =>
       el("p", "note", `${count(left.count, "event")} left waiting (${left.cause}): `, prose(left.reason)),
     ),
@@ -45,7 +47,7 @@ export function jobPanel(topic) {
     if (!running.isConnected) fill(node, running, notice);
     fill(
       label,
-      job.kind === "replay" ? "Replaying" : "Discarding",
+      job.kind === "discard" ? "Discarding" : "Replaying",
       total > 0 && ` ${done.toLocaleString("en")} of ${total.toLocaleString("en")}`,
     );
     if (total) bar.value = done / total;
@@ -71,11 +73,11 @@ export function jobPanel(topic) {
     node,
     isRunning,
     /**
-     * @param {"replays" | "discards"} kind
-     * @param {object} options
+     * @param {"releases" | "replays" | "discards"} kind
+     * @param {object} order
      */
-    async start(kind, options) {
-      show(await call("POST", kind, { select: { topic }, ...options }));
+    async start(kind, order) {
+      show(await call("POST", kind, order));
       void follow();
       dispatchEvent(new Event("stale"));
     },

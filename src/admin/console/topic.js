@@ -12,6 +12,14 @@ import { jobPanel } from "./replay.js";
 
 /** In a wider table, the columns that are the same stay folded away. */
 const MAX_UNFOLDED_COLUMNS = 12;
+/** The rule of a record that only waits its turn. */
+const QUEUED = "queued";
+const QUEUE_NOTE =
+  "This topic keeps strict order. Its `queued` events only wait behind an earlier dead letter, " +
+  "and go on once that is replayed or discarded.";
+const UNFINISHED_NOTE =
+  "The release has not finished, so new events still wait behind the old ones. " +
+  "Unless it is running elsewhere, finish it here.";
 
 /** @param {import("./api.js").Shape | null} shape */
 function typeOf(shape) {
@@ -85,28 +93,21 @@ function governor({ policy, source, why }) {
 /** @param {string} name */
 export function topicPanel(name) {
   const [body, buttons, notice, footer] = [el("div", "sides"), el("div", "buttons"), el("div", ""), el("div", "")];
+  const notes = el("div", "");
   const jobs = jobPanel(name);
   /** What the panel was drawn from. It is drawn again only when that changes. */
   let drawn = "";
 
+  const select = { topic: name };
+
   /** @param {Change[]} changes */
-  async function approveAndReplay(changes) {
-    try {
-      for (const { id } of changes) {
-        /** @type {{warnings: string[]}} */
-        const { warnings } = await call("POST", path`changes/${id}/approve`);
-        notice.append(...warnings.map((warning) => el("p", "note", prose(warning))));
-      }
-      await jobs.start("replays", {});
-    } finally {
-      dispatchEvent(new Event("stale"));
-    }
-  }
+  const release = (changes) => jobs.start("releases", { changes: changes.map(({ id }) => id) });
 
   /** @param {Change} change */
   function changeSection(change) {
     const isRejected = change.status === "rejected";
-    const title = `${isRejected ? "Rejected change" : "Change"} to the ${change.record_type ?? change.side}`;
+    const kind = isRejected ? "Rejected change" : change.releasing ? "Approved change" : "Change";
+    const title = `${kind} to the ${change.record_type ?? change.side}`;
     return el(
       "section",
       "",
@@ -116,42 +117,49 @@ export function topicPanel(name) {
         el(
           "div",
           "buttons",
-          action("Approve after all, and replay", "", notice, () => approveAndReplay([change])),
+          action("Approve after all, and replay", "", notice, () => release([change])),
         ),
     );
   }
 
   /**
    * @param {Change[]} waiting
-   * @param {boolean} hasLetters
+   * @param {string[]} rules Those of the waiting dead letters.
    */
-  function choices(waiting, hasLetters) {
+  function choices(waiting, rules) {
+    const undecided = waiting.filter(({ releasing }) => !releasing);
     const reject = async () => {
-      for (const { id } of waiting) await call("POST", path`changes/${id}/reject`);
+      for (const { id } of undecided) await call("POST", path`changes/${id}/reject`);
       dispatchEvent(new Event("stale"));
     };
     const discard = async () => {
-      const why = prompt(`The waiting dead letters of ${name} will never be replayed. Why?`);
-      if (why !== null) await jobs.start("discards", { why });
+      const queue = rules.includes(QUEUED) ? " The queued events behind them are not discarded, and go on." : "";
+      const why = prompt(`The refused events of ${name} will never be replayed.${queue} Why?`);
+      if (why !== null) await jobs.start("discards", { select, why });
     };
-    if (waiting.length) {
+    if (undecided.length) {
       return [
-        action("Approve and replay", "primary", notice, () => approveAndReplay(waiting)),
+        action("Approve and replay", "primary", notice, () => release(waiting)),
         action("Reject", "", notice, reject),
       ];
     }
-    return hasLetters
-      ? [action("Replay", "primary", notice, () => jobs.start("replays", {})), action("Discard…", "", notice, discard)]
-      : [];
+    if (waiting.length) return [action("Finish the release", "primary", notice, () => release(waiting))];
+    return [
+      rules.length > 0 && action("Replay", "primary", notice, () => jobs.start("replays", { select })),
+      rules.some((rule) => rule !== QUEUED) && action("Discard…", "", notice, discard),
+    ];
   }
 
-  /** @param {Topic} topic */
-  async function draw(topic) {
+  /**
+   * @param {Topic} topic
+   * @param {{id: string}[]} pending
+   */
+  async function draw(topic, pending) {
     const hasLetters = topic.waiting_dead_letters > 0;
-    /** @type {[{changes: {id: string}[]}, import("./api.js").Governance]} */
-    const [list, governance] = await Promise.all([get(path`changes?topic=${name}`), get(path`topics/${name}/policy`)]);
+    /** @type {import("./api.js").Governance} */
+    const governance = await get(path`topics/${name}/policy`);
     /** @type {Change[]} */
-    const changes = await Promise.all(list.changes.map(({ id }) => get(path`changes/${id}`)));
+    const changes = await Promise.all(pending.map(({ id }) => get(path`changes/${id}`)));
     /** @type {{baselines: import("./api.js").Baseline[]}} */
     const { baselines } = changes.length ? { baselines: [] } : await get(path`topics/${name}`);
     const events = el("section", "", el("h2", "", "Waiting events"), el("p", "muted", "Reading the dead letters…"));
@@ -161,8 +169,14 @@ export function topicPanel(name) {
       buttons,
       ...choices(
         changes.filter(({ status }) => status === "waiting"),
-        hasLetters,
+        topic.rules,
       ),
+    );
+    const isUnfinished = !jobs.isRunning() && changes.some(({ releasing }) => releasing);
+    fill(
+      notes,
+      topic.rules.includes(QUEUED) && el("p", "muted", prose(QUEUE_NOTE)),
+      isUnfinished && el("p", "note", UNFINISHED_NOTE),
     );
     fill(footer, governor(governance));
     if (hasLetters)
@@ -173,14 +187,16 @@ export function topicPanel(name) {
   }
 
   return {
-    node: el("div", "panel", body, notice, jobs.node, el("div", "foot", buttons, footer)),
+    node: el("div", "panel", body, notice, jobs.node, notes, el("div", "foot", buttons, footer)),
     /** @param {Topic} topic */
     async refresh(topic) {
       await jobs.refresh();
       buttons.hidden = jobs.isRunning();
       const sampled = Math.min(topic.waiting_dead_letters, SAMPLES);
-      const now = JSON.stringify([topic.waiting_changes, topic.rules, topic.policy, sampled, jobs.isRunning()]);
-      if (now !== drawn) await draw(topic);
+      /** @type {{changes: {id: string}[]}} */
+      const { changes } = await get(path`changes?topic=${name}`);
+      const now = JSON.stringify([changes, topic.rules, topic.policy, sampled, jobs.isRunning()]);
+      if (now !== drawn) await draw(topic, changes);
       drawn = now;
     },
   };

@@ -11,7 +11,9 @@ from harness.admin import Admin
 from harness.browser import open_page
 from harness.consumers import folds, rows
 from harness.events import bad, good, record
+from harness.operator import unranked
 from harness.relay import Spoil
+from harness.releases import state_records
 from harness.tables import ITEMS
 from rig.headgate import BINARY
 from rig.process import Process
@@ -31,6 +33,10 @@ def line_of(page, topic):
 
 def click(page, label):
     page.get_by_role("button", name=label, exact=True).click()
+
+
+def is_approved(kafka, gate):
+    return state_records(kafka, gate, "after-backlog")
 
 
 def test_two_clicks_lead_from_a_dropped_column_to_a_correct_table(
@@ -53,8 +59,8 @@ def test_two_clicks_lead_from_a_dropped_column_to_a_correct_table(
     expect(page.locator(".events th")).to_have_text(["", "id", "n", "doc"])
 
     with migration.writing():
-        # The approval passes, and the sidecar is killed before the replay's first commit.
-        with relay.fault(gate.state_topic, Spoil.HOLD, skip=2) as fault:
+        # The sidecar is killed before the release's first commit.
+        with relay.fault(topic, Spoil.HOLD_ACK, once=lambda: is_approved(kafka, gate)) as fault:
             click(page, "Approve and replay")
             expect(page.get_by_role("progressbar")).to_be_visible()
             fault.wait_until_hit()
@@ -62,12 +68,31 @@ def test_two_clicks_lead_from_a_dropped_column_to_a_correct_table(
             expect(page.locator("#trouble")).to_have_text("The sidecar does not answer.")
         gate.start()
         expect(page.get_by_text("The sidecar restarted")).to_be_visible()
-        click(page, "Replay")
-        expect(page.get_by_role("status")).to_contain_text("of their keys again")
+        page.reload()
+        expect(page.get_by_text("The release has not finished")).to_be_visible()
+        expect(line.locator(".flow")).to_have_text("held")
+        expect(page.locator(".panel").get_by_role("button")).to_have_text(["Finish the release"])
+        click(page, "Finish the release")
+        expect(page.get_by_role("status")).to_contain_text("Replayed")
         expect(line.locator(".flow")).to_have_text("flowing")
     migration.wait_for_connectors()
     table = {id_: (n, doc) for id_, n, doc in rows(migration.shop.sql, ITEMS)}
     assert folds(kafka.stored(topic)) == (table, table)
+
+
+def test_discarding_a_broken_event_lets_its_queue_go_on(kafka, new_gate, topic, raw, page):
+    gate = new_gate(kafka, {"order": "strict"})
+    raw(gate, topic).produce([good(1), bad(2), good(3), good(4)])
+    page.goto(f"{gate.admin_url}/#/topics/{topic}")
+    expect(line_of(page, topic)).to_contain_text("3 dead letters")
+    expect(page.get_by_text("only wait behind an earlier dead letter")).to_be_visible()
+
+    page.once("dialog", lambda dialog: dialog.accept("broken at the source"))
+    click(page, "Discard…")
+    summary = "Discarded 1 event, and replayed 2 queued events."
+    expect(page.get_by_role("status")).to_have_text(summary)
+    expect(page.get_by_text("only wait behind an earlier dead letter")).to_be_hidden()
+    assert unranked(kafka.records(topic)) == [good(1), good(3), good(4)]
 
 
 def event(**row):
