@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rig.downloads import CHECKOUT
-from scenarios import cost, debezium, flow, plot, scale
+from scenarios import cost, debezium, flow, plot, release, scale
 from scenarios.figures import Row, table
 from scenarios.stage import Stage
 
@@ -43,6 +43,7 @@ PARTS = {
         Part(flow.violations, "Events a second with violations", "None violating"),
         Part(cost.kroxylicious, "Beside Kroxylicious", "Kroxylicious"),
         Part(flow.replay, "Replay", "Plain copy"),
+        Part(release.release, "Release", "Approve, then replay"),
         Part(scale.topics, "CPU for an event, by topics", "Fewer"),
         Part(scale.connections, "CPU for an event, by connections", "Fewer"),
         Part(scale.startup, "Start-up and idle memory", "Less state"),
