@@ -21,7 +21,7 @@ fn the_demo_accounts_for_every_event() {
         "`total`",
         "4 chunks in shop.public.documents",
         "An operator approves change",
-        "replays 1 dead letter, and 1 newer record",
+        "What waited goes first",
     ] {
         assert!(out.contains(expected), "no {expected:?} in:\n{out}");
     }

@@ -83,7 +83,7 @@ pub fn story() -> Vec<Event> {
     .collect()
 }
 
-/// An update of the row whose insert was dead-lettered, which comes before that is replayed.
+/// An update of the row whose insert was dead-lettered, which must end up after it.
 pub fn update() -> Event {
     let row = json!({"id": 3, "customer": "c-9", "coupon": "SUMMER"});
     Event {

@@ -100,22 +100,18 @@ async fn play(started: &Started, settings: &Settings) -> anyhow::Result<(FutureP
     let mut surprises = tell(&story, &[ORDERS, DOCUMENTS, dead_letters]).await?;
 
     let operator = Operator::new(started.admin)?;
-    let change = operator.approve(ORDERS).await?;
-    println!("\nAn operator approves change {change}, and the table flows again.");
-    let update = [events::update()];
-    surprises += tell(&update, &[ORDERS]).await?;
-
-    let progress = operator.replay(ORDERS).await?;
+    let change = operator.pending_change(ORDERS).await?;
+    operator.release(&change).await?;
     println!(
-        "\nThe operator replays {} dead letter, and {} newer record of its key is written again after it.",
-        progress["replayed"], progress["rewritten"]
+        "\nAn operator approves change {change} and replays, in one step. What waited goes first:"
     );
     let stored = read_back(cluster, &[ORDERS]).await?;
-    let held = story.iter().filter(|it| it.expected == Fate::DeadLettered);
-    let history: Vec<_> = held.chain(&update).collect();
-    let last = &stored[stored.len().saturating_sub(history.len())..];
-    surprises += history.len() - last.len();
-    for (record, event) in last.iter().zip(history) {
+    let held: Vec<_> = (story.iter())
+        .filter(|it| it.expected == Fate::DeadLettered)
+        .collect();
+    let last = &stored[stored.len().saturating_sub(held.len())..];
+    surprises += held.len() - last.len();
+    for (record, event) in last.iter().zip(held) {
         match record.stored.content.value.as_deref() == Some(&event.value) {
             true => println!(
                 "    {ORDERS}, offset {}: {}",
@@ -124,6 +120,7 @@ async fn play(started: &Started, settings: &Settings) -> anyhow::Result<(FutureP
             false => surprises += 1,
         }
     }
+    surprises += tell(&[events::update()], &[ORDERS]).await?;
     Ok((producer, surprises))
 }
 

@@ -37,23 +37,19 @@ impl Operator {
         Ok(answer)
     }
 
-    /// Approves the topic's oldest pending change, and returns its id.
-    pub async fn approve(&self, topic: &str) -> anyhow::Result<String> {
+    /// The id of the topic's oldest pending change.
+    pub async fn pending_change(&self, topic: &str) -> anyhow::Result<String> {
         let list = self
             .call(Method::GET, &format!("changes?topic={topic}"), None)
             .await?;
-        let id = list["changes"][0]["id"]
-            .as_str()
-            .context("no change is pending")?;
-        self.call(Method::POST, &format!("changes/{id}/approve"), None)
-            .await?;
-        Ok(id.to_owned())
+        let id = list["changes"][0]["id"].as_str();
+        Ok(id.context("no change is pending")?.to_owned())
     }
 
-    /// Returns the progress of the job once it has ended.
-    pub async fn replay(&self, topic: &str) -> anyhow::Result<Value> {
-        let order = json!({"select": {"topic": topic}});
-        let mut job = self.call(Method::POST, "replays", Some(order)).await?;
+    /// Approves a change, and returns once its events are in their topic.
+    pub async fn release(&self, change: &str) -> anyhow::Result<()> {
+        let order = json!({"changes": [change]});
+        let mut job = self.call(Method::POST, "releases", Some(order)).await?;
         let path = format!("jobs/{}", job["id"].as_str().unwrap_or_default());
         while job["state"] == "running" {
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -61,9 +57,9 @@ impl Operator {
         }
         ensure!(
             job["state"] == "done",
-            "the replay failed: {}",
+            "the release failed: {}",
             job["error"]
         );
-        Ok(job["progress"].take())
+        Ok(())
     }
 }
