@@ -6,6 +6,8 @@ import { count, el, prose, row, table } from "./dom.js";
 /** @typedef {import("./api.js").DeadLetter} DeadLetter */
 
 export const SAMPLES = 5;
+/** The rule of a record that only waits its turn. */
+export const QUEUED = "queued";
 const MAX_COLUMNS = 40;
 const MAX_CELL_CHARS = 200;
 const OPERATIONS = new Map([
@@ -70,13 +72,16 @@ export async function samples(topic) {
   const events = dead_letters.map((letter) => ({ letter, ...read(letter) }));
   const names = [...new Set(events.flatMap(({ columns }) => [...columns.keys()]))].slice(0, MAX_COLUMNS);
   const rows = events.map(({ letter, what, columns }) => {
-    const line = row("", el("span", "tag", what), ...names.map((name) => cell(columns.get(name))));
+    const tags = el("span", "", el("span", "tag", what), letter.rule === QUEUED && el("span", "tag", QUEUED));
+    const line = row("", tags, ...names.map((name) => cell(columns.get(name))));
     const faulty = names.findIndex((name) => [name, `after.${name}`, `before.${name}`].includes(letter.path));
     if (faulty >= 0) line.cells[faulty + 1]?.classList.add("refused");
     return line;
   });
-  // A pending change says the same in its own table.
-  const reasons = new Set(dead_letters.filter(({ change }) => !change).map(({ reason }) => reason));
+  // A pending change says the same in its own table, and the panel explains a queue.
+  const reasons = new Set(
+    dead_letters.filter(({ change, rule }) => !change && rule !== QUEUED).map(({ reason }) => reason),
+  );
   return [
     el("h2", "", "Waiting events", next && el("small", "", `the oldest ${dead_letters.length}`)),
     session.isOperator

@@ -2,7 +2,7 @@
 
 import { call, get, path } from "./api.js";
 import { action, clock, count, el, failure, fill, messageOf, prose, row, table } from "./dom.js";
-import { SAMPLES, samples } from "./letters.js";
+import { QUEUED, SAMPLES, samples } from "./letters.js";
 import { jobPanel } from "./replay.js";
 
 /**
@@ -12,8 +12,6 @@ import { jobPanel } from "./replay.js";
 
 /** In a wider table, the columns that are the same stay folded away. */
 const MAX_UNFOLDED_COLUMNS = 12;
-/** The rule of a record that only waits its turn. */
-const QUEUED = "queued";
 const QUEUE_NOTE =
   "This topic keeps strict order. Its `queued` events only wait behind an earlier dead letter, " +
   "and go on once that is replayed or discarded.";

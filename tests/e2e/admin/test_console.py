@@ -86,6 +86,8 @@ def test_discarding_a_broken_event_lets_its_queue_go_on(kafka, new_gate, topic, 
     page.goto(f"{gate.admin_url}/#/topics/{topic}")
     expect(line_of(page, topic)).to_contain_text("3 dead letters")
     expect(page.get_by_text("only wait behind an earlier dead letter")).to_be_visible()
+    tags = ["record", "record", "queued", "record", "queued"]
+    expect(page.locator(".events .tag")).to_have_text(tags)
 
     page.once("dialog", lambda dialog: dialog.accept("broken at the source"))
     click(page, "Discard…")
