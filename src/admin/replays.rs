@@ -20,6 +20,7 @@ use utoipa::ToSchema;
 use super::access::Caller;
 use super::dead_letters::Selection;
 use super::problem::{Answer, Problem};
+use super::sidecars::check_agreement;
 use super::{Backend, Ready};
 use crate::clock::Time;
 use crate::ops::changes::{Changes, Opens};
@@ -288,6 +289,9 @@ pub async fn start_replay(
         by: caller.name,
         ..Replay::default()
     };
+    if !replay.is_dry_run {
+        check_agreement(&backend.services).await?;
+    }
     start(
         backend,
         Job::new(JobKind::Replay, order.select, &replay),
@@ -309,6 +313,7 @@ pub async fn start_release(
     let changes = Changes::of(&backend.services);
     let topic = changes.topic_of(&order.changes)?;
     let topic = topic.ok_or_else(|| Problem::invalid("`changes` must name at least one change"))?;
+    check_agreement(&backend.services).await?;
     Jobs::check_room(&backend.jobs.0.lock())?;
     let approving = changes.approve_all(&order.changes, &caller.name, Opens::AfterBacklog);
     let (approvals, outcome) = approving.await;
@@ -345,6 +350,9 @@ pub async fn start_discard(
         discard_because: Some(order.why),
         ..Replay::default()
     };
+    if !discard.is_dry_run && (discard.filter).admits_a_held_topic(&backend.services.state) {
+        check_agreement(&backend.services).await?;
+    }
     start(
         backend,
         Job::new(JobKind::Discard, order.select, &discard),

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::problem::{Answer, Problem};
 use super::{Admin, Ready};
 use crate::clock::Time;
 use crate::format::state::sidecar::{Files, SidecarRecord};
+use crate::services::Services;
 use crate::state::differences;
 
 #[derive(Serialize, ToSchema)]
@@ -76,6 +79,24 @@ impl SidecarSettings {
             schema_files: digests(&record.schemas),
         }
     }
+}
+
+/// Refuses a job that writes by verdicts, which would depend on the sidecar that was asked.
+pub async fn check_agreement(services: &Services) -> Answer<()> {
+    let found = || differences(&services.state.sidecars().running());
+    if !found().is_empty() {
+        // One of them may have been killed, and then it has no say.
+        services.state.check_sidecars().await?;
+    }
+    let Some(first) = found().into_iter().next() else {
+        return Ok(());
+    };
+    let detail = format!(
+        "the sidecars disagree, so nothing was written: {first}. Give them the same files and \
+         settings, or use the command line with {}",
+        first.setting.flag()
+    );
+    Err(Problem::new(StatusCode::CONFLICT, detail))
 }
 
 /// List the running sidecars, and the files and settings in which they differ

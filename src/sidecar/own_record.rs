@@ -102,18 +102,19 @@ impl<'a> OwnRecord<'a> {
     async fn follow(&self) {
         let mut sidecars = self.services.state.watch_sidecars();
         let mut policies = self.services.policies.watch();
-        let mut record = self.current();
+        let (mut record, mut has_failed) = (self.current(), false);
         loop {
             let outcome = self.catch_up(&record).await;
-            if let Err(error) = &outcome {
-                tracing::debug!(%error, "cannot keep this sidecar's record in the state topic");
+            if let Some(error) = outcome.as_ref().err().filter(|_| !has_failed) {
+                tracing::warn!(%error, "cannot keep this sidecar's record in the state topic");
             }
+            has_failed = outcome.is_err();
             // The senders live as long as the services do.
             tokio::select! {
                 biased;
                 _ = sidecars.changed() => {}
                 _ = policies.changed() => record = self.current(),
-                () = sleep(RETRY_EVERY), if outcome.is_err() => {}
+                () = sleep(RETRY_EVERY), if has_failed => {}
             }
         }
     }

@@ -96,7 +96,11 @@ impl CopiedMarks {
         }
         for (first, count) in mark.serials.into_iter().filter(|(_, count)| *count > 0) {
             let last = first.saturating_add(i64::from(count) - 1);
-            marks.serials.insert((first, last), copied.clone());
+            // The letter that a repeat gave way to can have its derived serial, and outranks it.
+            let is_repeat = mark.outcome == Outcome::Repeated && first == last;
+            if !is_repeat || marks.serials.get(first).is_none() {
+                marks.serials.insert((first, last), copied.clone());
+            }
         }
     }
 
@@ -128,7 +132,7 @@ impl PartitionMarks {
                 _ => Ok(None),
             };
         };
-        // The letter that a repeat gave way to can have its derived serial, and still wait.
+        // This may be the letter that the repeat gave way to.
         let is_repeat = mark.resolution.outcome == Outcome::Repeated;
         if span.derived_at_ms.is_some() && (is_repeat || span.derived_at_ms > mark.derived_until_ms)
         {
@@ -250,6 +254,11 @@ mod tests {
         );
         assert_eq!(found(Outcome::Discarded, 1999), Err(Doubt::Twin));
         assert_eq!(found(Outcome::Repeated, 2000), Err(Doubt::Twin));
+
+        let named = |resolved| mark(resolved, &[(70, 1)], Some(2000));
+        let mut marks = only(named(Outcome::Discarded), 0, true);
+        marks.add("resolved/2", named(Outcome::Repeated), 0, true);
+        assert_eq!(outcome(&marks, 70, true), Ok(Some(Outcome::Discarded)));
     }
 
     #[test]

@@ -189,8 +189,7 @@ impl<'a> Marks<'a> {
     ) -> Result<(), DeadLetterError> {
         let DeadLetters { services, brokers } = self.dead_letters;
         let mut keys = Vec::new();
-        // Repeats go first, since the letter that they repeat may have their derived serial.
-        for ((outcome, letter_partition), spans) in resolved.0.into_iter().rev() {
+        for ((outcome, letter_partition), spans) in resolved.0 {
             for spans in spans.chunks(MAX_NAMED) {
                 let serials = joined(spans.iter().map(|it| (it.serial, it.serial)));
                 let mark = Mark {

@@ -104,6 +104,7 @@ def test_sidecars_that_disagree_are_reported_and_stop_a_replay(
     assert mine.replay("--policies", frozen.policies, "--chunk-bytes", "1MiB") == STILL_HELD
     assert mine.json("dead-letters", "list")["groups"]
     assert "disagree" in mine.warnings
+    assert "tests.toml" in Admin(other).post("replays", 409, select={"topic": topic})["detail"]
     assert kafka.stored(topic) == [good(1)]
 
     subjects = ["policy file tests.toml", "--chunk-bytes"]
