@@ -116,7 +116,8 @@ fn split(query: Vec<(String, String)>) -> Answer<(Page, Selection)> {
     Ok((parse(page)?, parse(selection)?))
 }
 
-/// The refused record. Each part is null, or an object with one of `json`, `text` and `base64`.
+/// The refused record. Its key, its value and a header's value are each null, or an object with one
+/// of `json`, `text` and `base64`.
 #[derive(Serialize, ToSchema)]
 pub struct Record {
     timestamp: i64,
@@ -124,6 +125,10 @@ pub struct Record {
     key: Option<Data>,
     #[schema(value_type = Option<Object>)]
     value: Option<Data>,
+    /// The key with decimals, dates and times as people write them. Null if it has no schema.
+    readable_key: Option<serde_json::Value>,
+    /// The same for the value.
+    readable_value: Option<serde_json::Value>,
     /// Pairs of a name and a value.
     #[schema(value_type = Vec<Vec<serde_json::Value>>)]
     headers: Vec<(String, Option<Data>)>,
@@ -177,6 +182,8 @@ impl From<View> for DeadLetter {
                 timestamp: view.timestamp,
                 key: view.key,
                 value: view.value,
+                readable_key: view.readable_key,
+                readable_value: view.readable_value,
                 headers: view.headers,
             }),
         }

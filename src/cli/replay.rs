@@ -16,8 +16,8 @@ use super::dead_letters::Common;
 use super::dead_letters::scope::Choice;
 use super::scope::Purpose;
 use super::sizes::BatchSizes;
-use crate::format::export::Corrections;
-use crate::ops::dead_letters::DeadLetters;
+use crate::format::export::ExportFile;
+use crate::ops::dead_letters::{DeadLetters, corrections};
 use crate::ops::replay::{Progress, Replay};
 use crate::services::Services;
 use crate::text::counted;
@@ -61,24 +61,29 @@ pub struct Summary<'a> {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let path = arguments.file.as_deref();
+    let file = path.map(read_export).transpose()?;
+    let purpose = match arguments.dry_run {
+        true => Purpose::DryRun(arguments.sizes.given()),
+        false => Purpose::Replay(arguments.sizes.given()),
+    };
+    let services = arguments.common.scope.connect(purpose).await?;
+    let corrections = match path.zip(file) {
+        Some((path, file)) => {
+            let encoded = corrections(&services, file).await;
+            Some(encoded.with_context(|| path.display().to_string())?)
+        }
+        None => None,
+    };
     let replay = Replay {
         filter: arguments.choice.filter(),
-        corrections: arguments
-            .file
-            .as_deref()
-            .map(read_corrections)
-            .transpose()?,
+        corrections,
         is_dry_run: arguments.dry_run,
         force: arguments.force,
         rate: arguments.rate,
         by: arguments.by,
         ..Replay::default()
     };
-    let purpose = match arguments.dry_run {
-        true => Purpose::DryRun(arguments.sizes.given()),
-        false => Purpose::Replay(arguments.sizes.given()),
-    };
-    let services = arguments.common.scope.connect(purpose).await?;
     let progress = run_with_bar(&replay, &services).await?;
     let summary = Summary {
         dry_run: replay.is_dry_run,
@@ -132,12 +137,12 @@ pub async fn run_with_bar(replay: &Replay, services: &Services) -> anyhow::Resul
     Ok(progress)
 }
 
-fn read_corrections(path: &Path) -> anyhow::Result<Corrections> {
+fn read_export(path: &Path) -> anyhow::Result<ExportFile> {
     let read = match path == Path::new("-") {
-        true => Corrections::read(std::io::stdin()),
+        true => ExportFile::read(std::io::stdin()),
         false => {
             let file = File::open(path);
-            Corrections::read(file.with_context(|| format!("cannot read {}", path.display()))?)
+            ExportFile::read(file.with_context(|| format!("cannot read {}", path.display()))?)
         }
     };
     read.with_context(|| path.display().to_string())

@@ -44,6 +44,9 @@ pub struct Line<'a> {
     timestamp: i64,
     key: Value,
     value: Value,
+    /// With decimals, dates and times as people write them, where a schema says which those are.
+    readable_key: Option<Value>,
+    readable_value: Option<Value>,
     headers: Vec<(String, Option<Value>)>,
 }
 
@@ -123,6 +126,11 @@ impl<'a> Tail<'a> {
                 .await?,
             value: self
                 .decode(&content, Side::Value, content.value.as_deref())
+                .await?,
+            readable_key: self.judge.readable(self.topic, &content, Side::Key).await?,
+            readable_value: self
+                .judge
+                .readable(self.topic, &content, Side::Value)
                 .await?,
         })
     }

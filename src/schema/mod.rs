@@ -17,12 +17,10 @@ pub mod json;
 mod json_schema;
 mod model;
 pub mod protobuf;
-#[allow(dead_code)]
 mod row;
 mod show;
 #[cfg(test)]
 pub mod tests;
-#[allow(dead_code)]
 mod typed;
 mod window;
 

@@ -1,10 +1,10 @@
 //! A record's key or value as the typed row, with its schema fetched as for a verdict.
 
-#![allow(dead_code)]
+use serde_json::Value;
 
 use super::judge::{GateSource, Judge};
 use super::live_source::{JudgeError, LiveJudge};
-use crate::gate::Side;
+use crate::gate::{Payload, Side};
 use crate::policy::Framing;
 use crate::schema::{Datum, Format, KeyIdentity};
 use crate::wire::OwnedRecord;
@@ -73,6 +73,34 @@ impl LiveJudge<'_> {
     ) -> Result<Option<KeyIdentity>, JudgeError> {
         self.key_identity_framed(topic, self.framing(topic), record)
             .await
+    }
+
+    /// As people write it. `None` unless a schema says what its values mean.
+    pub async fn readable(
+        &mut self,
+        topic: &str,
+        record: &OwnedRecord,
+        side: Side,
+    ) -> Result<Option<Value>, JudgeError> {
+        let payload = self
+            .payload(topic, self.framing(topic), record, side)
+            .await?;
+        let payload = payload.filter(|it| it.schema.format() != Format::PlainJson);
+        Ok(payload.and_then(|it| Some(it.schema.decode(it.bytes).ok()?.to_json())))
+    }
+
+    /// The end of a key or a value that has a schema id, with that schema.
+    pub async fn registered<'r>(
+        &mut self,
+        topic: &str,
+        record: &'r OwnedRecord,
+        side: Side,
+    ) -> Result<Option<Payload<'r>>, JudgeError> {
+        let payload = self
+            .payload(topic, self.framing(topic), record, side)
+            .await?;
+        Ok(payload
+            .filter(|it| !matches!(it.schema.format(), Format::ConnectJson | Format::PlainJson)))
     }
 
     fn framing(&self, topic: &str) -> Framing {

@@ -210,9 +210,20 @@ impl<'a, S: GateSource> Judge<'a, S> {
             };
             match found {
                 Ok(payload) => return Ok(payload),
+                // As for a verdict: one binary UUID in 256 starts like an id, and each is another.
+                Err(SchemaId::Id(0x100_0000..))
+                    if side == Side::Key && !self.has_key_baseline(topic)? =>
+                {
+                    return Ok(None);
+                }
                 Err(id) => self.fetch(topic, vec![(id, side)]).await?,
             }
         }
+    }
+
+    fn has_key_baseline(&mut self, topic: &str) -> Result<bool, S::Error> {
+        let baselines = self.source.baselines(topic)?;
+        Ok(baselines.histories().iter().any(|it| it.side == Side::Key))
     }
 
     fn lookup(&self, topic: &str, id: SchemaId, side: Side) -> Lookup {

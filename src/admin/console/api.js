@@ -18,7 +18,8 @@
  *   since: string, columns: ColumnChange[], other_differences: Difference[], registry_refused: string | null}} Change
  * @typedef {{json?: unknown, text?: string, base64?: string} | null} Data
  * @typedef {{id: string, at: string, rule: string, path: string, reason: string, change: string | null,
- *   damage: string | null, size_bytes: number, record: {key: Data, value: Data} | null}} DeadLetter
+ *   damage: string | null, size_bytes: number,
+ *   record: {key: Data, value: Data, readable_key: unknown, readable_value: unknown} | null}} DeadLetter
  * @typedef {{id: string, kind: "replay" | "release" | "discard", state: "running" | "done" | "cancelled" | "failed",
  *   select: {topic: string | null}, dry_run: boolean, error: string | null, warnings?: string[],
  *   progress: {total: number, done: number, replayed: number, rewritten: number, discarded: number,

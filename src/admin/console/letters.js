@@ -47,7 +47,7 @@ function read({ record, damage, size_bytes }) {
   if (!record) return { what: count(size_bytes, "byte"), columns: new Map() };
   /** @param {import("./api.js").Data} data */
   const content = (data) => data && (data.json ?? data.text ?? data.base64 ?? null);
-  const [key, value] = [content(record.key), content(record.value)];
+  const [key, value] = [record.readable_key ?? content(record.key), record.readable_value ?? content(record.value)];
   const fields = members(value);
   const operation = OPERATIONS.get(String(fields?.has("source") && fields.get("op")));
   if (fields && operation) {

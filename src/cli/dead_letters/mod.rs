@@ -17,7 +17,7 @@ use self::scope::Choice;
 use super::replay::{Summary, exit_code};
 use super::scope::{Purpose, Scope};
 use super::sizes::BatchSizes;
-use crate::format::export::export_line;
+use crate::format::export::{Rows, export_line};
 use crate::ops::dead_letters::{DeadLetters, Letters, Status, trim};
 use crate::ops::replay::Replay;
 use crate::text::{counted, json_line, printable};
@@ -275,11 +275,22 @@ async fn show(
 async fn export(dead_letters: &DeadLetters<'_>, reading: &Selection) -> anyhow::Result<()> {
     let (filter, mut out) = (reading.choice.filter(), BufWriter::new(io::stdout()));
     let mut letters = Letters::open(dead_letters, &filter, reading.status).await?;
+    let mut has_schemas = true;
     while let Some(letter) = letters.next().await? {
-        match letter.damage {
-            Some(damage) => eprintln!("Dead letter {} is left out, since {damage}.", letter.id),
-            None => writeln!(out, "{}", export_line(&letter))?,
+        if let Some(damage) = letter.damage {
+            eprintln!("Dead letter {} is left out, since {damage}.", letter.id);
+            continue;
         }
+        // The bytes are all that a replay needs, so the registry being down stops no export.
+        let rows = match has_schemas {
+            true => letters.rows(&letter).await.unwrap_or_else(|error| {
+                eprintln!("warning: the rest is exported without `row`: {error}");
+                has_schemas = false;
+                Rows::default()
+            }),
+            false => Rows::default(),
+        };
+        writeln!(out, "{}", export_line(&letter, &rows))?;
     }
     Ok(out.flush()?)
 }

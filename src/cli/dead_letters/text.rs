@@ -88,15 +88,19 @@ pub fn letter(view: &View) -> Vec<String> {
     for (name, value) in &view.headers {
         field("header", &format!("{name}: {}", brief(value.as_ref())));
     }
-    field("key", &brief(view.key.as_ref()));
-    match &view.value {
-        Some(Data::Json(value)) => {
+    let readable_key = view.readable_key.as_ref().map(|key| cut(&key.to_string()));
+    field(
+        "key",
+        &readable_key.unwrap_or_else(|| brief(view.key.as_ref())),
+    );
+    match (&view.readable_value, &view.value) {
+        (Some(value), _) | (_, Some(Data::Json(value))) => {
             let mut tree = Tree::default();
             tree.add(&format!("  {:9}", "value"), value, "", 1);
             tree.point_at(&view.path);
             lines.extend(tree.lines.into_iter().map(|(_, line)| line));
         }
-        other => field("value", &brief(other.as_ref())),
+        (_, other) => field("value", &brief(other.as_ref())),
     }
     lines.push(String::new());
     lines

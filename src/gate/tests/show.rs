@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::policy::Framing;
+use crate::schema::Datum;
 
 impl Scene {
     fn show(&self, value: Option<&[u8]>) -> Shown {
@@ -41,6 +42,74 @@ fn every_captured_value_can_be_shown_and_avro_reads_as_json_does() {
         (&plain["total"], &avro["total"]),
         (&json!("+fI="), &json!("-15.50"))
     );
+}
+
+impl Scene {
+    /// Every key and value of a capture that is not null, with its topic.
+    fn payloads(&mut self, file: &str) -> Vec<(String, Arc<Schema>, Vec<u8>)> {
+        let mut payloads = Vec::new();
+        for record in self.load(file) {
+            for side in [Side::Key, Side::Value] {
+                let schemas = |id, _| self.lookup(id);
+                let found =
+                    (self.gate).payload(&record.event(), side, Framing::Confluent, &schemas);
+                let named = |it: Payload<'_>| (record.topic.clone(), it.schema, it.bytes.to_vec());
+                payloads.extend(found.unwrap().map(named));
+            }
+        }
+        payloads
+    }
+}
+
+#[test]
+fn what_debezium_wrote_is_encoded_again_from_its_meaning() {
+    let files = [
+        "shop.avro",
+        "shop.schemas",
+        "shop.plain",
+        "edge.schemas",
+        "shop-decimal-numeric.schemas",
+    ];
+    for file in files {
+        let payloads = Scene::default().payloads(&format!("{file}.jsonl"));
+        assert!(!payloads.is_empty(), "{file}");
+        for (topic, schema, payload) in payloads {
+            let row = schema.decode(&payload).unwrap();
+            let again = (schema.encode(&row)).unwrap_or_else(|it| panic!("{file} {topic}: {it:?}"));
+            assert_eq!(schema.decode(&again).unwrap(), row, "{file} {topic}");
+            if schema.format() == Format::Avro {
+                let exported = schema.editable(&payload).expect(&topic).to_string();
+                let parsed = schema.parse(exported.as_bytes()).unwrap();
+                assert_eq!(schema.encode(&parsed).unwrap(), payload, "{exported}");
+            }
+        }
+    }
+}
+
+#[test]
+fn debeziums_rows_are_equal_whichever_converter_wrote_them() {
+    let files = ["shop.schemas", "shop.avro", "shop-decimal-numeric.schemas"];
+    let [connect, avro, numeric] = files.map(|file| {
+        let payloads = Scene::default().payloads(&format!("{file}.jsonl"));
+        let rows = payloads.into_iter().filter_map(|(topic, schema, payload)| {
+            let row = schema.decode(&payload).unwrap().field("after")?.clone();
+            // Other columns default to the time of the capture.
+            let tables = ["documents", "extremes", "readings", "ri_full"];
+            let is_timeless = tables.iter().any(|it| topic.ends_with(it));
+            row.field("total").cloned().or(is_timeless.then_some(row))
+        });
+        rows.collect::<Vec<_>>()
+    });
+    assert!(connect.len() > 10);
+    assert_eq!(connect, avro);
+    assert!(!numeric.is_empty() && numeric.iter().all(|row| connect.contains(row)));
+    let is_toasted = |row: &Datum| {
+        let columns = ["body", "meta", "blob", "words", "nums", "uuids"];
+        columns
+            .iter()
+            .all(|it| row.field(it) == Some(&Datum::Unavailable))
+    };
+    assert!(avro.iter().any(is_toasted));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{assert_printable, split, text};
-use crate::format::export::Corrections;
+use crate::format::export::ExportFile;
 use crate::format::kcat::DumpedRecord;
 use crate::policy::Policies;
 
@@ -37,11 +37,12 @@ pub fn policy(input: &[u8]) -> bool {
 
 /// A file of corrections. Its error is one printable line, and it cannot forge a header.
 pub fn corrections(input: &[u8]) -> bool {
-    let read = Corrections::read(input).inspect_err(|it| assert_printable(&it.to_string()));
-    let Ok(corrections) = read else { return false };
-    for (name, _) in corrections
-        .records()
-        .flat_map(|it| it.headers.view().iter())
+    let read = ExportFile::read(input).inspect_err(|it| assert_printable(&it.to_string()));
+    let Ok(file) = read else { return false };
+    for (name, _) in file
+        .records
+        .iter()
+        .flat_map(|it| it.content.headers.view().iter())
     {
         assert!(!name.starts_with(b"headgate.") || name.starts_with(b"headgate.client."));
     }

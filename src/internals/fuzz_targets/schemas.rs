@@ -40,6 +40,7 @@ fn compile(format: Format, bytes: &[u8]) -> Schema {
 /// Does all that the product does with a payload. `None` if it is past a limit.
 fn is_valid(schema: &Schema, payload: &[u8]) -> Option<bool> {
     schema.show(payload);
+    check_typed_row(schema, payload);
     match schema.validate(payload) {
         Ok(()) => {
             cdc::SourceTime::read(|path| schema.leaf(payload, path));
@@ -49,6 +50,24 @@ fn is_valid(schema: &Schema, payload: &[u8]) -> Option<bool> {
             assert_printable(&format!("{} {}", fault.path(), fault.what));
             (!fault.what.contains("limit")).then_some(false)
         }
+    }
+}
+
+/// Whatever can be encoded again means the same, and a refusal can be printed.
+fn check_typed_row(schema: &Schema, payload: &[u8]) {
+    schema.editable(payload);
+    // Any payload also serves as a row that somebody has edited.
+    let edited = schema.parse(payload).and_then(|row| schema.encode(&row));
+    let again = schema.decode(payload).and_then(|row| {
+        let again = schema.decode(&schema.encode(&row)?)?;
+        // Elsewhere a value that does not fit its type is converted, or read as another branch's.
+        let is_binary = matches!(schema.format(), Format::Avro | Format::Protobuf);
+        let is_exact = is_binary || schema.format() == Format::PlainJson;
+        assert!(!is_exact || again == row, "{row:?} became {again:?}");
+        Ok(())
+    });
+    for fault in [edited.err(), again.err()].into_iter().flatten() {
+        assert_printable(&format!("{} {}", fault.path(), fault.what));
     }
 }
 

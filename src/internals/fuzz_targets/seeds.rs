@@ -386,7 +386,8 @@ pub fn policies() -> Seeds {
 pub fn corrections() -> Seeds {
     let line = |id: &str| {
         json!({"version": 1, "id": id.repeat(32), "topic": "orders", "timestamp": 1000,
-            "key": {"base64": BASE64_STANDARD.encode([0, 1])}, "value": {"json": {"a": [1, "\" "]}},
+            "key": {"row": {"id": 1}, "base64": BASE64_STANDARD.encode([0, 1])},
+            "value": {"json": {"a": [1, "\" "]}},
             "headers": [["trace", {"text": "a"}], ["headgate.client.id", null]]})
     };
     let utf_16 = format!("\u{feff}{}", line("a"))

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::split;
 use crate::format::chunk::{self, Assembly, Label};
 use crate::format::dead_letter::Sender;
-use crate::format::export::Corrections;
+use crate::format::export::ExportFile;
 use crate::format::{claim_check, reserved};
 use crate::gate::{Rule, Violation};
 use crate::kafka::{Item, Joiner, ReadBound};
@@ -47,7 +47,7 @@ pub fn headers(input: &[u8]) -> bool {
         let (key, headers) = (record.content.key.as_deref(), record.content.headers.view());
         let value = record.content.value.clone().unwrap_or_default();
         let forward = joiner.push(record.clone());
-        is_any_whole |= Corrections::of_stored_letter(record.clone()).is_some();
+        is_any_whole |= ExportFile::of_stored_letter(record.clone()).is_some();
         let restored = match RecordRole::of(headers, "orders") {
             Ok(RecordRole::Pointer(_)) => claim_check::HEADERS.restore(0, key, headers, value).ok(),
             Ok(RecordRole::LastChunk(label)) => walk_back(&records[..at], label, record)
@@ -115,12 +115,10 @@ pub fn dead_letter(body: &[u8]) -> bool {
         }
     }
     let [letter] = <[StoredRecord; 1]>::try_from(joined).unwrap();
-    let corrections = Corrections::of_stored_letter(letter).unwrap().unwrap();
-    let [back] = corrections
-        .records()
-        .collect::<Vec<_>>()
-        .try_into()
-        .unwrap();
+    let file = ExportFile::of_stored_letter(letter).unwrap().unwrap();
+    let [back] = <[_; 1]>::try_from(file.records)
+        .unwrap()
+        .map(|it| it.content);
     let sent = reserved::escape(&record);
     assert_eq!((back.timestamp, back.key.as_deref()), (1000, sent.key));
     assert_eq!(back.value.as_deref(), sent.value);

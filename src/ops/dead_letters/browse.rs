@@ -9,6 +9,7 @@ use lru::LruCache;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::export::rows;
 use super::filter::Status;
 use super::reader::{DeadLetterReader, LetterItem};
 use super::{DeadLetterError, DeadLetters, Filter};
@@ -17,7 +18,7 @@ use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::export;
 use crate::gate::Side;
 use crate::kafka::ReadBound;
-use crate::services::LiveJudge;
+use crate::services::{JudgeError, LiveJudge};
 
 /// A retry follows its first attempt closely.
 const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(250_000).unwrap();
@@ -87,6 +88,9 @@ pub struct View {
     pub timestamp: i64,
     pub key: Option<Data>,
     pub value: Option<Data>,
+    /// With decimals, dates and times as people write them, where a schema says which those are.
+    pub readable_key: Option<Value>,
+    pub readable_value: Option<Value>,
     pub headers: Vec<(String, Option<Data>)>,
     #[serde(skip)]
     pub size_bytes: usize,
@@ -228,6 +232,9 @@ impl<'a> Letters<'a> {
             self.data(&letter, Side::Key).await?,
             self.data(&letter, Side::Value).await?,
         );
+        let (topic, content) = (&letter.topic, &letter.content);
+        let readable_key = self.judge.readable(topic, content, Side::Key).await?;
+        let readable_value = self.judge.readable(topic, content, Side::Value).await?;
         let headers = letter.content.headers.view().iter().map(|(name, value)| {
             let name = String::from_utf8_lossy(name).into_owned();
             (name, value.map(Data::exact))
@@ -252,10 +259,17 @@ impl<'a> Letters<'a> {
             timestamp: letter.content.timestamp,
             key,
             value,
+            readable_key,
+            readable_value,
             headers: headers.collect(),
             size_bytes: letter.size_bytes,
             is_shown: true,
         })
+    }
+
+    /// What an export has beside the letter's bytes.
+    pub async fn rows(&mut self, letter: &Letter) -> Result<export::Rows, JudgeError> {
+        rows(&mut self.judge, letter).await
     }
 
     async fn data(&mut self, letter: &Letter, side: Side) -> Result<Option<Data>, DeadLetterError> {

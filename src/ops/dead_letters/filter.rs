@@ -63,6 +63,10 @@ impl Filter {
             return Ok(true);
         }
         let key = judge.decode(&letter.topic, &letter.content, Side::Key);
+        if key.await?.is_some_and(|key| names_key(wanted, &key)) {
+            return Ok(true);
+        }
+        let key = judge.readable(&letter.topic, &letter.content, Side::Key);
         Ok(key.await?.is_some_and(|key| names_key(wanted, &key)))
     }
 

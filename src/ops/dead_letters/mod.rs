@@ -5,10 +5,12 @@
 //! | `reader`, `marks` | Reading the letters, and what is resolved |
 //! | `copied_marks`, `runs` | What is resolved in a copy of the topic; runs of offsets and serials |
 //! | `filter`, `browse` | Choosing letters; counting, listing and showing them |
+//! | `export` | The rows of exported letters, and encoding those that were edited |
 //! | `trim` | Deleting resolved letters |
 
 mod browse;
 mod copied_marks;
+mod export;
 mod filter;
 pub(super) mod marks;
 pub(super) mod reader;
@@ -16,6 +18,7 @@ mod runs;
 mod trim;
 
 pub use self::browse::{Data, Group, Letters, Listing, View};
+pub use self::export::corrections;
 pub use self::filter::{Filter, Status};
 pub use self::trim::trim;
 use crate::kafka::ClusterError;

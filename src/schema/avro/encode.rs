@@ -101,7 +101,10 @@ impl Encoder<'_> {
         for &at in &choices {
             self.long(at as i64);
             match self.value(ops[at], slots[at], datum, depth) {
-                Err(_) if choices.len() > 1 => self.out.truncate(start),
+                Err(_) if choices.len() > 1 => {
+                    self.writing.check_work()?;
+                    self.out.truncate(start);
+                }
                 settled => return settled,
             }
         }

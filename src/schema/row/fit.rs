@@ -71,6 +71,11 @@ impl<'m> Writing<'m> {
         Ok(Cow::Owned(written))
     }
 
+    /// An error once the work has reached its bound, so that no further branch is tried.
+    pub fn check_work(&mut self) -> Fitted<()> {
+        self.allowance.spend(0)
+    }
+
     /// Of a union's branches, those of the number's own type come first.
     pub fn is_second_choice(&self, slot: Slot, datum: &Datum) -> bool {
         match (datum, &self.model.node(slot).kind) {
@@ -103,7 +108,11 @@ pub fn columns<'d>(node: &Node, datum: &'d Datum) -> Fitted<Vec<&'d Datum>> {
 }
 
 pub fn misfit(node: &Node, datum: &Datum) -> Box<Fault> {
-    let (found, wanted) = (datum.kind(), node.describe());
+    let example = Logical::of(node).and_then(Logical::example);
+    let (found, wanted) = (
+        datum.kind(),
+        example.map_or_else(|| node.describe(), Into::into),
+    );
     Fault::mismatch(format!(
         "is of type {found} where the schema wants {wanted}"
     ))
@@ -137,11 +146,10 @@ fn plain<'d>(model: &Model, node: &Node, datum: &'d Datum) -> Fitted<Cow<'d, Dat
         (Kind::Fixed { size }, Datum::Bytes(bytes)) if bytes.len() != *size => {
             return Err(inexact(node));
         }
-        (Kind::Array(_), Datum::Map(_) | Datum::Struct(_))
-            if entry_slots(model, node).is_some() =>
-        {
+        (Kind::Array(_), _) if entry_slots(model, node).is_some() => {
             let entry = |(key, value)| Datum::structure([("key", key), ("value", value)]);
-            Datum::Array(entries(datum).into_iter().map(entry).collect())
+            let entries = entries(datum).ok_or_else(|| misfit(node, datum))?;
+            Datum::Array(entries.into_iter().map(entry).collect())
         }
         (Kind::Boolean, Datum::Boolean(_))
         | (Kind::String, Datum::Text(_))
@@ -168,13 +176,12 @@ fn nearest_float(bits: u8, number: &Datum) -> Option<Datum> {
     }
 }
 
-fn entries(map: &Datum) -> Vec<(Datum, Datum)> {
+fn entries(map: &Datum) -> Option<Vec<(Datum, Datum)>> {
+    let entry = |(name, value): &(String, Datum)| (Datum::Text(name.clone()), value.clone());
     match map {
-        Datum::Map(entries) => entries.clone(),
-        Datum::Struct(fields) => (fields.iter())
-            .map(|(name, value)| (Datum::Text(name.clone()), value.clone()))
-            .collect(),
-        _ => Vec::new(),
+        Datum::Map(entries) => Some(entries.clone()),
+        Datum::Struct(fields) => Some(fields.iter().map(entry).collect()),
+        _ => None,
     }
 }
 
@@ -216,7 +223,7 @@ fn any_value(node: &Node, datum: &Datum) -> Datum {
 fn write(logical: Logical, node: &Node, datum: &Datum) -> Fitted<Option<Datum>> {
     let integer = |number: u32| Datum::Integer(number.into());
     Ok(Some(match (logical, datum, &node.kind) {
-        (Logical::Decimal | Logical::VariableDecimal | Logical::TextDecimal, ..) => {
+        _ if logical.is_decimal() => {
             let number = decimal::of(datum);
             return number
                 .map(|it| write_decimal(logical, node, &it))

@@ -101,6 +101,32 @@ impl Logical {
         })
     }
 
+    pub fn is_decimal(self) -> bool {
+        matches!(
+            self,
+            Self::Decimal | Self::VariableDecimal | Self::TextDecimal
+        )
+    }
+
+    /// How a person writes one, for an error.
+    pub fn example(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Decimal | Self::VariableDecimal | Self::TextDecimal => "a number such as 12.30",
+            Self::Date { .. } => "a date such as 2024-12-31",
+            Self::Time {
+                is_zoned: false, ..
+            } => "a time such as 23:59:59.5",
+            Self::Time { .. } => "a time with a zone, such as 23:59:59.5Z",
+            Self::Timestamp {
+                is_zoned: false, ..
+            } => "a timestamp such as 2024-12-31T23:59:59.5",
+            Self::Timestamp { .. } => "a timestamp with a zone, such as 2024-12-31T23:59:59.5Z",
+            Self::Json => "a string that holds JSON",
+            Self::Uuid => "a UUID",
+            Self::Wrapper | Self::AnyValue => return None,
+        })
+    }
+
     /// `None` where `written` is not how this type is written.
     fn read(self, node: &Node, written: &Datum) -> Fitted<Option<Datum>> {
         let exact = |bytes, scale| decimal::from_bytes(bytes, scale).map(Datum::Decimal);

@@ -6,9 +6,11 @@
 use std::collections::{HashMap, HashSet};
 
 use base64::prelude::*;
+use uuid::fmt::Hyphenated;
 
 use super::logical::{self, INFINITIES, Logical, entry_slots};
 use super::reading::Allowance;
+use super::time::{Moment, parse_date};
 use super::{Datum, Fitted, UNAVAILABLE, decimal};
 use crate::schema::fault::ITEMS;
 use crate::schema::json::{self, Cursor};
@@ -172,7 +174,7 @@ impl<'m> Reader<'m> {
     ) -> Fitted<()> {
         let present: HashSet<_> = members.iter().map(|(name, _)| name.clone()).collect();
         for field in node.fields() {
-            if !present.contains(&field.name) {
+            if field.may_be_absent && !present.contains(&field.name) {
                 let name = self.allowance.name(&field.name)?;
                 members.push((name, self.default(field, depth)?));
             }
@@ -225,7 +227,7 @@ impl<'m> Reader<'m> {
     }
 
     fn number(&self, node: &Node, text: &str) -> Fitted {
-        if Logical::of(node) == Some(Logical::Decimal) {
+        if Logical::of(node).is_some_and(Logical::is_decimal) {
             return decimal::parse(text).map(Datum::Decimal);
         }
         // A consumer rounds to the type, and Java does not always write the shortest digits.
@@ -284,39 +286,43 @@ fn converter_text(node: &Node, text: String) -> Datum {
 
 /// Text that a person wrote for a value of `node`.
 fn typed_text(node: &Node, text: String) -> Fitted {
-    use super::time::{Moment, parse_date};
-    let (read, wanted) = match (Logical::of(node), &node.kind) {
-        _ if text == UNAVAILABLE => return Ok(Datum::Unavailable),
-        (Some(Logical::Decimal | Logical::VariableDecimal | Logical::TextDecimal), _) => {
-            return decimal::parse(&text).map(Datum::Decimal);
+    let logical = Logical::of(node);
+    // Which zone a person had in mind is not guessed.
+    let has_its_zone = |at: &Moment, is_zoned: bool| !is_zoned || at.offset_seconds.is_some();
+    let read = match (logical, &node.kind) {
+        _ if text == UNAVAILABLE => Some(Datum::Unavailable),
+        // What Debezium writes for a required column in the `before` of a delete.
+        (Some(Logical::Json | Logical::Uuid), _) if text.is_empty() => Some(Datum::Text(text)),
+        (Some(logical), _) if logical.is_decimal() => Some(Datum::Decimal(decimal::parse(&text)?)),
+        (Some(Logical::Date { .. }), _) => parse_date(&text).map(Datum::Date),
+        (Some(Logical::Time { is_zoned, .. }), _) => {
+            let time = Moment::parse_time(&text);
+            time.filter(|it| has_its_zone(it, is_zoned))
+                .map(Datum::Time)
         }
-        (Some(Logical::Date { .. }), _) => (
-            parse_date(&text).map(Datum::Date),
-            "a date such as 2024-12-31",
-        ),
-        (Some(Logical::Time { .. }), _) => (
-            Moment::parse_time(&text).map(Datum::Time),
-            "a time such as 23:59:59.5",
-        ),
-        (Some(Logical::Timestamp { .. }), _) if INFINITIES.iter().all(|it| it.0 != text) => (
-            Moment::parse_timestamp(&text).map(Datum::Timestamp),
-            "a timestamp such as 2024-12-31T23:59:59.5",
-        ),
-        (Some(Logical::Json), _) => (
-            (json::well_formed(text.as_bytes()).is_ok()).then_some(Datum::Json(text)),
-            "a JSON document",
-        ),
-        (Some(Logical::Uuid), kind) => {
-            let uuid = uuid::Uuid::try_parse(&text).ok().map(|it| it.to_string());
-            let is_kept = |uuid: &str| matches!(kind, Kind::String) && uuid.len() == text.len();
-            let uuid = uuid.map(|uuid| if is_kept(&uuid) { text.clone() } else { uuid });
-            (uuid.map(Datum::Text), "a UUID")
+        (Some(Logical::Timestamp { is_zoned, .. }), _)
+            if INFINITIES.iter().all(|it| it.0 != text) =>
+        {
+            let at = Moment::parse_timestamp(&text);
+            at.filter(|it| has_its_zone(it, is_zoned))
+                .map(Datum::Timestamp)
         }
-        (None, Kind::Bytes | Kind::Fixed { .. }) => (base64(&text), "base64"),
+        (Some(Logical::Json), _) => {
+            (json::well_formed(text.as_bytes()).is_ok()).then_some(Datum::Json(text))
+        }
+        (Some(Logical::Uuid), Kind::String) => {
+            text.parse::<Hyphenated>().ok().map(|_| Datum::Text(text))
+        }
+        (Some(Logical::Uuid), _) => text
+            .parse::<Hyphenated>()
+            .ok()
+            .map(|it| Datum::Text(it.to_string())),
+        (None, Kind::Bytes | Kind::Fixed { .. }) => base64(&text),
         (None, Kind::Integer { .. } | Kind::Float { .. }) => {
-            return not_finite(&text).map_or_else(|| exact_number(&text), Ok);
+            Some(not_finite(&text).map_or_else(|| exact_number(&text), Ok)?)
         }
-        _ => return Ok(Datum::Text(text)),
+        _ => Some(Datum::Text(text)),
     };
+    let wanted = logical.and_then(Logical::example).unwrap_or("base64");
     read.ok_or_else(|| Fault::mismatch(format!("is not {wanted}")))
 }

@@ -86,6 +86,7 @@ impl Writer<'_> {
             {
                 return Ok(());
             }
+            self.writing.check_work()?;
             self.out.truncate(start);
         }
         Err(Fault::mismatch("fits no branch of its union"))

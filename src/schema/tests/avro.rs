@@ -125,6 +125,22 @@ fn the_walk_agrees_with_apache_avro_on_valid_and_damaged_payloads() {
     );
 }
 
+#[test]
+fn what_apache_avro_writes_is_decoded_and_encoded_to_the_same_bytes() {
+    let mut random = seeded();
+    for _ in 0..300 {
+        let text = random_record(&mut random, 3);
+        let theirs = apache_avro::Schema::parse(text.clone()).unwrap();
+        let writer = GenericDatumWriter::builder(&theirs).build().unwrap();
+        let payload = writer
+            .write_value_to_vec(random_datum(&mut random, &text))
+            .unwrap();
+        let ours = compile(Format::Avro, &text);
+        let row = ours.decode(&payload).unwrap();
+        assert_eq!(ours.encode(&row).unwrap(), payload, "{text} {row:?}");
+    }
+}
+
 fn fault(schema: &Value, payload: &[u8]) -> String {
     let fault = compile(Format::Avro, schema).validate(payload).err();
     fault.map_or("valid".into(), |fault| {
@@ -187,6 +203,7 @@ fn types_shared_exponentially_or_chained_far_cost_only_their_text() {
     };
     let (nulls, ints) = (chain("null", 5000), chain("int", 5000));
     assert!(nulls.validate(b"").is_ok());
+    assert!(nulls.decode(b"").unwrap_err().what.contains("limit"));
     assert!(ints.validate(&[0; 1000]).is_err());
     assert_eq!(crate::cdc::changes(&ints, &chain("long", 5000)).len(), 2);
 }

@@ -6,6 +6,7 @@ mod json;
 mod json_schema;
 mod limits;
 mod protobuf;
+mod row;
 
 use serde_json::{Value, json};
 

@@ -78,6 +78,34 @@ fn the_walk_agrees_with_prost_reflect_and_does_not_allocate() {
 }
 
 #[test]
+fn prost_reflect_reads_the_same_message_once_it_has_been_decoded_and_encoded() {
+    let schema = file(EVERYTHING);
+    let file = crate::schema::protobuf::descriptor(schema.definition()).unwrap();
+    let theirs = |payload: &[u8]| {
+        let message = DynamicMessage::decode(file.messages().next().unwrap(), payload);
+        protox::prost::Message::encode_to_vec(&message.unwrap())
+    };
+    let (mut random, mut encoded) = (seeded(), 0);
+    for _ in 0..300 {
+        // Fields come in any order, and repeat. The second part sets the oneof's other field.
+        let parts = [
+            random_message(&mut random, 2),
+            vec![0x58, 1],
+            random_message(&mut random, 1),
+        ];
+        let payload = parts.concat();
+        match schema.encode(&schema.decode(&payload).unwrap()) {
+            Ok(again) => {
+                assert_eq!(theirs(&again), theirs(&payload), "{payload:02x?}");
+                encoded += 1;
+            }
+            Err(fault) => assert!(fault.path().ends_with("#15"), "{fault:?}"),
+        }
+    }
+    assert!(encoded > 50, "{encoded}");
+}
+
+#[test]
 fn a_descriptor_is_the_same_schema_as_its_text() {
     let text = file(EVERYTHING);
     let descriptor = crate::schema::protobuf::descriptor(text.definition()).unwrap();
