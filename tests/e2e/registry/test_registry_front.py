@@ -250,9 +250,12 @@ def test_nothing_is_approved_unless_it_can_be_registered(gate, outside, topic, s
     send(gate, FIRST, 1)
     send(gate, RETYPED, 2)
     approve = ("changes", "approve", f"--topic={topic}")
-    assert "pass --registry" in run(gate, *approve, registry=None, status=2)
     outside.call("PUT", "mode", f"{topic}-value", json={"mode": "READONLY"}).raise_for_status()
-    assert "read-only" in run(gate, *approve, status=2)
+    assert "read-only" in run(gate, *approve, registry=None, status=2)
+    # A command cannot take a registry with a login from the sidecar.
+    gate.flags["registry"] = outside.url.replace("//", "//ada:secret@")
+    gate.crash_and_restart()
+    assert "belongs to an outside schema registry" in run(gate, *approve, registry=None, status=2)
     assert len(changes(gate, "list")) == 1
 
 
