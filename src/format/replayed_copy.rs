@@ -28,6 +28,11 @@ impl Rank {
         Self { position, letter }
     }
 
+    /// The offset in the dead-letter topic, if it is a letter's.
+    pub fn letter(self) -> Option<i64> {
+        Some(self.letter).filter(|letter| *letter != NO_LETTER)
+    }
+
     /// The rank of the record that is stored at `offset`, be it an original or a copy.
     pub fn read(offset: i64, headers: Headers<'_>) -> Result<Self, Damage> {
         if !HEADERS.is_used_in(headers) {

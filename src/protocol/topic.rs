@@ -14,6 +14,8 @@ pub struct TopicSettings {
     pub stores_uncompressed: bool,
     /// How long compaction keeps a tombstone.
     pub delete_retention_ms: i64,
+    /// How long retention keeps a record, if it deletes by age.
+    pub retention_ms: Option<i64>,
     /// How far a record's timestamp may lie before the broker's clock, and after it.
     timestamp_before_max_ms: i64,
     timestamp_after_max_ms: i64,
@@ -27,6 +29,7 @@ impl TopicSettings {
         expires: false,
         stores_uncompressed: false,
         delete_retention_ms: i64::MAX,
+        retention_ms: None,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: i64::MAX,
     };
@@ -50,6 +53,8 @@ impl TopicSettings {
                 && (limited("retention.ms") || limited("retention.bytes")),
             stores_uncompressed: setting("compression.type") == Some("uncompressed"),
             delete_retention_ms: number("delete.retention.ms").unwrap_or(i64::MAX),
+            retention_ms: number("retention.ms")
+                .filter(|ms| *ms >= 0 && cleanup.contains("delete")),
             timestamp_before_max_ms: skew("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: skew("message.timestamp.after.max.ms"),
         })
@@ -60,6 +65,11 @@ impl TopicSettings {
             max_batch_bytes,
             ..self
         }
+    }
+
+    /// `None` unless it is compacted.
+    pub fn tombstones_last_ms(&self) -> Option<i64> {
+        self.compacted.then_some(self.delete_retention_ms)
     }
 
     pub fn takes_timestamp(&self, timestamp_ms: i64, now_ms: i64) -> bool {

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from kio.schema.errors import ErrorCode
@@ -51,6 +52,22 @@ class Cluster(Kafka):
         assert answer.error_code == ErrorCode.none, answer
         wait_for(f"{name} to be served", lambda: self._end_offsets(name))
         return name
+
+    def delete_topic(self, topic: str) -> None:
+        patience = timedelta(seconds=PATIENCE_S)
+        answer = self._call("delete_topics", 5, topic_names=[topic], timeout=patience)
+        assert answer.responses[0].error_code == ErrorCode.none, answer
+        self._wait_for_metadata()
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        patience = timedelta(seconds=PATIENCE_S)
+        growth = {"name": topic, "count": total, "assignments": None}
+        self._call("create_partitions", 3, topics=[growth], timeout=patience, validate_only=False)
+        wait_for("the new partitions", lambda: len(self._end_offsets(topic)) == total)
+
+    def topic_id(self, topic: str) -> UUID:
+        found: UUID = self._describe(topic).topic_id
+        return found
 
     def config(self, topic: str) -> dict[str, str]:
         resource = {"resource_type": _TOPIC_RESOURCE, "resource_name": topic}

@@ -4,9 +4,11 @@
 
 pub mod read;
 pub mod serial;
+mod topic_facts;
 mod write;
 
 pub use self::read::{Letter, LetterId};
+pub use self::topic_facts::{Compaction, TopicFacts};
 pub use self::write::{DeadLetter, Sender, likely_label_bytes};
 
 const VERSION: &str = "1";

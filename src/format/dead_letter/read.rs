@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::topic_facts::TopicFacts;
 use super::{LABELS, VERSION};
 use crate::format::content::Damage;
 use crate::format::state::mark::{LetterPartition, Resolution};
@@ -35,6 +36,7 @@ pub struct Letter {
     pub topic: String,
     pub letter_partition: LetterPartition,
     pub position: i64,
+    pub topic_facts: TopicFacts,
     pub place: Place,
     pub refused_at_ms: i64,
     pub policy: String,
@@ -58,11 +60,14 @@ impl Letter {
     pub fn read(stored: StoredRecord, damage: Option<Damage>) -> Option<Self> {
         let record = stored.content;
         let (mut labels, mut headers) = ([None; LABELS.len()], HeaderList::default());
+        let mut topic_facts = TopicFacts::default();
         for (name, value) in record.headers.view().iter() {
             if !reserved::is_own(name) {
                 headers.push(name, value);
             } else if let Some(at) = LABELS.iter().position(|known| known.as_bytes() == name) {
                 labels[at] = value.and_then(|value| str::from_utf8(value).ok());
+            } else {
+                topic_facts.read_label(name, value);
             }
         }
         let [
@@ -101,6 +106,7 @@ impl Letter {
                 dead_letter_partition: stored.partition,
             },
             position: position.parse().ok()?,
+            topic_facts,
             place: stored.place,
             refused_at_ms: record.timestamp,
             policy: text(policy),

@@ -17,7 +17,7 @@ const MAX_PLAIN_HEADERS: usize = 1000;
 
 /// Enough for the labels of most letters.
 pub fn likely_label_bytes(violation: &Violation) -> usize {
-    512 + violation.path.len() + violation.reason.len()
+    640 + violation.path.len() + violation.reason.len()
 }
 
 /// Makes the dead letters of one batch.
@@ -30,6 +30,8 @@ pub struct Sender<'a> {
     pub batch: Option<ProducerSequence>,
     /// The next letter's.
     pub serial: i64,
+    /// From [`TopicFacts::labels`](super::TopicFacts::labels).
+    pub topic_labels: HeaderList,
     /// How often each content was seen, so that equal records of one batch get different ids.
     seen: HashMap<u128, u32>,
 }
@@ -46,6 +48,7 @@ impl<'a> Sender<'a> {
             transaction,
             batch: None,
             serial: 0,
+            topic_labels: HeaderList::default(),
             seen: HashMap::new(),
         }
     }
@@ -121,6 +124,7 @@ impl<'a> Sender<'a> {
 
         labels.push_text(super::serial::HEADER, self.serial);
         self.serial += 1;
+        labels.extend(self.topic_labels.view());
         let labels_len = labels.view().encoded_len();
         let plain_headers = record.headers.count() <= MAX_PLAIN_HEADERS
             && record

@@ -15,10 +15,11 @@
 //! | `survey` | A pass's letters, and which of them are never to be written |
 //! | `turn`, `round` | The work on one topic; one transaction of it |
 //! | `newer_records` | What a partition holds after the letters |
-//! | `evidence` | Whether that allows a letter to be written |
+//! | `decoder`, `evidence` | What a record says of its row; whether a letter may be written |
 //! | `topic_writer` | Fits records to their topic, and writes them |
 
 mod backlog;
+mod decoder;
 mod evidence;
 mod newer_records;
 mod passes;
@@ -189,7 +190,6 @@ struct Job<'a> {
     backlogs: BTreeMap<String, Backlog>,
     /// When the rate allows the next transaction.
     next_round: Instant,
-    #[allow(dead_code)]
     learned: Learned,
 }
 

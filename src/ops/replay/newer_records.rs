@@ -1,20 +1,22 @@
 //! What a partition holds after its dead letters: the committed records that may have to be written
-//! again, by key and rank, and its latest truncate.
+//! again, by key and rank. Whatever is read for that is also noted in the topic's history.
 //!
 //! A record of an open transaction is held back, with all that follow it, until its marker comes.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use super::ReplayError;
-use super::evidence::truncate::{SourcePosition, Truncate};
-use super::survey::{KeyHash, key_hash};
+use super::decoder::Decoder;
+use super::evidence::{
+    AfterTruncate, Event, Events, History, KeyHash, Placed, Wiped, Writer, key_hash,
+};
 use crate::format::content::Damage;
 use crate::format::replayed_copy::{self, Rank};
-use crate::gate::Side;
 use crate::kafka::Item;
 use crate::kafka::log::PartitionLog;
 use crate::kafka::routes::Brokers;
@@ -28,8 +30,8 @@ const OPEN_TRANSACTION_WAIT: Duration = Duration::from_secs(20);
 pub enum Wanted {
     /// Those that outrank the first letter of their key.
     Keys(HashMap<KeyHash, Rank>),
-    /// Those that a truncate must not wipe out, and the keys seen among them.
-    After(Truncate, HashSet<KeyHash>),
+    /// Those that a truncate must not wipe out.
+    After(AfterTruncate),
 }
 
 #[derive(Clone)]
@@ -37,6 +39,7 @@ pub struct Newer {
     pub place: Place,
     /// Kept while there is room, which saves reading it again.
     content: Option<Box<OwnedRecord>>,
+    event: Option<Arc<Event>>,
 }
 
 /// A record that has just been found committed.
@@ -52,11 +55,13 @@ struct Seen {
     /// The producer, while its transaction is open.
     transaction: Option<i64>,
     arrival: Option<Arrival>,
-    truncate: Option<Truncate>,
+    placed: Option<Placed>,
+    is_guess: bool,
 }
 
 pub struct NewerRecords<'a> {
     topic: &'a str,
+    decoder: Decoder<'a>,
     pub partition: i32,
     log: PartitionLog<'a>,
     /// For reading records again.
@@ -68,7 +73,10 @@ pub struct NewerRecords<'a> {
     own: VecDeque<Range<i64>>,
     own_end: i64,
     index: BTreeMap<(KeyHash, Rank), Newer>,
-    pub truncate: Option<Truncate>,
+    /// By key, the highest rank in `index` of which it is unknown whether a truncate wiped it out.
+    unordered: HashMap<KeyHash, Rank>,
+    /// Whether a record was met of which it is unknown whether it came after the held truncate.
+    has_guessed: bool,
     /// Whether a record was met whose first chunks lie before where the reading began.
     pub began_too_late: bool,
 }
@@ -76,23 +84,26 @@ pub struct NewerRecords<'a> {
 impl<'a> NewerRecords<'a> {
     pub fn new(
         brokers: &'a Brokers,
-        (topic, partition): (&'a str, i32),
-        from: i64,
+        (decoder, partition): (Decoder<'a>, i32),
+        (from, own): (i64, VecDeque<Range<i64>>),
         wanted: Wanted,
         room_bytes: usize,
     ) -> Self {
+        let topic = decoder.topic;
         Self {
             topic,
+            decoder,
             partition,
             log: PartitionLog::new(brokers, topic, partition, from),
             archive: PartitionLog::new(brokers, topic, partition, from),
             wanted,
             room_bytes,
             queue: VecDeque::new(),
-            own: VecDeque::new(),
+            own,
             own_end: 0,
             index: BTreeMap::new(),
-            truncate: None,
+            unordered: HashMap::new(),
+            has_guessed: false,
             began_too_late: false,
         }
     }
@@ -140,6 +151,33 @@ impl<'a> NewerRecords<'a> {
         self.index.keys().map(|(key, rank)| (*rank, *key))
     }
 
+    /// Lets go of the records that a truncate has wiped out, since a copy would bring a row back.
+    pub fn forget_wiped(&mut self, events: &Events) {
+        self.index.retain(|&(key, rank), newer| {
+            let wiped = newer.event.clone().map_or(Wiped::No, |event| {
+                events.wiped(&Placed {
+                    partition: self.partition,
+                    rank,
+                    event,
+                })
+            });
+            if wiped == Wiped::Unknown {
+                self.unordered.insert(key, rank);
+            }
+            wiped != Wiped::Yes
+        });
+    }
+
+    /// Whether what is to be written after a letter of this key has an unknown order to a truncate.
+    pub fn is_unordered_after(&self, key: KeyHash, rank: Rank) -> bool {
+        self.unordered.get(&key).is_some_and(|it| *it > rank)
+    }
+
+    /// The same, for a held truncate.
+    pub fn is_any_unordered(&self) -> bool {
+        self.has_guessed || !self.unordered.is_empty()
+    }
+
     pub async fn load(
         &mut self,
         key: KeyHash,
@@ -151,7 +189,7 @@ impl<'a> NewerRecords<'a> {
                 "compaction keeps removing records that it needs",
             )
         };
-        let Newer { place, content } = self.index.get(&(key, rank)).ok_or_else(gone)?.clone();
+        let Newer { place, content, .. } = self.index.get(&(key, rank)).ok_or_else(gone)?.clone();
         let content = match content {
             Some(content) => *content,
             None => self.archive.get(place).await?.ok_or_else(gone)?.content,
@@ -164,17 +202,22 @@ impl<'a> NewerRecords<'a> {
     pub async fn catch_up(
         &mut self,
         judge: &mut LiveJudge<'_>,
+        history: &mut History,
         mut arrived: impl FnMut(KeyHash, Rank, i64) -> bool,
     ) -> Result<(), ReplayError> {
         let target = self.log.end().await?.max(self.own_end);
         let (mut end, mut deadline) = (target, None);
         loop {
-            while self.read_batch(end, judge).await? {
+            while self.read_batch(end, judge, history).await? {
                 while let Some(seen) = self.queue.pop_front_if(|seen| seen.transaction.is_none()) {
-                    self.truncate = [self.truncate.take(), seen.truncate]
-                        .into_iter()
-                        .flatten()
-                        .max_by_key(|truncate| truncate.rank);
+                    self.has_guessed |= seen.is_guess;
+                    if let Some((events, placed)) = history.events.as_mut().zip(seen.placed) {
+                        let writer = match placed.rank.letter() {
+                            Some(_) => Writer::EarlierReplay,
+                            None => Writer::Producer,
+                        };
+                        events.note(placed, writer);
+                    }
                     if let Some(Arrival { key, rank, newer }) = seen.arrival {
                         // The latest copy is the one that compaction keeps.
                         self.index.insert((key, rank), newer);
@@ -185,6 +228,9 @@ impl<'a> NewerRecords<'a> {
                 }
             }
             if self.queue.front().is_none_or(|open| open.offset >= target) {
+                let open = self.queue.front().map(|open| open.offset);
+                history.partitions[self.partition as usize].read_to =
+                    open.unwrap_or(self.log.position());
                 self.log.rest();
                 return Ok(());
             }
@@ -202,6 +248,7 @@ impl<'a> NewerRecords<'a> {
         &mut self,
         end: i64,
         judge: &mut LiveJudge<'_>,
+        history: &mut History,
     ) -> Result<bool, ReplayError> {
         while let Some(own) = self
             .own
@@ -209,18 +256,30 @@ impl<'a> NewerRecords<'a> {
         {
             self.log.skip_to(own.end.max(self.log.position()));
         }
+        let from = self.log.position();
         let Some(batch) = self.log.next(end).await? else {
             return Ok(false);
         };
-        if let Some(marker) = self.log.marker(&batch)? {
+        let marker = self.log.marker(&batch)?;
+        if let Some(marker) = marker {
             self.queue.retain_mut(|seen| {
                 let is_ended = seen.transaction.take_if(|id| *id == marker.producer_id);
                 is_ended.is_none() || marker.is_commit
             });
         }
-        for item in self.log.open(&batch)? {
+        let items = self.log.open(&batch)?;
+        let offsets = items.iter().map(|item| match item {
+            Item::Whole(it) | Item::Part(it) | Item::Damaged(it, _) => it.place.offset,
+        });
+        let offsets = offsets.chain(marker.map(|marker| marker.offset));
+        history.partitions[self.partition as usize]
+            .note_offsets(from..self.log.position(), offsets);
+        for item in items {
             match item {
-                Item::Whole(record) => self.consider(record, batch.transaction, judge).await?,
+                Item::Whole(record) => {
+                    self.consider(record, batch.transaction, judge, history)
+                        .await?
+                }
                 Item::Damaged(chunk, damage @ (Damage::Newer | Damage::TooLarge)) => {
                     return Err(self.uncopyable(chunk.place.offset, damage.to_string()));
                 }
@@ -237,63 +296,63 @@ impl<'a> NewerRecords<'a> {
         record: StoredRecord,
         transaction: Option<i64>,
         judge: &mut LiveJudge<'_>,
+        history: &mut History,
     ) -> Result<(), ReplayError> {
-        let (key, offset, place) = (
-            key_hash(record.content.key.as_deref()),
-            record.place.offset,
-            record.place,
-        );
-        if record.content.key.is_some()
-            && matches!(&self.wanted, Wanted::Keys(keys) if !keys.contains_key(&key))
-        {
+        let (content, place) = (&record.content, record.place);
+        if content.key.is_none() && content.value.is_none() {
             return Ok(());
         }
-        let rank = Rank::read(offset, record.content.headers.view())
-            .map_err(|damage| self.uncopyable(offset, damage.to_string()))?;
-        let content = record.detached();
-        let needs_source =
-            matches!(&self.wanted, Wanted::After(t, _) if t.partition != self.partition);
-        let event = match content.value.is_some() && (needs_source || content.key.is_none()) {
-            true => judge.decode(self.topic, &content, Side::Value).await?,
-            false => None,
+        let bytes = self.decoder.key_bytes(content);
+        if history.events.is_none() && !history.note_bytes(self.partition, bytes, false) {
+            // The turn begins again, and decodes.
+            history.start_again(true);
+            return Err(interrupted(self.topic, "its keys have changed"));
+        }
+        let event = match &mut history.events {
+            Some(events) => Some(self.decoder.event(judge, events, content).await?),
+            None => None,
         };
-        let is_wanted = match &mut self.wanted {
-            Wanted::Keys(keys) => keys.get(&key).is_some_and(|first| rank > *first),
-            Wanted::After(truncate, _) if !needs_source => rank > truncate.rank,
-            Wanted::After(truncate, keys) => {
-                let is_later = match event.as_ref().and_then(SourcePosition::of) {
-                    Some(source) => !source.is_before(&truncate.source),
-                    // A tombstone has no source, and goes with the delete before it.
-                    None if content.value.is_none() => keys.contains(&key),
-                    None => content.timestamp >= truncate.timestamp || keys.contains(&key),
-                };
-                keys.extend(is_later.then_some(key));
-                is_later
-            }
+        let key = match &event {
+            Some(event) => event.key.as_ref().map(|key| key.values),
+            None => bytes.map(|bytes| bytes.hash),
         };
-        let truncate = event
-            .as_ref()
-            .and_then(SourcePosition::of_truncate)
-            .map(|source| Truncate {
-                partition: self.partition,
-                rank,
-                source,
-                timestamp: content.timestamp,
-            });
+        let first_letter = match &self.wanted {
+            Wanted::Keys(keys) => key.and_then(|key| keys.get(&key)).copied(),
+            Wanted::After(_) => None,
+        };
+        if event.is_none() && first_letter.is_none() {
+            return Ok(());
+        }
+        let rank = Rank::read(place.offset, content.headers.view())
+            .map_err(|damage| self.uncopyable(place.offset, damage.to_string()))?;
+        let placed = event.map(|event| Placed {
+            partition: self.partition,
+            rank,
+            event,
+        });
+        let (is_wanted, is_guess) = match (&mut self.wanted, &placed) {
+            (Wanted::After(truncate), Some(placed)) => truncate.takes(placed),
+            _ => (first_letter.is_some_and(|first| rank > first), false),
+        };
         let arrival = is_wanted.then(|| {
             let room =
                 (self.room_bytes).checked_sub(size_of::<OwnedRecord>() + content.len_bytes());
             self.room_bytes = room.unwrap_or(self.room_bytes);
-            let content = room.map(|_| Box::new(content));
-            let newer = Newer { place, content };
+            let newer = Newer {
+                place,
+                content: room.map(|_| Box::new(record.detached())),
+                event: placed.as_ref().map(|placed| placed.event.clone()),
+            };
+            let key = key.unwrap_or_else(|| key_hash(None));
             Arrival { key, rank, newer }
         });
-        if arrival.is_some() || truncate.is_some() {
+        if arrival.is_some() || placed.is_some() {
             self.queue.push_back(Seen {
-                offset,
+                offset: place.offset,
                 transaction,
                 arrival,
-                truncate,
+                placed,
+                is_guess,
             });
         }
         Ok(())

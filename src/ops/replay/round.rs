@@ -10,8 +10,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::ReplayError;
+use super::evidence::{History, KeyHash, OwnBatch, key_hash};
 use super::newer_records::{NewerRecords, interrupted};
-use super::survey::KeyHash;
 use super::topic_writer::{Packed, TopicWriter};
 use crate::format::replayed_copy::Rank;
 use crate::services::LiveJudge;
@@ -26,6 +26,15 @@ struct PartitionProgress {
     owed: BTreeSet<(Rank, KeyHash)>,
     /// The keys written since the partition was last read.
     written: HashSet<KeyHash>,
+    batches: Vec<OwnBatch>,
+}
+
+/// What a round has written, but not yet committed.
+pub struct Finished {
+    /// How many records it has written again.
+    pub rewritten: u64,
+    /// By partition.
+    pub batches: Vec<Vec<OwnBatch>>,
 }
 
 pub struct Round<'r, 'a> {
@@ -49,6 +58,10 @@ impl<'r, 'a> Round<'r, 'a> {
         }
     }
 
+    pub fn newer(&self) -> &[NewerRecords<'a>] {
+        self.newer
+    }
+
     pub fn owed(&self) -> usize {
         self.progress_by_partition
             .iter()
@@ -66,8 +79,7 @@ impl<'r, 'a> Round<'r, 'a> {
     ) -> Result<(), ReplayError> {
         let at = partition as usize;
         self.write_owed(at, rank).await?;
-        self.writer.put(partition, letter).await?;
-        // Records with no key are events of their own, and none replaces another.
+        self.writer.put(partition, letter, Some(rank)).await?;
         if let Some(key) = key.filter(|key| self.progress_by_partition[at].written.insert(*key)) {
             let newer = self.newer[at].newer_than(key, rank);
             self.progress_by_partition[at].owed.extend(newer);
@@ -79,9 +91,10 @@ impl<'r, 'a> Round<'r, 'a> {
     pub async fn write_truncate(
         &mut self,
         partition: i32,
+        rank: Rank,
         letter: Packed,
     ) -> Result<(), ReplayError> {
-        self.writer.put(partition, letter).await?;
+        self.writer.put(partition, letter, Some(rank)).await?;
         self.writer.flush().await?;
         self.has_truncated = true;
         for (records, progress) in self.newer.iter().zip(&mut self.progress_by_partition) {
@@ -102,23 +115,33 @@ impl<'r, 'a> Round<'r, 'a> {
             let packed = self.writer.destination.pack_newer(content, rank);
             let packed =
                 packed.map_err(|violation| records.uncopyable(offset, violation.reason))?;
-            self.writer.put(records.partition, packed).await?;
+            // Compaction can leave the copy in place of its original.
+            let rank = Some(rank).filter(|_| self.writer.destination.settings.compacted);
+            self.writer.put(records.partition, packed, rank).await?;
             self.rewritten += 1;
         }
         Ok(())
     }
 
-    /// Writes until no record of another producer lies under an older one of the same key. Returns
-    /// how many records the round has written again.
-    pub async fn finish(mut self, judge: &mut LiveJudge<'_>) -> Result<u64, ReplayError> {
+    /// Writes until no record of another producer lies under an older one of the same key.
+    pub async fn finish(
+        mut self,
+        judge: &mut LiveJudge<'_>,
+        history: &mut History,
+    ) -> Result<Finished, ReplayError> {
         let (topic, mut deadline) = (self.writer.destination.topic, None);
         loop {
             for at in 0..self.newer.len() {
                 self.write_owed(at, Rank::LAST).await?;
             }
             self.writer.flush().await?;
-            for (partition, offsets) in self.writer.written.drain(..) {
-                self.newer[partition as usize].wrote(offsets).await?;
+            for (partition, batch) in self.writer.written.drain(..) {
+                self.newer[partition as usize]
+                    .wrote(batch.0.clone())
+                    .await?;
+                self.progress_by_partition[partition as usize]
+                    .batches
+                    .push(batch);
             }
 
             let is_first_check = deadline.is_none();
@@ -127,7 +150,7 @@ impl<'r, 'a> Round<'r, 'a> {
                 if !is_first_check && progress.written.is_empty() {
                     continue;
                 }
-                let (known_truncate, own_end) = (records.truncate.clone(), records.own_end());
+                let (known_truncates, own_end) = (history.truncates(), records.own_end());
                 let (mut arrivals, mut slipped) = (Vec::new(), HashSet::new());
                 let arrived = |key, rank, offset| {
                     if touches_all || progress.written.contains(&key) {
@@ -136,9 +159,14 @@ impl<'r, 'a> Round<'r, 'a> {
                     }
                     true
                 };
-                records.catch_up(judge, arrived).await?;
-                if records.truncate != known_truncate {
+                records.catch_up(judge, history, arrived).await?;
+                if history.truncates() != known_truncates {
                     return Err(interrupted(topic, "its table is truncated again and again"));
+                }
+                if slipped.contains(&key_hash(None)) {
+                    let cause = "rows with no key keep arriving while its truncate is written, and \
+                                 a copy could double them; pause its producer";
+                    return Err(interrupted(topic, cause));
                 }
                 let owed = arrivals
                     .into_iter()
@@ -147,7 +175,11 @@ impl<'r, 'a> Round<'r, 'a> {
                 progress.written = slipped;
             }
             if self.owed() == 0 {
-                return Ok(self.rewritten);
+                let batches = self.progress_by_partition.into_iter().map(|it| it.batches);
+                return Ok(Finished {
+                    rewritten: self.rewritten,
+                    batches: batches.collect(),
+                });
             }
             if *deadline.get_or_insert(Instant::now() + REWRITE_TIMEOUT) < Instant::now() {
                 let cause =

@@ -1,30 +1,17 @@
 //! One pass's letters, held as small entries, and what becomes of those that are never judged.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Range;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::evidence::truncate::SourcePosition;
+use super::decoder::Decoder;
+use super::evidence::{Event, KeyBytes, KeyHash, Objection, Placed, Refusal, TopicNow};
 use super::{Job, Replay, ReplayError};
-use crate::clock::now_ms;
 use crate::format::content::Damage;
 use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::replayed_copy::Rank;
 use crate::format::state::mark::{LetterPartition, Outcome, Resolution, Span};
-use crate::gate::Side;
-use crate::kafka::log::{Marker, PartitionLog};
-use crate::kafka::routes::Brokers;
+use crate::kafka::log::Marker;
 use crate::wire::Place;
-
-/// Stands for a key. Two keys with one hash are replayed as one, which only writes more again.
-pub type KeyHash = u64;
-
-pub fn key_hash(key: Option<&[u8]>) -> KeyHash {
-    let mut hasher = DefaultHasher::new();
-    key.hash(&mut hasher);
-    hasher.finish()
-}
 
 /// A waiting letter, without its content.
 #[derive(Clone)]
@@ -33,40 +20,68 @@ pub struct WaitingLetter {
     pub letter_partition: LetterPartition,
     pub span: Span,
     pub place: Place,
-    pub position: i64,
-    pub key: Option<KeyHash>,
-    pub timestamp: i64,
-    refused_at_ms: i64,
-    transaction: Option<(i64, i16)>,
+    pub refusal: Refusal,
+    pub key_bytes: Option<KeyBytes>,
+    /// Set only where there is something to compare it with, or it could be a truncate.
+    pub event: Option<Arc<Event>>,
+    /// The id and epoch of the producer whose transaction it was in.
+    pub transaction: Option<(i64, i16)>,
     damage: Option<Damage>,
-    pub is_truncate: bool,
+    /// Which of its turn's stretches it belongs to.
+    pub stretch: usize,
     /// Whether it had been resolved as outranked, and `--force` has taken it up again.
-    was_outranked: bool,
+    pub was_outranked: bool,
     /// Set once the job has counted it.
     pub is_done: bool,
 }
 
 impl WaitingLetter {
-    pub fn new(letter: &Letter, span: Span, is_truncate: bool) -> Self {
+    pub fn new(letter: &Letter, span: Span) -> Self {
         Self {
             id: letter.id,
             letter_partition: letter.letter_partition,
             span,
             place: letter.place,
-            position: letter.position,
-            key: (letter.content.key.as_deref()).map(|key| key_hash(Some(key))),
-            timestamp: letter.content.timestamp,
-            refused_at_ms: letter.refused_at_ms,
+            refusal: Refusal {
+                partition: letter.letter_partition.partition,
+                position: letter.position,
+                at_ms: letter.refused_at_ms,
+                timestamp: letter.content.timestamp,
+                topic: letter.topic_facts,
+            },
+            key_bytes: None,
+            event: None,
             transaction: letter.transaction,
             damage: letter.damage,
-            is_truncate,
+            stretch: 0,
             was_outranked: letter.resolution.is_some(),
             is_done: false,
         }
     }
 
     pub fn rank(&self) -> Rank {
-        Rank::of_letter(self.position, self.place.offset)
+        Rank::of_letter(self.refusal.position, self.span.rank_offset)
+    }
+
+    /// By its typed values once it is decoded, as the topic's records then are.
+    pub fn key(&self) -> Option<KeyHash> {
+        match &self.event {
+            Some(event) => event.key.as_ref().map(|key| key.values),
+            None => self.key_bytes.map(|bytes| bytes.hash),
+        }
+    }
+
+    pub fn is_truncate(&self) -> bool {
+        self.event.as_ref().is_some_and(|event| event.is_truncate())
+    }
+
+    /// `None` unless it is decoded.
+    pub fn placed(&self) -> Option<Placed> {
+        Some(Placed {
+            partition: self.letter_partition.partition,
+            rank: self.rank(),
+            event: self.event.clone()?,
+        })
     }
 
     /// Whether it is still this job's to resolve, given what the marks say of it now.
@@ -86,6 +101,30 @@ impl Replay {
         let reconsiders = self.force && self.discard_because.is_none();
         resolution.is_none_or(|resolution| reconsiders && resolution.outcome == Outcome::Outranked)
     }
+
+    /// Whether an outranked letter is written whatever came after it. It must be named, since
+    /// forcing a topic's other letters must not bring back all rows that were ever truncated.
+    pub(super) fn brings_back(&self, entry: &WaitingLetter) -> bool {
+        let filter = &self.filter;
+        entry.was_outranked
+            && (!filter.ids.is_empty() || filter.key.is_some() || self.corrections.is_some())
+    }
+
+    /// `None` if the letter is written in spite of the objection.
+    pub(super) fn fate(&self, entry: &WaitingLetter, objection: Objection) -> Option<Fate> {
+        use Objection::{Expired, Outranked, Recreated, Unordered};
+        match objection {
+            _ if self.brings_back(entry) => None,
+            Outranked => OUTRANKED,
+            // Nothing shows that the mark is wrong.
+            Expired | Recreated | Unordered if entry.was_outranked => OUTRANKED,
+            _ if self.force => None,
+            _ => {
+                let (cause, reason) = objection.explain();
+                left(cause, reason)
+            }
+        }
+    }
 }
 
 impl Job<'_> {
@@ -94,17 +133,15 @@ impl Job<'_> {
         letter: &Letter,
         span: Span,
     ) -> Result<WaitingLetter, ReplayError> {
-        let event = match letter.content.key.is_none() && self.why.is_none() {
-            true => {
-                (self
-                    .judge
-                    .decode(&letter.topic, &letter.content, Side::Value))
-                .await?
+        let (mut entry, content) = (WaitingLetter::new(letter, span), &letter.content);
+        if self.why.is_none() {
+            let decoder = Decoder::new(self.dead_letters.services, &letter.topic);
+            entry.key_bytes = decoder.key_bytes(content);
+            if content.key.is_none() {
+                entry.event = Some(decoder.event_with(&mut self.judge, None, content).await?);
             }
-            false => None,
-        };
-        let truncate = event.as_ref().and_then(SourcePosition::of_truncate);
-        Ok(WaitingLetter::new(letter, span, truncate.is_some()))
+        }
+        Ok(entry)
     }
 }
 
@@ -142,85 +179,36 @@ const OPEN: Option<Fate> = left(
     OPEN_TRANSACTION,
     "its producer has not ended its transaction yet; replay again",
 );
-const EXPIRED: Option<Fate> = left(
-    "expired",
-    "the topic may no longer hold what came after it, so replaying could bring back a deleted row; \
-     take a snapshot of the table and discard it, or use --force",
-);
-
-/// What a topic still shows of its history.
-pub struct Evidence {
-    /// Each partition's offsets.
-    pub held: Vec<Range<i64>>,
-    /// Compaction may have removed the tombstones that came before this time.
-    pub since_ms: i64,
-}
-
-impl Evidence {
-    pub fn new(held: Vec<Range<i64>>, tombstones_last_ms: Option<i64>) -> Self {
-        let since_ms = tombstones_last_ms.map_or(i64::MIN, |ms| now_ms().saturating_sub(ms));
-        Self { held, since_ms }
-    }
-
-    /// A position past the end belongs to an earlier topic of the same name.
-    fn covers(&self, entry: &WaitingLetter) -> bool {
-        let held = self.held.get(entry.letter_partition.partition as usize);
-        held.is_some_and(|held| (held.start..=held.end).contains(&entry.position))
-            && entry.refused_at_ms >= self.since_ms
-    }
-}
+const OUTRANKED: Option<Fate> = Some(Fate::Resolved(Outcome::Outranked));
 
 /// The marker that ended a transaction, by partition, producer and a letter's position.
 pub type Endings = BTreeMap<(i32, i64, i64), Marker>;
 
-/// A letter's transaction is ended by its producer's first marker from its position on.
-pub async fn find_endings(
-    brokers: &Brokers,
-    topic: &str,
-    entries: &[WaitingLetter],
-    evidence: &Evidence,
-) -> Result<Endings, ReplayError> {
-    let mut sought = HashMap::<i32, BTreeSet<(i64, i64)>>::new();
-    for entry in entries.iter().filter(|entry| evidence.covers(entry)) {
-        if let Some((producer, _)) = entry.transaction {
-            let partition = sought.entry(entry.letter_partition.partition).or_default();
-            partition.insert((producer, entry.position));
-        }
-    }
-    let mut endings = Endings::new();
-    for (partition, mut open) in sought {
-        let from = open.iter().map(|(_, position)| *position).min();
-        let mut log = PartitionLog::new(brokers, topic, partition, from.unwrap_or_default());
-        let end = evidence.held[partition as usize].end;
-        while !open.is_empty()
-            && let Some(batch) = log.next(end).await?
-        {
-            if let Some(marker) = log.marker(&batch)? {
-                let ended = (marker.producer_id, 0)..=(marker.producer_id, marker.offset);
-                for (producer, position) in open.extract_if(ended, |_| true) {
-                    endings.insert((partition, producer, position), marker);
-                }
-            }
-        }
-    }
-    Ok(endings)
-}
-
 /// Each entry's fate, or `None` for one that goes on to be judged. Entries are in stored order.
+/// `copy_doubt` is what a copy of the dead-letter topic has left open about a letter.
 pub fn fates(
     entries: &mut [WaitingLetter],
-    evidence: &Evidence,
+    topic: &TopicNow,
     endings: &Endings,
-    force: bool,
+    order: &Replay,
+    copy_doubt: impl Fn(&Span) -> Option<&'static str>,
 ) -> Vec<Option<Fate>> {
     let mut later = HashSet::new();
-    let fate = |entry: &mut WaitingLetter| {
-        let Some(held) = evidence.held.get(entry.letter_partition.partition as usize) else {
+    let mut fate = |entry: &mut WaitingLetter| {
+        if let Some(reason) = copy_doubt(&entry.span).filter(|_| !order.force) {
+            return left("copied", reason);
+        }
+        let Refusal {
+            partition,
+            position,
+            ..
+        } = entry.refusal;
+        let Some(held) = topic.held.get(partition as usize) else {
             return NO_PARTITION;
         };
-        let is_covered = evidence.covers(entry);
-        if let Some((producer, epoch)) = entry.transaction.filter(|_| is_covered) {
-            match endings.get(&(entry.letter_partition.partition, producer, entry.position)) {
+        let objection = topic.objection(&entry.refusal);
+        if let Some((producer, epoch)) = entry.transaction.filter(|_| objection.is_none()) {
+            match endings.get(&(partition, producer, position)) {
                 None => return OPEN,
                 // A commit in a later epoch is a successor's, which had fenced this producer.
                 Some(marker) if !marker.is_commit || marker.epoch != epoch => {
@@ -238,15 +226,18 @@ pub fn fates(
             None => {}
         }
         later.insert(entry.id);
-        if !is_covered && !force {
-            return EXPIRED;
+        let fate = objection.and_then(|objection| order.fate(entry, objection));
+        // It belongs to an earlier topic of the same name, so all of this one is newer.
+        if fate.is_none() && (position > held.end || objection == Some(Objection::Recreated)) {
+            entry.refusal.position = 0;
         }
-        if entry.position > held.end {
-            entry.position = 0;
-        }
-        None
+        fate
     };
-    let mut fates: Vec<_> = entries.iter_mut().rev().map(fate).collect();
+    let fates = entries.iter_mut().rev().map(|entry| match fate(entry) {
+        Some(Fate::Left(..)) if entry.was_outranked && !order.brings_back(entry) => OUTRANKED,
+        fate => fate,
+    });
+    let mut fates: Vec<_> = fates.collect();
     fates.reverse();
     fates
 }
@@ -285,12 +276,23 @@ mod tests {
         letter.id = format!("{id:032x}").parse().unwrap();
         (letter.letter_partition.partition, letter.position) = (partition, position);
         (letter.place.offset, letter.transaction) = (offset, None);
-        WaitingLetter::new(&letter, Span::at(offset), false)
+        WaitingLetter::new(&letter, Span::at(offset))
     }
 
-    fn evidence(since_ms: i64) -> Evidence {
-        let held = std::iter::once(10..20).collect();
-        Evidence { held, since_ms }
+    fn topic(tombstones_last_ms: Option<i64>) -> TopicNow {
+        TopicNow {
+            now_ms: 3000,
+            held: std::iter::once(10..20).collect(),
+            tombstones_last_ms,
+            ..TopicNow::default()
+        }
+    }
+
+    fn order(force: bool) -> Replay {
+        Replay {
+            force,
+            ..Replay::default()
+        }
     }
 
     #[test]
@@ -308,14 +310,16 @@ mod tests {
             let marker = ending.map(|(is_commit, epoch)| Marker {
                 producer_id: 7,
                 epoch,
-                offset: entry.position,
+                offset: entry.refusal.position,
                 is_commit,
             });
-            endings.extend(marker.map(|marker| ((0, 7, entry.position), marker)));
+            endings.extend(marker.map(|marker| ((0, 7, entry.refusal.position), marker)));
         }
         let resolved = |outcome| Some(Fate::Resolved(outcome));
         assert_eq!(
-            fates(&mut entries, &evidence(0), &endings, false),
+            fates(&mut entries, &topic(None), &endings, &order(false), |_| {
+                None
+            }),
             [
                 resolved(Outcome::Repeated),
                 None,
@@ -329,11 +333,35 @@ mod tests {
     #[test]
     fn only_force_replays_a_letter_whose_evidence_is_gone() {
         let entries = || [(1, 9), (2, 10), (3, 20), (4, 21)].map(|(id, at)| entry(id, 0, at, 0));
-        let fates =
-            |since_ms, force| fates(&mut entries(), &evidence(since_ms), &Endings::new(), force);
-        assert_eq!(fates(0, false), [EXPIRED, None, None, EXPIRED]);
-        assert_eq!(fates(2001, false), [EXPIRED; 4]);
-        assert_eq!(fates(2001, true), [None, None, None, None]);
+        let expired = |tombstones_last_ms, force| {
+            let (topic, order) = (topic(tombstones_last_ms), order(force));
+            let fates = fates(&mut entries(), &topic, &Endings::new(), &order, |_| None);
+            let causes = fates
+                .iter()
+                .map(|it| matches!(it, Some(Fate::Left("expired", _))));
+            causes.collect::<Vec<_>>()
+        };
+        assert_eq!(expired(None, false), [true, false, false, true]);
+        assert_eq!(expired(Some(999), false), [true; 4]);
+        assert_eq!(expired(Some(999), true), [false; 4]);
+    }
+
+    #[test]
+    fn force_brings_a_truncated_row_back_only_if_its_letter_is_named() {
+        let (waiting, mut marked) = (entry(1, 0, 10, 0), entry(1, 0, 10, 0));
+        marked.was_outranked = true;
+        let (forced, mut named) = (order(true), order(true));
+        named.filter.ids.insert(marked.id);
+        assert_eq!(named.fate(&waiting, Objection::Outranked), OUTRANKED);
+        for objection in [
+            Objection::Outranked,
+            Objection::Unordered,
+            Objection::Expired,
+        ] {
+            assert_eq!(forced.fate(&marked, objection), OUTRANKED);
+            assert_eq!(named.fate(&marked, objection), None);
+        }
+        assert_eq!(forced.fate(&waiting, Objection::Unordered), None);
     }
 
     #[test]

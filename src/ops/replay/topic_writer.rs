@@ -3,12 +3,12 @@
 //! A chunk or a pointer is alone in its batch, where consumers' sidecars look for it.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use bytes::Bytes;
 use uuid::Uuid;
 
 use super::ReplayError;
+use super::evidence::OwnBatch;
 use crate::clock::now_ms;
 use crate::format::claim_check::{self, Pointer};
 use crate::format::replayed_copy::{self, Rank};
@@ -141,14 +141,21 @@ fn as_sent(content: &OwnedRecord) -> Option<Records> {
     Records::index(batch_of([sent], usize::MAX)?.payload, content.timestamp, 1).ok()
 }
 
+/// A partition's next batch.
+#[derive(Default)]
+struct Queued {
+    records: Vec<OwnedRecord>,
+    bytes: usize,
+    highest: Option<Rank>,
+}
+
 /// Writes to one topic. In a dry run it has no producer, and writes nothing.
 pub struct TopicWriter<'a> {
     pub destination: Destination<'a>,
     pub producer: Option<TransactionalWriter<'a>>,
-    /// By partition, the next batch's records and their size.
-    queued: BTreeMap<i32, (Vec<OwnedRecord>, usize)>,
+    queued: BTreeMap<i32, Queued>,
     /// Batches that have been written since this was last emptied.
-    pub written: Vec<(i32, Range<i64>)>,
+    pub written: Vec<(i32, OwnBatch)>,
 }
 
 impl<'a> TopicWriter<'a> {
@@ -161,7 +168,23 @@ impl<'a> TopicWriter<'a> {
         }
     }
 
-    pub async fn put(&mut self, partition: i32, packed: Packed) -> Result<(), ReplayError> {
+    /// Undoes what has been put since the last commit.
+    pub async fn abort(&mut self) -> Result<(), ReplayError> {
+        self.queued.clear();
+        self.written.clear();
+        if let Some(producer) = &mut self.producer {
+            producer.end(false).await?;
+        }
+        Ok(())
+    }
+
+    /// `rank` is the record's, unless the topic is sure to keep another record of that rank.
+    pub async fn put(
+        &mut self,
+        partition: i32,
+        packed: Packed,
+        rank: Option<Rank>,
+    ) -> Result<(), ReplayError> {
         if self.producer.is_none() {
             return Ok(());
         }
@@ -178,7 +201,7 @@ impl<'a> TopicWriter<'a> {
             .fill_bytes()
             .min(BATCH_BYTES)
             .min(share);
-        let queued_bytes = self.queued.get(&partition).map_or(0, |(_, bytes)| *bytes);
+        let queued_bytes = self.queued.get(&partition).map_or(0, |it| it.bytes);
         let joins = matches!(&packed, Packed::Plain(content)
             if BATCH_HEADER_BYTES + queued_bytes + len_bytes(content) <= full_bytes);
         if !joins {
@@ -186,9 +209,10 @@ impl<'a> TopicWriter<'a> {
         }
         match packed {
             Packed::Plain(content) => {
-                let (records, bytes) = self.queued.entry(partition).or_default();
-                *bytes += len_bytes(&content);
-                records.push(content);
+                let queued = self.queued.entry(partition).or_default();
+                queued.bytes += len_bytes(&content);
+                queued.highest = queued.highest.max(rank);
+                queued.records.push(content);
             }
             Packed::Pointer(batch, pointer) => {
                 // Compaction may now remove the original, so a sweep must find the body young.
@@ -198,16 +222,18 @@ impl<'a> TopicWriter<'a> {
                     store.prepare().await?;
                     store.put(topic, pointer.id, body).await?;
                 }
-                self.write(partition, Some(batch)).await?;
+                self.write(partition, Some(batch), rank).await?;
             }
             Packed::Large(_, Fitted::Compressed(_, batch), _) => {
-                self.write(partition, Some(batch)).await?;
+                self.write(partition, Some(batch), rank).await?;
             }
             Packed::Large(records, Fitted::Chunks(cut, _), labels) => {
                 let mut previous = None;
                 for index in 0..cut.count() {
                     let chunk = cut.chunk(&records.get(0), index, previous, Some(labels.view()));
-                    previous = self.write(partition, batch_of([chunk], usize::MAX)).await?;
+                    previous = self
+                        .write(partition, batch_of([chunk], usize::MAX), rank)
+                        .await?;
                 }
             }
             Packed::Large(records, Fitted::Pointer(check, _), labels) => {
@@ -218,7 +244,7 @@ impl<'a> TopicWriter<'a> {
                     store.put(topic, check.id, body).await?;
                 }
                 let pointer = check.pointer(&record, Some(labels.view()));
-                self.write(partition, batch_of([pointer], usize::MAX))
+                self.write(partition, batch_of([pointer], usize::MAX), rank)
                     .await?;
             }
         }
@@ -233,9 +259,9 @@ impl<'a> TopicWriter<'a> {
     }
 
     async fn flush_partition(&mut self, partition: i32) -> Result<(), ReplayError> {
-        if let Some((records, _)) = self.queued.remove(&partition) {
-            let batch = batch_of(records.iter().map(OwnedRecord::draft), usize::MAX);
-            self.write(partition, batch).await?;
+        if let Some(queued) = self.queued.remove(&partition) {
+            let batch = batch_of(queued.records.iter().map(OwnedRecord::draft), usize::MAX);
+            self.write(partition, batch, queued.highest).await?;
         }
         Ok(())
     }
@@ -245,6 +271,7 @@ impl<'a> TopicWriter<'a> {
         &mut self,
         partition: i32,
         batch: Option<Encoded>,
+        highest: Option<Rank>,
     ) -> Result<Option<i64>, ReplayError> {
         let batch = batch.expect("a batch with a record and no limit can be built");
         let Some(producer) = &mut self.producer else {
@@ -253,7 +280,7 @@ impl<'a> TopicWriter<'a> {
         let offsets = producer
             .write(self.destination.topic, partition, batch)
             .await?;
-        self.written.push((partition, offsets.clone()));
+        self.written.push((partition, (offsets.clone(), highest)));
         Ok(Some(offsets.start))
     }
 }

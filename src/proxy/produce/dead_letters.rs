@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{ProduceDriver, ProducedBatch};
 use crate::budget::heavy::compute;
-use crate::format::dead_letter::{self, Sender};
+use crate::format::dead_letter::{self, Sender, TopicFacts};
 use crate::protocol::ProduceError;
 use crate::proxy::Proxy;
 use crate::wire::produce::TopicPartition;
@@ -61,7 +61,7 @@ impl ProduceDriver<'_> {
 pub async fn write(
     proxy: &Proxy,
     produced: &ProducedBatch,
-    last_position: i64,
+    (last_position, topic_facts): (i64, TopicFacts),
     deadline: Instant,
 ) -> Result<(), ProduceError> {
     let findings = produced.findings();
@@ -75,6 +75,7 @@ pub async fn write(
     let mut sender = Sender::new(&produced.target, &findings.policy, transaction);
     sender.batch = batch.stamp();
     sender.serial = (proxy.dead_letters).take_serials(&produced.target, findings.letters.len());
+    sender.topic_labels = topic_facts.labels();
     let partition = sender.partition(target.partitions);
     let letters = findings.letters.iter().map(|letter| {
         let (record, position) = (

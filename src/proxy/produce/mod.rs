@@ -9,6 +9,7 @@ mod order;
 mod prepare;
 mod report;
 mod rights;
+mod topic_facts;
 mod waiting;
 mod write;
 
@@ -45,6 +46,7 @@ pub struct ProduceState {
     for_machine: ConnectionState,
     /// When the broker last said that this client may write each topic.
     may_write: HashMap<Arc<str>, Instant>,
+    topic_facts: topic_facts::KnownTopics,
     warned: Option<Instant>,
 }
 
@@ -232,9 +234,14 @@ impl ProduceDriver<'_> {
         machine: &mut RequestMachine<Reserved>,
         writes: Vec<(BatchIndex, i64)>,
     ) {
+        let topic_of = |&(index, _): &_| machine.batch(index).target.topic.clone();
+        self.refresh_topic_facts(writes.iter().map(topic_of).collect())
+            .await;
         let (proxy, deadline) = (self.proxy, self.deadline());
         let write = |&(index, last_position): &_| {
-            order::write_and_hold(proxy, machine.batch(index), last_position, deadline)
+            let batch = machine.batch(index);
+            let topic_facts = self.state.topic_facts.of(&batch.target.topic);
+            order::write_and_hold(proxy, batch, (last_position, topic_facts), deadline)
         };
         let results = join_all(writes.iter().map(write)).await;
         for ((index, _), result) in writes.into_iter().zip(results) {

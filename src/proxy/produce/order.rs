@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};
 
 use super::{ProduceDriver, ProducedBatch, dead_letters};
+use crate::format::dead_letter::TopicFacts;
 use crate::policy::{Mode, Policy};
 use crate::protocol::{Findings, ProduceError};
 use crate::proxy::Proxy;
@@ -73,10 +74,10 @@ impl ProduceDriver<'_> {
 pub async fn write_and_hold(
     proxy: &Proxy,
     batch: &ProducedBatch,
-    last_position: i64,
+    position_in_topic: (i64, TopicFacts),
     deadline: Instant,
 ) -> Result<(), ProduceError> {
-    dead_letters::write(proxy, batch, last_position, deadline).await?;
+    dead_letters::write(proxy, batch, position_in_topic, deadline).await?;
     if !batch.findings().is_some_and(|findings| findings.is_strict) {
         return Ok(());
     }

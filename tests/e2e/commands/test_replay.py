@@ -101,8 +101,9 @@ def test_records_with_no_key_are_never_written_twice(kafka, operator, topic, sen
     first, second, live = (replace(it, key=None) for it in (held(1), held(2), good(3)))
     send(topic, first, live, second)
     operator.approve(topic)
-    assert operator.replay("--topic", topic) == {"replayed": 2}
-    assert unranked(kafka.records(topic)) == [good(0), live, first, second]
+    assert operator.replay("--topic", topic, code=1) == {"replayed": 1, "left": {"overtaken": 1}}
+    assert operator.replay("--topic", topic, "--force") == {"replayed": 1}
+    assert unranked(kafka.records(topic)) == [good(0), live, second, first]
 
 
 @pytest.mark.quick

@@ -1,121 +1,72 @@
-//! Truncates. One has no key and lands on one partition, so on the others it ranks by the place in
-//! the database's log that Debezium gives as `source`.
+//! Truncates. One has no key and lands on one partition, so on the others only source positions can
+//! prove what came before it.
 
-use std::cmp::Ordering;
+use std::collections::HashSet;
 
-use serde_json::Value;
+use super::SKEW_MS;
+use super::event::{KeyHash, Order, Placed};
 
-use crate::format::replayed_copy::Rank;
-
-/// Where an event stands in the database's log.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SourcePosition {
-    /// PostgreSQL's. A truncate locks its table, so this orders it with every change there.
-    lsn: Option<i64>,
-    /// MySQL's and MariaDB's file and place in it.
-    binlog: Option<(String, i64)>,
-    time_us: Option<i64>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wiped {
+    No,
+    Unknown,
+    Yes,
 }
 
-impl SourcePosition {
-    /// `None` for anything but a Debezium envelope.
-    pub fn of(event: &Value) -> Option<Self> {
-        event.get("op")?;
-        let source = event.get("source")?;
-        // Protobuf's JSON form has 64-bit numbers as strings.
-        let number = |name| {
-            let value = source.get(name)?;
-            value.as_i64().or_else(|| value.as_str()?.parse().ok())
+/// Whether a truncate removed what an event did. Clocks can say no, and never yes.
+pub fn wipes(truncate: &Placed, other: &Placed) -> Wiped {
+    let table = other.event.table();
+    // A tombstone names no table, and brings no row back.
+    if !other.event.has_value || table.is_some() && table != truncate.event.table() {
+        return Wiped::No;
+    }
+    let order = match other.partition == truncate.partition {
+        true if other.rank < truncate.rank => Order::Before,
+        true => Order::After,
+        false => other.event.order(&truncate.event),
+    };
+    match order {
+        Order::After | Order::SeemsAfter => Wiped::No,
+        Order::Before if table.is_some() => Wiped::Yes,
+        _ => Wiped::Unknown,
+    }
+}
+
+/// Picks the records of one partition that must be written again after a held truncate: the later
+/// ones of its table, and whatever follows those under the same keys.
+pub struct AfterTruncate {
+    truncate: Placed,
+    keys: HashSet<KeyHash>,
+}
+
+impl AfterTruncate {
+    pub fn new(truncate: Placed) -> Self {
+        let keys = HashSet::new();
+        Self { truncate, keys }
+    }
+
+    /// Whether a record is written again, and whether that is only a guess. Records must come in
+    /// the order of their offsets.
+    pub fn takes(&mut self, record: &Placed) -> (bool, bool) {
+        let (truncate, event) = (&self.truncate, &record.event);
+        let key = event.key.as_ref().map(|key| key.values);
+        if !event.has_value
+            || event
+                .table()
+                .is_some_and(|it| Some(it) != truncate.event.table())
+        {
+            return (key.is_some_and(|key| self.keys.contains(&key)), false);
+        }
+        // Most records that are this old are not even read.
+        let is_old = event.timestamp < truncate.event.timestamp.saturating_sub(SKEW_MS);
+        let (is_taken, is_guess) = match event.order(&truncate.event) {
+            _ if record.partition == truncate.partition => (record.rank > truncate.rank, false),
+            Order::Before => (false, false),
+            Order::After | Order::SeemsAfter => (true, false),
+            Order::SeemsBefore => (false, !is_old),
+            Order::ClocksDisagree | Order::Tied => (true, true),
         };
-        let file = source.get("file").and_then(Value::as_str);
-        Some(Self {
-            lsn: number("lsn"),
-            binlog: file.map(str::to_owned).zip(number("pos")),
-            time_us: number("ts_us").or_else(|| number("ts_ms")?.checked_mul(1000)),
-        })
-    }
-
-    pub fn of_truncate(event: &Value) -> Option<Self> {
-        Self::of(event).filter(|_| event["op"] == "t")
-    }
-
-    /// False when the two cannot be told apart, since an event is better repeated than dropped.
-    pub fn is_before(&self, other: &Self) -> bool {
-        fn compare<T: Ord>(ours: &Option<T>, theirs: &Option<T>) -> Option<Ordering> {
-            Some(ours.as_ref()?.cmp(theirs.as_ref()?))
-        }
-        let order = compare(&self.lsn, &other.lsn)
-            .or_else(|| compare(&self.binlog, &other.binlog))
-            .or_else(|| compare(&self.time_us, &other.time_us));
-        order == Some(Ordering::Less)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Truncate {
-    pub partition: i32,
-    pub rank: Rank,
-    pub source: SourcePosition,
-    pub timestamp: i64,
-}
-
-impl Truncate {
-    /// Whether it wipes out an event. `source` is needed only on another partition.
-    pub fn outranks(&self, partition: i32, rank: Rank, source: Option<&SourcePosition>) -> bool {
-        match partition == self.partition {
-            true => rank < self.rank,
-            false => source.is_some_and(|source| source.is_before(&self.source)),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn source(source: Value) -> SourcePosition {
-        SourcePosition::of(&json!({"op": "u", "source": source})).unwrap()
-    }
-
-    #[test]
-    fn the_logs_own_position_counts_before_the_clock() {
-        for (early, late) in [
-            (
-                json!({"lsn": 9, "ts_ms": 2}),
-                json!({"lsn": 10, "ts_ms": 1}),
-            ),
-            (json!({"lsn": "9"}), json!({"lsn": "10"})),
-            (
-                json!({"lsn": null, "ts_ms": 1}),
-                json!({"lsn": 1, "ts_us": 1001}),
-            ),
-            (
-                json!({"file": "bin.000001", "pos": 900, "ts_ms": 2}),
-                json!({"file": "bin.000002", "pos": 4, "ts_ms": 1}),
-            ),
-        ] {
-            let (early, late) = (source(early), source(late));
-            assert!(
-                early.is_before(&late) && !late.is_before(&early),
-                "{early:?}"
-            );
-        }
-    }
-
-    #[test]
-    fn an_event_that_cannot_be_placed_is_not_outranked() {
-        let truncate = Truncate {
-            partition: 0,
-            rank: Rank::of_record(5),
-            source: source(json!({"lsn": 10})),
-            timestamp: 0,
-        };
-        let early = Rank::of_letter(5, 0);
-        assert!(truncate.outranks(0, early, None));
-        assert!(truncate.outranks(1, early, Some(&source(json!({"lsn": 9})))));
-        assert!(!truncate.outranks(1, early, Some(&source(json!({"ts_ms": 1})))));
-        assert!(!truncate.outranks(1, early, None));
+        self.keys.extend(key.filter(|_| is_taken));
+        (is_taken, is_guess)
     }
 }

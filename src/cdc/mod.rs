@@ -1,8 +1,11 @@
-//! Debezium's envelope: which part of a schema is the table's, and when an event happened.
+//! Debezium's envelope: which part of a schema is the table's, and where and when an event happened.
 //!
 //! Only the row is the user's contract. The rest of the envelope changes with Debezium's version
 //! and settings, and is never held against an event.
 
+mod source;
+
+pub use self::source::{Source, SourceTable};
 use crate::schema::{
     Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, diff, json,
 };

@@ -1,0 +1,247 @@
+//! Which source table an event belongs to, and its source position: where it stands in the
+//! database's log.
+//!
+//! Two positions compare only within one log. Otherwise they are unordered, which callers must
+//! handle.
+
+use std::cmp::Ordering;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::Value;
+
+/// Stands for a name, so that the source of each of a million events can be kept.
+type NameHash = u64;
+
+fn hash(name: impl Hash) -> NameHash {
+    let mut hasher = DefaultHasher::new();
+    name.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// One connector's table. Shards, partitions and routers put several on one topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SourceTable(NameHash);
+
+/// What an event's `source` says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Source {
+    pub table: SourceTable,
+    pub is_truncate: bool,
+    /// By the database's clock.
+    pub time_us: Option<i64>,
+    connector: NameHash,
+    position: Option<Position>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Position {
+    /// PostgreSQL's. Locks make it order the changes of one row, and a truncate with all changes of
+    /// its table. No event names the server or the timeline.
+    Lsn(i64),
+    Binlog(Binlog),
+}
+
+/// MySQL's and MariaDB's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Binlog {
+    /// A snapshot's rows name none.
+    server: Option<i64>,
+    gtid: Option<Numbered>,
+    file: Numbered,
+    pos: i64,
+    row: i64,
+}
+
+/// A series, and a number in it.
+type Numbered = (NameHash, u64);
+
+impl Source {
+    /// Reads a decoded value. `None` for anything but a Debezium envelope.
+    pub fn of(event: &Value) -> Option<Self> {
+        let (op, source) = (event.get("op")?, event.get("source")?.as_object()?);
+        let text = |name: &str| source.get(name).and_then(Value::as_str);
+        // Protobuf's JSON form has 64-bit numbers as strings.
+        let number = |name: &str| {
+            let value = source.get(name)?;
+            value.as_i64().or_else(|| value.as_str()?.parse().ok())
+        };
+        let binlog = || {
+            Some(Position::Binlog(Binlog {
+                server: number("server_id").filter(|id| *id != 0),
+                gtid: text("gtid").and_then(gtid),
+                file: numbered(text("file")?, '.')?,
+                pos: number("pos")?,
+                row: number("row").unwrap_or(0),
+            }))
+        };
+        let names = ["name", "db", "schema", "table", "collection"];
+        Some(Self {
+            table: SourceTable(hash(names.map(|name| text(name).unwrap_or_default()))),
+            is_truncate: op == "t",
+            time_us: number("ts_us").or_else(|| number("ts_ms")?.checked_mul(1000)),
+            connector: hash(text("name")),
+            position: number("lsn").map(Position::Lsn).or_else(binlog),
+        })
+    }
+
+    /// Which of two events came first, or `None` if their positions are not of one log.
+    pub fn order(&self, other: &Self) -> Option<Ordering> {
+        if self.connector != other.connector {
+            return None;
+        }
+        let by_position = match (self.position?, other.position?) {
+            (Position::Lsn(ours), Position::Lsn(theirs)) => ours.cmp(&theirs),
+            (Position::Binlog(ours), Position::Binlog(theirs)) => {
+                if (ours.server.zip(theirs.server)).is_some_and(|(ours, theirs)| ours != theirs) {
+                    return None;
+                }
+                let by_file = ours.order_in_files(&theirs);
+                match ours.gtid.zip(theirs.gtid) {
+                    Some((our_gtid, their_gtid)) => {
+                        let within = by_file.filter(|_| ours.file == theirs.file);
+                        let by_gtid = order_in_series(our_gtid, their_gtid)?;
+                        return Some(by_gtid.then(within.unwrap_or(Ordering::Equal)));
+                    }
+                    None => by_file?,
+                }
+            }
+            _ => return None,
+        };
+        // A restored or promoted server can number its log anew under the old name. Only its clock
+        // shows that, by running against the positions.
+        let by_clock = self.order_by_clock(other);
+        (by_position.is_eq() || by_clock != Some(by_position.reverse())).then_some(by_position)
+    }
+
+    /// This proves nothing: clocks are set back, and those of two servers differ.
+    pub fn order_by_clock(&self, other: &Self) -> Option<Ordering> {
+        Some(self.time_us?.cmp(&other.time_us?))
+    }
+}
+
+impl Binlog {
+    fn order_in_files(&self, other: &Self) -> Option<Ordering> {
+        let by_file = order_in_series(self.file, other.file)?;
+        Some(by_file.then((self.pos, self.row).cmp(&(other.pos, other.row))))
+    }
+}
+
+fn order_in_series(ours: Numbered, theirs: Numbered) -> Option<Ordering> {
+    (ours.0 == theirs.0).then(|| ours.1.cmp(&theirs.1))
+}
+
+fn numbered(text: &str, separator: char) -> Option<Numbered> {
+    let (series, number) = text.rsplit_once(separator)?;
+    Some((hash(series), number.parse().ok()?))
+}
+
+/// MySQL's `server:number`, or MariaDB's `domain-server-number`.
+fn gtid(text: &str) -> Option<Numbered> {
+    numbered(text, if text.contains(':') { ':' } else { '-' })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn source(source: &Value) -> Source {
+        Source::of(&json!({"op": "u", "source": source})).unwrap()
+    }
+
+    fn binlog(server: i64, gtid: Option<&str>, file: &str, pos: i64, ts_ms: i64) -> Value {
+        json!({"server_id": server, "gtid": gtid, "file": file, "pos": pos, "ts_ms": ts_ms})
+    }
+
+    #[test]
+    fn positions_of_one_log_are_ordered() {
+        for (early, late) in [
+            (
+                json!({"lsn": 9, "ts_ms": 1}),
+                json!({"lsn": 10, "ts_ms": 1}),
+            ),
+            (json!({"lsn": "9"}), json!({"lsn": "10"})),
+            (
+                binlog(1, None, "b.999999", 900, 1),
+                binlog(1, None, "b.1000000", 4, 2),
+            ),
+            (
+                binlog(0, None, "b.7", 4, 1),
+                binlog(1, Some("a:9"), "b.7", 900, 2),
+            ),
+            // A replica has the same transactions in other files, and a clock may be set back.
+            (
+                binlog(1, Some("a:9"), "b.7", 4, 2),
+                binlog(1, Some("a:10"), "r.2", 4, 1),
+            ),
+            (
+                binlog(1, Some("0-1-9"), "b.7", 4, 2),
+                binlog(1, Some("0-1-10"), "b.2", 4, 1),
+            ),
+            (
+                binlog(1, Some("a:9"), "b.7", 4, 1),
+                binlog(1, Some("a:9"), "b.7", 5, 1),
+            ),
+        ] {
+            let (first, second) = (source(&early), source(&late));
+            assert_eq!(first.order(&second), Some(Ordering::Less), "{early}");
+            assert_eq!(second.order(&first), Some(Ordering::Greater), "{early}");
+        }
+    }
+
+    #[test]
+    fn positions_of_two_logs_are_unordered_whatever_the_clocks_say() {
+        for (one, other) in [
+            (
+                binlog(1, Some("a:9"), "b.7", 4, 1),
+                binlog(2, Some("c:2"), "b.2", 4, 2),
+            ),
+            (
+                binlog(1, Some("a:1"), "b.1", 4, 1),
+                binlog(1, Some("c:2"), "b.2", 4, 2),
+            ),
+            // The primaries of one replication group take their numbers in blocks.
+            (
+                binlog(1, Some("a:1"), "b.1", 4, 1),
+                binlog(2, Some("a:2"), "b.2", 4, 2),
+            ),
+            (binlog(1, None, "b.1", 4, 1), binlog(2, None, "b.2", 4, 2)),
+            (binlog(1, None, "b.1", 4, 1), binlog(1, None, "r.2", 4, 2)),
+            (binlog(1, None, "b.7", 4, 1), binlog(1, None, "b.1", 4, 2)),
+            (
+                json!({"lsn": 900, "ts_ms": 1}),
+                json!({"lsn": 9, "ts_us": 1001}),
+            ),
+            (
+                json!({"lsn": 1, "name": "east"}),
+                json!({"lsn": 2, "name": "west"}),
+            ),
+            (
+                json!({"lsn": null, "ts_ms": 1}),
+                json!({"lsn": 1, "ts_ms": 2}),
+            ),
+        ] {
+            let (first, second) = (source(&one), source(&other));
+            assert_eq!(
+                (first.order(&second), second.order(&first)),
+                (None, None),
+                "{one}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_table_is_named_by_its_connector_database_and_schema_too() {
+        let orders = json!({"name": "east", "db": "shop", "schema": "public", "table": "orders"});
+        for part in ["name", "db", "schema", "table"] {
+            let mut other = orders.clone();
+            other[part] = "other".into();
+            assert_ne!(source(&other).table, source(&orders).table, "{part}");
+        }
+        let mut later = orders.clone();
+        (later["lsn"], later["version"]) = (7.into(), "4.0".into());
+        assert_eq!(source(&later).table, source(&orders).table);
+        assert_eq!(Source::of(&json!({"op": "u", "source": "web"})), None);
+    }
+}
