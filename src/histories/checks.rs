@@ -316,6 +316,12 @@ impl Ending<'_> {
         present: &BTreeSet<usize>,
         may_repeat: bool,
     ) -> Result<()> {
+        // A later event on another partition, such as a truncate, can make a letter void.
+        let may_be_void = self.topic.partitions.len() > 1 || self.expectations.moves_rows;
+        let is_left_out = |number: &usize| {
+            self.listed.discarded.contains(number)
+                || may_be_void && !self.listed.waiting.contains(number)
+        };
         for partition in 0..self.topic.partitions.len() as i32 {
             let mut seen = BTreeSet::new();
             let got = (written.iter().filter(|it| it.0 == partition).map(|it| it.1))
@@ -323,7 +329,7 @@ impl Ending<'_> {
             let got: Vec<_> = got.collect();
             let sent = (self.first_event..self.database.events.len())
                 .filter(|number| self.connector.partitions[*number] == partition)
-                .filter(|it| present.contains(it) || !self.listed.discarded.contains(it))
+                .filter(|it| present.contains(it) || !is_left_out(it))
                 .filter(|it| self.setup.is_strict || self.database.events[*it].op != Op::Garbage);
             let sent: Vec<_> = sent.collect();
             ensure!(

@@ -59,13 +59,14 @@ impl Report {
             let mut world = World::new(script, &mut report);
             let run = AssertUnwindSafe(timeout(MAX_TIME, world.run())).catch_unwind();
             let failure = match run.await {
-                Ok(Ok(Ok(()))) => return None,
-                Ok(Ok(Err(error))) => format!("{error:#}"),
-                Ok(Err(_)) => "the history never ends".to_owned(),
-                Err(_) => "the history panics".to_owned(),
+                Ok(Ok(outcome)) => outcome.err().map(|error| format!("{error:#}")),
+                Ok(Err(_)) => Some("the history never ends".to_owned()),
+                Err(_) => Some("the history panics".to_owned()),
             };
-            world.tell_topics();
-            Some(failure)
+            if failure.is_some() {
+                world.tell_topics();
+            }
+            failure
         });
         report
     }

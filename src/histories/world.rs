@@ -1,7 +1,6 @@
 //! Carries a script out, and keeps a story of it for whoever must understand a failure.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -17,6 +16,7 @@ use super::headgate::{self, DEAD_LETTER_TOPIC, Listed, STATE_TOPIC, Sidecar, Sum
 use super::script::{Command, Mishap, Script, Step};
 use super::{Report, TOPIC};
 use crate::clock::now_ms;
+use crate::format::state::kind_of;
 use crate::kafka::OwnTopic;
 use crate::kafka::in_memory::{Broker, Fault, Process};
 use crate::ops::replay::{Left, Progress};
@@ -36,7 +36,7 @@ enum Then {
 
 struct RunningCommand {
     process: Process,
-    task: JoinHandle<Option<anyhow::Result<Summary>>>,
+    task: JoinHandle<(Option<anyhow::Result<Summary>>, i64)>,
 }
 
 pub struct World<'a> {
@@ -55,7 +55,8 @@ pub struct World<'a> {
     /// The first event since the topic was last made.
     first_event: usize,
     has_approved: bool,
-    letters_at_last_exit: Arc<AtomicI64>,
+    /// How many letters there were when the command that was last waited for ended.
+    letters_at_exit: i64,
 }
 
 impl<'a> World<'a> {
@@ -77,13 +78,14 @@ impl<'a> World<'a> {
             commands: Vec::new(),
             first_event: 0,
             has_approved: false,
-            letters_at_last_exit: Arc::default(),
+            letters_at_exit: 0,
         };
         world.create_topic();
         world
     }
 
     pub async fn run(&mut self) -> anyhow::Result<()> {
+        self.sidecar().await;
         for step in &self.script.steps {
             match step {
                 Step::Source(_) => {}
@@ -124,6 +126,19 @@ impl<'a> World<'a> {
     /// Adds what the topics hold to the story.
     pub fn tell_topics(&mut self) {
         let broker = self.broker.lock();
+        self.report.story.push(format!("`{STATE_TOPIC}`:"));
+        for committed in broker.topics[STATE_TOPIC].committed(true) {
+            let record = committed.record.content;
+            let value = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
+            let brief = value.split(r#""schema":"#).next().unwrap().replace('"', "");
+            let (ms, kind) = (
+                record.timestamp % 1_000_000,
+                kind_of(record.key.as_deref().unwrap()),
+            );
+            self.report
+                .story
+                .push(format!("{:8.3}  {kind} {brief:.150}", ms as f64 / 1000.0));
+        }
         for topic in [TOPIC, DEAD_LETTER_TOPIC] {
             self.report
                 .story
@@ -312,12 +327,10 @@ impl<'a> World<'a> {
         }
         let process = self.process();
         let (running, broker) = (process.clone(), self.broker.clone());
-        let letters_at_exit = self.letters_at_last_exit.clone();
         let task = tokio::spawn(async move {
             let told = running.clone().run(headgate::run(commands)).await;
             running.exit();
-            letters_at_exit.store(letters(&broker), Ordering::Relaxed);
-            told
+            (told, letters(&broker))
         });
         self.commands.push(RunningCommand { process, task });
         Ok(())
@@ -341,7 +354,8 @@ impl<'a> World<'a> {
         &mut self,
         command: RunningCommand,
     ) -> anyhow::Result<Option<anyhow::Result<Summary>>> {
-        let told = command.task.await?;
+        let (told, letters) = command.task.await?;
+        self.letters_at_exit = letters;
         match &told {
             None => {
                 self.tell(format_args!("  the command was killed"));
@@ -383,7 +397,7 @@ impl<'a> World<'a> {
         if let Some(summary) = last.take_if(|_| self.expectations.ends_with_its_last_command)
             && !summary.has_changes
             && summary.jobs.iter().all(Progress::is_complete)
-            && self.letters_at_last_exit.load(Ordering::Relaxed) == letters(&self.broker)
+            && self.letters_at_exit == letters(&self.broker)
         {
             self.report.count("one command was enough");
             return Ok(Vec::new());
