@@ -391,7 +391,7 @@ impl Writer {
             Theme::Garbage => Step::Source(Change::Garbage),
             Theme::Cleaning => {
                 let keep = |hours| Step::KeepTombstones { hours };
-                let hours = self.choose(&[0, 2, 30, 30]);
+                let hours = self.choose(&[0, 2, 20, 30, 30]);
                 let before = self.one_in(4).then_some(keep(1));
                 let after = self.random.bool().then(|| keep(self.choose(&[24, 100])));
                 let steps = [before, Some(Step::Clean { hours }), after];

@@ -253,9 +253,10 @@ impl<'a> World<'a> {
         for name in [TOPIC, STATE_TOPIC] {
             let topic = broker.topics.get_mut(name).unwrap();
             let settings = topic.settings();
+            let retention_ms: i64 = topic.configs["retention.ms"].parse().unwrap();
             for partition in &mut topic.partitions {
                 if !settings.compacted {
-                    partition.expire();
+                    partition.expire(now_ms() - retention_ms);
                 } else if partition.compact(now_ms(), settings.delete_retention_ms) > 0 {
                     self.report.count("a tombstone that compaction removed");
                 }

@@ -18,7 +18,7 @@ const DEFAULT_SETTINGS: [(&str, &str); 4] = [
     ("cleanup.policy", "delete"),
     ("delete.retention.ms", "86400000"),
     ("max.message.bytes", "1048588"),
-    ("retention.ms", "604800000"),
+    ("retention.ms", "86400000"),
 ];
 
 pub struct Topic {

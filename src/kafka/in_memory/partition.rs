@@ -14,6 +14,7 @@ use crate::wire::{
 const REMEMBERED_BATCHES: usize = 5;
 /// The low byte of a batch's attributes, and the bit there that makes it a marker.
 const CONTROL_BIT: (usize, u8) = (22, 0x20);
+const MAX_TIMESTAMP: usize = 35;
 const CRC: Range<usize> = 17..21;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -238,11 +239,16 @@ impl Partition {
         expired
     }
 
-    /// Retention deletes the older half of the log.
-    pub fn expire(&mut self) {
-        self.entries.drain(..self.settled().div_ceil(2));
-        if let Some(first) = self.entries.first() {
-            self.offsets.start = first.offsets.start;
-        }
+    /// Retention deletes the batches at the start that are older than `before_ms`.
+    pub fn expire(&mut self, before_ms: i64) {
+        let is_old = |entry: &&LogEntry| {
+            let max_timestamp = entry.batch[MAX_TIMESTAMP..].first_chunk().unwrap();
+            !matches!(entry.status, Status::Open(_))
+                && i64::from_be_bytes(*max_timestamp) < before_ms
+        };
+        self.entries
+            .drain(..self.entries.iter().take_while(is_old).count());
+        let first = self.entries.first();
+        self.offsets.start = first.map_or(self.offsets.end, |it| it.offsets.start);
     }
 }
