@@ -28,7 +28,11 @@ pub struct Expectations {
     has_faults: bool,
     /// Whether a row's records can have different keys or partitions.
     moves_rows: bool,
-    loses_records: bool,
+    /// Whether the key gets other fields, or one of a type whose values are other values.
+    changes_key_fields: bool,
+    adds_partitions: bool,
+    recreates: bool,
+    cleans: bool,
     truncates: bool,
     fails_over: bool,
 }
@@ -44,6 +48,7 @@ impl Expectations {
                 Step::Source(Change::Alter { shard, ddl }) => {
                     it.may_overtake |= shard.is_some();
                     it.moves_rows |= !matches!(ddl, Ddl::DropColumn | Ddl::AddColumn);
+                    it.changes_key_fields |= matches!(ddl, Ddl::KeyToText | Ddl::AddColumnToKey);
                 }
                 Step::Source(Change::RollBack) => it.may_overtake = true,
                 Step::Source(Change::Truncate { .. }) => it.truncates = true,
@@ -66,10 +71,9 @@ impl Expectations {
                         it.sidecar_stalls += Duration::from_secs(seconds);
                     }
                 }
-                Step::AddPartition => it.moves_rows = true,
-                Step::Recreate | Step::Clean { .. } => {
-                    (it.loses_records, it.may_fail) = (true, true)
-                }
+                Step::AddPartition => (it.moves_rows, it.adds_partitions) = (true, true),
+                Step::Recreate => (it.recreates, it.may_fail) = (true, true),
+                Step::Clean { .. } => it.cleans = true,
                 _ => {}
             }
         }
@@ -78,14 +82,22 @@ impl Expectations {
         it
     }
 
-    /// Whether the topic may lack the evidence that a letter is safe to write.
-    fn may_leave(&self, setup: Setup) -> bool {
-        // With no schema, nothing shows that a delete has lost a column, so it passes.
-        let overtakes = self.may_overtake || self.has_faults || !setup.has_schemas;
-        self.moves_rows
-            || self.loses_records
-            || self.truncates && self.fails_over
-            || setup.index == Index::None && !setup.is_strict && overtakes
+    /// Whether something has happened for which letters may be left under this cause.
+    fn excuses(&self, setup: Setup, cause: &str) -> bool {
+        match cause {
+            "recreated" => self.recreates,
+            "expired" => self.cleans,
+            "moved" => self.adds_partitions || self.moves_rows && setup.partitions > 1,
+            "key-changed" => self.changes_key_fields,
+            "unordered" => self.truncates && self.fails_over,
+            // With no schema, nothing shows that a delete has lost a column, so it passes.
+            "overtaken" => {
+                (self.may_overtake || self.has_faults || !setup.has_schemas)
+                    && setup.index == Index::None
+                    && !setup.is_strict
+            }
+            _ => false,
+        }
     }
 }
 
@@ -203,10 +215,13 @@ pub fn at_the_end(ending: &Ending<'_>, report: &mut Report) -> Result<()> {
         waiting.is_empty() || !causes.is_empty(),
         "letters wait, and the command has not said so: {waiting:?}"
     );
+    let is_excused = |cause: &&str| match *cause {
+        "queued" => setup.is_strict && causes.len() > 1,
+        cause => expectations.excuses(setup, cause),
+    };
     ensure!(
-        causes.is_empty() || expectations.may_leave(setup),
-        "letters are left for no mishap: {:?}",
-        ending.left
+        causes.iter().all(is_excused),
+        "letters are left for no mishap: {causes:?}"
     );
     for cause in &causes {
         report.count(&format!("left at the end: {cause}"));
@@ -217,7 +232,8 @@ pub fn at_the_end(ending: &Ending<'_>, report: &mut Report) -> Result<()> {
 
     let keeps_order = !expectations.has_faults
         && !expectations.moves_rows
-        && !expectations.loses_records
+        && !expectations.recreates
+        && !expectations.cleans
         && (setup.is_strict || !expectations.may_overtake);
     if keeps_order && setup.index == Index::Unique && discarded.is_empty() {
         report.count("checked: the unique index");
@@ -227,8 +243,8 @@ pub fn at_the_end(ending: &Ending<'_>, report: &mut Report) -> Result<()> {
             "a sink breaks its unique index: at event {duplicate:?}"
         );
     }
-    let is_delete = |number: &usize| matches!(ending.database.events[*number].op, Op::Delete(_));
-    let lets_some_pass = owed.iter().any(is_delete) || expectations.truncates;
+    let mut events = ending.database.events.iter();
+    let lets_some_pass = events.any(|it| matches!(it.op, Op::Tombstone(_) | Op::Truncate(_)));
     if setup.is_strict {
         report.count("checked: a prefix");
         // A truncate is followed by copies of what other partitions have had since.

@@ -40,6 +40,34 @@ const MAX_FAILURES: usize = 20;
 const MAX_TIME: Duration = Duration::from_hours(1000);
 const STACK_BYTES: usize = 16 << 20;
 
+/// Each must come up in some history, or the checks prove less than they seem to.
+const OUTCOMES: [&str; 24] = [
+    "a killed command",
+    "a killed sidecar",
+    "a pause that refused the connector",
+    "a tombstone that compaction removed",
+    "a write or a mishap during a command",
+    "aborted",
+    "checked: a prefix",
+    "checked: a release in the order of sending",
+    "checked: the unique index",
+    "discarded",
+    "left at the end: expired",
+    "left at the end: key-changed",
+    "left at the end: moved",
+    "left at the end: overtaken",
+    "left at the end: queued",
+    "left at the end: recreated",
+    "left at the end: unordered",
+    "one command was enough",
+    "outranked",
+    "released",
+    "repeated",
+    "replayed",
+    "resolved elsewhere",
+    "rewritten",
+];
+
 /// What came of one history.
 #[derive(Default)]
 struct Report {
@@ -155,6 +183,15 @@ fn the_folded_topic_equals_the_table_or_the_command_says_that_it_does_not() {
     let (outcomes, failed) = (outcomes.into_inner(), failed.into_inner());
     println!("Of the histories {seeds:?}, so many had each of these: {outcomes:#?}");
     assert!(failed.is_empty(), "repeat each with HISTORY: {failed:#?}");
+    if seeds.end - seeds.start >= DEFAULT_HISTORIES {
+        let missing = Vec::from_iter(OUTCOMES.iter().filter(|it| !outcomes.contains_key(**it)));
+        assert!(missing.is_empty(), "these never came up: {missing:?}");
+        let equal = outcomes["the folded topic equals the table"];
+        assert!(
+            equal * 4 > seeds.end * 3,
+            "too many histories end with letters left"
+        );
+    }
 }
 
 #[test]

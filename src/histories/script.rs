@@ -185,7 +185,7 @@ impl Script {
             Index::Unique,
             Index::None,
         ][pick(4)];
-        let setup = Setup {
+        let mut setup = Setup {
             server: [Server::Postgres, Server::MySql, Server::MySqlWithGtids][pick(3)],
             index,
             shards: [1, 1, 1, 2][pick(4)],
@@ -220,6 +220,7 @@ impl Script {
         ];
         let chosen = (0..[0, 1, 1, 2, 2, 3, 5][pick(7)]).flat_map(|_| groups[pick(groups.len())]);
         let mut themes: Vec<_> = chosen.copied().collect();
+        setup.is_compacted |= index != Index::None && themes.contains(&Cleaning) && pick(2) == 0;
         themes.retain(|theme| match theme {
             // A compacted topic takes no record without a key.
             Truncates => !setup.is_compacted,
@@ -390,6 +391,15 @@ impl Writer {
             }),
             Theme::Garbage => Step::Source(Change::Garbage),
             Theme::Cleaning => {
+                if self.random.bool() {
+                    let (shard, id) = (self.shard(), self.random.u8(..IDS));
+                    let changes = [Change::Delete { shard, id }, self.write()];
+                    self.steps.extend(
+                        changes
+                            .into_iter()
+                            .flat_map(|it| [Step::Source(it), Step::Send]),
+                    );
+                }
                 let keep = |hours| Step::KeepTombstones { hours };
                 let hours = self.choose(&[0, 2, 20, 30, 30]);
                 let before = self.one_in(4).then_some(keep(1));

@@ -21,6 +21,8 @@ use crate::kafka::OwnTopic;
 use crate::kafka::in_memory::{Broker, Fault, Process};
 use crate::ops::replay::{Left, Progress};
 
+/// The longest that a transaction's markers follow its end.
+const MARKER_DELAY: Duration = Duration::from_millis(2);
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 /// The longest that a release may hold the connector up, whatever becomes of the release.
 const MAX_CONNECTOR_PAUSE: Duration = Duration::from_secs(10);
@@ -100,13 +102,13 @@ impl<'a> World<'a> {
             self.take(*step).await?;
         }
         self.send(Then::Commit).await?;
+        sleep(MARKER_DELAY).await;
         let left = self.finish().await?;
         let listed = match self.expectations.may_discard || !left.is_empty() {
             true => self.process().run(headgate::list()).await.unwrap()?,
             false => Listed::default(),
         };
-        // The last transaction's markers are still to come.
-        sleep(Duration::from_millis(2)).await;
+        sleep(MARKER_DELAY).await;
         let mut broker = self.broker.lock();
         ensure!(!broker.has_seen_a_panic, "a process has panicked");
         broker.write_markers();
@@ -308,7 +310,9 @@ impl<'a> World<'a> {
                 Ok(()) => {}
                 Err(Failure::Retriable(cause)) => {
                     self.tell(format_args!("  refused: {cause}"));
-                    self.report.count("a retriable answer to the connector");
+                    if cause.contains("paused") {
+                        self.report.count("a pause that refused the connector");
+                    }
                     sleep(RETRY_BACKOFF).await;
                 }
                 Err(Failure::Disconnected) => self.connector.recover(&self.broker.lock()),
