@@ -38,7 +38,7 @@ pub struct ReplayOrder {
     /// Count, and write nothing.
     #[serde(default)]
     dry_run: bool,
-    /// Also replay letters so old that they could bring a deleted row back.
+    /// Also replay letters that could put an old row on top, and outranked ones that are named.
     #[serde(default)]
     force: bool,
     /// The most records a second.

@@ -36,7 +36,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
 
-    /// Also replay dead letters that are so old that they could bring a deleted row back
+    /// Also replay dead letters that could put an old row on top, and outranked ones that you name
     #[arg(long)]
     force: bool,
 
@@ -169,7 +169,7 @@ impl Summary<'_> {
             ),
             (
                 progress.outranked,
-                "skipped since a truncate came after them",
+                "skipped since a truncate came after them; `replay --force ID` writes one",
             ),
             (
                 progress.resolved_elsewhere,
