@@ -65,10 +65,4 @@ impl Findings {
         }));
         self.letters.len() > before
     }
-
-    /// Whether any letter is one that a release drains, and so must wait out its pause.
-    pub fn adds_to_backlog(&self) -> bool {
-        let mut letters = self.letters.iter();
-        letters.any(|letter| self.is_strict || letter.violation.change.is_some())
-    }
 }

@@ -1,4 +1,4 @@
-//! A sidecar's side of a release's pause: it begins no more of the topic's backlog, reports once
+//! A sidecar's side of a release's pause: it begins no more of the topic's letters, reports once
 //! the last letter is written, and ends a pause whose release has died.
 
 use std::collections::HashMap;

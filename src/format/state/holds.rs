@@ -15,7 +15,7 @@ pub struct Hold {
     pub partition: i32,
 }
 
-/// Asks the sidecars to write no more of a topic's backlog for a moment. It ends any earlier pause.
+/// Asks the sidecars to begin no dead letter of a topic for a moment. It ends any earlier pause.
 #[derive(Serialize, Deserialize)]
 pub struct Pause {
     pub id: String,

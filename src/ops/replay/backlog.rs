@@ -36,14 +36,13 @@ pub struct Backlog {
     /// The changes that were approved after their backlog when the job met the topic. Later ones
     /// may have letters that the job has passed over.
     releasing: Vec<String>,
-    rejected: Vec<String>,
     /// The letters that this job will not write.
     left: Firsts,
     /// Those that this pass cannot write, for a transaction that is open.
     open: Firsts,
     /// The same letters, for the next pass.
     deferred: Vec<(WaitingLetter, Fate)>,
-    /// Whether the job was told to pass over a letter that a release must drain.
+    /// Whether the job was told to pass over a letter of a change, which opening would overtake.
     has_skipped: bool,
     /// Whether this pass has a letter of a transaction, which may have written more since.
     pub has_transactions: bool,
@@ -61,27 +60,18 @@ pub fn is_queued(letter: &Letter) -> bool {
 
 impl Backlog {
     pub fn new(policy: Option<&Policy>, baselines: &TopicBaselines) -> Self {
-        let rejected = baselines.pending().iter().filter(|it| it.is_rejected);
         Self {
             is_strict: policy.is_some_and(Policy::is_strict),
             releasing: baselines.releasing().map(|it| it.id.clone()).collect(),
-            rejected: rejected.map(|it| it.id.clone()).collect(),
             ..Self::default()
         }
-    }
-
-    /// Whether live events would overtake this letter, were the topic opened while it waits.
-    pub fn includes(&self, letter: &Letter) -> bool {
-        let change = letter.change.as_ref();
-        self.is_strict || is_queued(letter) || change.is_some_and(|id| !self.rejected.contains(id))
     }
 
     /// Notes a waiting letter that the job was not asked to take.
     pub fn skip(&mut self, letter: &Letter, span: Span) {
         let (partition, rank) = place_of(letter, span);
         self.left.note(partition, rank);
-        // Under strict order its partition stays held, so nothing can overtake it.
-        self.has_skipped |= self.includes(letter) && (!self.is_strict || letter.change.is_some());
+        self.has_skipped |= letter.change.is_some();
     }
 
     /// Notes a letter that the job was asked to take. It has its fate at once if it cannot be.

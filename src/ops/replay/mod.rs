@@ -95,24 +95,14 @@ impl<E: Into<DeadLetterError>> From<E> for ReplayError {
     }
 }
 
-/// Which of the letters that the filter admits a job takes. A replay also takes the queued letters
-/// of the filter's topics, once nothing waits in front of them.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Takes {
-    /// All, except that a discard takes queued letters only by their ids or their rule.
-    #[default]
-    Selected,
-    /// Those that live events would overtake if their topic were opened.
-    Backlog,
-    /// None but the queued.
-    Queued,
-}
-
 /// What to replay, and how.
 #[derive(Debug, Default)]
 pub struct Replay {
+    /// A replay also takes the queued letters of its topics, once nothing waits in front of them.
+    /// A discard takes queued letters only by their ids or their rule.
     pub filter: Filter,
-    pub takes: Takes,
+    /// Takes nothing but those queued letters.
+    pub is_only_queues: bool,
     /// If given, only these letters are replayed, and as corrected.
     pub corrections: Option<Corrections>,
     /// Counts, and writes nothing.
@@ -127,14 +117,13 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// Drains a topic's backlog and opens it, for changes that are approved after their backlog.
+    /// A replay of a whole topic, which opens it if its changes are approved after their backlog.
     pub fn release(topic: &str, by: &str) -> Self {
         Self {
             filter: Filter {
                 topics: vec![WildMatch::new(topic)],
                 ..Filter::default()
             },
-            takes: Takes::Backlog,
             by: by.to_owned(),
             ..Self::default()
         }
@@ -163,7 +152,7 @@ impl Replay {
         }
         let queues = Self {
             filter: self.filter.clone(),
-            takes: Takes::Queued,
+            is_only_queues: true,
             by: self.by.clone(),
             ..Self::default()
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::backlog::{Backlog, is_queued};
 use super::survey::{self, Fate, WaitingLetter};
-use super::{Job, ReplayError, Takes};
+use super::{Job, ReplayError};
 use crate::format::dead_letter::Letter;
 use crate::format::export::Corrections;
 use crate::format::state::mark::Span;
@@ -139,19 +139,16 @@ impl Job<'_> {
 
     async fn choose(&mut self, letter: &Letter) -> Result<Choice, ReplayError> {
         let (order, filter) = (self.order, &self.order.filter);
-        let backlog = self.backlog(&letter.topic);
-        if backlog.is_given_up {
+        if self.backlog(&letter.topic).is_given_up {
             return Ok(Choice::Skip);
         }
-        let is_meant = match order.takes {
-            Takes::Selected if order.discard_because.is_some() && is_queued(letter) => {
+        let is_meant = match &order.corrections {
+            _ if order.is_only_queues => false,
+            _ if self.why.is_some() && is_queued(letter) => {
                 filter.rule.is_some() || !filter.ids.is_empty()
             }
-            Takes::Selected => {
-                (order.corrections.as_ref()).is_none_or(|all| all.get(letter.id).is_some())
-            }
-            Takes::Backlog => backlog.includes(letter),
-            Takes::Queued => false,
+            Some(corrections) => corrections.get(letter.id).is_some(),
+            None => true,
         };
         Ok(
             if is_meant && filter.admits(letter, &mut self.judge).await? {

@@ -64,7 +64,7 @@ struct ProduceDriver<'a> {
     paused_inflation: Option<(BatchIndex, Inflation)>,
     /// Whether the state topic has been read to its end since the request came.
     has_fresh_holds: bool,
-    /// One for each topic whose backlog the request may add to.
+    /// One for each topic on which the request has found dead letters.
     letter_writes: Vec<LetterWrite>,
     /// Set once the connection to the broker is unusable. The client is answered and then dropped.
     broker_error: Option<ConnectionError>,

@@ -32,7 +32,7 @@ impl ProduceDriver<'_> {
                 && (state.holds().of(&target.topic).partitions).contains_key(&target.partition);
             findings.queue(batch.records.len(), is_held);
             if policy.mode == Mode::Block
-                || !findings.adds_to_backlog()
+                || findings.letters.is_empty()
                 || self.begin_letters(batch, before)
             {
                 return Ok(findings);
