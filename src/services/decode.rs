@@ -10,23 +10,16 @@ use crate::schema::{Datum, Format, KeyIdentity};
 use crate::wire::OwnedRecord;
 
 impl<S: GateSource> Judge<'_, S> {
-    /// `None` if it is in no format that can be read. A null key or value is [`Datum::Null`].
-    pub async fn typed_framed(
+    /// With the format that it was in. `None` if it is null, or in no format that can be read.
+    pub async fn typed(
         &mut self,
         topic: &str,
         framing: Framing,
         record: &OwnedRecord,
         side: Side,
-    ) -> Result<Option<Datum>, S::Error> {
-        let bytes = match side {
-            Side::Key => &record.key,
-            Side::Value => &record.value,
-        };
-        if bytes.is_none() {
-            return Ok(Some(Datum::Null));
-        }
+    ) -> Result<Option<(Datum, Format)>, S::Error> {
         let payload = self.payload(topic, framing, record, side).await?;
-        Ok(payload.and_then(|it| it.schema.decode(it.bytes).ok()))
+        Ok(payload.and_then(|it| Some((it.schema.decode(it.bytes).ok()?, it.schema.format()))))
     }
 
     /// `None` if the record has no key.
@@ -39,42 +32,18 @@ impl<S: GateSource> Judge<'_, S> {
         let Some(bytes) = &record.key else {
             return Ok(None);
         };
-        let payload = self.payload(topic, framing, record, Side::Key).await?;
-        let key = payload.and_then(|it| {
-            let key = it.schema.decode(it.bytes).ok()?;
-            // The text keys `1.0` and `1.00` are JSON only by chance, and name two rows.
-            let is_text = it.schema.format() == Format::PlainJson && key.kind() != "object";
-            (!is_text).then_some(key)
-        });
+        let key = self.typed(topic, framing, record, Side::Key).await?;
+        // The text keys `1.0` and `1.00` are JSON only by chance, and name two rows.
+        let key =
+            key.filter(|(key, format)| *format != Format::PlainJson || key.kind() == "object");
         Ok(Some(match key {
-            Some(key) => KeyIdentity::of(&key),
+            Some((key, _)) => KeyIdentity::of(&key),
             None => KeyIdentity::of_bytes(bytes),
         }))
     }
 }
 
 impl LiveJudge<'_> {
-    /// [`Judge::typed_framed`], by the framing of the topic's policy.
-    pub async fn typed(
-        &mut self,
-        topic: &str,
-        record: &OwnedRecord,
-        side: Side,
-    ) -> Result<Option<Datum>, JudgeError> {
-        self.typed_framed(topic, self.framing(topic), record, side)
-            .await
-    }
-
-    /// [`Judge::key_identity_framed`], by the framing of the topic's policy.
-    pub async fn key_identity(
-        &mut self,
-        topic: &str,
-        record: &OwnedRecord,
-    ) -> Result<Option<KeyIdentity>, JudgeError> {
-        self.key_identity_framed(topic, self.framing(topic), record)
-            .await
-    }
-
     /// As people write it. `None` unless a schema says what its values mean.
     pub async fn readable(
         &mut self,
@@ -106,5 +75,95 @@ impl LiveJudge<'_> {
     fn framing(&self, topic: &str) -> Framing {
         let policy = self.source.services.governing(topic);
         policy.unwrap_or_default().framing
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::format::state::StateRecord;
+    use crate::gate::{Gate, Lookup, TopicBaselines};
+    use crate::schema::{Definition, Schema, SchemaId};
+
+    /// Has an Avro key as id 1 and a Protobuf key as id 2.
+    #[derive(Default)]
+    struct Registry {
+        fetches: usize,
+    }
+
+    impl GateSource for Registry {
+        type Error = Infallible;
+
+        fn baselines(&mut self, _: &str) -> Result<TopicBaselines, Infallible> {
+            Ok(TopicBaselines::default())
+        }
+
+        fn cached(&self, _: &str, _: SchemaId, _: Side) -> Lookup {
+            Lookup::NotAsked
+        }
+
+        async fn fetch(
+            &mut self,
+            _: &str,
+            wanted: &[(SchemaId, Side)],
+        ) -> Result<Vec<Lookup>, Infallible> {
+            self.fetches += wanted.len();
+            let avro = r#"{"type":"record","name":"K","fields":[{"name":"id","type":"int"}]}"#;
+            let proto = "syntax = 'proto3'; message K { int64 id = 1; }";
+            let found = |format, text: &str| {
+                Lookup::Found(Arc::new(Schema::new(Definition::new(format, text.into()))))
+            };
+            let lookups = wanted.iter().map(|(id, _)| match id {
+                SchemaId::Id(1) => found(Format::Avro, avro),
+                SchemaId::Id(2) => found(Format::Protobuf, proto),
+                _ => Lookup::Unknown,
+            });
+            Ok(lookups.collect())
+        }
+
+        async fn append(&mut self, _: &StateRecord) -> Result<(), Infallible> {
+            unreachable!("decoding moves no baseline")
+        }
+    }
+
+    /// With how many schemas were fetched for them.
+    async fn identities(keys: &[&[u8]]) -> (Vec<KeyIdentity>, usize) {
+        let (gate, mut identities) = (Gate::default(), Vec::new());
+        let mut judge = Judge::new(&gate, Registry::default());
+        for key in keys {
+            let record = OwnedRecord {
+                key: Some(key.to_vec().into()),
+                ..OwnedRecord::default()
+            };
+            let Ok(identity) = judge
+                .key_identity_framed("t", Framing::Confluent, &record)
+                .await;
+            identities.extend(identity);
+        }
+        (identities, judge.source.fetches)
+    }
+
+    const SEVENS: [&[u8]; 4] = [
+        b"\0\0\0\0\x01\x0e",
+        b"\0\0\0\0\x02\0\x08\x07",
+        br#"{"schema":{"type":"struct","fields":[{"field":"id","type":"int16","default":0}]},"payload":{"id":7}}"#,
+        br#"{ "id": 7 }"#,
+    ];
+
+    #[tokio::test]
+    async fn a_key_is_the_same_in_every_format_and_its_schema_is_fetched_once() {
+        let (found, fetches) = identities(&SEVENS.repeat(3)).await;
+        assert_eq!(found[0].fields, ["id"]);
+        assert_eq!((&found, fetches), (&vec![found[0].clone(); 12], 2));
+    }
+
+    #[tokio::test]
+    async fn a_key_that_is_json_or_has_an_id_only_by_chance_is_its_bytes() {
+        let keys: [&[u8]; 4] = [b"1.0", b"1.00", &[0; 8], b"\0 a binary UUID."];
+        let expected = keys.map(KeyIdentity::of_bytes).to_vec();
+        assert_eq!(identities(&keys).await, (expected, 1));
     }
 }

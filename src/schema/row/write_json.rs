@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::fit::{Writing, columns};
+use super::read_json::{Dialect, read_slot};
 use super::{Datum, Fitted, decimal};
 use crate::schema::fault::ITEMS;
 use crate::schema::model::{Kind, Model, Node, Slot};
@@ -34,7 +35,7 @@ impl Writer<'_> {
         let written = self.writing.fit(slot, datum, depth)?;
         match (&node.kind, &*written) {
             (Kind::Any, _) | (_, Datum::Null) => self.untyped(datum, depth),
-            (Kind::Union(branches), _) => self.union(branches, datum, depth),
+            (Kind::Union(branches), _) => self.union(slot, branches, datum, depth),
             (Kind::Array(item), Datum::Array(items)) => self.list(items, |writer, value| {
                 writer.value(Some(*item), value, depth + 1)
             }),
@@ -76,14 +77,15 @@ impl Writer<'_> {
         self.out.extend_from_slice(text.as_bytes());
     }
 
-    fn union(&mut self, branches: &[usize], datum: &Datum, depth: usize) -> Fitted<()> {
-        let start = self.out.len();
+    /// JSON does not say which branch it is of, so a date must not be written where it would be
+    /// read as another branch's text.
+    fn union(&mut self, slot: Slot, branches: &[usize], datum: &Datum, depth: usize) -> Fitted<()> {
+        let (model, start) = (self.writing.model, self.out.len());
         for &node in branches {
-            let nullable = false;
-            if self
-                .value(Some(Slot { node, nullable }), datum, depth + 1)
-                .is_ok()
-            {
+            let written = self.value(Some(Slot { node, ..slot }), datum, depth + 1);
+            let read = written
+                .and_then(|()| read_slot(model, slot, &self.out[start..], Dialect::Converter));
+            if read.is_ok_and(|read| read == *datum) {
                 return Ok(());
             }
             self.writing.check_work()?;

@@ -408,6 +408,23 @@ fn connect_reads_defaults_and_a_bad_column_leaves_the_others_readable() {
 }
 
 #[test]
+fn a_json_union_takes_a_date_only_where_it_would_be_read_as_one() {
+    let beside = |other| {
+        let date = json!({"type": "string", "format": "date"});
+        compile(
+            Format::JsonSchema,
+            &json!({"anyOf": [{"type": other}, date]}),
+        )
+    };
+    let date = Datum::Date(NaiveDate::from_ymd_opt(2025, 3, 9).unwrap());
+    assert_eq!(beside("integer").encode(&date).unwrap(), br#""2025-03-09""#);
+    assert_eq!(
+        beside("string").encode(&date).unwrap_err().what,
+        "fits no branch of its union"
+    );
+}
+
+#[test]
 fn protobufs_own_types_read_as_their_values() {
     let schema = proto(
         "message M { google.protobuf.Timestamp at = 1; confluent.type.Decimal total = 2;
