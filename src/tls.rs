@@ -99,6 +99,13 @@ impl Identity {
     }
 }
 
+/// Must come before anything uses OpenSSL. Left to start by itself, it frees its state when the
+/// process exits, while librdkafka's threads may still use theirs. That can abort a command that
+/// has succeeded.
+pub fn start_openssl() {
+    openssl_sys::init();
+}
+
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls_openssl::default_provider())
 }

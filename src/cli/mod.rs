@@ -82,6 +82,7 @@ pub fn main() -> ExitCode {
 fn execute() -> anyhow::Result<ExitCode> {
     let action = parse()?.action;
     crate::budget::tune_allocator();
+    crate::tls::start_openssl();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match action {
