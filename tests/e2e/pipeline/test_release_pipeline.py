@@ -74,7 +74,7 @@ def test_after_a_release_a_sink_equals_the_source(
             for kind in KILLED_AFTER if fate == "killed" else ():
                 kill_release(kafka, relay, gate, topic, after=kind)
                 migration.wait_for_connectors()
-            operator.release(topic)
+            print(topic, operator.release(topic))
     migration.write(500)
     migration.wait_for_connectors()
     assert operator.json("changes", "list") == []
