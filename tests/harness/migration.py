@@ -15,7 +15,7 @@ from rig.postgres import Postgres
 from rig.process import PATIENCE_S, wait_for
 
 HELD_EVENTS = int(os.environ.get("HELD_EVENTS", 3000))
-# A debug build on two busy cores can take ten minutes over 100,000 events.
+# A debug build on two busy cores can take a quarter of an hour over 100,000 events.
 BACKLOG_PATIENCE_S = PATIENCE_S + HELD_EVENTS / 150
 
 
