@@ -82,7 +82,7 @@ def finish(command: subprocess.Popen[str], code: int = 0) -> str:
             output, errors = command.communicate(timeout=_PATIENCE_S)
         finally:
             command.kill()
-    assert command.returncode == code, output + errors
+    assert command.returncode == code, f"exit {command.returncode}\n{output}{errors}"
     return errors if code == 2 else output
 
 
