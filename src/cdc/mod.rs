@@ -51,8 +51,8 @@ pub struct JsonParts<'a> {
     payload: Option<&'a [u8]>,
     after: Option<&'a [u8]>,
     has_before: bool,
-    has_op: bool,
-    has_source: bool,
+    op: Option<&'a [u8]>,
+    source: Option<&'a [u8]>,
 }
 
 impl<'a> JsonParts<'a> {
@@ -66,8 +66,8 @@ impl<'a> JsonParts<'a> {
                 b"payload" => parts.payload = Some(value),
                 b"after" => parts.after = Some(value),
                 b"before" => parts.has_before = true,
-                b"op" => parts.has_op = value.starts_with(b"\""),
-                b"source" => parts.has_source = value.starts_with(b"{"),
+                b"op" => parts.op = value.starts_with(b"\"").then_some(value),
+                b"source" => parts.source = value.starts_with(b"{").then_some(value),
                 _ => {}
             }
         })?;
@@ -80,7 +80,7 @@ impl<'a> JsonParts<'a> {
     }
 
     pub fn is_envelope(&self) -> bool {
-        self.has_op && self.has_source && self.has_before && self.after.is_some()
+        self.op.is_some() && self.source.is_some() && self.has_before && self.after.is_some()
     }
 
     /// The new row of an envelope. Deletes and truncates have none.

@@ -9,6 +9,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
+use super::JsonParts;
+use crate::schema::{Leaf, json};
+
 /// Stands for a name, so that the source of each of a million events can be kept.
 type NameHash = u64;
 
@@ -58,30 +61,64 @@ type Numbered = (NameHash, u64);
 impl Source {
     /// Reads a decoded value. `None` for anything but a Debezium envelope.
     pub fn of(event: &Value) -> Option<Self> {
-        let (op, source) = (event.get("op")?, event.get("source")?.as_object()?);
-        let text = |name: &str| source.get(name).and_then(Value::as_str);
-        // Protobuf's JSON form has 64-bit numbers as strings.
-        let number = |name: &str| {
-            let value = source.get(name)?;
-            value.as_i64().or_else(|| value.as_str()?.parse().ok())
+        let (op, source) = (
+            event.get("op")?.as_str()?,
+            event.get("source")?.as_object()?,
+        );
+        Some(Self::read(op, |name| match source.get(name)? {
+            Value::String(text) => Some(Leaf::Text(text.clone())),
+            other => other.as_i64().map(Leaf::Integer),
+        }))
+    }
+
+    /// As `of`, for a value that is JSON, with or without Connect's schema. It decodes no row.
+    pub fn of_json(parts: JsonParts<'_>) -> Option<Self> {
+        let parts = match parts.connect() {
+            Some((_, payload)) => JsonParts::of(payload).ok()?,
+            None => parts,
+        };
+        let Leaf::Text(op) = json::leaf(parts.op?, &[])? else {
+            return None;
+        };
+        let mut members = Vec::with_capacity(24);
+        json::scan(parts.source?, |name, value| {
+            members.push((name.raw(), value))
+        })
+        .ok()?;
+        Some(Self::read(&op, |name| {
+            let (_, value) = members.iter().rfind(|it| it.0 == name.as_bytes())?;
+            json::leaf(value, &[])
+        }))
+    }
+
+    fn read(op: &str, member: impl Fn(&str) -> Option<Leaf>) -> Self {
+        let text = |name: &str| match member(name)? {
+            Leaf::Text(text) => Some(text),
+            Leaf::Integer(_) => None,
+        };
+        let number = |name: &str| match member(name)? {
+            Leaf::Integer(number) => Some(number),
+            // Protobuf's JSON form has 64-bit numbers as strings.
+            Leaf::Text(text) => text.parse().ok(),
         };
         let binlog = || {
             Some(Position::Binlog(Binlog {
                 server: number("server_id").filter(|id| *id != 0),
-                gtid: text("gtid").and_then(gtid),
-                file: numbered(text("file")?, '.')?,
+                gtid: text("gtid").as_deref().and_then(gtid),
+                file: numbered(&text("file")?, '.')?,
                 pos: number("pos")?,
                 row: number("row").unwrap_or(0),
             }))
         };
         let names = ["name", "db", "schema", "table", "collection"];
-        Some(Self {
-            table: SourceTable(hash(names.map(|name| text(name).unwrap_or_default()))),
+        let names = names.map(|name| text(name).unwrap_or_default());
+        Self {
+            table: SourceTable(hash(&names)),
             is_truncate: op == "t",
             time_us: number("ts_us").or_else(|| number("ts_ms")?.checked_mul(1000)),
-            connector: hash(text("name")),
+            connector: hash(&names[0]),
             position: number("lsn").map(Position::Lsn).or_else(binlog),
-        })
+        }
     }
 
     /// Which of two events came first, or `None` if their positions are not of one log.
@@ -147,7 +184,16 @@ mod tests {
     use super::*;
 
     fn source(source: &Value) -> Source {
-        Source::of(&json!({"op": "u", "source": source})).unwrap()
+        let event = json!({"op": "u", "source": source});
+        let decoded = Source::of(&event);
+        for written in [json!({"schema": {}, "payload": event}), event] {
+            let text = format!("{written:#}");
+            assert_eq!(
+                Source::of_json(JsonParts::of(text.as_bytes()).unwrap()),
+                decoded
+            );
+        }
+        decoded.unwrap()
     }
 
     fn binlog(server: i64, gtid: Option<&str>, file: &str, pos: i64, ts_ms: i64) -> Value {

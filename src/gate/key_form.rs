@@ -18,10 +18,7 @@ impl KeyForm {
         let (key, mut form) = (event.key?, DefaultHasher::new());
         if let Some(frame) = Frame::of(framing, Side::Key, event, key) {
             (frame.id, frame.is_in_header).hash(&mut form);
-        } else if let Ok(parts) = JsonParts::of(key)
-            && key.trim_ascii_start().starts_with(b"{")
-        {
-            let (schema, payload) = parts.connect().unwrap_or((&[], key));
+        } else if let Some((schema, payload)) = json_object(key) {
             form.write(schema);
             let mut values_len = 0;
             let _ = json::scan(payload, |name, value| {
@@ -34,6 +31,24 @@ impl KeyForm {
         }
         Some(Self(form.finish()))
     }
+}
+
+/// What holds the schema, if there is one, and the payload.
+fn json_object(key: &[u8]) -> Option<(&[u8], &[u8])> {
+    const PAYLOAD: &[u8] = br#""payload":"#;
+    // As JsonConverter writes it, the schema needs no scanning.
+    if key.starts_with(br#"{"schema":"#)
+        && let Some(at) = memchr::memmem::find(key, PAYLOAD)
+        && let Some(payload) = key[at + PAYLOAD.len()..].strip_suffix(b"}")
+        && json::well_formed(payload).is_ok()
+    {
+        return Some((&key[..at], payload.trim_ascii()));
+    }
+    let parts = key
+        .trim_ascii_start()
+        .starts_with(b"{")
+        .then(|| JsonParts::of(key));
+    Some(parts?.ok()?.connect().unwrap_or((&[], key)))
 }
 
 /// A JSON value's type, and what could be written otherwise for the same value.

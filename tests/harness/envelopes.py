@@ -15,6 +15,10 @@ _SOURCE = {
 }
 
 
+def _compact(document: object) -> bytes:
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
 def _struct(columns: Mapping[str, str], **more: object) -> dict[str, Any]:
     fields = [{"field": name, "type": kind, "optional": True} for name, kind in columns.items()]
     return {"type": "struct", "optional": True, "fields": fields, **more}
@@ -55,5 +59,5 @@ class Database:
         payload = {"before": None, "after": after, "source": dict(zip(_SOURCE, place, strict=True))}
         value = {"schema": {"type": "struct", "fields": fields}, "payload": payload | {"op": op}}
         key = {"schema": _struct({"id": "int32"}, name=f"{table}.Key"), "payload": {"id": row}}
-        key_bytes = None if row is None else json.dumps(key).encode()
-        return Record(key_bytes, json.dumps(value).encode(), (), self.now_ms, partition)
+        key_bytes = None if row is None else _compact(key)
+        return Record(key_bytes, _compact(value), (), self.now_ms, partition)

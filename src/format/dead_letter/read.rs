@@ -56,6 +56,21 @@ pub struct Letter {
 }
 
 impl Letter {
+    /// The refused record of a letter that has been read before, and found to have this timestamp.
+    pub fn content_of(stored: OwnedRecord, timestamp: i64) -> OwnedRecord {
+        let mut headers = HeaderList::default();
+        for (name, value) in stored.headers.view().iter() {
+            if !reserved::is_own(name) {
+                headers.push(name, value);
+            }
+        }
+        OwnedRecord {
+            timestamp,
+            headers,
+            ..stored
+        }
+    }
+
     /// `None` for a record that is no dead letter of a known version.
     pub fn read(stored: StoredRecord, damage: Option<Damage>) -> Option<Self> {
         let record = stored.content;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ReplayError;
 use super::evidence::{Event, Events, Key, KeyBytes, key_hash};
-use crate::cdc::Source;
+use crate::cdc::{JsonParts, Source};
 use crate::gate::{KeyForm, Side};
 use crate::policy::Framing;
 use crate::services::{LiveJudge, Services};
@@ -52,11 +52,20 @@ impl<'a> Decoder<'a> {
         key: Option<Key>,
         record: &OwnedRecord,
     ) -> Result<Arc<Event>, ReplayError> {
-        let value = judge.decode_framed(self.topic, self.framing, record, Side::Value);
+        let source = match record.value.as_deref() {
+            None => None,
+            Some(json @ [b'{', ..]) if let Ok(parts) = JsonParts::of(json) => {
+                Source::of_json(parts)
+            }
+            Some(_) => {
+                let value = judge.decode_framed(self.topic, self.framing, record, Side::Value);
+                value.await?.json.as_ref().and_then(Source::of)
+            }
+        };
         Ok(Arc::new(Event {
             key,
             has_value: record.value.is_some(),
-            source: value.await?.json.as_ref().and_then(Source::of),
+            source,
             timestamp: record.timestamp,
         }))
     }

@@ -11,9 +11,12 @@ use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::replayed_copy::Rank;
 use crate::format::state::mark::{LetterPartition, Outcome, Resolution, Span};
 use crate::kafka::log::Marker;
-use crate::wire::Place;
+use crate::wire::{OwnedRecord, Place};
 
-/// A waiting letter, without its content.
+/// For the contents of a pass's letters. The rest are read again when they are written.
+const CONTENT_BYTES: usize = 64 << 20;
+
+/// A waiting letter.
 #[derive(Clone)]
 pub struct WaitingLetter {
     pub id: LetterId,
@@ -21,6 +24,8 @@ pub struct WaitingLetter {
     pub span: Span,
     pub place: Place,
     pub refusal: Refusal,
+    /// Kept while there is room.
+    pub content: Option<Box<OwnedRecord>>,
     pub key_bytes: Option<KeyBytes>,
     /// Set only where there is something to compare it with, or it could be a truncate.
     pub event: Option<Arc<Event>>,
@@ -49,6 +54,7 @@ impl WaitingLetter {
                 timestamp: letter.content.timestamp,
                 topic: letter.topic_facts,
             },
+            content: None,
             key_bytes: None,
             event: None,
             transaction: letter.transaction,
@@ -137,6 +143,12 @@ impl Job<'_> {
         if self.why.is_none() {
             let decoder = Decoder::new(self.dead_letters.services, &letter.topic);
             entry.key_bytes = decoder.key_bytes(content);
+            let kept = self.learned.content_bytes + size_of::<OwnedRecord>() + content.len_bytes();
+            if kept <= CONTENT_BYTES {
+                // A copy, which does not keep the letter's whole batch alive.
+                entry.content = Some(Box::new(content.draft().into()));
+                self.learned.content_bytes = kept;
+            }
             if content.key.is_none() {
                 entry.event = Some(decoder.event_with(&mut self.judge, None, content).await?);
             }
@@ -233,9 +245,14 @@ pub fn fates(
         }
         fate
     };
-    let fates = entries.iter_mut().rev().map(|entry| match fate(entry) {
-        Some(Fate::Left(..)) if entry.was_outranked && !order.brings_back(entry) => OUTRANKED,
-        fate => fate,
+    let fates = entries.iter_mut().rev().map(|entry| {
+        let fate = fate(entry)?;
+        // One that is put off would keep it beyond its pass.
+        entry.content = None;
+        match fate {
+            Fate::Left(..) if entry.was_outranked && !order.brings_back(entry) => OUTRANKED,
+            fate => Some(fate),
+        }
     });
     let mut fates: Vec<_> = fates.collect();
     fates.reverse();

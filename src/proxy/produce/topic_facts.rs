@@ -22,8 +22,8 @@ const METADATA_VERSION: i16 = 10;
 const FRESH_FOR: Duration = Duration::from_millis(50);
 /// Settings come over another connection, from a broker that may be slow or down.
 const SETTINGS_WAIT: Duration = Duration::from_millis(500);
-/// After settings were asked for in vain. A producer thus spends at most a tenth of its time on them.
-const SETTINGS_RETRY: Duration = Duration::from_secs(5);
+/// After settings were asked for in vain. A producer thus spends at most a twentieth of its time on them.
+const SETTINGS_RETRY: Duration = Duration::from_secs(10);
 
 struct Known {
     facts: TopicFacts,
@@ -68,7 +68,7 @@ impl ProduceDriver<'_> {
         let (settings, metadata) = join(join_all(settings), metadata).await;
 
         let (known, metadata_due) = (&mut self.state.topic_facts.0, began + FRESH_FOR);
-        let settings_last = (began.elapsed() * 10).clamp(FRESH_FOR, SETTINGS_RETRY);
+        let settings_last = (began.elapsed() * 20).clamp(FRESH_FOR, SETTINGS_RETRY);
         for (topic, settings) in due.into_iter().zip(settings) {
             let compaction = settings.ok().and_then(Result::ok).map(|settings| {
                 (settings.tombstones_last_ms())

@@ -56,6 +56,7 @@ pub async fn replay<'a: 't, 't>(
     let fates = |job: &Job<'_>, entries: &mut [_], now: &_, endings: &_| {
         survey::fates(entries, now, endings, job.order, |it| job.reader.doubt(it))
     };
+    job.learned.content_bytes = 0;
     let Some(found) = brokers.topic(topic).await? else {
         let fates = fates(job, entries, &TopicNow::default(), &Endings::new());
         return job.conclude(topic, entries, fates, None).await;
@@ -158,6 +159,9 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
     }
 
     async fn load(&mut self, entry: &WaitingLetter) -> Result<OwnedRecord, ReplayError> {
+        if let Some(content) = &entry.content {
+            return Ok(OwnedRecord::clone(content));
+        }
         let (order, dead_letters) = (self.job.order, self.job.dead_letters);
         if let Some(content) = order.corrections.as_ref().and_then(|all| all.get(entry.id)) {
             return Ok(content.clone());
@@ -176,8 +180,8 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             }
         };
         let letter = log.get(entry.place).await?;
-        let letter = letter.and_then(|record| Letter::read(record, None));
         let gone = || interrupted(self.topic, "its dead letters are being deleted");
-        Ok(letter.ok_or_else(gone)?.content)
+        let stored = letter.ok_or_else(gone)?.content;
+        Ok(Letter::content_of(stored, entry.refusal.timestamp))
     }
 }

@@ -73,6 +73,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             return Ok(0);
         }
         self.most_in_round = self.most_in_round.saturating_mul(2);
+        entries[..taken].iter_mut().for_each(|it| it.content = None);
         if !written.is_empty() {
             self.check_topic_is_unchanged().await?;
         }
