@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::ReplayError;
 use super::decoder::Decoder;
 use super::evidence::{
-    AfterTruncate, Event, Events, History, KeyHash, Placed, Wiped, Writer, key_hash,
+    AfterTruncate, Event, Events, History, KeyHash, Objection, Placed, Writer, key_hash,
 };
 use crate::format::content::Damage;
 use crate::format::replayed_copy::{self, Rank};
@@ -73,8 +73,8 @@ pub struct NewerRecords<'a> {
     own: VecDeque<Range<i64>>,
     own_end: i64,
     index: BTreeMap<(KeyHash, Rank), Newer>,
-    /// By key, the highest rank in `index` of which it is unknown whether a truncate wiped it out.
-    unordered: HashMap<KeyHash, Rank>,
+    /// By key, the highest rank in `index` that something speaks against.
+    objections: BTreeMap<KeyHash, (Rank, Objection)>,
     /// Whether a record was met of which it is unknown whether it came after the held truncate.
     has_guessed: bool,
     /// Whether a record was met whose first chunks lie before where the reading began.
@@ -102,7 +102,7 @@ impl<'a> NewerRecords<'a> {
             own,
             own_end: 0,
             index: BTreeMap::new(),
-            unordered: HashMap::new(),
+            objections: BTreeMap::new(),
             has_guessed: false,
             began_too_late: false,
         }
@@ -151,31 +151,39 @@ impl<'a> NewerRecords<'a> {
         self.index.keys().map(|(key, rank)| (*rank, *key))
     }
 
-    /// Lets go of the records that a truncate has wiped out, since a copy would bring a row back.
-    pub fn forget_wiped(&mut self, events: &Events) {
+    /// A copy can do the same harm as a letter. This lets go of the records that a truncate has
+    /// wiped out, and notes what speaks against writing the others again.
+    pub fn review(&mut self, events: &Events) {
+        let is_after_truncate = matches!(self.wanted, Wanted::After(_));
         self.index.retain(|&(key, rank), newer| {
-            let wiped = newer.event.clone().map_or(Wiped::No, |event| {
-                events.wiped(&Placed {
-                    partition: self.partition,
-                    rank,
-                    event,
-                })
+            let objection = newer.event.clone().and_then(|event| {
+                let partition = self.partition;
+                events.objection_to_copy(
+                    &Placed {
+                        partition,
+                        rank,
+                        event,
+                    },
+                    is_after_truncate,
+                )
             });
-            if wiped == Wiped::Unknown {
-                self.unordered.insert(key, rank);
+            if let Some(objection) = objection.filter(|it| *it != Objection::Outranked) {
+                self.objections.insert(key, (rank, objection));
             }
-            wiped != Wiped::Yes
+            objection != Some(Objection::Outranked)
         });
     }
 
-    /// Whether what is to be written after a letter of this key has an unknown order to a truncate.
-    pub fn is_unordered_after(&self, key: KeyHash, rank: Rank) -> bool {
-        self.unordered.get(&key).is_some_and(|it| *it > rank)
+    /// What speaks against the copies that a letter of this key would be followed by.
+    pub fn objection_after(&self, key: KeyHash, rank: Rank) -> Option<Objection> {
+        let (latest, objection) = self.objections.get(&key)?;
+        (*latest > rank).then_some(*objection)
     }
 
     /// The same, for a held truncate.
-    pub fn is_any_unordered(&self) -> bool {
-        self.has_guessed || !self.unordered.is_empty()
+    pub fn objection_to_any(&self) -> Option<Objection> {
+        let first = self.objections.values().map(|(_, it)| *it).next();
+        self.has_guessed.then_some(Objection::Unordered).or(first)
     }
 
     pub async fn load(

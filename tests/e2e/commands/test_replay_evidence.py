@@ -153,6 +153,23 @@ def test_a_held_truncate_waits_if_a_row_elsewhere_cannot_be_ordered_with_it(
     assert operator.replay("--topic", topic, code=1) == {"left": {"unordered": 1}}
 
 
+def test_a_held_truncate_waits_if_its_copies_could_reorder_a_row(kafka, gate, operator, name):
+    topic, db = kafka.create_topic(name, partitions=2), Database()
+    send(gate, topic, db.row(0), db.truncate(is_held=True))
+    operator.approve(topic)
+    send(gate, topic, db.held(1, partition=1), db.held(1))
+    assert operator.replay("--topic", topic, code=1) == {"left": {"moved": 1}}
+
+
+def test_a_copy_does_not_bring_back_another_tables_truncated_row(kafka, gate, operator, topic):
+    db = Database()
+    _, letter = send(gate, topic, db.row(0), db.held(1, table="other"))
+    send(gate, topic, db.row(1), db.truncate())
+    operator.approve(topic)
+    assert operator.replay("--topic", topic) == {"replayed": 1}
+    assert copies(kafka, topic) == [letter]
+
+
 def test_letters_keep_their_side_of_a_held_truncate_in_whatever_order_they_arrived(
     kafka, gate, operator, name
 ):

@@ -134,7 +134,7 @@ impl Events {
             .or_insert(record);
     }
 
-    pub fn wiped(&self, record: &Placed) -> Wiped {
+    fn wiped(&self, record: &Placed) -> Wiped {
         let answers = self.truncates.values().map(|it| wipes(it, record));
         answers.max().unwrap_or(Wiped::No)
     }
@@ -181,6 +181,17 @@ impl Events {
             Some(_) => Objection::KeyChanged,
             None => Objection::Overtaken,
         })
+    }
+
+    /// What speaks against writing a record again, after a letter or after a held truncate.
+    pub fn objection_to_copy(&self, record: &Placed, is_after_truncate: bool) -> Option<Objection> {
+        // After a truncate, all later records of the table are written again, in each partition's order.
+        self.objection(record, |_| true)
+            .filter(|objection| match objection {
+                Objection::Overtaken => !is_after_truncate,
+                Objection::KeyChanged => !is_after_truncate || self.has_several_partitions,
+                _ => true,
+            })
     }
 
     /// Whether another partition may have a newer record of a letter's row.

@@ -26,7 +26,7 @@ pub use self::events::{Events, Writer};
 pub use self::expiry::{Refusal, TopicNow};
 pub use self::history::{History, OwnBatch};
 pub use self::stretches::stretches;
-pub use self::truncate::{AfterTruncate, Wiped};
+pub use self::truncate::AfterTruncate;
 
 /// How far the clocks that stamp a topic's records may disagree.
 pub const SKEW_MS: i64 = 300_000;
@@ -65,8 +65,9 @@ impl Objection {
             ),
             Self::Moved => (
                 "moved",
-                "another partition has a newer record of its row, so replaying could put an old \
-                 row on top; discard it if consumers need only the latest row, or use --force",
+                "a row that it would write has a newer record on another partition, so replaying \
+                 could put an old row on top; take a snapshot of the table and discard it, or use \
+                 --force",
             ),
             Self::KeyChanged => (
                 "key-changed",

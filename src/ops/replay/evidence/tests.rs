@@ -263,6 +263,60 @@ fn a_held_truncate_takes_the_later_records_of_its_table_and_says_when_it_guesses
 }
 
 #[test]
+fn a_record_is_not_written_again_on_top_of_a_newer_one_that_its_copy_would_not_bring_along() {
+    for (record, newer, partitions, after_letter, after_truncate) in [
+        (
+            update("a", ONE, 1),
+            update("a", ONE, 2).record(0, 1),
+            3,
+            None,
+            None,
+        ),
+        (
+            update("a", ONE, 1),
+            update("a", ONE_AGAIN, 2).record(1, 0),
+            3,
+            Some(Moved),
+            Some(Moved),
+        ),
+        (
+            update("a", ONE, 1),
+            update("a", WIDER, 2).record(1, 0),
+            3,
+            Some(KeyChanged),
+            Some(KeyChanged),
+        ),
+        (
+            update("a", ONE, 1),
+            update("a", WIDER, 2).record(0, 1),
+            1,
+            Some(KeyChanged),
+            None,
+        ),
+        (
+            update("a", ONE, 1),
+            truncate("a", 2).record(1, 0),
+            3,
+            Some(Outranked),
+            Some(Outranked),
+        ),
+        (
+            keyless("a", 1),
+            keyless("a", 2).record(0, 1),
+            3,
+            Some(Overtaken),
+            None,
+        ),
+    ] {
+        let (mut events, record) = (Events::new(partitions), record.record(0, 0));
+        events.note(record.clone(), Writer::Producer);
+        events.note(newer, Writer::Producer);
+        assert_eq!(events.objection_to_copy(&record, false), after_letter);
+        assert_eq!(events.objection_to_copy(&record, true), after_truncate);
+    }
+}
+
+#[test]
 fn letters_are_cut_where_the_order_between_partitions_matters_however_they_were_stored() {
     let cut = |stored: &[(i32, Change)]| {
         let letters = (0..).zip(stored);

@@ -66,8 +66,12 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         let written: Vec<_> = (0..taken)
             .filter(|at| fates[*at] == Some(REPLAYED))
             .collect();
+        let has_news = noted(self) != noted_before;
+        if has_news {
+            self.review(entries, newer);
+        }
         let is_overtaken = |at: &usize| self.fate_by_evidence(&entries[*at], newer).is_some();
-        if noted(self) != noted_before && written.iter().any(is_overtaken) {
+        if has_news && written.iter().any(is_overtaken) {
             writer.abort().await?;
             self.most_in_round = taken.div_ceil(4);
             return Ok(0);
@@ -106,13 +110,17 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         for records in newer.iter_mut() {
             (records.catch_up(&mut self.job.judge, &mut self.history, |_, _, _| true)).await?;
         }
+        self.review(entries, newer);
+        Ok(())
+    }
+
+    fn review(&self, entries: &[WaitingLetter], newer: &mut [NewerRecords<'t>]) {
         // A row that is brought back is brought back as it last was.
-        if let Some(events) = self.history.events.as_ref().filter(|it| it.truncates() > 0)
+        if let Some(events) = &self.history.events
             && !entries.iter().any(|it| self.job.order.brings_back(it))
         {
-            newer.iter_mut().for_each(|it| it.forget_wiped(events));
+            newer.iter_mut().for_each(|records| records.review(events));
         }
-        Ok(())
     }
 
     /// A partition that has just been added could hold newer records, and has not been read.
@@ -133,9 +141,12 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         let of_events = (self.history.events.as_ref().zip(entry.placed()))
             .and_then(|(events, letter)| events.objection(&letter, shares_dead_letters));
         // The truncate that an old mark speaks of must still be there for the mark to be disproved.
-        let is_unordered = entry.was_outranked && self.history.truncates() == 0
-            || key.is_some_and(|key| records.is_unordered_after(key, rank))
-            || entry.is_truncate() && newer.iter().any(NewerRecords::is_any_unordered);
+        let is_unproved = entry.was_outranked && self.history.truncates() == 0;
+        let of_copies = match key {
+            Some(key) => records.objection_after(key, rank),
+            None if entry.is_truncate() => newer.iter().find_map(NewerRecords::objection_to_any),
+            None => None,
+        };
         // A newer record of its key ends up on top, whatever has been removed before that.
         let missing = self.history.partitions[partition as usize].last_missing;
         let may_have_lost_a_tombstone = missing >= Some(entry.refusal.position)
@@ -143,7 +154,8 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             && key.is_none_or(|key| records.newer_than(key, rank).next().is_none());
         let objections = [
             of_events,
-            is_unordered.then_some(Objection::Unordered),
+            of_copies,
+            is_unproved.then_some(Objection::Unordered),
             may_have_lost_a_tombstone.then_some(Objection::Expired),
         ];
         (objections.into_iter().flatten()).find_map(|objection| order.fate(entry, objection))
