@@ -15,6 +15,8 @@ pub const HEADERS: Namespace = Namespace("headgate.chunk.");
 const VERSION: u32 = 1;
 /// Room for the batch's header, the record's own framing and the `headgate.chunk.*` headers.
 pub const FRAMING_BYTES: usize = BATCH_HEADER_BYTES + 448;
+/// How much of that is left over in a chunk that names no previous one.
+pub const SPARE_BYTES: usize = 96;
 const MIN_CHUNK_BYTES: usize = 64;
 
 /// Where one record is cut. The same record and cut always give the same chunks.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use uuid::Uuid;
 
 use super::{LABELS, VERSION};
-use crate::format::chunk::Cut;
+use crate::format::chunk::{Cut, SPARE_BYTES};
 use crate::format::content::Layout;
 use crate::format::reserved;
 use crate::policy::Violation;
@@ -144,6 +144,8 @@ impl<'a> Sender<'a> {
                 Layout::Record { keyed: true },
                 Layout::Record { keyed: false },
             ];
+            // A letter's chunks name no previous one, which leaves more room to its labels.
+            let labels_len = labels_len - SPARE_BYTES;
             let (group, usable) = (group(), &layouts[usize::from(!plain_headers)..]);
             Some(
                 usable
@@ -271,6 +273,19 @@ mod tests {
         };
         assert_eq!(id(0), id(0));
         assert_ne!(id(0), id(1));
+    }
+
+    #[test]
+    fn a_last_chunk_that_is_full_still_fits() {
+        // The layout's header, and an index, a count and a length of ten digits each.
+        const MAY_GROW_BY: usize = 29 + 24;
+        for length in 2000..3400 {
+            let batch = Batch::of_values(Codec::None, [&vec![b'{'; length][..]]);
+            for chunk in letters(&batch, 2000)[0].inflated().iter() {
+                let most = BATCH_HEADER_BYTES + chunk.max_len() + MAY_GROW_BY;
+                assert!(most <= 2000, "{length}");
+            }
+        }
     }
 
     #[test]
