@@ -10,7 +10,7 @@ use crate::format::export::Corrections;
 use crate::format::state::mark::Span;
 use crate::ops::dead_letters::reader::LetterItem;
 
-/// Some 60 MB of entries.
+/// Some 120 MB of entries.
 const PASS_LETTERS: usize = 500_000;
 
 /// A batch that was judged just before an approval is dead-lettered just after it, behind the back
