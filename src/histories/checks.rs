@@ -16,7 +16,7 @@ use crate::ops::replay::Left;
 /// What a script excuses. It is read from the script alone, so that headgate has no say in it.
 #[derive(Default)]
 pub struct Expectations {
-    /// Whether live events, other than tombstones, may rightly pass held ones.
+    /// Whether live events other than tombstones may pass held ones, unless the order is strict.
     pub may_overtake: bool,
     pub may_discard: bool,
     /// Whether a command may end with an error before the operator's last ones.
@@ -24,8 +24,8 @@ pub struct Expectations {
     /// Whether the last command is one that leaves nothing to do if it says that it is complete.
     pub ends_with_its_last_command: bool,
     pub sidecar_stalls: Duration,
-    /// Whether a process is killed or stalls.
-    has_faults: bool,
+    /// Whether a sidecar is killed, so that the connector may write a batch twice.
+    may_repeat: bool,
     /// Whether a row's records can have different keys or partitions.
     moves_rows: bool,
     /// Whether the key gets other fields, or one of a type whose values are other values.
@@ -64,9 +64,13 @@ impl Expectations {
                     it.ends_with_its_last_command =
                         matches!(command, Command::Release | Command::Replay);
                 }
-                Step::ToCommand { .. } => (it.has_faults, it.may_fail) = (true, true),
+                Step::ToCommand { mishap, .. } => {
+                    it.may_fail = true;
+                    it.may_overtake |= mishap != Mishap::Kill;
+                }
                 Step::ToSidecar { mishap, .. } => {
-                    it.has_faults = true;
+                    it.may_overtake = true;
+                    it.may_repeat |= mishap == Mishap::Kill && !script.setup.is_transactional;
                     if let Mishap::StallSeconds(seconds) = mishap {
                         it.sidecar_stalls += Duration::from_secs(seconds);
                     }
@@ -82,17 +86,22 @@ impl Expectations {
         it
     }
 
+    /// Whether a row's records can be on several partitions.
+    fn spreads_rows(&self, setup: Setup) -> bool {
+        self.adds_partitions || self.moves_rows && setup.partitions > 1
+    }
+
     /// Whether something has happened for which letters may be left under this cause.
     fn excuses(&self, setup: Setup, cause: &str) -> bool {
         match cause {
             "recreated" => self.recreates,
             "expired" => self.cleans,
-            "moved" => self.adds_partitions || self.moves_rows && setup.partitions > 1,
+            "moved" => self.spreads_rows(setup),
             "key-changed" => self.changes_key_fields,
             "unordered" => self.truncates && self.fails_over,
             // With no schema, nothing shows that a delete has lost a column, so it passes.
             "overtaken" => {
-                (self.may_overtake || self.has_faults || !setup.has_schemas)
+                (self.may_overtake || !setup.has_schemas)
                     && setup.index == Index::None
                     && !setup.is_strict
             }
@@ -230,11 +239,9 @@ pub fn at_the_end(ending: &Ending<'_>, report: &mut Report) -> Result<()> {
         report.count("the folded topic equals the table");
     }
 
-    let keeps_order = !expectations.has_faults
-        && !expectations.moves_rows
-        && !expectations.recreates
-        && !expectations.cleans
-        && (setup.is_strict || !expectations.may_overtake);
+    let keeps_order = !expectations.may_repeat
+        && !expectations.spreads_rows(setup)
+        && (setup.is_strict || !expectations.may_overtake && causes.is_empty());
     if keeps_order && setup.index == Index::Unique && discarded.is_empty() {
         report.count("checked: the unique index");
         let duplicate = sink.duplicate;
@@ -312,7 +319,7 @@ impl Ending<'_> {
                     op == Op::Truncate(shard) || op.row().is_some_and(|row| row.shard == shard)
                 }
                 later => {
-                    self.expectations.moves_rows
+                    self.expectations.spreads_rows(self.setup)
                         && op.row().is_some()
                         && later.row().map(Row::key) == op.row().map(Row::key)
                 }
@@ -333,7 +340,7 @@ impl Ending<'_> {
         may_repeat: bool,
     ) -> Result<()> {
         // A later event on another partition, such as a truncate, can make a letter void.
-        let may_be_void = self.topic.partitions.len() > 1 || self.expectations.moves_rows;
+        let may_be_void = self.topic.partitions.len() > 1;
         let is_left_out = |number: &usize| {
             self.listed.discarded.contains(number)
                 || may_be_void && !self.listed.waiting.contains(number)

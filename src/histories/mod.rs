@@ -154,7 +154,6 @@ fn on_all_cores(work: impl Fn() + Sync) {
 }
 
 #[test]
-#[ignore = "it finds faults that are not fixed yet"]
 fn the_folded_topic_equals_the_table_or_the_command_says_that_it_does_not() {
     let seeds = seeds(DEFAULT_HISTORIES);
     let next = AtomicU64::new(seeds.start);
@@ -195,7 +194,6 @@ fn the_folded_topic_equals_the_table_or_the_command_says_that_it_does_not() {
 }
 
 #[test]
-#[ignore = "it finds faults that are not fixed yet"]
 fn a_seed_repeats_its_history() {
     let seeds = seeds(30);
     let next = AtomicU64::new(seeds.start);

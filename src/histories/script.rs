@@ -33,6 +33,8 @@ pub struct Setup {
     pub has_schemas: bool,
     pub partitions: usize,
     pub is_compacted: bool,
+    /// The topic's `delete.retention.ms`.
+    pub tombstone_hours: u64,
     /// Whether the connector is exactly-once.
     pub is_transactional: bool,
     pub is_strict: bool,
@@ -196,6 +198,7 @@ impl Script {
                 Index::Unique | Index::None => 1,
             },
             is_compacted: index != Index::None && pick(3) == 0,
+            tombstone_hours: [1, 24][pick(2)],
             is_transactional: pick(6) == 0,
             is_strict: pick(3) == 0,
             is_frozen: pick(10) == 0,
@@ -400,12 +403,15 @@ impl Writer {
                             .flat_map(|it| [Step::Source(it), Step::Send]),
                     );
                 }
-                let keep = |hours| Step::KeepTombstones { hours };
                 let hours = self.choose(&[0, 2, 20, 30, 30]);
-                let before = self.one_in(4).then_some(keep(1));
-                let after = self.random.bool().then(|| keep(self.choose(&[24, 100])));
-                let steps = [before, Some(Step::Clean { hours }), after];
-                return self.steps.extend(steps.into_iter().flatten());
+                let mut steps = vec![Step::Clean { hours }];
+                // Only once, since a setting that is lowered and raised again leaves no trace.
+                let is_change = |step: &Step| matches!(step, Step::KeepTombstones { .. });
+                if !self.steps.iter().any(is_change) && !self.one_in(3) {
+                    let hours = self.choose(&[1, 100, 100]);
+                    steps.insert(usize::from(hours > 1), Step::KeepTombstones { hours });
+                }
+                return self.steps.extend(steps);
             }
             Theme::Recreation => Step::Recreate,
             Theme::MorePartitions => Step::AddPartition,

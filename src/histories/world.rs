@@ -57,8 +57,8 @@ pub struct World<'a> {
     /// The first event since the topic was last made.
     first_event: usize,
     has_approved: bool,
-    /// How many letters there were when the command that was last waited for ended.
-    letters_at_exit: i64,
+    /// How many letters the command that was last waited for has answered for.
+    letters_answered_for: i64,
 }
 
 impl<'a> World<'a> {
@@ -80,7 +80,7 @@ impl<'a> World<'a> {
             commands: Vec::new(),
             first_event: 0,
             has_approved: false,
-            letters_at_exit: 0,
+            letters_answered_for: 0,
         };
         world.create_topic();
         world
@@ -177,11 +177,12 @@ impl<'a> World<'a> {
         let (setup, mut broker) = (self.script.setup, self.broker.lock());
         let policy = ["delete", "compact"][usize::from(setup.is_compacted)];
         let old = broker.topics.get(TOPIC).map(|it| it.partitions.len());
-        broker.create(
-            TOPIC,
-            old.unwrap_or(setup.partitions),
-            &[("cleanup.policy", policy)],
-        );
+        let kept_ms = (setup.tombstone_hours * 3_600_000).to_string();
+        let configs = [
+            ("cleanup.policy", policy),
+            ("delete.retention.ms", &kept_ms),
+        ];
+        broker.create(TOPIC, old.unwrap_or(setup.partitions), &configs);
         self.connector.restart(&broker);
         self.first_event = self.database.events.len();
     }
@@ -332,10 +333,12 @@ impl<'a> World<'a> {
         }
         let process = self.process();
         let (running, broker) = (process.clone(), self.broker.clone());
+        // Only a release waits until the sidecars have read an approval.
+        let letters_before = (!commands.contains(&Command::Release)).then(|| letters(&broker));
         let task = tokio::spawn(async move {
             let told = running.clone().run(headgate::run(commands)).await;
             running.exit();
-            (told, letters(&broker))
+            (told, letters_before.unwrap_or_else(|| letters(&broker)))
         });
         self.commands.push(RunningCommand { process, task });
         Ok(())
@@ -360,7 +363,7 @@ impl<'a> World<'a> {
         command: RunningCommand,
     ) -> anyhow::Result<Option<anyhow::Result<Summary>>> {
         let (told, letters) = command.task.await?;
-        self.letters_at_exit = letters;
+        self.letters_answered_for = letters;
         match &told {
             None => {
                 self.tell(format_args!("  the command was killed"));
@@ -402,7 +405,7 @@ impl<'a> World<'a> {
         if let Some(summary) = last.take_if(|_| self.expectations.ends_with_its_last_command)
             && !summary.has_changes
             && summary.jobs.iter().all(Progress::is_complete)
-            && self.letters_at_exit == letters(&self.broker)
+            && self.letters_answered_for == letters(&self.broker)
         {
             self.report.count("one command was enough");
             return Ok(Vec::new());
