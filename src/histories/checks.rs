@@ -59,7 +59,8 @@ impl Expectations {
                 }
                 Step::Source(Change::Garbage) => it.may_discard = true,
                 Step::Start { command, is_rival } => {
-                    it.may_discard |= matches!(command, Command::Discard(_));
+                    it.may_discard |=
+                        matches!(command, Command::Discard(_) | Command::DiscardKey(_));
                     it.may_fail |= is_rival;
                     it.ends_with_its_last_command =
                         matches!(command, Command::Release | Command::Replay);

@@ -1,6 +1,7 @@
 //! The shipped sidecar and commands, each as a process of the in-memory Kafka.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -100,7 +101,7 @@ pub struct Summary {
 }
 
 /// Runs the commands one after another, as one process.
-pub async fn run(commands: Vec<Command>) -> anyhow::Result<Summary> {
+pub async fn run(commands: Vec<Command>, setup: Setup) -> anyhow::Result<Summary> {
     let services = connect_for(Purpose::Replay(Sizes::default())).await?;
     let pending = || {
         let baselines = services.state.baselines().of(TOPIC);
@@ -110,7 +111,7 @@ pub async fn run(commands: Vec<Command>) -> anyhow::Result<Summary> {
     for command in commands {
         let ids = pending();
         let approve = async |opens| changes.approve_all(&ids, OPERATOR, opens).await.1;
-        let replay = match command {
+        let mut replay = match command {
             Command::Approve => {
                 approve(Opens::AtOnce).await?;
                 continue;
@@ -129,15 +130,15 @@ pub async fn run(commands: Vec<Command>) -> anyhow::Result<Summary> {
                 Replay::release(TOPIC, OPERATOR)
             }
             Command::Replay => Replay::default(),
-            Command::Discard(rule) => Replay {
-                filter: Filter {
-                    rule: rule.map(str::to_owned),
-                    ..Filter::default()
-                },
-                discard_because: Some("not wanted".into()),
-                ..Replay::default()
-            },
+            Command::ReplayKey(id) => of_key(id),
+            Command::DiscardKey(id) => discarding(of_key(id)),
+            Command::Discard(rule) => {
+                let mut replay = Replay::default();
+                replay.filter.rule = rule.map(str::to_owned);
+                discarding(replay)
+            }
         };
+        replay.rate = NonZeroU32::new(setup.replays_slowly.into());
         let dead_letters = DeadLetters::connect(&services).await?;
         let (progress, never) = (watch::Sender::default(), CancellationToken::new());
         replay.run(&dead_letters, &progress, &never).await?;
@@ -145,6 +146,17 @@ pub async fn run(commands: Vec<Command>) -> anyhow::Result<Summary> {
     }
     let has_changes = !pending().is_empty();
     Ok(Summary { jobs, has_changes })
+}
+
+fn of_key(id: u8) -> Replay {
+    let mut replay = Replay::default();
+    replay.filter.key = Some(id.to_string());
+    replay
+}
+
+fn discarding(mut replay: Replay) -> Replay {
+    replay.discard_because = Some("not wanted".into());
+    replay
 }
 
 /// The events that `dead-letters list` shows.

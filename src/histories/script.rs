@@ -39,6 +39,9 @@ pub struct Setup {
     pub is_transactional: bool,
     pub is_strict: bool,
     pub is_frozen: bool,
+    pub dead_letter_partitions: usize,
+    /// With a `--rate` of 1, a replay has a transaction for each letter.
+    pub replays_slowly: bool,
     /// Whether the operator ends with `approve --replay`, or with `approve` and then `replay`.
     pub ends_with_release: bool,
 }
@@ -92,6 +95,9 @@ pub enum Command {
     Reject,
     Release,
     Replay,
+    /// Of the letters with this id for a key.
+    ReplayKey(u8),
+    DiscardKey(u8),
     /// Of the letters that break a rule, or else of all.
     Discard(Option<&'static str>),
 }
@@ -137,6 +143,8 @@ pub enum Step {
     KeepTombstones {
         hours: u64,
     },
+    /// More time passes than clocks are taken to differ by.
+    Idle,
     /// Compaction or retention runs before and after this time.
     Clean {
         hours: u64,
@@ -167,6 +175,8 @@ enum Theme {
     CommandMishaps,
     Rivals,
     Discards,
+    SingleKeys,
+    Idling,
 }
 
 struct Writer {
@@ -202,9 +212,11 @@ impl Script {
             is_transactional: pick(6) == 0,
             is_strict: pick(3) == 0,
             is_frozen: pick(10) == 0,
+            dead_letter_partitions: [1, 1, 2][pick(3)],
+            replays_slowly: pick(6) == 0,
             ends_with_release: pick(2) == 0,
         };
-        let groups: [&[Theme]; 15] = [
+        let groups: [&[Theme]; 18] = [
             &[Truncates],
             &[Truncates, Failovers],
             &[MoreDdl],
@@ -220,6 +232,9 @@ impl Script {
             &[CommandMishaps],
             &[Rivals],
             &[Discards],
+            &[SingleKeys],
+            &[Idling, Truncates],
+            &[Truncates, KeyChanges, MorePartitions],
         ];
         let chosen = (0..[0, 1, 1, 2, 2, 3, 5][pick(7)]).flat_map(|_| groups[pick(groups.len())]);
         let mut themes: Vec<_> = chosen.copied().collect();
@@ -227,7 +242,7 @@ impl Script {
         themes.retain(|theme| match theme {
             // A compacted topic takes no record without a key.
             Truncates => !setup.is_compacted,
-            KeyChanges => index != Index::None,
+            KeyChanges | SingleKeys => index != Index::None,
             MorePartitions => index == Index::PrimaryKey,
             _ => true,
         });
@@ -289,6 +304,11 @@ impl Writer {
             } else {
                 self.command(Command::Approve);
                 self.traffic(1..5);
+                if self.sometimes(Theme::SingleKeys) {
+                    let id = self.random.u8(..IDS);
+                    let command = self.choose(&[Command::ReplayKey(id), Command::DiscardKey(id)]);
+                    self.command(command);
+                }
                 self.command(Command::Replay);
             }
         }
@@ -423,7 +443,8 @@ impl Writer {
                     mishap: self.choose(&[Mishap::Kill, Mishap::Kill, stall]),
                 }
             }
-            Theme::CommandMishaps | Theme::Rivals | Theme::Discards => return,
+            Theme::Idling => Step::Idle,
+            Theme::CommandMishaps | Theme::Rivals | Theme::Discards | Theme::SingleKeys => return,
         };
         self.steps.push(step);
     }

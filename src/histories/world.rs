@@ -65,7 +65,11 @@ impl<'a> World<'a> {
     pub fn new(script: &'a Script, report: &'a mut Report) -> Self {
         let mut broker = Broker::default();
         broker.create(STATE_TOPIC, 1, OwnTopic::State.created_with());
-        broker.create(DEAD_LETTER_TOPIC, 1, OwnTopic::DeadLetters.created_with());
+        broker.create(
+            DEAD_LETTER_TOPIC,
+            script.setup.dead_letter_partitions,
+            OwnTopic::DeadLetters.created_with(),
+        );
         let mut world = Self {
             script,
             report,
@@ -239,6 +243,10 @@ impl<'a> World<'a> {
                 let configs = &mut broker.topics.get_mut(TOPIC).unwrap().configs;
                 configs.insert("delete.retention.ms", (hours * 3_600_000).to_string());
             }
+            Step::Idle => {
+                self.await_commands().await?;
+                advance(Duration::from_mins(10)).await;
+            }
             Step::Clean { hours } => {
                 self.clean();
                 if hours > 0 {
@@ -331,12 +339,12 @@ impl<'a> World<'a> {
             let topic = &self.broker.lock().topics[TOPIC];
             checks::before_any_approval(self.script.setup, &self.database, topic)?;
         }
-        let process = self.process();
+        let (process, setup) = (self.process(), self.script.setup);
         let (running, broker) = (process.clone(), self.broker.clone());
         // Only a release waits until the sidecars have read an approval.
         let letters_before = (!commands.contains(&Command::Release)).then(|| letters(&broker));
         let task = tokio::spawn(async move {
-            let told = running.clone().run(headgate::run(commands)).await;
+            let told = running.clone().run(headgate::run(commands, setup)).await;
             running.exit();
             (told, letters_before.unwrap_or_else(|| letters(&broker)))
         });
@@ -433,9 +441,8 @@ impl<'a> World<'a> {
 }
 
 fn letters(broker: &Mutex<Broker>) -> i64 {
-    broker.lock().topics[DEAD_LETTER_TOPIC].partitions[0]
-        .offsets
-        .end
+    let topic = &broker.lock().topics[DEAD_LETTER_TOPIC];
+    topic.partitions.iter().map(|it| it.offsets.end).sum()
 }
 
 fn fault(mishap: Mishap) -> Fault {
