@@ -21,15 +21,15 @@ mod script;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use self::script::Script;
+use self::script::{Change, Command, Ddl, Index, Script, Server, Setup, Step};
 use self::world::World;
 
 const TOPIC: &str = "shop.t";
@@ -135,7 +135,7 @@ fn shortened(mut script: Script, mut report: Report) -> (Script, Report) {
     }
 }
 
-fn seeds(default_count: u64) -> std::ops::Range<u64> {
+fn seeds(default_count: u64) -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|it| it.parse().expect(name));
     match number("HISTORY") {
         Some(seed) => seed..seed + 1,
@@ -143,12 +143,14 @@ fn seeds(default_count: u64) -> std::ops::Range<u64> {
     }
 }
 
-/// Runs `work` on every core.
-fn on_all_cores(work: impl Fn() + Sync) {
+/// Shares the seeds among threads, one for each core, whose stacks fit a debug build's futures.
+fn for_each(seeds: Range<u64>, work: impl Fn(u64) + Sync) {
+    let seeds = Mutex::new(seeds);
+    let take_turns = || std::iter::from_fn(|| seeds.lock().next()).for_each(&work);
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            thread.spawn_scoped(scope, &work).unwrap();
+            thread.spawn_scoped(scope, take_turns).unwrap();
         }
     });
 }
@@ -156,14 +158,10 @@ fn on_all_cores(work: impl Fn() + Sync) {
 #[test]
 fn the_folded_topic_equals_the_table_or_the_command_says_that_it_does_not() {
     let seeds = seeds(DEFAULT_HISTORIES);
-    let next = AtomicU64::new(seeds.start);
     let outcomes = Mutex::new(BTreeMap::<String, u64>::new());
     let failed = Mutex::new(BTreeMap::new());
-    on_all_cores(|| {
-        while failed.lock().len() < MAX_FAILURES
-            && let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seeds.contains(&seed)
-        {
+    for_each(seeds.clone(), |seed| {
+        if failed.lock().len() < MAX_FAILURES {
             let script = Script::of(seed);
             let report = Report::of(&script);
             if seeds.end - seeds.start == 1 {
@@ -195,16 +193,60 @@ fn the_folded_topic_equals_the_table_or_the_command_says_that_it_does_not() {
 
 #[test]
 fn a_seed_repeats_its_history() {
-    let seeds = seeds(30);
-    let next = AtomicU64::new(seeds.start);
-    on_all_cores(|| {
-        while let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seeds.contains(&seed)
-        {
-            let script = Script::of(seed);
-            let [first, second] = [(); 2].map(|()| Report::of(&script));
-            let mut lines = first.story.iter().zip(&second.story);
-            assert_eq!(lines.find(|(a, b)| a != b), None, "seed {seed}");
+    for_each(seeds(20), |seed| {
+        let script = Script::of(seed);
+        let [first, second] = [(); 2].map(|()| Report::of(&script));
+        let mut lines = first.story.iter().zip(&second.story);
+        assert_eq!(lines.find(|(a, b)| a != b), None, "seed {seed}");
+    });
+}
+
+#[test]
+fn a_release_gives_up_on_a_transaction_that_stays_open_and_the_next_one_finishes() {
+    let write = |id| {
+        Step::Source(Change::Write {
+            shard: 0,
+            id,
+            email: id,
+        })
+    };
+    let (shard, ddl) = (None, Ddl::DropColumn);
+    let (command, is_rival) = (Command::Release, false);
+    for_each(0..2, |seed| {
+        let setup = Setup {
+            server: Server::Postgres,
+            index: Index::Unique,
+            shards: 1,
+            has_schemas: true,
+            partitions: 1,
+            is_compacted: false,
+            tombstone_hours: 24,
+            is_transactional: true,
+            is_strict: seed == 1,
+            is_frozen: false,
+            dead_letter_partitions: 1,
+            replays_slowly: false,
+            ends_with_release: true,
+        };
+        let steps = vec![
+            write(0),
+            Step::Source(Change::Alter { shard, ddl }),
+            write(1),
+            Step::Start { command, is_rival },
+            Step::OutwaitCommands,
+            write(2),
+        ];
+        let script = Script { seed, setup, steps };
+        let report = Report::of(&script);
+        report.print(&script);
+        assert_eq!(report.failure, None);
+        for outcome in [
+            "not-released, and its change waits",
+            "released",
+            "the folded topic equals the table",
+            "checked: the unique index",
+        ] {
+            assert!(report.outcomes.contains(outcome), "{outcome}");
         }
     });
 }

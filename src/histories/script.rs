@@ -124,6 +124,8 @@ pub enum Step {
         then_ms: u64,
     },
     AwaitCommands,
+    /// The same, while the connector keeps its transaction open.
+    OutwaitCommands,
     ToCommand {
         after_moments: u32,
         mishap: Mishap,
@@ -183,6 +185,7 @@ struct Writer {
     random: Rng,
     setup: Setup,
     themes: Vec<Theme>,
+    last_written: (usize, u8),
     steps: Vec<Step>,
 }
 
@@ -239,6 +242,9 @@ impl Script {
         let chosen = (0..[0, 1, 1, 2, 2, 3, 5][pick(7)]).flat_map(|_| groups[pick(groups.len())]);
         let mut themes: Vec<_> = chosen.copied().collect();
         setup.is_compacted |= index != Index::None && themes.contains(&Cleaning) && pick(2) == 0;
+        if index == Index::PrimaryKey && themes.contains(&Failovers) {
+            setup.partitions = setup.partitions.max(2);
+        }
         themes.retain(|theme| match theme {
             // A compacted topic takes no record without a key.
             Truncates => !setup.is_compacted,
@@ -250,6 +256,7 @@ impl Script {
             random,
             setup,
             themes,
+            last_written: (0, 0),
             steps: Vec::new(),
         };
         writer.history();
@@ -278,6 +285,10 @@ impl Writer {
         }
         self.steps.push(Step::Send);
         self.traffic(0..2);
+        if self.sometimes(Theme::Failovers) && self.themes.contains(&Theme::Truncates) {
+            self.incident(Theme::Truncates);
+            self.incident(Theme::Failovers);
+        }
         for _ in 0..self.choose(&[1, 1, 1, 1, 2]) {
             let ddl = match self.setup.is_frozen {
                 true => Ddl::AddColumn,
@@ -372,11 +383,10 @@ impl Writer {
     }
 
     fn write(&mut self) -> Change {
-        Change::Write {
-            shard: self.shard(),
-            id: self.random.u8(..IDS),
-            email: self.random.u8(..EMAILS),
-        }
+        let (shard, id) = (self.shard(), self.random.u8(..IDS));
+        self.last_written = (shard, id);
+        let email = self.random.u8(..EMAILS);
+        Change::Write { shard, id, email }
     }
 
     fn alter(&mut self, ddl: Ddl) {
@@ -414,14 +424,15 @@ impl Writer {
             }),
             Theme::Garbage => Step::Source(Change::Garbage),
             Theme::Cleaning => {
-                if self.random.bool() {
-                    let (shard, id) = (self.shard(), self.random.u8(..IDS));
-                    let changes = [Change::Delete { shard, id }, self.write()];
-                    self.steps.extend(
-                        changes
-                            .into_iter()
-                            .flat_map(|it| [Step::Source(it), Step::Send]),
-                    );
+                // The cleaner leaves the last batch alone, so a tombstone needs another behind it.
+                for is_second in [false, true] {
+                    if is_second {
+                        let write = self.write();
+                        self.steps.push(Step::Source(write));
+                    }
+                    let (shard, id) = self.last_written;
+                    self.steps
+                        .extend([Step::Source(Change::Delete { shard, id }), Step::Send]);
                 }
                 let hours = self.choose(&[0, 2, 20, 30, 30]);
                 let mut steps = vec![Step::Clean { hours }];

@@ -96,7 +96,7 @@ impl<'a> World<'a> {
             match step {
                 Step::Source(_) => {}
                 // A transaction stays open across these, unless a command must be waited for.
-                Step::Send | Step::Let { .. } | Step::AbortTransaction => {
+                Step::Send | Step::Let { .. } | Step::AbortTransaction | Step::OutwaitCommands => {
                     self.send(Then::GoOn).await?
                 }
                 Step::Start { .. } if self.commands.is_empty() => self.send(Then::GoOn).await?,
@@ -212,6 +212,19 @@ impl<'a> World<'a> {
                 }
             }
             Step::AwaitCommands => drop(self.await_commands().await?),
+            Step::OutwaitCommands => {
+                // In leaps, which spare a waiting command most of its requests.
+                while !self.commands.iter().all(|it| it.task.is_finished()) {
+                    advance(Duration::from_secs(4)).await;
+                    sleep(Duration::from_millis(20)).await;
+                }
+                let summary = self.await_commands().await?.unwrap_or_default();
+                for left in summary.jobs.iter().flat_map(|job| &job.left) {
+                    let changes =
+                        ["no change waits", "its change waits"][usize::from(summary.has_changes)];
+                    self.report.count(&format!("{}, and {changes}", left.cause));
+                }
+            }
             Step::ToCommand {
                 after_moments,
                 mishap,

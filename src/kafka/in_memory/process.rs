@@ -94,9 +94,13 @@ impl Process {
     }
 
     /// Drops `work` if the process is killed. Tasks that it has spawned are never answered again.
-    pub async fn run<T>(self, work: impl Future<Output = T>) -> Option<T> {
-        let work = CURRENT.scope(self.clone(), self.noting_a_panic(work));
-        self.0.killed.run_until_cancelled(work).await
+    pub fn run<T>(self, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+        // Each layer around it would hold another copy.
+        let work = Box::pin(work);
+        async move {
+            let work = CURRENT.scope(self.clone(), self.noting_a_panic(work));
+            self.0.killed.run_until_cancelled(work).await
+        }
     }
 
     /// The one whose `run` the caller is in.
