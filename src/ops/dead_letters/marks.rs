@@ -52,6 +52,12 @@ pub struct Signature<'a> {
     pub why: Option<&'a str>,
 }
 
+#[derive(Default)]
+struct TopicMarks {
+    count: usize,
+    offsets: HashMap<LetterPartition, Runs<Arc<Resolution>>>,
+}
+
 /// The committed marks for one dead-letter topic.
 pub struct Marks<'a> {
     dead_letters: &'a DeadLetters<'a>,
@@ -59,8 +65,7 @@ pub struct Marks<'a> {
     log: PartitionLog<'a>,
     /// Marks whose transaction is still open, by producer. They hold nothing else up.
     undecided: HashMap<i64, Vec<StoredRecord>>,
-    /// By topic: how many marks it has, and the offsets that they resolve.
-    resolved: HashMap<String, (usize, HashMap<LetterPartition, Runs<Arc<Resolution>>>)>,
+    resolved: HashMap<String, TopicMarks>,
     /// The marks that were written for another dead-letter topic, of which this may be a copy.
     pub(super) copied: CopiedMarks,
     /// The keys of committed marks that no record says so of yet.
@@ -100,13 +105,13 @@ impl<'a> Marks<'a> {
         letter_partition: LetterPartition,
         offset: i64,
     ) -> Option<&Arc<Resolution>> {
-        let (_, letter_partitions) = self.resolved.get(topic)?;
-        letter_partitions.get(&letter_partition)?.get(offset)
+        let marks = self.resolved.get(topic)?;
+        marks.offsets.get(&letter_partition)?.get(offset)
     }
 
     /// Grows whenever letters of the topic are resolved.
     pub fn spans(&self, topic: &str) -> usize {
-        self.resolved.get(topic).map_or(0, |(marks, _)| *marks)
+        self.resolved.get(topic).map_or(0, |marks| marks.count)
     }
 
     pub async fn catch_up(&mut self) -> Result<(), DeadLetterError> {
@@ -171,9 +176,9 @@ impl<'a> Marks<'a> {
             return self.copied.add(&key, mark, at_ms, is_committed);
         }
         let resolution = Arc::new(mark.resolution(at_ms));
-        let (marks, letter_partitions) = self.resolved.entry(mark.topic).or_default();
-        *marks += 1;
-        let runs = letter_partitions.entry(mark.letter_partition).or_default();
+        let marks = self.resolved.entry(mark.topic).or_default();
+        marks.count += 1;
+        let runs = marks.offsets.entry(mark.letter_partition).or_default();
         for offsets in mark.offsets {
             runs.insert(offsets, resolution.clone());
         }
