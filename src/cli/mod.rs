@@ -12,6 +12,7 @@ mod health;
 mod policy_files;
 mod postgres;
 mod replay;
+mod replay_progress;
 mod run;
 mod scope;
 mod security;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::{Decision, details, for_a_terminal, heading};
-use crate::cli::replay::{Summary, exit_code, run_with_bar};
+use crate::cli::replay_progress::{Summary, exit_code, run_with_bar};
 use crate::cli::scope::Purpose;
 use crate::cli::sizes::BatchSizes;
 use crate::ops::changes::{Approval, Change, ChangeError, Changes, Opens, Status};

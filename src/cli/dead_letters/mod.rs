@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::scope::Choice;
-use super::replay::{Summary, exit_code};
+use super::replay_progress::{Summary, exit_code};
 use super::scope::{Purpose, Scope};
 use super::sizes::BatchSizes;
 use crate::format::export::{Rows, export_line};
