@@ -199,7 +199,7 @@ def test_the_compose_pipeline_holds_and_repairs_a_table(tmp_path, binary, compos
         sql.execute(psql[-1])
         wait_for("the dead letter", lambda: counted(admin, "dead-lettered") == 1)
         answers = [container.execute(command) for command in repair]
-        assert [it.returncode for it in answers] == [0] * 4, answers
+        assert [it.returncode for it in answers] == [0] * 3, answers
         assert "`note`" in answers[0].stdout
         assert re.findall(r'"item":"(\w+)"', answers[-1].stdout) == ["kettle", "teapot", "cup"]
         assert sidecar.stop(signal.SIGTERM) == 0

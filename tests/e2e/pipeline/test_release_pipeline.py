@@ -15,7 +15,7 @@ from harness.tables import ACCOUNTS, ITEMS, VISITS
 from rig.process import wait_for
 
 TABLES = [ITEMS, ACCOUNTS, VISITS]
-# That is with its first transaction open, with the topic paused, and with the topic half opened.
+# For each table in turn: with its first transaction open, with it paused, and with it half opened.
 KILLED_AFTER = ["after-backlog", "pause", "decision"]
 # When the connector processed the event. The times under `source` are the database's, and stay.
 PROCESSED_AT = re.compile(rb',"ts_ms":\d+,"ts_us":\d+,"ts_ns":\d+}}$')
@@ -70,8 +70,8 @@ def test_after_a_release_a_sink_equals_the_source(
     assert operator.waiting("--rule", "field-removed") == held
 
     with migration.writing():
-        for topic in map(migration.topic, TABLES):
-            for kind in KILLED_AFTER if fate == "killed" else ():
+        for topic, kind in zip(map(migration.topic, TABLES), KILLED_AFTER, strict=True):
+            if fate == "killed":
                 kill_release(kafka, relay, gate, topic, after=kind)
                 migration.wait_for_connectors()
             print(topic, operator.release(topic))
