@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -118,5 +119,9 @@ class Writer:
         return events
 
     def write_until(self, sql: psycopg.Connection[Any], stop: threading.Event) -> None:
-        while not stop.wait(0.01 * len(self._tables)):
+        """Slows down with the machine, where a backlog would otherwise outgrow its release."""
+        took_s = 0.0
+        while not stop.wait(0.01 * len(self._tables) + 5 * took_s):
+            began = time.monotonic()
             self.write(sql, 3)
+            took_s = time.monotonic() - began

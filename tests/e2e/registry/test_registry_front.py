@@ -61,6 +61,7 @@ def test_a_change_that_the_registry_would_take_is_kept_from_its_subject(
     assert change == {
         "id": letters[0]["change"],
         "status": "waiting",
+        "releasing": False,
         "topic": topic,
         "side": "value",
         "record_type": None,
