@@ -11,7 +11,7 @@ from kio.schema.errors import ErrorCode
 from harness import wire
 from harness.captures import Capture
 from harness.envelopes import Database
-from harness.events import avro, avro_schema, good
+from harness.events import avro, avro_schema, good, with_dropped_column
 from harness.operator import Operator, finish, unranked
 from harness.relay import Spoil
 from rig.process import wait_for
@@ -248,6 +248,21 @@ def test_a_row_that_has_gone_to_an_added_partition_is_not_reverted(
     send(gate, topic, db.held(1, partition=1))
     assert operator.replay("--topic", topic, code=1) == {"replayed": 2, "left": {"moved": 1}}
     assert letters[0] not in copies(kafka, topic)
+
+
+@pytest.mark.parametrize(
+    ("partitions", "summary"), [(2, {"replayed": 1}), (3, {"left": {"moved": 1}})]
+)
+def test_a_key_that_its_producer_spreads_has_moved_only_if_partitions_were_added(
+    kafka, gate, operator, name, partitions, summary
+):
+    topic = kafka.create_topic(name, partitions=2)
+    send(gate, topic, good(0), with_dropped_column(1))
+    operator.approve(topic)
+    if partitions > 2:
+        kafka.add_partitions(topic, partitions)
+    send(gate, topic, replace(with_dropped_column(2), key=b"key-1", partition=1))
+    assert operator.replay("--topic", topic, code=int("left" in summary)) == summary
 
 
 def test_two_letters_of_one_row_on_two_partitions_are_committed_in_their_order(

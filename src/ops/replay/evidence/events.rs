@@ -37,6 +37,8 @@ struct Group {
 #[derive(Default)]
 pub struct Events {
     has_several_partitions: bool,
+    /// Whether any letter was refused at a lower partition count than today's, or none says.
+    pub may_have_gained_partitions: bool,
     truncates: BTreeMap<(i32, Rank), Placed>,
     /// By the typed key: the latest for each partition, spelling of the key and table.
     rows: HashMap<KeyHash, Vec<Placed>>,
@@ -209,7 +211,16 @@ impl Events {
     pub fn is_same_row_elsewhere(&self, one: &Placed, other: &Placed) -> bool {
         let bytes = |it: &Placed| it.event.key.as_ref().map(|key| key.bytes.hash);
         one.partition != other.partition
-            && (bytes(one) == bytes(other) || self.may_share_table(&one.event, &other.event))
+            && match bytes(one) == bytes(other) {
+                true => !self.may_spread_keys(),
+                false => self.may_share_table(&one.event, &other.event),
+            }
+    }
+
+    /// Whether equal keys can lie on two partitions only because their producer chose so, and are
+    /// no table's rows. They then had no order between them without headgate either.
+    fn may_spread_keys(&self) -> bool {
+        !self.may_have_gained_partitions && self.tables_of_form.is_empty()
     }
 
     fn may_share_table(&self, one: &Event, other: &Event) -> bool {

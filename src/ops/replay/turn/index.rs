@@ -44,6 +44,11 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             }
             entry.event.iter().for_each(|event| events.expect(event));
         }
+        if let Some(events) = self.history.events.as_mut().filter(|_| !entries.is_empty()) {
+            // A fault can keep the count from a letter, and the others then speak for it.
+            let counts = entries.iter().filter_map(|it| it.refusal.topic.partitions);
+            events.may_have_gained_partitions |= counts.min() != Some(self.now.held.len() as i32);
+        }
         let letters: Vec<_> = entries.iter().filter_map(WaitingLetter::placed).collect();
         let numbers = (self.history.events.iter()).flat_map(|it| evidence::stretches(&letters, it));
         for (entry, number) in entries.iter_mut().zip(numbers) {
