@@ -201,7 +201,8 @@ def test_the_compose_pipeline_holds_and_repairs_a_table(tmp_path, binary, compos
         answers = [container.execute(command) for command in repair]
         assert [it.returncode for it in answers] == [0] * 3, answers
         assert "`note`" in answers[0].stdout
-        assert re.findall(r'"item":"(\w+)"', answers[-1].stdout) == ["kettle", "teapot", "cup"]
+        events = [json.loads(line)["value"] for line in answers[-1].stdout.splitlines()]
+        assert [it["after"]["item"] for it in events] == ["kettle", "teapot", "cup"]
         assert sidecar.stop(signal.SIGTERM) == 0
     lines = [json.loads(line) for line in sidecar.log.read_text().splitlines()]
     assert {"ready", "stopped"} <= {line["message"] for line in lines}
