@@ -121,6 +121,10 @@ impl Source {
         }
     }
 
+    pub fn has_position(&self) -> bool {
+        self.position.is_some()
+    }
+
     /// Which of two events came first, or `None` if their positions are not of one log.
     pub fn order(&self, other: &Self) -> Option<Ordering> {
         if self.connector != other.connector {

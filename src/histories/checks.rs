@@ -9,7 +9,7 @@ use super::Report;
 use super::connector::Connector;
 use super::database::{Database, Op, Row, number_of};
 use super::headgate::Listed;
-use super::script::{Change, Command, Ddl, Index, Mishap, Script, Setup, Step};
+use super::script::{Change, Command, Ddl, IDLE_TIME, Index, Mishap, Script, Setup, Step};
 use crate::kafka::in_memory::Topic;
 use crate::ops::replay::Left;
 
@@ -24,6 +24,8 @@ pub struct Expectations {
     /// Whether the last command is one that leaves nothing to do if it says that it is complete.
     pub ends_with_its_last_command: bool,
     pub sidecar_stalls: Duration,
+    /// Whether shards can have different schemas. They share a baseline, so each turn is a change.
+    pub splits_shards: bool,
     /// Whether a sidecar is killed, so that the connector may write a batch twice.
     may_repeat: bool,
     /// Whether a row's records can have different keys or partitions.
@@ -43,11 +45,20 @@ impl Expectations {
             may_overtake: !script.setup.ends_with_release,
             ..Self::default()
         };
+        let (mut key_changes, mut idle) = (Vec::new(), Duration::ZERO);
         for step in &script.steps {
             match *step {
                 Step::Source(Change::Alter { shard, ddl }) => {
+                    it.splits_shards |= shard.is_some();
                     it.may_overtake |= shard.is_some();
-                    it.moves_rows |= !matches!(ddl, Ddl::DropColumn | Ddl::AddColumn);
+                    if !matches!(ddl, Ddl::DropColumn | Ddl::AddColumn) {
+                        it.moves_rows = true;
+                        // A repeated change can be a rollback. And a key schema that came and went
+                        // during a hold is a change of its own once its letters are replayed.
+                        it.may_overtake |= key_changes.contains(&ddl)
+                            || key_changes.contains(&Ddl::ToggleKeyDefault);
+                        key_changes.push(ddl);
+                    }
                     it.changes_key_fields |= matches!(ddl, Ddl::KeyToText | Ddl::AddColumnToKey);
                 }
                 Step::Source(Change::RollBack) => it.may_overtake = true,
@@ -79,9 +90,11 @@ impl Expectations {
                 Step::AddPartition => (it.moves_rows, it.adds_partitions) = (true, true),
                 Step::Recreate => (it.recreates, it.may_fail) = (true, true),
                 Step::Clean { .. } => it.cleans = true,
+                Step::Idle => idle += IDLE_TIME,
                 _ => {}
             }
         }
+        it.cleans |= idle >= Duration::from_hours(script.setup.tombstone_hours);
         // A release does not speak for garbage, nor for what a stalled sidecar writes after it.
         it.ends_with_its_last_command &= !it.may_discard && it.sidecar_stalls.is_zero();
         it
@@ -130,9 +143,6 @@ struct Sink<'a> {
     rows: Vec<Row>,
     /// The first event that would have broken the unique index.
     duplicate: Option<usize>,
-    /// A table with no key cannot take an event twice, so its consumer skips those that a kill of
-    /// the sidecar may repeat.
-    applied_in_doubt: BTreeSet<usize>,
 }
 
 impl<'a> Sink<'a> {
@@ -141,9 +151,18 @@ impl<'a> Sink<'a> {
             ending,
             rows: Vec::new(),
             duplicate: None,
-            applied_in_doubt: BTreeSet::new(),
         };
-        numbers.into_iter().for_each(|number| sink.apply(number));
+        let numbers = Vec::from_iter(numbers);
+        for (at, number) in numbers.iter().enumerate() {
+            // A table with no key cannot take an event twice, so of those that a kill of the
+            // sidecar may repeat, only the last copy counts.
+            let is_repeated = ending.setup.index == Index::None
+                && ending.connector.in_doubt.contains(number)
+                && numbers[at + 1..].contains(number);
+            if !is_repeated {
+                sink.apply(*number);
+            }
+        }
         sink.rows.sort();
         sink
     }
@@ -152,17 +171,7 @@ impl<'a> Sink<'a> {
         let (ending, has_key) = (self.ending, self.ending.setup.index != Index::None);
         let op = ending.database.events[number].op;
         if let Op::Truncate(shard) = op {
-            self.rows.retain(|row| row.shard != shard);
-            let is_of_other_shard = |number: &usize| {
-                (ending.database.events[*number].op.row()).is_some_and(|row| row.shard != shard)
-            };
-            return self.applied_in_doubt.retain(is_of_other_shard);
-        }
-        if !has_key
-            && ending.connector.in_doubt.contains(&number)
-            && !self.applied_in_doubt.insert(number)
-        {
-            return;
+            return self.rows.retain(|row| row.shard != shard);
         }
         let is_replaced = |row: &Row| match op {
             _ if has_key => op.row().map(Row::key) == Some(row.key()),

@@ -1,8 +1,12 @@
 //! What a seed stands for: a pipeline, and the steps that it goes through. Any step can be left
 //! out, which is how a failed history is made shorter.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
+/// More than clocks are taken to differ by.
+pub const IDLE_TIME: Duration = Duration::from_mins(10);
 const IDS: u8 = 3;
 const EMAILS: u8 = 3;
 /// About as many moments as a release has.
@@ -145,7 +149,7 @@ pub enum Step {
     KeepTombstones {
         hours: u64,
     },
-    /// More time passes than clocks are taken to differ by.
+    /// [`IDLE_TIME`] passes.
     Idle,
     /// Compaction or retention runs before and after this time.
     Clean {

@@ -13,7 +13,7 @@ use super::checks::{self, Ending, Expectations};
 use super::connector::{Connector, Failure};
 use super::database::{Database, Op, number_of};
 use super::headgate::{self, DEAD_LETTER_TOPIC, Listed, STATE_TOPIC, Sidecar, Summary};
-use super::script::{Command, Mishap, Script, Step};
+use super::script::{Command, IDLE_TIME, Mishap, Script, Step};
 use super::{Report, TOPIC};
 use crate::clock::now_ms;
 use crate::format::state::kind_of;
@@ -256,19 +256,23 @@ impl<'a> World<'a> {
                 let configs = &mut broker.topics.get_mut(TOPIC).unwrap().configs;
                 configs.insert("delete.retention.ms", (hours * 3_600_000).to_string());
             }
-            Step::Idle => {
-                self.await_commands().await?;
-                advance(Duration::from_mins(10)).await;
-            }
+            Step::Idle => self.let_pass(IDLE_TIME).await?,
             Step::Clean { hours } => {
                 self.clean();
                 if hours > 0 {
-                    self.await_commands().await?;
-                    advance(Duration::from_hours(hours)).await;
+                    self.let_pass(Duration::from_hours(hours)).await?;
                     self.clean();
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Time leaps, and no process runs meanwhile. So sidecars first get to read what was decided.
+    async fn let_pass(&mut self, time: Duration) -> anyhow::Result<()> {
+        self.await_commands().await?;
+        sleep(Duration::from_millis(50)).await;
+        advance(time).await;
         Ok(())
     }
 
@@ -435,7 +439,8 @@ impl<'a> World<'a> {
         if self.database.events.iter().any(|it| it.op == Op::Garbage) {
             commands.push(Command::Discard(Some("malformed")));
         }
-        for _ in 0..MAX_APPROVALS {
+        let turns = usize::from(self.expectations.splits_shards) * self.database.events.len();
+        for _ in 0..MAX_APPROVALS + turns {
             commands.extend(match self.script.setup.ends_with_release {
                 true => &[Command::Release][..],
                 false => &[Command::Approve, Command::Replay],

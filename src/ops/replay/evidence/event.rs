@@ -55,7 +55,8 @@ pub enum Order {
     /// A clock says so, and neither the database's nor the producer's says otherwise.
     SeemsBefore,
     SeemsAfter,
-    ClocksDisagree,
+    /// The clocks disagree, or only those of two servers tell the events apart.
+    InDoubt,
     Tied,
 }
 
@@ -76,18 +77,20 @@ impl Event {
     pub fn order(&self, other: &Self) -> Order {
         use Ordering::{Equal, Greater, Less};
         let sources = self.source.as_ref().zip(other.source.as_ref());
-        match sources.and_then(|(ours, theirs)| ours.order(theirs)) {
+        let are_of_two_logs = match sources.and_then(|(ours, theirs)| ours.order(theirs)) {
             Some(Less) => return Order::Before,
             Some(Greater) => return Order::After,
-            Some(Equal) | None => {}
-        }
+            Some(Equal) => false,
+            None => sources.is_some_and(|(one, other)| one.has_position() && other.has_position()),
+        };
         let database = sources.and_then(|(ours, theirs)| ours.order_by_clock(theirs));
         let producer = self.timestamp.cmp(&other.timestamp);
         match (database.unwrap_or(Equal), producer) {
+            (_, Equal) if are_of_two_logs => Order::InDoubt,
             (Equal, Equal) => Order::Tied,
             (Less | Equal, Less | Equal) => Order::SeemsBefore,
             (Greater | Equal, Greater | Equal) => Order::SeemsAfter,
-            _ => Order::ClocksDisagree,
+            _ => Order::InDoubt,
         }
     }
 }

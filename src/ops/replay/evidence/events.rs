@@ -255,18 +255,17 @@ fn overtakes(
     if record.partition == letter.partition {
         return record.rank > letter.rank;
     }
+    let order = record.event.order(&letter.event);
+    let has_key = record.event.key.is_some() || letter.event.key.is_some();
     // Kafka keeps no order between partitions, so a letter that came first may also go first.
     let may_have_come_later = match writer {
         Writer::Producer => true,
         Writer::EarlierReplay if shares_dead_letters(record.partition) => {
             record.rank.letter() > letter.rank.letter()
         }
-        Writer::EarlierReplay => record.event.key.is_some() || letter.event.key.is_some(),
-        Writer::ThisJob => false,
+        Writer::EarlierReplay => has_key,
+        // A job writes in the order of the source, where it can tell that order.
+        Writer::ThisJob => has_key && order == Order::InDoubt,
     };
-    may_have_come_later
-        && matches!(
-            record.event.order(&letter.event),
-            Order::After | Order::SeemsAfter | Order::ClocksDisagree
-        )
+    may_have_come_later && matches!(order, Order::After | Order::SeemsAfter | Order::InDoubt)
 }

@@ -16,16 +16,19 @@ pub fn stretches(letters: &[Placed], events: &Events) -> Vec<usize> {
         return numbers;
     }
     let mut rows = HashMap::<KeyHash, Vec<&Placed>>::new();
-    let (mut tables, mut fields) = (HashSet::new(), HashSet::new());
+    let (mut last_fields, mut seen_fields) = (HashMap::new(), HashSet::new());
     let (mut number, mut follows_truncate) = (0, false);
     for index in in_source_order(letters) {
         let letter = &letters[index];
         let (key, table) = (letter.event.key.as_ref(), letter.event.table());
         let is_truncate = letter.event.is_truncate();
-        let has_new_fields = letter.event.has_value
-            && !is_truncate
-            && fields.insert((table, key.map(|key| &key.fields)))
-            && !tables.insert(table);
+        let has_new_fields = letter.event.has_value && !is_truncate && {
+            let fields = key.map(|key| &key.fields);
+            // Events that name no table may be those of several, taking turns.
+            let counts = table.is_some() || seen_fields.insert(fields);
+            let last = last_fields.insert(table, fields);
+            counts && last.is_some_and(|last| last != fields)
+        };
         let mut row = key
             .and_then(|key| rows.get(&key.values))
             .into_iter()
@@ -69,8 +72,12 @@ fn in_source_order(letters: &[Placed]) -> impl Iterator<Item = usize> {
         match ours.order(theirs) {
             Order::Before | Order::SeemsBefore => true,
             Order::After | Order::SeemsAfter => false,
-            // A truncate that goes too late only writes more again.
-            _ => (ours.is_truncate(), one) < (theirs.is_truncate(), other),
+            // A tombstone follows its delete at once, and a truncate that goes too late only writes
+            // more again.
+            _ => {
+                (ours.has_value, ours.is_truncate(), one)
+                    < (theirs.has_value, theirs.is_truncate(), other)
+            }
         }
     };
     std::iter::from_fn(move || {

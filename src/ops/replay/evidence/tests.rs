@@ -108,10 +108,14 @@ impl Change {
 
     /// On partition 0, at position 10 and offset 100 of the dead-letter topic.
     fn meets(&self, records: &[Placed]) -> Option<Objection> {
+        self.meets_copies_by(Writer::EarlierReplay, records)
+    }
+
+    fn meets_copies_by(&self, replay: Writer, records: &[Placed]) -> Option<Objection> {
         let (mut events, letter) = (Events::new(3), self.at(0, Rank::of_letter(10, 100)));
         events.expect(&letter.event);
         for record in records {
-            let writer = (record.rank.letter()).map_or(Writer::Producer, |_| Writer::EarlierReplay);
+            let writer = (record.rank.letter()).map_or(Writer::Producer, |_| replay);
             events.note(record.clone(), writer);
         }
         events.objection(&letter, |_| true)
@@ -176,6 +180,27 @@ fn a_letter_waits_if_another_partition_may_have_a_newer_record_of_its_row() {
         letter.meets(&[update("a", ONE_AGAIN, 60).record(0, 10)]),
         None
     );
+}
+
+#[test]
+fn the_clocks_of_two_servers_settle_nothing_alone() {
+    // Sent in the same millisecond, from a server whose clock is behind.
+    let later = |it: Change| it.after_failover().with("ts_ms", 1);
+    let letter = update("a", ONE, 50);
+    for (record, expected) in [
+        (truncate("a", 50), Unordered),
+        (update("a", ONE, 50), Moved),
+        (update("a", WIDER, 50), KeyChanged),
+    ] {
+        assert_eq!(letter.meets(&[later(record).record(1, 0)]), Some(expected));
+    }
+    let own_copy = [later(update("a", WIDER, 50)).at(1, Rank::of_letter(0, 101))];
+    let found = letter.meets_copies_by(Writer::ThisJob, &own_copy);
+    assert_eq!(found, Some(KeyChanged));
+
+    let held = later(truncate("a", 50)).at(0, Rank::of_letter(10, 0));
+    let (_, is_guess) = AfterTruncate::new(held).takes(&letter.record(1, 0));
+    assert!(is_guess);
 }
 
 #[test]
@@ -342,6 +367,21 @@ fn letters_are_cut_where_the_order_between_partitions_matters_however_they_were_
         cut(&[(1, update("a", WIDER, 2)), (0, update("a", ONE, 1))]),
         [1, 0]
     );
+    let there_and_back = [
+        (0, update("a", ONE, 1)),
+        (0, update("a", ONE, 3)),
+        (1, update("a", WIDER, 2)),
+    ];
+    assert_eq!(cut(&there_and_back), [0, 2, 1]);
+    // Sent in one millisecond, so only the delete has anything to be ordered by.
+    let deleted_and_made_again = [
+        (1, update("a", WIDER, 5).with("pos", 6)),
+        (0, event("d", "a", Some(ONE), 5)),
+        (0, tombstone(Some(ONE), 5)),
+    ];
+    assert_eq!(cut(&deleted_and_made_again), [1, 0, 0]);
+    let of_no_table = [ONE, WIDER, ONE, WIDER].map(|key| (0, update("a", key, 1).flattened()));
+    assert_eq!(cut(&of_no_table), [0, 1, 1, 1]);
     let two_tables = [
         (0, update("a", ONE, 1)),
         (1, update("b", ONE_AGAIN, 2)),

@@ -64,7 +64,7 @@ impl AfterTruncate {
             Order::Before => (false, false),
             Order::After | Order::SeemsAfter => (true, false),
             Order::SeemsBefore => (false, !is_old),
-            Order::ClocksDisagree | Order::Tied => (true, true),
+            Order::InDoubt | Order::Tied => (true, true),
         };
         self.keys.extend(key.filter(|_| is_taken));
         (is_taken, is_guess)
