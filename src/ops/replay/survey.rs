@@ -196,6 +196,37 @@ const OUTRANKED: Option<Fate> = Some(Fate::Resolved(Outcome::Outranked));
 /// The marker that ended a transaction, by partition, producer and a letter's position.
 pub type Endings = BTreeMap<(i32, i64, i64), Marker>;
 
+/// Tells whether a marker may end a transaction that is still open on another partition, with a
+/// letter that came before this one. Kafka writes the markers of one transaction one by one.
+fn may_follow_open_letter(
+    entries: &[WaitingLetter],
+    topic: &TopicNow,
+    endings: &Endings,
+) -> impl Fn(&Refusal, &Marker) -> bool + use<> {
+    let (mut first_open, mut last_marker) = (HashMap::new(), HashMap::new());
+    for entry in entries.iter().filter(|_| topic.held.len() > 1) {
+        let refusal = &entry.refusal;
+        let is_sought = || topic.objection(refusal).is_none();
+        let Some((producer, epoch)) = entry.transaction.filter(|_| is_sought()) else {
+            continue;
+        };
+        if let Some(marker) = endings.get(&(refusal.partition, producer, refusal.position)) {
+            let last = last_marker
+                .entry((refusal.partition, producer))
+                .or_default();
+            *last = marker.offset.max(*last);
+        } else {
+            let first = first_open.entry((producer, epoch)).or_insert(i64::MAX);
+            *first = refusal.timestamp.min(*first);
+        }
+    }
+    move |refusal, marker| {
+        let first = first_open.get(&(marker.producer_id, marker.epoch));
+        first.is_some_and(|first| refusal.timestamp >= *first)
+            && last_marker.get(&(refusal.partition, marker.producer_id)) == Some(&marker.offset)
+    }
+}
+
 /// Each entry's fate, or `None` for one that goes on to be judged. Entries are in stored order.
 /// `copy_doubt` is what a copy of the dead-letter topic has left open about a letter.
 pub fn fates(
@@ -206,6 +237,7 @@ pub fn fates(
     copy_doubt: impl Fn(&Span) -> Option<&'static str>,
 ) -> Vec<Option<Fate>> {
     let mut later = HashSet::new();
+    let may_follow_open_letter = may_follow_open_letter(entries, topic, endings);
     let mut fate = |entry: &mut WaitingLetter| {
         if let Some(reason) = copy_doubt(&entry.span).filter(|_| !order.force) {
             return left("copied", reason);
@@ -226,6 +258,7 @@ pub fn fates(
                 Some(marker) if !marker.is_commit || marker.epoch != epoch => {
                     return Some(Fate::Resolved(Outcome::Aborted));
                 }
+                Some(marker) if may_follow_open_letter(&entry.refusal, marker) => return OPEN,
                 Some(_) => {}
             }
         }
@@ -344,6 +377,37 @@ mod tests {
                 resolved(Outcome::Aborted),
                 OPEN
             ]
+        );
+    }
+
+    #[test]
+    fn a_commit_that_has_reached_only_some_partitions_lets_no_letter_pass_an_earlier_one() {
+        let mut endings = Endings::new();
+        // The partition, position, producer, timestamp and marker of each letter.
+        let mut entries = [
+            (1, 10, 7, 9, Some(10)),
+            (1, 11, 7, 4, Some(11)),
+            (0, 10, 7, 5, None),
+            (1, 11, 7, 5, Some(11)),
+            (1, 12, 8, 6, Some(12)),
+        ]
+        .map(|(partition, position, producer_id, timestamp, offset)| {
+            let mut entry = entry((position * 10 + timestamp) as u8, partition, position, 0);
+            (entry.transaction, entry.refusal.timestamp) = (Some((producer_id, 1)), timestamp);
+            let marker = offset.map(|offset| Marker {
+                producer_id,
+                epoch: 1,
+                offset,
+                is_commit: true,
+            });
+            endings.extend(marker.map(|it| ((partition, producer_id, position), it)));
+            entry
+        });
+        let mut topic = topic(None);
+        topic.held.push(10..20);
+        assert_eq!(
+            fates(&mut entries, &topic, &endings, &order(false), |_| None),
+            [None, None, OPEN, OPEN, None]
         );
     }
 

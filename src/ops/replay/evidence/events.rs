@@ -20,7 +20,9 @@ const MAX_ROWS: usize = 300_000;
 pub enum Writer {
     Producer,
     EarlierReplay,
-    ThisJob,
+    /// This job, before it had the letters that it has now.
+    EarlierTurn,
+    ThisTurn,
 }
 
 /// The records among which only the latest is kept.
@@ -99,7 +101,7 @@ impl Events {
         if event.is_blank() {
             return;
         }
-        self.noted += u64::from(writer != Writer::ThisJob);
+        self.noted += u64::from(writer != Writer::ThisTurn);
         if event.is_truncate() {
             self.truncates
                 .insert((record.partition, record.rank), record);
@@ -131,9 +133,18 @@ impl Events {
             writer,
         };
         let groups = self.tables.entry(key.map(|key| key.fields.clone()));
-        (groups.or_default().entry(group))
-            .and_modify(|latest| keep_latest(latest, &record))
-            .or_insert(record);
+        note_latest(groups.or_default(), group, record);
+    }
+
+    /// The next turn's letters were not ordered with those that this one has written.
+    pub fn end_turn(&mut self) {
+        for groups in self.tables.values_mut() {
+            let own = groups.extract_if(|group, _| group.writer == Writer::ThisTurn);
+            for (mut group, record) in Vec::from_iter(own) {
+                group.writer = Writer::EarlierTurn;
+                note_latest(groups, group, record);
+            }
+        }
     }
 
     fn wiped(&self, record: &Placed) -> Wiped {
@@ -239,6 +250,12 @@ impl Events {
     }
 }
 
+fn note_latest(groups: &mut HashMap<Group, Placed>, group: Group, record: Placed) {
+    (groups.entry(group))
+        .and_modify(|latest| keep_latest(latest, &record))
+        .or_insert(record);
+}
+
 fn keep_latest(latest: &mut Placed, record: &Placed) {
     if record.rank > latest.rank {
         latest.clone_from(record);
@@ -263,9 +280,9 @@ fn overtakes(
         Writer::EarlierReplay if shares_dead_letters(record.partition) => {
             record.rank.letter() > letter.rank.letter()
         }
-        Writer::EarlierReplay => has_key,
-        // A job writes in the order of the source, where it can tell that order.
-        Writer::ThisJob => has_key && order == Order::InDoubt,
+        Writer::EarlierReplay | Writer::EarlierTurn => has_key,
+        // A turn writes in the order of the source, where it can tell that order.
+        Writer::ThisTurn => has_key && order == Order::InDoubt,
     };
     may_have_come_later && matches!(order, Order::After | Order::SeemsAfter | Order::InDoubt)
 }

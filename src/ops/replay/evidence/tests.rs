@@ -183,6 +183,17 @@ fn a_letter_waits_if_another_partition_may_have_a_newer_record_of_its_row() {
 }
 
 #[test]
+fn a_letter_waits_if_an_earlier_turn_has_written_a_newer_one_with_another_kind_of_key() {
+    let letter = update("a", ONE, 1).at(0, Rank::of_letter(0, 0));
+    let mut events = Events::new(2);
+    events.expect(&letter.event);
+    let newer = update("a", WIDER, 2).at(1, Rank::of_letter(0, 1));
+    events.note(newer, Writer::ThisTurn);
+    events.end_turn();
+    assert_eq!(events.objection(&letter, |_| true), Some(KeyChanged));
+}
+
+#[test]
 fn the_clocks_of_two_servers_settle_nothing_alone() {
     // Sent in the same millisecond, from a server whose clock is behind.
     let later = |it: Change| it.after_failover().with("ts_ms", 1);
@@ -195,7 +206,7 @@ fn the_clocks_of_two_servers_settle_nothing_alone() {
         assert_eq!(letter.meets(&[later(record).record(1, 0)]), Some(expected));
     }
     let own_copy = [later(update("a", WIDER, 50)).at(1, Rank::of_letter(0, 101))];
-    let found = letter.meets_copies_by(Writer::ThisJob, &own_copy);
+    let found = letter.meets_copies_by(Writer::ThisTurn, &own_copy);
     assert_eq!(found, Some(KeyChanged));
 
     let held = later(truncate("a", 50)).at(0, Rank::of_letter(10, 0));

@@ -105,6 +105,9 @@ pub async fn replay<'a: 't, 't>(
     if outcome.is_err() {
         turn.history.start_again(false);
     }
+    if let Some(events) = &mut turn.history.events {
+        events.end_turn();
+    }
     turn.job.learned.keep(topic, turn.history);
     outcome
 }

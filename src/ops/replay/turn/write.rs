@@ -90,7 +90,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         }
         if let Some(events) = &mut self.history.events {
             for letter in written.iter().filter_map(|at| entries[*at].placed()) {
-                events.note(letter, Writer::ThisJob);
+                events.note(letter, Writer::ThisTurn);
             }
         }
         (self.job.progress).send_modify(|progress| progress.rewritten += finished.rewritten);
