@@ -81,6 +81,11 @@ impl WaitingLetter {
         self.event.as_ref().is_some_and(|event| event.is_truncate())
     }
 
+    /// Its transaction, unless the topic may no longer hold the marker that ended it.
+    pub fn sought_transaction(&self, topic: &TopicNow) -> Option<(i64, i16)> {
+        (self.transaction).filter(|_| topic.objection(&self.refusal).is_none())
+    }
+
     /// `None` unless it is decoded.
     pub fn placed(&self) -> Option<Placed> {
         Some(Placed {
@@ -206,8 +211,7 @@ fn may_follow_open_letter(
     let (mut first_open, mut last_marker) = (HashMap::new(), HashMap::new());
     for entry in entries.iter().filter(|_| topic.held.len() > 1) {
         let refusal = &entry.refusal;
-        let is_sought = || topic.objection(refusal).is_none();
-        let Some((producer, epoch)) = entry.transaction.filter(|_| is_sought()) else {
+        let Some((producer, epoch)) = entry.sought_transaction(topic) else {
             continue;
         };
         if let Some(marker) = endings.get(&(refusal.partition, producer, refusal.position)) {

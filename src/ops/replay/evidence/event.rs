@@ -102,3 +102,14 @@ pub struct Placed {
     pub rank: Rank,
     pub event: Arc<Event>,
 }
+
+impl Placed {
+    /// Whether both are on one partition and of one table, with keys of the same bytes.
+    pub fn is_same_row_here(&self, other: &Self) -> bool {
+        let row = |it: &Self| {
+            let bytes = it.event.key.as_ref().map(|key| key.bytes);
+            (it.partition, bytes, it.event.table())
+        };
+        row(self) == row(other)
+    }
+}

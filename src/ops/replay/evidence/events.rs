@@ -112,12 +112,8 @@ impl Events {
         if let Some(key) = key.filter(|_| self.has_several_partitions)
             && (self.rows.len() < MAX_ROWS || self.rows.contains_key(&key.values))
         {
-            let group = |it: &Placed| {
-                let bytes = it.event.key.as_ref().map(|key| key.bytes);
-                (it.partition, bytes, it.event.table())
-            };
             let row = self.rows.entry(key.values).or_default();
-            match row.iter_mut().find(|it| group(it) == group(&record)) {
+            match row.iter_mut().find(|it| it.is_same_row_here(&record)) {
                 Some(latest) => keep_latest(latest, &record),
                 None => {
                     row.reserve_exact(1);

@@ -41,11 +41,7 @@ pub fn stretches(letters: &[Placed], events: &Events) -> Vec<usize> {
         (numbers[index], follows_truncate) = (number, is_truncate);
         if let Some(key) = key {
             let row = rows.entry(key.values).or_default();
-            let group = |it: &Placed| {
-                let bytes = it.event.key.as_ref().map(|key| key.bytes);
-                (it.partition, bytes, it.event.table())
-            };
-            if row.iter().all(|earlier| group(earlier) != group(letter)) {
+            if !row.iter().any(|earlier| earlier.is_same_row_here(letter)) {
                 row.push(letter);
             }
         }

@@ -83,9 +83,7 @@ pub async fn find_endings(
 ) -> Result<Endings, ReplayError> {
     let mut sought = BTreeMap::<i32, BTreeSet<(i64, i64)>>::new();
     for entry in entries {
-        if let Some((producer, _)) = entry.transaction
-            && now.objection(&entry.refusal).is_none()
-        {
+        if let Some((producer, _)) = entry.sought_transaction(now) {
             let partition = sought.entry(entry.letter_partition.partition).or_default();
             partition.insert((producer, entry.refusal.position));
         }
