@@ -3,9 +3,13 @@
 //! Only the row is the user's contract. The rest of the envelope changes with Debezium's version
 //! and settings, and is never held against an event.
 
+mod properties;
 mod source;
+mod table;
 
+pub use self::properties::Properties;
 pub use self::source::{Source, SourceTable};
+pub use self::table::{Column, Engine, SqlType, Table, TableName};
 use crate::schema::{
     Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, diff, json,
 };

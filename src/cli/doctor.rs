@@ -14,9 +14,9 @@ use super::postgres::Database;
 use super::settings::{DEFAULT_LISTEN, DEFAULT_REGISTRY_LISTEN};
 use super::sizes::size;
 use super::target::Target;
+use crate::cdc::Properties;
 use crate::ops::doctor::{
-    Address, Addresses, Connect, Connector, Doctor, Part, Properties, Report, Severity,
-    Surroundings,
+    Address, Addresses, Connect, Connector, Doctor, Part, Report, Severity, Surroundings,
 };
 use crate::protocol::topic::check_name;
 use crate::text::counted;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use reqwest::{StatusCode, Url};
 use serde_json::Value;
 
-use super::properties::Properties;
 use super::review::{Connector, ConnectorStatus};
+use crate::cdc::Properties;
 use crate::tls;
 
 const TIMEOUT: Duration = Duration::from_secs(20);

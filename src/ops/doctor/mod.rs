@@ -8,7 +8,6 @@ mod connect;
 mod connector;
 mod database;
 mod kafka;
-mod properties;
 mod review;
 mod route;
 mod run;
@@ -22,7 +21,6 @@ use serde::Serialize;
 
 pub use self::connect::Connect;
 pub use self::connector::Surroundings;
-pub use self::properties::Properties;
 pub use self::review::Connector;
 pub use self::route::{Address, Addresses};
 pub use self::run::Doctor;

@@ -2,7 +2,7 @@
 
 use super::Notes;
 use super::Severity::Serious;
-use super::properties::Properties;
+use crate::cdc::Properties;
 
 #[derive(Debug, Default)]
 pub struct Connector {
