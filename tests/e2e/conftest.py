@@ -18,8 +18,10 @@ from harness.relay import Relay
 from harness.shop import Shop
 from harness.tables import Table
 from harness.topics import Cluster, unique
-from rig.connect import Connect
+from rig.connect import Connect, Database
 from rig.headgate import Headgate
+from rig.mysql import Mysql
+from rig.mysql import program as mysqld
 from rig.postgres import Postgres
 
 _GATES = pytest.StashKey[list[Headgate]]()
@@ -99,6 +101,21 @@ def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
 
 
 @pytest.fixture(scope="session")
+def mysql(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Mysql]:
+    if not mysqld():
+        pytest.skip("needs micromamba, which installs MySQL")
+    with closing(Mysql(tmp_path_factory.mktemp("mysql") / "server")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=["postgres", "mysql"])
+def database(request: pytest.FixtureRequest) -> Database:
+    """Each shared server in turn. Its `kind` says which, and keeps the two runs' names apart."""
+    server: Database = request.getfixturevalue(request.param)
+    return server
+
+
+@pytest.fixture(scope="session")
 def _worker(tmp_path_factory: pytest.TempPathFactory, kafka: Cluster) -> Iterator[Connect]:
     home = tmp_path_factory.mktemp("connect") / "worker"
     with closing(Connect(home, kafka.bootstrap, "connect-shared")) as worker:
@@ -113,13 +130,14 @@ def connect(_worker: Connect, new_gate: object, new_shop: object) -> Iterator[Co
 
 
 @pytest.fixture
-def new_shop(postgres: Postgres) -> Iterator[Callable[[str], Shop]]:
-    """Creates a database with the sample tables on the shared server, and drops it afterwards."""
+def new_shop(request: pytest.FixtureRequest) -> Iterator[Callable[..., Shop]]:
+    """Creates a database with the sample tables, by default on PostgreSQL, until the test ends."""
     with ExitStack() as shops:
 
-        def create(name: str) -> Shop:
-            shop = Shop(postgres, name)
-            shops.callback(postgres.drop, name)
+        def create(name: str, server: Database | None = None) -> Shop:
+            server = server or request.getfixturevalue("postgres")
+            shop = Shop(server, name)
+            shops.callback(server.drop, name)
             return shops.enter_context(closing(shop))
 
         yield create

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from harness.records import Record
-from rig.postgres import Postgres
+from rig.connect import Database
+from rig.mysql import Connection as MysqlConnection
 
 _LABELS = {"customers": "name", "orders": "item"}
 
@@ -36,8 +37,9 @@ def changes(table: str, records: Iterable[Record]) -> list[Change]:
 class Shop:
     """A database of its own, whose name is also its replication slot's and its topics' prefix."""
 
-    def __init__(self, server: Postgres, name: str) -> None:
+    def __init__(self, server: Database, name: str) -> None:
         server.create_shop(name)
+        self.server = server
         self.name = name
         self.sql = server.connect(name)
         self.ledger = {
@@ -50,14 +52,18 @@ class Shop:
         self._serial = itertools.count(1)
 
     def topic(self, table: str) -> str:
-        return f"{self.name}.public.{table}"
+        return self.server.topic(self.name, table)
 
     def insert(self, table: str, **columns: object) -> Change:
         label = f"insert {next(self._serial)}"
         row = {_LABELS[table]: label, **columns}
         slots = ", ".join(["%s"] * len(row))
-        statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({slots}) RETURNING id"
-        self.ledger[table].append(Change("c", self._one(statement, *row.values()), label))
+        statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({slots})"
+        if isinstance(self.sql, MysqlConnection):
+            row_id = self.sql.execute(statement, list(row.values())).lastrowid
+        else:
+            row_id = self._one(f"{statement} RETURNING id", *row.values())
+        self.ledger[table].append(Change("c", row_id, label))
         return self.ledger[table][-1]
 
     def trade(self) -> None:

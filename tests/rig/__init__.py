@@ -1,1 +1,1 @@
-"""Real Kafka, Connect, PostgreSQL and headgate processes on loopback, for tests and for play."""
+"""Real Kafka, Connect, database and headgate processes on loopback, for tests and for play."""

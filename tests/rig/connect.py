@@ -1,14 +1,17 @@
-"""A distributed Kafka Connect worker that runs Debezium's PostgreSQL connector."""
+"""A distributed Kafka Connect worker that runs Debezium's connectors."""
 
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import httpx
 
-from rig import downloads, postgres
+from rig import downloads, mysql, postgres
 from rig.jvm import java
 from rig.ports import HOST, Ports
 from rig.process import Process, write_properties
+
+Database = postgres.Postgres | mysql.Mysql
 
 # What a connector needs in order to hand large rows to headgate and to wait out its restarts.
 THROUGH_HEADGATE = {
@@ -24,6 +27,33 @@ def through(headgate: str) -> dict[str, str]:
     return THROUGH_HEADGATE | {"producer.override.bootstrap.servers": headgate}
 
 
+def _for_postgres(database: str, name: str) -> dict[str, str]:
+    return {
+        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "database.user": postgres.USER,
+        "database.dbname": database,
+        "plugin.name": "pgoutput",
+        "slot.name": name,
+        "status.update.interval.ms": "500",
+    }
+
+
+def _for_mysql(database: str, name: str, bootstrap: str) -> dict[str, str]:
+    return {
+        "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+        "database.user": mysql.USER,
+        "database.include.list": database,
+        # The server drops a reader of its binlog when another comes with the same id.
+        "database.server.id": str(zlib.crc32(name.encode())),
+        "schema.history.internal.kafka.bootstrap.servers": bootstrap,
+        "schema.history.internal.kafka.topic": f"schema-history.{name}",
+        # Other tests' databases are on the same server.
+        "schema.history.internal.store.only.captured.databases.ddl": "true",
+        "heartbeat.interval.ms": "500",
+        "provide.transaction.metadata": "true",
+    }
+
+
 class Connect:
     """A worker whose own clients, and its tasks', all bootstrap from `bootstrap`."""
 
@@ -32,6 +62,7 @@ class Connect:
     ) -> None:
         home.mkdir(parents=True)
         self.group = group
+        self._bootstrap = bootstrap
         self._ports = Ports()
         self.url = f"http://{HOST}:{self._ports[0]}"
         self._api = httpx.Client(base_url=self.url, timeout=100, trust_env=False)
@@ -64,24 +95,21 @@ class Connect:
             raise
 
     def capture(
-        self, server: postgres.Postgres, database: str, settings: Mapping[str, str], name: str = ""
+        self, server: Database, database: str, settings: Mapping[str, str], name: str = ""
     ) -> None:
         """Starts a connector whose topic prefix is `database`, as by default its name and slot."""
         name = name or database
         config = {
-            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
             "database.hostname": HOST,
             "database.port": str(server.port),
-            "database.user": postgres.USER,
-            "database.dbname": database,
-            "plugin.name": "pgoutput",
-            "slot.name": name,
             "topic.prefix": database,
             "poll.interval.ms": "50",
-            "status.update.interval.ms": "500",
-            **settings,
         }
-        self.start(name, config)
+        if isinstance(server, postgres.Postgres):
+            config |= _for_postgres(database, name)
+        else:
+            config |= _for_mysql(database, name, self._bootstrap)
+        self.start(name, {**config, **settings})
 
     def start(self, connector: str, config: Mapping[str, str]) -> None:
         answer = self._api.put(f"/connectors/{connector}/config", json=config)

@@ -41,6 +41,21 @@ def build_once(home: Path, build: Callable[[Path], object]) -> Path:
     return home
 
 
+def from_conda_forge(package: str, program: str) -> Path | None:
+    """A program of a package such as `seaweedfs=4.18`, if micromamba is there to install it."""
+    # An environment records its own path, so it cannot be built in one place and then moved.
+    home = RIG_DIR / package.replace("=", "-")
+    RIG_DIR.mkdir(parents=True, exist_ok=True)
+    with FileLock(RIG_DIR / f"{package.partition('=')[0]}.lock"):
+        if not (home / "bin" / program).exists():
+            if not shutil.which("micromamba"):
+                return None
+            create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(home)]
+            channel = ["--override-channels", "--channel", "conda-forge"]
+            subprocess.run([*create, *channel, package], check=True, stdout=sys.stderr)
+    return home / "bin" / program
+
+
 def _built(name: str, sources: list[Path], build: Callable[[Path], object]) -> Path:
     inputs = b"".join(source.read_bytes() for source in sorted(sources))
     return build_once(home_of(name, inputs), build)

@@ -18,6 +18,8 @@ USER = "postgres"
 
 
 class Postgres:
+    kind = "postgres"
+
     def __init__(self, home: Path) -> None:
         home.mkdir(parents=True)
         self._ports = Ports()
@@ -51,6 +53,10 @@ class Postgres:
 
     def url(self, database: str) -> str:
         return f"postgresql://{USER}@{HOST}:{self.port}/{database}"
+
+    def topic(self, database: str, table: str) -> str:
+        """Where the connector of `Connect.capture` sends a table's events."""
+        return f"{database}.public.{table}"
 
     def connect(self, database: str) -> psycopg.Connection[Any]:
         return psycopg.connect(self.url(database), autocommit=True)

@@ -2,12 +2,9 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import httpx
-from filelock import FileLock
 
 from rig import downloads
 from rig.ports import HOST, Ports
@@ -22,16 +19,7 @@ def program() -> Path | None:
     """`weed` from the PATH, or else from conda-forge if micromamba is there to install it."""
     if found := shutil.which("weed"):
         return Path(found)
-    home = downloads.RIG_DIR / f"seaweedfs-{_VERSION}"
-    with FileLock(downloads.RIG_DIR / "seaweedfs.lock"):
-        if not (home / "bin/weed").exists():
-            if not shutil.which("micromamba"):
-                return None
-            create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
-            subprocess.run(
-                [*create, "--prefix", home, f"seaweedfs={_VERSION}"], check=True, stdout=sys.stderr
-            )
-    return home / "bin/weed"
+    return downloads.from_conda_forge(f"seaweedfs={_VERSION}", "weed")
 
 
 class S3:

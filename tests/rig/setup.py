@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
-from rig import downloads, jvm, s3, validators
+from rig import downloads, jvm, mysql, s3, validators
 from rig.connect import Connect
 from rig.kafka import Kafka
 
@@ -23,6 +23,8 @@ def everything() -> None:
     validators.from_pypi("hadolint")
     validators.compose()
     s3.program()
+    if mysqld := mysql.program():
+        mysql.empty_data(mysqld)
     downloads.build_once(jvm.class_archive().parent, _archive_classes)
 
 

@@ -30,13 +30,4 @@ def from_pypi(program: str) -> Path:
 @functools.cache
 def compose() -> Path | None:
     """Docker Compose from conda-forge, if micromamba is there to install it."""
-    home = downloads.RIG_DIR / f"compose-{_COMPOSE_VERSION}"
-    program = home / "bin/docker-compose"
-    with FileLock(downloads.RIG_DIR / "compose.lock"):
-        if not program.exists():
-            if not shutil.which("micromamba"):
-                return None
-            create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
-            package = f"docker-compose={_COMPOSE_VERSION}"
-            subprocess.run([*create, "--prefix", home, package], check=True, stdout=sys.stderr)
-    return program
+    return downloads.from_conda_forge(f"docker-compose={_COMPOSE_VERSION}", "docker-compose")
