@@ -28,20 +28,53 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// In the key's order. Empty if there is none.
     pub primary_key: Vec<String>,
+    /// The first unique index on plain columns. It may hold nulls, or cover only some rows.
+    pub unique_index: Vec<String>,
+    /// Its rows are in partitions, which in PostgreSQL are tables too.
+    pub is_partitioned: bool,
+    /// Row-level security applies to the role that read this.
+    pub hides_rows: bool,
+    /// From the database's statistics, if it has any.
+    pub estimated_rows: Option<u64>,
 }
 
 impl Table {
+    /// A table with no index, of which nothing else is known.
+    pub fn new(engine: Engine, name: TableName, columns: Vec<Column>) -> Self {
+        Self {
+            engine,
+            name,
+            columns,
+            primary_key: Vec::new(),
+            unique_index: Vec::new(),
+            is_partitioned: false,
+            hides_rows: false,
+            estimated_rows: None,
+        }
+    }
+
+    /// The columns of an event's key, unless `message.key.columns` names others. With no primary
+    /// key Debezium takes the first unique index, whichever is the table's `REPLICA IDENTITY`.
+    pub fn event_key(&self) -> &[String] {
+        if self.primary_key.is_empty() {
+            &self.unique_index
+        } else {
+            &self.primary_key
+        }
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|it| it.name == name)
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Column {
     pub name: String,
     pub sql_type: SqlType,
     pub is_nullable: bool,
-    /// As the catalog has it: an expression in PostgreSQL, and most often a bare value in MySQL.
+    /// An SQL expression, such as `'new'::text`, `12.50` or `now()`. A quote in a literal is
+    /// doubled, and a backslash stands for itself.
     pub default: Option<String>,
     pub is_generated: bool,
 }
