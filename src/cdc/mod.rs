@@ -5,6 +5,7 @@
 
 mod properties;
 mod source;
+mod sql;
 mod table;
 
 pub use self::properties::Properties;

@@ -10,7 +10,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use reqwest::Url;
 use serde::Serialize;
 
-use super::postgres::Database;
+use super::database::PostgresArguments;
 use super::settings::{DEFAULT_LISTEN, DEFAULT_REGISTRY_LISTEN};
 use super::sizes::size;
 use super::target::Target;
@@ -54,7 +54,7 @@ pub struct Arguments {
     connect_heap: Option<usize>,
 
     #[command(flatten)]
-    database: Database,
+    database: PostgresArguments,
 
     /// How much WAL a slot may retain without a warning
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size(0, 1 << 50))]

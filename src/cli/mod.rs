@@ -3,6 +3,7 @@
 mod changes;
 mod check;
 mod config_file;
+mod database;
 mod dead_letters;
 mod defaulted;
 mod demo;
@@ -10,7 +11,6 @@ mod doctor;
 mod files;
 mod health;
 mod policy_files;
-mod postgres;
 mod replay;
 mod replay_progress;
 mod run;

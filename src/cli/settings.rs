@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use clap::ArgAction::Set;
 use clap::builder::BoolishValueParser;
 
+use super::database::PostgresArguments;
 use super::policy_files::PolicyFiles;
-use super::postgres::Database;
 use super::security::PortSecurity;
 use super::sizes::{BatchSizes, size};
 use super::target::Target;
@@ -61,7 +61,7 @@ pub struct Settings {
     pub max_connections: u32,
 
     #[command(flatten)]
-    pub database: Database,
+    pub database: PostgresArguments,
 
     #[command(flatten)]
     pub policy_files: PolicyFiles,

@@ -1,3 +1,9 @@
-//! The source database, which headgate only reads.
+//! The source database and a sink's, which headgate only reads.
 
+mod error;
+pub mod mysql;
 pub mod postgres;
+mod session;
+
+pub use self::error::DatabaseError;
+pub use self::session::{Database, Session};

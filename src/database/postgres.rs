@@ -2,17 +2,16 @@
 //!
 //! Columns that older servers lack are read through `to_jsonb`, so one query serves all versions.
 
-use std::error::Error;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_postgres::{Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::text::printable;
+use super::error::{DatabaseError, in_time};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(30);
 const POLL_EVERY: Duration = Duration::from_secs(5);
 
 /// A standby has no position of its own to write at. The limit bounds the metrics' labels.
@@ -43,25 +42,6 @@ const TABLES: &str = "
     JOIN pg_namespace space ON space.nspname = published.schemaname
     JOIN pg_class class ON class.relnamespace = space.oid AND class.relname = published.tablename
     GROUP BY class.oid, space.nspname, class.relname, class.relreplident ORDER BY 1";
-
-#[derive(Debug, thiserror::Error)]
-pub enum PostgresError {
-    #[error("no answer within {} seconds", TIMEOUT.as_secs())]
-    Timeout,
-    #[error("{0}")]
-    Failed(String),
-}
-
-impl From<tokio_postgres::Error> for PostgresError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        let text = match (error.as_db_error(), error.source()) {
-            (Some(said), _) => said.message().to_owned(),
-            (None, Some(cause)) => format!("{error}: {cause}"),
-            (None, None) => error.to_string(),
-        };
-        Self::Failed(printable(&text, 400))
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Slot {
@@ -107,13 +87,14 @@ pub struct PostgresCatalog {
     pub tables: Vec<Table>,
 }
 
+#[derive(Clone)]
 pub struct Postgres {
     config: Config,
     tls: MakeRustlsConnect,
 }
 
-struct Session {
-    client: Client,
+pub(super) struct Connection {
+    pub client: Client,
     _socket: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
 }
 
@@ -122,17 +103,18 @@ impl Postgres {
         if config.get_application_name().is_none() {
             config.application_name("headgate");
         }
+        config.keepalives_idle(KEEPALIVE.min(config.get_keepalives_idle()));
         let tls = MakeRustlsConnect::new(tls);
         Self { config, tls }
     }
 
-    async fn connect(&self) -> Result<Session, PostgresError> {
+    pub(super) async fn connect(&self) -> Result<Connection, DatabaseError> {
         let (client, socket) = self.config.connect(self.tls.clone()).await?;
         let _socket = AbortOnDropHandle::new(tokio::spawn(socket));
-        Ok(Session { client, _socket })
+        Ok(Connection { client, _socket })
     }
 
-    pub async fn catalog(&self) -> Result<PostgresCatalog, PostgresError> {
+    pub async fn catalog(&self) -> Result<PostgresCatalog, DatabaseError> {
         in_time(async {
             let session = self.connect().await?;
             let settings = session.client.query_one(SETTINGS, &[]).await?;
@@ -161,7 +143,7 @@ impl Postgres {
                 Ok(slots)
             })
             .await;
-            let error = reading.as_ref().err().map(PostgresError::to_string);
+            let error = reading.as_ref().err().map(DatabaseError::to_string);
             match &error {
                 _ if error == complaint => {}
                 Some(error) => tracing::warn!(error, "cannot read PostgreSQL's slots"),
@@ -174,7 +156,7 @@ impl Postgres {
     }
 }
 
-impl Session {
+impl Connection {
     async fn rows<T>(
         &self,
         query: &str,
@@ -183,13 +165,6 @@ impl Session {
         let rows = self.client.query_typed(query, &[]).await?;
         rows.iter().map(read).collect()
     }
-}
-
-async fn in_time<T>(
-    work: impl Future<Output = Result<T, PostgresError>>,
-) -> Result<T, PostgresError> {
-    let outcome = timeout(TIMEOUT, work).await;
-    outcome.unwrap_or(Err(PostgresError::Timeout))
 }
 
 fn slot(row: &Row) -> Result<Slot, tokio_postgres::Error> {

@@ -6,6 +6,7 @@ use super::Severity::{Advice, Serious, Warning};
 use super::kafka::{Broker, Facts, Operation, Partition, Rights, TopicFacts};
 use super::review::ConnectorStatus;
 use super::*;
+use crate::cdc::Properties;
 use crate::database::postgres::{PostgresCatalog, Slot, Table};
 use crate::kafka::{Configs, OwnTopic};
 
