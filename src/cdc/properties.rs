@@ -53,15 +53,11 @@ impl Properties {
                 entry.pop();
                 continue;
             }
-            let end = entry.find(['=', ':', ' ', '\t']).unwrap_or(entry.len());
-            let (key, rest) = (&entry[..end], entry[end..].trim_start());
-            // Java writes a value's colons escaped. No setting that is judged has a real backslash.
-            let value = rest
-                .strip_prefix(['=', ':'])
-                .unwrap_or(rest)
-                .replace('\\', "");
+            let (key, rest) = entry.split_at(end_of_key(&entry));
+            let rest = rest.trim_start();
+            let value = unescape(rest.strip_prefix(['=', ':']).unwrap_or(rest));
             if !key.is_empty() {
-                pairs.insert(key.to_owned(), value.trim().to_owned());
+                pairs.insert(unescape(key), value.trim().to_owned());
             }
             entry.clear();
         }
@@ -75,4 +71,56 @@ impl Properties {
             .map(|it| it.trim())
             .filter(|it| !it.is_empty())
     }
+
+    /// The items of a setting that has commas between them.
+    pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
+        let items = self.get(key).unwrap_or_default().split(',');
+        items.map(str::trim).filter(|it| !it.is_empty())
+    }
+
+    /// Whether `word`, in any case, is the setting or one of its items.
+    pub fn lists(&self, key: &str, word: &str) -> bool {
+        self.list(key).any(|it| it.eq_ignore_ascii_case(word))
+    }
+
+    pub fn starting_with<'a>(
+        &'a self,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let keys = self.0.keys().filter(move |it| it.starts_with(prefix));
+        keys.filter_map(|key| Some((&**key, self.get(key)?)))
+    }
+}
+
+fn end_of_key(entry: &str) -> usize {
+    let mut is_escaped = false;
+    let end = entry.find(|c| {
+        let is_end = !is_escaped && ['=', ':', ' ', '\t'].contains(&c);
+        is_escaped = !is_escaped && c == '\\';
+        is_end
+    });
+    end.unwrap_or(entry.len())
+}
+
+/// As `java.util.Properties` does it: a backslash before any other character is dropped.
+fn unescape(text: &str) -> String {
+    let (mut units, mut chars) = (Vec::new(), text.chars());
+    while let Some(c) = chars.next() {
+        let is_escape = c == '\\';
+        let c = match if is_escape { chars.next() } else { Some(c) } {
+            Some('t') if is_escape => '\t',
+            Some('n') if is_escape => '\n',
+            Some('r') if is_escape => '\r',
+            Some('f') if is_escape => '\x0c',
+            Some('u') if is_escape => {
+                let digits = String::from_iter(chars.by_ref().take(4));
+                units.push(u16::from_str_radix(&digits, 16).unwrap_or(0xfffd));
+                continue;
+            }
+            Some(c) => c,
+            None => break,
+        };
+        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
+    }
+    String::from_utf16_lossy(&units)
 }

@@ -1,49 +1,28 @@
 //! `headgate doctor`: checks the pipeline around the sidecar, and prints each finding with its fix.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
-use encoding_rs_io::DecodeReaderBytes;
-use reqwest::Url;
 use serde::Serialize;
 
+use super::connectors::{ConnectorArguments, read_properties};
 use super::database::PostgresArguments;
 use super::settings::{DEFAULT_LISTEN, DEFAULT_REGISTRY_LISTEN};
 use super::sizes::size;
 use super::target::Target;
-use crate::cdc::Properties;
-use crate::ops::doctor::{
-    Address, Addresses, Connect, Connector, Doctor, Part, Report, Severity, Surroundings,
-};
+use crate::ops::doctor::{Address, Addresses, Doctor, Part, Report, Severity, Surroundings};
 use crate::protocol::topic::check_name;
 use crate::text::counted;
 
 /// Of `--json`. It rises only when a field is removed or changes its meaning.
 const VERSION: u32 = 1;
-const MAX_FILE_BYTES: u64 = 16 << 20;
 const SUBJECTS_SHOWN: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Kafka Connect's REST API; user:password@ in the URL is sent as basic auth
-    #[arg(
-        long,
-        env = "HEADGATE_CONNECT",
-        hide_env_values = true,
-        value_name = "URL"
-    )]
-    connect: Option<String>,
-
-    /// Only this connector of --connect [default: all of Debezium's]
-    #[arg(long, value_name = "NAME", requires = "connect")]
-    connector: Vec<String>,
-
-    /// A connector's configuration, as JSON or properties
-    #[arg(long, value_name = "FILE")]
-    connector_file: Vec<PathBuf>,
+    #[command(flatten)]
+    connectors: ConnectorArguments,
 
     /// The Connect worker's properties, which its REST API does not show
     #[arg(long, value_name = "FILE")]
@@ -111,34 +90,16 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 
 fn plan(arguments: Arguments) -> anyhow::Result<Doctor> {
     let target = arguments.target;
-    let connect = |text: String| {
-        // Not clap's to parse, whose error would quote a password.
-        let url = Url::parse(&text)
-            .ok()
-            .filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url =
-            url.context("--connect expects an http or https URL, such as http://connect:8083")?;
-        anyhow::Ok(Connect::new(url)?)
-    };
-    let connector = |path: &PathBuf| {
-        let settings = read(path, "connector.class")?;
-        anyhow::Ok(Connector {
-            name: (settings.get("name")).map_or_else(|| path.display().to_string(), str::to_owned),
-            settings,
-            ..Connector::default()
-        })
-    };
     let worker = arguments
         .worker_file
-        .map(|path| read(&path, "bootstrap.servers"));
+        .map(|path| read_properties(&path, "bootstrap.servers"));
     Ok(Doctor {
         kafka: target.access()?,
         has_store: target.store.is_some(),
         topics: arguments.topic,
-        connect: arguments.connect.map(connect).transpose()?,
-        connector_names: arguments.connector,
-        connector_files: (arguments.connector_file.iter().map(connector))
-            .collect::<Result<_, _>>()?,
+        connect: arguments.connectors.connect()?,
+        connector_files: arguments.connectors.files()?,
+        connector_names: arguments.connectors.connector,
         surroundings: Surroundings {
             worker: worker.transpose()?,
             heap_bytes: arguments.connect_heap.map(|it| it as i64),
@@ -159,24 +120,6 @@ fn plan(arguments: Arguments) -> anyhow::Result<Doctor> {
         is_dead_letter_topic_given: target.dead_letter_topic.is_given,
         dead_letter_topic: target.dead_letter_topic.to_string(),
     })
-}
-
-fn read(path: &Path, required: &'static str) -> anyhow::Result<Properties> {
-    let read = || {
-        let mut bytes = Vec::new();
-        let file = DecodeReaderBytes::new(File::open(path)?);
-        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_FILE_BYTES,
-            "it is larger than the limit of 16 MiB"
-        );
-        // Java reads properties as Latin-1, and what is judged is ASCII.
-        Ok(Properties::parse(
-            &String::from_utf8_lossy(&bytes),
-            required,
-        )?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn name(part: Part) -> &'static str {

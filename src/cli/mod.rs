@@ -3,6 +3,7 @@
 mod changes;
 mod check;
 mod config_file;
+mod connectors;
 mod database;
 mod dead_letters;
 mod defaulted;

@@ -5,6 +5,7 @@ pub mod audit;
 pub mod changes;
 pub mod columns;
 pub mod connect;
+pub mod connectors;
 pub mod dead_letters;
 pub mod doctor;
 pub mod dry_run;

@@ -1,11 +1,12 @@
 //! Judges a source connector's settings, and the states of its tasks.
 
 use super::Severity::{Advice, Serious, Warning};
-use super::review::{Connector, Review};
+use super::review::Review;
 use super::route::{self, Addresses};
 use super::{Part, Report, size};
 use crate::cdc::HEARTBEAT_PREFIX;
 use crate::cdc::Properties;
+use crate::ops::connectors::Connector;
 
 /// The largest row that headgate promises to carry.
 const LARGEST_ROW_BYTES: i64 = 128 << 20;

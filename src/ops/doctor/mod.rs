@@ -1,10 +1,9 @@
 //! The health of the pipeline around a sidecar: Kafka, the connectors and PostgreSQL.
 //!
-//! `run` has `survey` and `connect` fetch facts. `kafka`, `sidecars`, `connector`, `route` and
+//! `run` has `survey` and the clients fetch facts. `kafka`, `sidecars`, `connector`, `route` and
 //! `database` judge them, in functions that wait for nothing. A finding quotes names, numbers and
 //! addresses, and no other part of a configuration, so it cannot show a password.
 
-mod connect;
 mod connector;
 mod database;
 mod kafka;
@@ -19,9 +18,7 @@ mod tests;
 use bytesize::ByteSize;
 use serde::Serialize;
 
-pub use self::connect::Connect;
 pub use self::connector::Surroundings;
-pub use self::review::Connector;
 pub use self::route::{Address, Addresses};
 pub use self::run::Doctor;
 use crate::text::printable;

@@ -1,61 +1,9 @@
-//! A connector, and the reading of its settings that `connector` and `route` judge it through.
+//! The reading of a connector's settings that `connector` and `route` judge it through.
 
 use super::Notes;
 use super::Severity::Serious;
 use crate::cdc::Properties;
-
-#[derive(Debug, Default)]
-pub struct Connector {
-    pub name: String,
-    pub settings: Properties,
-    /// `None` for one that was read from a file.
-    pub status: Option<ConnectorStatus>,
-    pub tasks: Vec<ConnectorStatus>,
-    pub active_topics: Vec<String>,
-}
-
-#[derive(Debug)]
-pub struct ConnectorStatus {
-    /// `None` for the connector itself.
-    pub task: Option<i64>,
-    pub state: String,
-    pub trace: String,
-}
-
-impl Connector {
-    /// Connect also takes a class by its short name, so the prefix that Debezium requires counts
-    /// too.
-    pub fn is_debezium(&self) -> bool {
-        let class = self.settings.get("connector.class").unwrap_or_default();
-        let is_named =
-            class.starts_with("io.debezium.") || !class.contains('.') && self.prefix().is_some();
-        is_named && !self.is_sink()
-    }
-
-    pub fn is_sink(&self) -> bool {
-        ["topics", "topics.regex"]
-            .iter()
-            .any(|key| self.settings.get(key).is_some())
-            && !self
-                .settings
-                .get("connector.class")
-                .is_some_and(|it| it.contains("Source"))
-            && self.prefix().is_none()
-    }
-
-    pub fn prefix(&self) -> Option<&str> {
-        let settings = &self.settings;
-        settings
-            .get("topic.prefix")
-            .or(settings.get("database.server.name"))
-    }
-
-    pub fn writes(&self, topic: &str) -> bool {
-        let rest = self.prefix().and_then(|prefix| topic.strip_prefix(prefix));
-        rest.is_some_and(|rest| rest.starts_with('.'))
-            || self.active_topics.iter().any(|it| it == topic)
-    }
-}
+use crate::ops::connectors::Connector;
 
 /// One connector's settings as its tasks get them, and the findings about them.
 pub struct Review<'a> {

@@ -7,10 +7,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Severity::{Serious, Warning};
-use super::connect::Connect;
 use super::connector::{self, Surroundings};
 use super::kafka::{self, Facts, Operation};
-use super::review::Connector;
 use super::route::Address;
 use super::survey::Survey;
 use super::{Part, Report, database, sidecars};
@@ -18,6 +16,7 @@ use crate::budget::Budget;
 use crate::database::postgres::Postgres;
 use crate::format::state::sidecar::SidecarRecord;
 use crate::kafka::{Access, Cluster, OwnTopic};
+use crate::ops::connectors::{Connect, Connector};
 use crate::policy::Policies;
 use crate::state::State;
 

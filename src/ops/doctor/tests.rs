@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::Severity::{Advice, Serious, Warning};
 use super::kafka::{Broker, Facts, Operation, Partition, Rights, TopicFacts};
-use super::review::ConnectorStatus;
 use super::*;
 use crate::cdc::Properties;
 use crate::database::postgres::{PostgresCatalog, Slot, Table};
 use crate::kafka::{Configs, OwnTopic};
+use crate::ops::connectors::{Connector, ConnectorStatus};
 
 type Found = Vec<(Severity, &'static str)>;
 type Case<T> = (fn(&mut T), Severity, &'static str);
@@ -40,11 +40,7 @@ fn connector_with(changes: &Value) -> Connector {
         "value.converter.schema.registry.url": "http://127.0.0.1:9191",
     });
     (settings.as_object_mut().unwrap()).extend(changes.as_object().unwrap().clone());
-    Connector {
-        name: "shop".into(),
-        settings: Properties::from_json(&settings).unwrap(),
-        ..Connector::default()
-    }
+    Connector::new("shop", Properties::from_json(&settings).unwrap())
 }
 
 fn review(connector: &Connector, worker: Option<&str>, is_judged: bool) -> Report {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{StatusCode, Url};
 use serde_json::Value;
 
-use super::review::{Connector, ConnectorStatus};
+use super::{Connector, ConnectorStatus};
 use crate::cdc::Properties;
 use crate::tls;
 
@@ -48,13 +48,10 @@ impl Connect {
         let all = all.as_object().ok_or(RestError::NotConnect)?;
         let read = |(name, found): (&String, &Value)| {
             let tasks = found["status"]["tasks"].as_array().into_iter().flatten();
-            Some(Connector {
-                name: name.clone(),
-                settings: Properties::from_json(found.get("info")?)?,
-                status: status(&found["status"]["connector"]),
-                tasks: tasks.filter_map(status).collect(),
-                active_topics: Vec::new(),
-            })
+            let mut connector = Connector::new(name, Properties::from_json(found.get("info")?)?);
+            connector.status = status(&found["status"]["connector"]);
+            connector.tasks = tasks.filter_map(status).collect();
+            Some(connector)
         };
         let connectors: Option<Vec<_>> = all.iter().map(read).collect();
         let mut connectors = connectors.ok_or(RestError::NotConnect)?;

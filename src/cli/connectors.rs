@@ -1,0 +1,112 @@
+//! The settings that lead to connectors: Kafka Connect's REST API, and files.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use encoding_rs_io::DecodeReaderBytes;
+use reqwest::Url;
+
+use crate::cdc::Properties;
+use crate::ops::connectors::{Connect, Connector};
+use crate::text::printable;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_NAME_BYTES: usize = 200;
+
+#[derive(Clone, clap::Args)]
+pub struct ConnectorArguments {
+    /// Kafka Connect's REST API; user:password@ in the URL is sent as basic auth
+    #[arg(
+        long,
+        env = "HEADGATE_CONNECT",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    connect: Option<String>,
+
+    /// Only this connector of --connect [default: all of Debezium's]
+    #[arg(long, value_name = "NAME", requires = "connect")]
+    pub connector: Vec<String>,
+
+    /// A connector's configuration, as JSON or properties
+    #[arg(long, value_name = "FILE")]
+    connector_file: Vec<PathBuf>,
+}
+
+impl ConnectorArguments {
+    /// Debezium's source connectors, those of files first. One that the user names must be such.
+    pub async fn load(&self) -> anyhow::Result<Vec<Connector>> {
+        let mut connectors = self.files()?;
+        if let Some(connect) = self.connect()? {
+            let running = connect.connectors().await;
+            let mut running = running.context("cannot read the connectors of --connect")?;
+            for name in &self.connector {
+                ensure!(
+                    running.iter().any(|it| it.name == *name),
+                    "--connect has no connector named {}",
+                    printable(name, MAX_NAME_BYTES)
+                );
+            }
+            running.retain(|it| match self.connector.is_empty() {
+                true => it.is_debezium(),
+                false => self.connector.contains(&it.name),
+            });
+            for connector in &mut running {
+                connector.active_topics = connect.active_topics(&connector.name).await;
+            }
+            connectors.extend(running);
+        }
+        for connector in &connectors {
+            ensure!(
+                connector.is_debezium(),
+                "{} is not one of Debezium's source connectors",
+                printable(&connector.name, MAX_NAME_BYTES)
+            );
+        }
+        Ok(connectors)
+    }
+
+    /// Does not connect yet.
+    pub fn connect(&self) -> anyhow::Result<Option<Connect>> {
+        let Some(text) = &self.connect else {
+            return Ok(None);
+        };
+        // Not clap's to parse, whose error would quote a password.
+        let url = Url::parse(text)
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()))
+            .context("--connect expects an http or https URL, such as http://connect:8083")?;
+        Ok(Some(Connect::new(url)?))
+    }
+
+    /// Those of `--connector-file`, of whatever kind.
+    pub fn files(&self) -> anyhow::Result<Vec<Connector>> {
+        let connector = |path: &PathBuf| {
+            let settings = read_properties(path, "connector.class")?;
+            let name = settings.get("name");
+            let name = name.map_or_else(|| path.display().to_string(), str::to_owned);
+            Ok(Connector::new(name, settings))
+        };
+        self.connector_file.iter().map(connector).collect()
+    }
+}
+
+/// `required` is a setting that tells the right kind of file from any other.
+pub fn read_properties(path: &Path, required: &'static str) -> anyhow::Result<Properties> {
+    let read = || {
+        let mut bytes = Vec::new();
+        let file = DecodeReaderBytes::new(File::open(path)?);
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= MAX_FILE_BYTES,
+            "it is larger than the limit of 16 MiB"
+        );
+        // Java reads properties as Latin-1.
+        let text = String::from_utf8(bytes)
+            .unwrap_or_else(|it| it.as_bytes().iter().copied().map(char::from).collect());
+        Ok(Properties::parse(&text, required)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
