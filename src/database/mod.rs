@@ -1,5 +1,6 @@
 //! The source database and a sink's, which headgate only reads.
 
+mod catalog;
 mod error;
 pub mod mysql;
 pub mod postgres;
