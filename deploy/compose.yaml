@@ -66,7 +66,7 @@ services:
     depends_on: [kafka]
 
   connect:
-    image: quay.io/debezium/connect:3.6.3.Final
+    image: quay.io/debezium/connect:3.7.1.Final
     environment:
       BOOTSTRAP_SERVERS: kafka:9092
       GROUP_ID: connect

@@ -89,7 +89,7 @@ spec:
               readOnly: true
       containers:
         - name: connect
-          image: quay.io/debezium/connect:3.6.3.Final
+          image: quay.io/debezium/connect:3.7.1.Final
           env:
             - name: BOOTSTRAP_SERVERS
               value: kafka:9092

@@ -108,6 +108,12 @@ def mysql(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Mysql]:
         yield server
 
 
+@pytest.fixture(scope="session")
+def mariadb(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Mysql]:
+    with closing(Mysql(tmp_path_factory.mktemp("mariadb") / "server", mariadb=True)) as server:
+        yield server
+
+
 @pytest.fixture(scope="module", params=["postgres", "mysql"])
 def database(request: pytest.FixtureRequest) -> Database:
     """Each shared server in turn. Its `kind` says which, and keeps the two runs' names apart."""

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import psycopg
+
 from harness.shop import Shop
 from harness.tables import Table, Writer
 from harness.topics import Cluster
@@ -70,6 +72,7 @@ class Migration:
 
     def write(self, events: int) -> int:
         """Causes at least that many change events, and returns their number."""
+        assert isinstance(self.shop.sql, psycopg.Connection), "the writes are in PostgreSQL's SQL"
         written = 0
         while written < events:
             written += self._writer.write(self.shop.sql, 100)

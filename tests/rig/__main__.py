@@ -11,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rig import downloads, setup
-from rig.connect import THROUGH_HEADGATE, Connect
+from rig import downloads, mysql, setup
+from rig.connect import THROUGH_HEADGATE, Connect, Database
 from rig.headgate import Headgate
 from rig.kafka import Kafka
 from rig.postgres import Postgres
@@ -55,35 +55,39 @@ class Playground:
             os.kill(int(self._pid.read_text()), signal.SIGTERM)
             wait_for("the rig to stop", lambda: not self._is_up())
 
-    def supervise(self, brokers: int, kafka_only: bool) -> None:
+    def supervise(self, brokers: int, kafka_only: bool, database: str) -> None:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         with self._lock.acquire(timeout=5), ExitStack() as parts:
             self._pid.write_text(str(os.getpid()))
             kafka = parts.enter_context(closing(Kafka(self._parts / "kafka", brokers)))
             addresses = {"kafka": ",".join(broker.address for broker in kafka.brokers.values())}
             if not kafka_only:
-                addresses |= self._start_pipeline(parts, kafka)
+                addresses |= self._start_pipeline(parts, kafka, database)
             addresses["logs"] = str(self._parts)
             draft = self._addresses.with_suffix(".draft")
             draft.write_text("".join(f"{name:10}{at}\n" for name, at in addresses.items()))
             draft.rename(self._addresses)
             signal.pause()
 
-    def _start_pipeline(self, parts: ExitStack, kafka: Kafka) -> dict[str, str]:
+    def _start_pipeline(self, parts: ExitStack, kafka: Kafka, kind: str) -> dict[str, str]:
         headgate = parts.enter_context(closing(Headgate(self._parts / "headgate", kafka.bootstrap)))
         headgate.start()
-        postgres = parts.enter_context(closing(Postgres(self._parts / "postgres")))
-        postgres.create_shop("shop")
+        home = self._parts / kind
+        database: Database = (
+            Postgres(home) if kind == "postgres" else mysql.Mysql(home, mariadb=kind == "mariadb")
+        )
+        parts.callback(database.close)
+        database.create_shop("shop")
         connect = parts.enter_context(closing(Connect(self._parts / "connect", headgate.bootstrap)))
-        connect.capture(postgres, "shop", THROUGH_HEADGATE)
+        connect.capture(database, "shop", THROUGH_HEADGATE)
         # A topic exists only once the snapshot has reached its table.
-        topics = ["shop.public.customers", "shop.public.orders"]
+        topics = [database.topic("shop", table) for table in ("customers", "orders")]
         forwarded = partial(headgate.metric, "headgate_records_total", verdict="forwarded")
         wait_for("the snapshot", lambda: all(forwarded(topic=topic) for topic in topics))
         return {
             "headgate": headgate.bootstrap,
             "admin": headgate.admin_url,
-            "postgres": postgres.url("shop"),
+            kind: database.url("shop"),
             "connect": connect.url,
             "topics": " ".join([*topics, headgate.dead_letter_topic]),
         }
@@ -101,7 +105,8 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     prepare = commands.add_parser("setup", help="download and build the parts that tests need")
     prepare.add_argument("tier", nargs="?", choices=("quick", "all"), default="all")
-    up = commands.add_parser("up", help="start PostgreSQL, Debezium, headgate and Kafka")
+    up = commands.add_parser("up", help="start a database, Debezium, headgate and Kafka")
+    up.add_argument("--database", choices=("postgres", "mysql", "mariadb"), default="postgres")
     up.add_argument("--kafka-only", action="store_true", help="start nothing but the brokers")
     up.add_argument("--brokers", type=int, choices=(1, 3), default=1)
     up.add_argument("--foreground", action="store_true", help=argparse.SUPPRESS)
@@ -124,7 +129,7 @@ def main() -> None:
     elif options.command == "down":
         Playground(options.dir).down()
     elif options.foreground:
-        Playground(options.dir).supervise(options.brokers, options.kafka_only)
+        Playground(options.dir).supervise(options.brokers, options.kafka_only, options.database)
     else:
         # A first download can outlast the wait for the part that needs it.
         downloads.kafka_class_path()

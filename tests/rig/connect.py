@@ -38,9 +38,10 @@ def _for_postgres(database: str, name: str) -> dict[str, str]:
     }
 
 
-def _for_mysql(database: str, name: str, bootstrap: str) -> dict[str, str]:
+def _for_mysql(kind: str, database: str, name: str, bootstrap: str) -> dict[str, str]:
+    connector = "MariaDbConnector" if kind == "mariadb" else "MySqlConnector"
     return {
-        "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+        "connector.class": f"io.debezium.connector.{kind}.{connector}",
         "database.user": mysql.USER,
         "database.include.list": database,
         # The server drops a reader of its binlog when another comes with the same id.
@@ -108,7 +109,7 @@ class Connect:
         if isinstance(server, postgres.Postgres):
             config |= _for_postgres(database, name)
         else:
-            config |= _for_mysql(database, name, self._bootstrap)
+            config |= _for_mysql(server.kind, database, name, self._bootstrap)
         self.start(name, {**config, **settings})
 
     def start(self, connector: str, config: Mapping[str, str]) -> None:
@@ -121,6 +122,12 @@ class Connect:
         """The task's `state`, and its `trace` if it failed; empty until the task exists."""
         answer = self._api.get(f"/connectors/{connector}/tasks/0/status")
         return {} if answer.status_code == httpx.codes.NOT_FOUND else answer.json()
+
+    def binlog_position(self, connector: str) -> tuple[str, int]:
+        """The file and the offset that a MySQL connector has committed; zero if it has none."""
+        answer = self._api.get(f"/connectors/{connector}/offsets").raise_for_status().json()
+        offsets = [entry["offset"] for entry in answer["offsets"]]
+        return max(((it["file"], it["pos"]) for it in offsets), default=("", 0))
 
     def restart_task(self, connector: str) -> None:
         self._api.post(f"/connectors/{connector}/tasks/0/restart").raise_for_status()

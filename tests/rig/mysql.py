@@ -1,4 +1,4 @@
-"""A throwaway MySQL server with a row-based binlog and GTIDs."""
+"""A throwaway MySQL or MariaDB server with a row-based binlog and GTIDs."""
 
 import functools
 import getpass
@@ -21,7 +21,15 @@ USER = "root"
 _PACKAGE = "mysql-server=9.6.0"
 # The server runs as root only when it is told to.
 _ALWAYS = ["--no-defaults", f"--user={getpass.getuser()}"]
-_SMALL_FILES = ["--innodb-redo-log-capacity=32M", "--innodb-doublewrite=OFF"]
+_SMALL_FILES = {
+    "mysql": ["--innodb-redo-log-capacity=32M", "--innodb-doublewrite=OFF"],
+    "mariadb": ["--innodb-log-file-size=32M"],
+}
+_OWN_SETTINGS = {
+    "mysql": ["--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON"],
+    # MariaDB always has GTIDs.
+    "mariadb": ["--character-set-server=utf8mb4"],
+}
 
 if TYPE_CHECKING:
     _Connection = pymysql.Connection[Cursor]
@@ -62,26 +70,46 @@ def empty_data(mysqld: Path) -> Path:
 
     def initialise(into: Path) -> None:
         options = ["--initialize-insecure", "--log-error-verbosity=1", f"--datadir={into}"]
-        subprocess.run([mysqld, *_ALWAYS, *_SMALL_FILES, *options], check=True)
+        subprocess.run([mysqld, *_ALWAYS, *_SMALL_FILES["mysql"], *options], check=True)
         # It holds the server's UUID, which is part of every GTID.
         (into / "auto.cnf").unlink()
 
-    inputs = " ".join([_PACKAGE, *_SMALL_FILES]).encode()
+    inputs = " ".join([_PACKAGE, *_SMALL_FILES["mysql"]]).encode()
     return downloads.build_once(downloads.home_of("mysql-data", inputs), initialise)
+
+
+def _prepare_mysql(data: Path) -> Path:
+    mysqld = program()
+    if not mysqld:
+        raise SystemExit("rig: MySQL needs micromamba, which installs it from conda-forge")
+    shutil.copytree(empty_data(mysqld), data)
+    return mysqld
+
+
+def _prepare_mariadb(data: Path) -> Path:
+    mariadbd = shutil.which("mariadbd") or shutil.which("/usr/sbin/mariadbd")
+    if not mariadbd:
+        raise SystemExit("rig: no MariaDB server found; `tests/needs all` installs it")
+
+    def initialise(into: Path) -> None:
+        options = ["--auth-root-authentication-method=normal", "--skip-test-db"]
+        install = ["mariadb-install-db", *_ALWAYS, *_SMALL_FILES["mariadb"], *options]
+        subprocess.run([*install, f"--datadir={into}"], check=True, stdout=subprocess.DEVNULL)
+
+    version = subprocess.check_output([mariadbd, "--no-defaults", "--version"])
+    home = downloads.home_of("mariadb-data", version + " ".join(_SMALL_FILES["mariadb"]).encode())
+    shutil.copytree(downloads.build_once(home, initialise), data)
+    return Path(mariadbd)
 
 
 class Mysql:
     """`settings` are more options for the server, such as `--binlog-row-image=MINIMAL`."""
 
-    kind = "mysql"
-
-    def __init__(self, home: Path, settings: Sequence[str] = ()) -> None:
-        mysqld = program()
-        if not mysqld:
-            raise SystemExit("rig: MySQL needs micromamba, which installs it from conda-forge")
+    def __init__(self, home: Path, settings: Sequence[str] = (), mariadb: bool = False) -> None:
+        self.kind = "mariadb" if mariadb else "mysql"
         home.mkdir(parents=True)
         self._data = home.resolve() / "data"
-        shutil.copytree(empty_data(mysqld), self._data)
+        server = _prepare_mariadb(self._data) if mariadb else _prepare_mysql(self._data)
         self._ports = Ports()
         self.port = self._ports[0]
         defaults = [
@@ -90,20 +118,18 @@ class Mysql:
             f"--port={self.port}",
             # Relative to the data directory, whose own path may be too long for a socket.
             "--socket=mysql.sock",
-            "--mysqlx=OFF",
             f"--server-id={self.port}",
             "--log-bin=binlog",
             "--binlog-format=ROW",
-            "--gtid-mode=ON",
-            "--enforce-gtid-consistency=ON",
             "--max-allowed-packet=256M",
             "--sync-binlog=0",
             "--innodb-flush-log-at-trx-commit=0",
         ]
-        command = [str(mysqld), *_ALWAYS, *_SMALL_FILES, *defaults, *settings]
-        self.process = Process(command, home / "mysql.log")
+        defaults += _SMALL_FILES[self.kind] + _OWN_SETTINGS[self.kind]
+        command = [str(server), *_ALWAYS, *defaults, *settings]
+        self.process = Process(command, home / f"{self.kind}.log")
         try:
-            self.process.wait_for("MySQL accepts connections", self._accepts)
+            self.process.wait_for("the server accepts connections", self._accepts)
         except BaseException:
             self.close()
             raise
@@ -136,6 +162,13 @@ class Mysql:
     def drop(self, database: str) -> None:
         with self.connect("mysql") as server:
             server.execute(f"DROP DATABASE {database}")
+
+    def binlog_position(self) -> tuple[str, int]:
+        """The file and the offset at which the binlog ends."""
+        query = "SHOW MASTER STATUS" if self.kind == "mariadb" else "SHOW BINARY LOG STATUS"
+        with self.connect("mysql") as server:
+            [(file, offset, *_)] = server.execute(query).fetchall()
+        return file, offset
 
     def close(self) -> None:
         self.process.kill()

@@ -1,4 +1,4 @@
-"""PostgreSQL, Debezium, Connect and Kafka, with headgate and without."""
+"""Each database with Debezium, Connect and Kafka, with headgate and without."""
 
 import json
 import random
@@ -19,9 +19,8 @@ ATTACHMENT = random.Random(1).randbytes(20_000_000)
 class Pipeline:
     """A connector that captures a shop."""
 
-    def __init__(self, kafka, postgres, connect, shop, exactly_once=False):
+    def __init__(self, kafka, connect, shop, exactly_once=False):
         self.kafka = kafka
-        self.postgres = postgres
         self.connect = connect
         self.shop = shop
         self.settings = THROUGH_HEADGATE | {
@@ -31,7 +30,7 @@ class Pipeline:
         }
 
     def start(self):
-        self.connect.capture(self.postgres, self.shop.name, self.settings)
+        self.connect.capture(self.shop.server, self.shop.name, self.settings)
         wait_for("the snapshot", lambda: self.kafka.stored(self.shop.topic("orders")))
 
     def task(self):
@@ -45,10 +44,22 @@ class Pipeline:
         assert statuses
         return [status["trace"] for status in statuses if status["state"] == "FAILED"]
 
-    def trade_until_the_slot_catches_up(self, restart_if_failed=False):
-        """Keeps both tables busy until the slot has confirmed all that was written before."""
+    def written(self):
+        """Where the database's log ends."""
+        if self.shop.server.kind == "postgres":
+            return self.shop.wal_position()
+        return self.shop.server.binlog_position()
+
+    def confirmed(self):
+        """How much of that log the connector will not read again."""
+        if self.shop.server.kind == "postgres":
+            return self.shop.confirmed_position()
+        return self.connect.binlog_position(self.shop.name)
+
+    def trade_until_the_connector_catches_up(self, restart_if_failed=False):
+        """Keeps both tables busy until the connector has confirmed all that was written before."""
         self.shop.trade()
-        written = self.shop.wal_position()
+        written = self.written()
 
         def caught_up():
             task = self.task()
@@ -56,34 +67,44 @@ class Pipeline:
                 assert restart_if_failed, task["trace"]
                 self.connect.restart_task(self.shop.name)
             self.shop.trade()
-            return self.shop.confirmed_position() >= written
+            return self.confirmed() >= written
 
-        wait_for("confirmed_flush_lsn to advance", caught_up)
+        wait_for("the confirmed position to advance", caught_up)
 
 
-@pytest.mark.parametrize("exactly_once", [False, True], ids=["ordinary", "exactly-once"])
+# The connectors for MySQL and MariaDB share their reader of the binlog, so each takes one delivery.
+@pytest.mark.parametrize(
+    ("database", "delivery"),
+    [
+        ("postgres", "ordinary"),
+        ("postgres", "exactly_once"),
+        ("mysql", "exactly_once"),
+        ("mariadb", "ordinary"),
+    ],
+    indirect=["database"],
+)
 def test_the_connector_never_stalls_and_no_change_is_lost(
-    kafka, relay, postgres, new_gate, new_shop, tmp_path, exactly_once
+    kafka, relay, database, new_gate, new_shop, tmp_path, delivery
 ):
     gate = new_gate(relay)
-    name = "exactly_once" if exactly_once else "ordinary"
-    shop = new_shop(name)
+    name, exactly_once = f"{delivery}_{database.kind}", delivery == "exactly_once"
+    shop = new_shop(name, database)
     # A worker of the test's own, so that all of its clients reach Kafka only through headgate.
     with closing(
         Connect(tmp_path / "connect", gate.bootstrap, f"connect-{name}", exactly_once)
     ) as connect:
-        pipeline = Pipeline(kafka, postgres, connect, shop, exactly_once)
+        pipeline = Pipeline(kafka, connect, shop, exactly_once)
         customers, orders = shop.topic("customers"), shop.topic("orders")
         pipeline.start()
-        pipeline.trade_until_the_slot_catches_up()
+        pipeline.trade_until_the_connector_catches_up()
 
         shop.sql.execute("ALTER TABLE customers ADD COLUMN phone text")
         shop.insert("customers", phone="555 0100")
-        pipeline.trade_until_the_slot_catches_up()
+        pipeline.trade_until_the_connector_catches_up()
 
         shop.sql.execute("ALTER TABLE customers DROP COLUMN email")
         before_the_drop = list(shop.ledger["customers"])
-        pipeline.trade_until_the_slot_catches_up()
+        pipeline.trade_until_the_connector_catches_up()
 
         def last_change_arrived():
             return shop.ledger["orders"][-1] in changes("orders", kafka.records(orders))
@@ -98,7 +119,7 @@ def test_the_connector_never_stalls_and_no_change_is_lost(
             gate.process.kill()
         shop.trade()
         gate.start()
-        pipeline.trade_until_the_slot_catches_up(restart_if_failed=exactly_once)
+        pipeline.trade_until_the_connector_catches_up(restart_if_failed=exactly_once)
         wait_for("the last order", last_change_arrived)
         wait_for(
             "the last customer",
@@ -125,17 +146,29 @@ def test_the_connector_never_stalls_and_no_change_is_lost(
     assert {letter["rule"] for letter in letters} == {"field-removed"}
     assert all("email" in letter["reason"] for letter in letters)
     assert kafka.dead_letters(gate, orders) == []
+    if database.kind != "postgres":
+        # Schema changes, schema history, transaction metadata and heartbeats.
+        for topic in (
+            name,
+            f"schema-history.{name}",
+            f"{name}.transaction",
+            f"__debezium-heartbeat.{name}",
+        ):
+            assert kafka.stored(topic), topic
+            assert kafka.dead_letters(gate, topic) == []
+        history = kafka.stored(f"schema-history.{name}")
+        assert any(b"DROP COLUMN email" in record.value for record in history)
 
     assert sum(record.is_chunk for record in kafka.stored(orders)) >= 20
     whole = next(it for it in stored_orders if changes("orders", [it]) == [large])
     assert b64decode(payload(whole)["after"]["attachment"]) == ATTACHMENT
 
 
-def test_without_headgate_the_large_row_fails_the_task(kafka, postgres, connect, new_shop):
+def test_without_headgate_the_large_row_fails_the_task(kafka, connect, new_shop):
     shop = new_shop("control")
-    pipeline = Pipeline(kafka, postgres, connect, shop)
+    pipeline = Pipeline(kafka, connect, shop)
     pipeline.start()
-    pipeline.trade_until_the_slot_catches_up()
+    pipeline.trade_until_the_connector_catches_up()
     large = shop.insert("orders", attachment=ATTACHMENT)
     written = shop.wal_position()
     [trace] = wait_for("the task to fail", pipeline.failures)

@@ -14,7 +14,10 @@ from rig.process import PATIENCE_S
 pytestmark = pytest.mark.quick
 
 INSTALL = "apt-get install --yes --no-install-recommends"
-PLAIN_TOOLS = "c++ make pkg-config python3 mvn initdb prometheus promtool chromium curl npm"
+PLAIN_TOOLS = (
+    "c++ make pkg-config python3 mvn initdb mariadbd my_print_defaults micromamba "
+    "prometheus promtool chromium curl npm"
+)
 
 
 class Machine:
@@ -114,6 +117,13 @@ def test_a_package_that_is_too_old_stops_it_before_the_build(machine, tool, vers
     assert needed in said.splitlines()[-1]
 
 
+def test_without_micromamba_it_says_what_is_skipped_and_goes_on(machine):
+    machine.lacks("micromamba")
+    status, said, calls = machine.run_tests()
+    assert (status, calls) == (7, ["cargo test"])
+    assert "MySQL, S3 and the Compose file are skipped without micromamba" in said
+
+
 def test_without_rust_it_says_how_to_get_it(machine):
     machine.lacks("cargo")
     status, said, calls = machine.run_tests()
@@ -123,4 +133,5 @@ def test_without_rust_it_says_how_to_get_it(machine):
 
 def test_the_quick_tier_needs_no_other_server_and_no_go(machine):
     machine.lacks("go", "initdb", "prometheus", "promtool", "chromium", "curl", "npm")
+    machine.lacks("mariadbd", "my_print_defaults", "micromamba")
     assert machine.run_tests("--quick") == (7, "", ["cargo test"])

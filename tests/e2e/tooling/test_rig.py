@@ -9,6 +9,7 @@ import pytest
 
 from harness import wire
 from harness.shop import payload
+from rig import mysql
 from rig.downloads import TESTS
 from rig.ports import accepts
 
@@ -46,6 +47,19 @@ def test_a_row_travels_the_whole_pipeline(rig, client):
     assert payload(client.poll(1)[0])["after"]["name"] == "customer 3"
     client.leave()
 
+    assert len(open_ports(up)) == 5
+    assert rig("down").returncode == 0
+    assert open_ports(up) == []
+
+
+def test_the_pipeline_can_start_from_mysql(rig):
+    if not mysql.program():
+        pytest.skip("needs micromamba, which installs MySQL")
+    up = rig("up", "--database", "mysql")
+    at = addresses(up)
+    assert "shop.shop.customers" in at["topics"]
+    assert "shop.shop.customers" in httpx.get(f"{at['admin']}/metrics", trust_env=False).text
+    assert at["mysql"].startswith("mysql://")
     assert len(open_ports(up)) == 5
     assert rig("down").returncode == 0
     assert open_ports(up) == []
