@@ -42,6 +42,7 @@ const FILES: &[(&str, &str, &str)] = &[
     file!("replay.js", SCRIPT),
     file!("topic.js", SCRIPT),
     file!("topics.js", SCRIPT),
+    file!("verification.js", SCRIPT),
 ];
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -17,6 +17,7 @@ mod replays;
 mod routes;
 mod sidecars;
 mod topics;
+mod verifications;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};

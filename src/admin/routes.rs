@@ -20,9 +20,10 @@ use super::access::{self, Caller, Role};
 use super::problem::{self, Answer, Problem};
 use super::{
     Admin, audit, changes, console, dead_letters, dry_run, policies, replays, sidecars, topics,
+    verifications,
 };
 use crate::clock::Time;
-use crate::metrics::Gauges;
+use crate::metrics::{Gauges, VerifiedTopic};
 use crate::state::differences;
 use crate::tls::Listener;
 
@@ -74,6 +75,7 @@ fn api() -> (Router<Arc<Admin>>, openapi::OpenApi) {
         .routes(routes!(topics::list_topics))
         .routes(routes!(topics::get_topic))
         .routes(routes!(topics::topic_policy))
+        .routes(routes!(verifications::forget_verification))
         .routes(routes!(dry_run::dry_run))
         .routes(routes!(changes::list_changes))
         .routes(routes!(changes::get_change))
@@ -176,6 +178,9 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
         let running = sidecars.running();
         (gauges.sidecars, gauges.sidecar_differences) =
             (running.len(), differences(&running).len());
+        gauges.verified = (backend.services.state.verifications().topics())
+            .filter_map(|(_, it)| Some(VerifiedTopic::new(it.current()?, it.proved_equal_ms())))
+            .collect();
         let strict_holds = backend.services.strict_holds();
         let baselines = backend.services.state.baselines();
         let waiting = baselines

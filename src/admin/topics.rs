@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::policies::Source;
 use super::problem::{Answer, Problem};
+use super::verifications::VerifyStatus;
 use super::{Backend, Ready};
 use crate::clock::Time;
 use crate::metrics::activity::{Activity, STEP_MS};
@@ -72,6 +73,7 @@ pub struct Topic {
     rules: Vec<String>,
     counts: Counts,
     rates: Rates,
+    verification: VerifyStatus,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -194,6 +196,10 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
             evidence.topic.waiting_changes.push(change.id.clone());
         }
     }
+    for (name, results) in backend.services.state.verifications().topics() {
+        let evidence = topics.entry(name.to_owned()).or_default();
+        evidence.topic.verification = results.into();
+    }
     for group in &count.groups {
         let evidence = topics.entry(group.topic.clone()).or_default();
         let since = evidence
@@ -223,7 +229,7 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
     }
 }
 
-/// List the topics that have a baseline, dead letters, or traffic through this sidecar
+/// List the topics that have a baseline, dead letters, a result of `verify`, or traffic through this sidecar
 #[utoipa::path(get, path = "/topics", responses((status = OK, body = TopicList)))]
 pub async fn list_topics(Ready(backend): Ready) -> Json<TopicList> {
     Json(survey(&backend, |_| true).await)

@@ -10,6 +10,7 @@ use prometheus_client::registry::Registry;
 use super::{MAX_TOPICS, Metrics, OTHER_TOPICS};
 use crate::cdc::HEARTBEAT_PREFIX;
 use crate::database::postgres::Slot;
+use crate::format::state::verification::{Verification, VerifyOutcome};
 
 /// What the rest of the sidecar knows at the moment of a scrape.
 #[derive(Default)]
@@ -20,6 +21,28 @@ pub struct Gauges {
     pub sidecars: usize,
     /// The files and settings in which those differ.
     pub sidecar_differences: usize,
+    pub verified: Vec<VerifiedTopic>,
+}
+
+/// What `verify` last found of a topic.
+pub struct VerifiedTopic {
+    topic: String,
+    outcome: VerifyOutcome,
+    differences: u64,
+    finished_ms: i64,
+    proved_equal_ms: Option<i64>,
+}
+
+impl VerifiedTopic {
+    pub fn new(result: &Verification, proved_equal_ms: Option<i64>) -> Self {
+        Self {
+            topic: result.topic.clone(),
+            outcome: result.outcome,
+            differences: result.differences(),
+            finished_ms: result.finished_ms,
+            proved_equal_ms,
+        }
+    }
 }
 
 struct MetricsPage(Registry);
@@ -46,6 +69,36 @@ impl MetricsPage {
             family.get_or_create(&[(label, subject)]).set(value);
         }
         self.0.register(name, help, family);
+    }
+
+    fn verified(&mut self, topics: &[VerifiedTopic]) {
+        let outcomes = Family::<[(&'static str, String); 2], Gauge>::default();
+        for it in topics {
+            let outcome = it.outcome.name().to_owned();
+            let labels = [("topic", it.topic.clone()), ("outcome", outcome)];
+            outcomes.get_or_create(&labels).set(1);
+        }
+        let help = "1 for the outcome of a topic's last verify";
+        self.0.register("verify_outcome", help, outcomes);
+        let mut each = |name, help, read: fn(&VerifiedTopic) -> f64| {
+            let series = topics.iter().map(|it| (it.topic.clone(), read(it)));
+            self.family((name, "topic"), help, series);
+        };
+        each(
+            "verify_differences",
+            "Rows that a topic's last verify found missing, extra or different",
+            |it| it.differences as f64,
+        );
+        each(
+            "verify_timestamp_seconds",
+            "When a topic's last verify ended",
+            |it| it.finished_ms as f64 / 1000.0,
+        );
+        each(
+            "verify_equal_timestamp_seconds",
+            "When a topic was last proved equal to its table, or 0 if it never was",
+            |it| it.proved_equal_ms.unwrap_or(0) as f64 / 1000.0,
+        );
     }
 
     fn slots(&mut self, slots: &[Slot]) {
@@ -129,6 +182,7 @@ impl Metrics {
             "Time for which a change has waited for a decision, or a policy has blocked the topic or queued its records",
             held.into_iter().map(seconds),
         );
+        page.verified(&gauges.verified);
         if let Some(slots) = &*self.slots.lock() {
             page.flag(
                 "postgres_up",

@@ -14,7 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use self::activity::{Activity, Counts};
-pub use self::gauges::Gauges;
+pub use self::gauges::{Gauges, VerifiedTopic};
 use crate::budget::Budget;
 use crate::clock::now_ms;
 use crate::database::postgres::Slot;

@@ -15,6 +15,7 @@ use super::overrides::CompatibilityOverrides;
 use super::ports::PortOrder;
 use super::quarantines::Quarantines;
 use super::sidecars::Sidecars;
+use super::verifications::Verifications;
 use crate::format::state::mark::Mark;
 use crate::format::state::registry::{
     CompatibilityOverride, QuarantineOpened, QuarantineReleased, RegistryEdit,
@@ -38,6 +39,7 @@ pub struct Fold {
     pub policies: watch::Sender<Stored>,
     pub holds: watch::Sender<Holds>,
     pub sidecars: watch::Sender<Sidecars>,
+    pub verifications: RwLock<Verifications>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
     /// The same for those that stop no sidecar.
@@ -49,7 +51,9 @@ impl Fold {
     pub fn apply(&self, offset: i64, record: &OwnedRecord) -> Result<bool, Unreadable> {
         let key = record.key.as_deref().unwrap_or_default();
         let (at_ms, value) = (record.timestamp.max(0), record.value.as_deref());
-        if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value)) {
+        if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value))
+            || self.verifications.write().apply(offset, key, value)
+        {
             return Ok(true);
         }
         // Compaction keeps only a key's last record.
@@ -178,6 +182,7 @@ mod tests {
         assert!(!stops_the_fold("baseline/1", "hello"));
         assert!(!stops_the_fold("", r#"{"a":1}"#));
         assert!(!stops_the_fold("resolved/1", r#"{"version":2}"#));
+        assert!(!stops_the_fold("verification/t", r#"{"version":2}"#));
         assert!(!stops_the_fold(
             "note/1",
             r#"{"version":3,"optional":true}"#

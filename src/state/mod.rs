@@ -13,6 +13,7 @@ mod policies;
 mod ports;
 mod quarantines;
 mod sidecars;
+mod verifications;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ use self::overrides::CompatibilityOverrides;
 pub use self::policies::LivePolicies;
 use self::quarantines::Quarantines;
 pub use self::sidecars::{KnownSidecar, Sidecars};
+pub use self::verifications::TopicVerifications;
 use crate::budget::Pool;
 use crate::format::state::{BrokersSeen, Kind, StateRecord, StoreInUse};
 use crate::gate::{Baselines, TopicBaselines};

@@ -4,8 +4,13 @@
  * @typedef {{version: string, role: "operator" | "read-only", not_ready: string | null, now: string}} Status
  * @typedef {"blocked" | "held" | "incomplete" | "flowing" | "idle"} Flow
  * @typedef {{step_seconds: number, delivered: number[], refused: number[]}} Rates
+ * @typedef {{outcome: "equal" | "different" | "incomplete", is_key_range: boolean, finished_at: string,
+ *   tables: string[], table_rows: number, topic_rows: number, missing: number, extra: number, different: number,
+ *   unsettled: number, not_compared: number, excluded_columns: number,
+ *   replica_differences: number | null}} VerifyResult
+ * @typedef {{result: VerifyResult | null, proved_equal_at: string | null, key_range: VerifyResult | null}} VerifyStatus
  * @typedef {{name: string, flow: Flow, since: string | null, policy: string | null, waiting_changes: string[],
- *   waiting_dead_letters: number, rules: string[], rates: Rates,
+ *   waiting_dead_letters: number, rules: string[], rates: Rates, verification: VerifyStatus,
  *   counts: {delivered: number, dead_lettered: number, observed: number, blocked: number}}} Topic
  * @typedef {{topics: Topic[], counted_at: string | null, count_failed: string | null}} TopicList
  * @typedef {{type: string, nullable: boolean}} Shape

@@ -4,6 +4,7 @@ import { call, get, path } from "./api.js";
 import { action, clock, count, el, failure, fill, messageOf, prose, row, table } from "./dom.js";
 import { QUEUED, SAMPLES, samples } from "./letters.js";
 import { jobPanel } from "./replay.js";
+import { verificationSection } from "./verification.js";
 
 /**
  * @typedef {import("./api.js").Change} Change
@@ -91,10 +92,10 @@ function governor({ policy, source, why }) {
 /** @param {string} name */
 export function topicPanel(name) {
   const [body, buttons, notice, footer] = [el("div", "sides"), el("div", "buttons"), el("div", ""), el("div", "")];
-  const notes = el("div", "");
+  const [notes, verified] = [el("div", ""), el("div", "")];
   const jobs = jobPanel(name);
   /** What the panel was drawn from. It is drawn again only when that changes. */
-  let drawn = "";
+  let [drawn, drawnVerification] = ["", ""];
 
   const select = { topic: name };
 
@@ -185,9 +186,12 @@ export function topicPanel(name) {
   }
 
   return {
-    node: el("div", "panel", body, notice, jobs.node, notes, el("div", "foot", buttons, footer)),
+    node: el("div", "panel", body, notice, jobs.node, notes, el("div", "foot", buttons, footer), verified),
     /** @param {Topic} topic */
     async refresh(topic) {
+      const verification = JSON.stringify(topic.verification);
+      if (verification !== drawnVerification) fill(verified, verificationSection(name, topic.verification, notice));
+      drawnVerification = verification;
       await jobs.refresh();
       buttons.hidden = jobs.isRunning();
       const sampled = Math.min(topic.waiting_dead_letters, SAMPLES);

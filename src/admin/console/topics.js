@@ -4,15 +4,20 @@ import { get, path } from "./api.js";
 import { age, count, el, failure, fill } from "./dom.js";
 import { plot, rate } from "./plot.js";
 import { topicPanel } from "./topic.js";
+import { hasFailed, verificationCell } from "./verification.js";
 
 /** @typedef {import("./api.js").Topic} Topic */
 
 const MAX_LINES = 200;
 /** @type {Record<import("./api.js").Flow, number>} */
-const RANKS = { blocked: 0, held: 1, incomplete: 2, flowing: 3, idle: 3 };
+const RANKS = { blocked: 0, held: 1, incomplete: 2, flowing: 4, idle: 4 };
+const FAILED_VERIFY_RANK = 3;
 
 /** @param {Topic} topic */
-const needsSomeone = (topic) => RANKS[topic.flow] < RANKS.flowing;
+const rankOf = ({ flow, verification }) => Math.min(RANKS[flow], hasFailed(verification) ? FAILED_VERIFY_RANK : Infinity);
+
+/** @param {Topic} topic */
+const needsSomeone = (topic) => rankOf(topic) < RANKS.flowing;
 
 /** @param {Topic} topic */
 function waiting({ flow, waiting_dead_letters, waiting_changes, rules, counts }) {
@@ -31,6 +36,7 @@ function cells(topic) {
     el("span", "", el("span", `flow ${topic.flow}`, topic.flow)),
     el("span", "muted", topic.since ? age(topic.since) : ""),
     el("span", "waiting", ...waiting(topic)),
+    verificationCell(topic.verification),
     plot(topic.rates),
     el("span", "rate muted", rate(topic.rates)),
   ];
@@ -49,7 +55,7 @@ export function topicsPage() {
   const [title, notice, lines, rest] = [el("h1", ""), el("div", ""), el("ul", "lines"), el("p", "rest muted")];
   const search = el("input", { type: "search", placeholder: "Filter topics", ariaLabel: "Filter topics" });
   const legend = el("span", "legend", "Last 5 min", el("i", "delivered", "delivered"), el("i", "refused", "refused"));
-  const headings = ["Topic", "State", "For", "Waiting"].map((text) => el("span", "", text));
+  const headings = ["Topic", "State", "For", "Waiting", "Verified"].map((text) => el("span", "", text));
   const card = el("div", "card", el("div", "line headings", ...headings, legend), lines, rest);
 
   /** Lines last from one refresh to the next, and so keep the focus. @type {Map<string, HTMLAnchorElement>} */
@@ -62,7 +68,7 @@ export function topicsPage() {
 
   function draw() {
     /** @param {Topic} topic */
-    const rank = (topic) => (topic.name === open?.name ? open.rank : RANKS[topic.flow]);
+    const rank = (topic) => (topic.name === open?.name ? open.rank : rankOf(topic));
     const wanted = search.value.trim().toLowerCase();
     const matching = topics.filter(({ name }) => name.toLowerCase().includes(wanted)).sort((a, b) => rank(a) - rank(b));
     const shown = matching.filter((topic, at) => at < MAX_LINES || topic.name === open?.name);
@@ -98,7 +104,7 @@ export function topicsPage() {
       const topic = topics.find(({ name }) => name === selected);
       if (topic?.name !== open?.name) {
         open?.panel.node.remove();
-        open = topic && { name: topic.name, rank: RANKS[topic.flow], panel: topicPanel(topic.name) };
+        open = topic && { name: topic.name, rank: rankOf(topic), panel: topicPanel(topic.name) };
       }
       fill(title, headline(list));
       fill(notice, list.count_failed && failure(`The dead letters cannot be counted: ${list.count_failed}`));

@@ -1,6 +1,6 @@
 //! The records of the state topic, which `docs/reference/state.md` specifies.
 //!
-//! A key is a kind, a slash and a UUID. A value is a JSON object with a `version`. A field may be
+//! A key is a kind, a slash and an id. A value is a JSON object with a `version`. A field may be
 //! added with a default, and nothing else may change without a new version.
 
 pub mod baselines;
@@ -8,6 +8,7 @@ pub mod holds;
 pub mod mark;
 pub mod registry;
 pub mod sidecar;
+pub mod verification;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
