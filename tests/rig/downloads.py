@@ -133,6 +133,18 @@ def franz_go_driver() -> Path:
 
 
 @functools.cache
+def chdb() -> Path:
+    """A folder for Python's path. It is half a gigabyte, which the quick tests can do without."""
+    requirement = TESTS / "rig/clickhouse.txt"
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    return _built(
+        "chdb",
+        [requirement],
+        lambda into: subprocess.run([*install, "-r", requirement, "--target", into], check=True),
+    )
+
+
+@functools.cache
 def postgres_bin() -> Path:
     """The directory of PostgreSQL's server programs: on the PATH, or where Debian puts them."""
     if initdb := shutil.which("initdb"):

@@ -19,6 +19,7 @@ def quick() -> None:
 def everything() -> None:
     quick()
     downloads.connect_plugins()
+    downloads.chdb()
     downloads.franz_go_driver()
     validators.from_pypi("hadolint")
     validators.compose()
