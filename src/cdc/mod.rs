@@ -3,14 +3,20 @@
 //! Only the row is the user's contract. The rest of the envelope changes with Debezium's version
 //! and settings, and is never held against an event.
 
+mod modes;
 mod properties;
 mod source;
 mod sql;
 mod table;
+mod types;
 
+pub use self::modes::{
+    BigintUnsignedMode, BinaryMode, DecimalMode, HstoreMode, IntervalMode, Modes, TimeMode,
+};
 pub use self::properties::Properties;
 pub use self::source::{Source, SourceTable};
 pub use self::table::{Column, Engine, SqlType, Table, TableName};
+pub use self::types::{Shape, TypeFamily};
 use crate::schema::{
     Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, diff, json,
 };
