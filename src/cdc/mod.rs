@@ -16,7 +16,7 @@ pub use self::modes::{
 pub use self::properties::Properties;
 pub use self::source::{Source, SourceTable};
 pub use self::table::{Column, Engine, SqlType, Table, TableName};
-pub use self::types::{Shape, TypeFamily};
+pub use self::types::{Codec, Shape, TypeFamily};
 use crate::schema::{
     Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, diff, json,
 };

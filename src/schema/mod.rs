@@ -33,9 +33,9 @@ pub use self::connect::Program as ConnectCheck;
 pub use self::definition::{Definition, Fingerprint, Format, Reference};
 pub use self::diff::{Change, ChangeKind, diff};
 pub use self::fault::Fault;
-pub use self::model::{Kind, Model, Slot};
+pub use self::model::{Kind, Model, Node, Slot};
 pub use self::protobuf::Selector;
-pub use self::row::{Datum, KeyIdentity};
+pub use self::row::{Datum, KeyIdentity, Logical, Moment, decimal, time};
 pub use self::show::parse_json;
 use crate::text::printable;
 

@@ -3,13 +3,13 @@
 //! Every format decodes into a [`Datum`] and encodes from one. Encoding never rounds, cuts or
 //! nulls a value, but refuses it and names its column. No verdict on a record needs any of this.
 
-mod decimal;
+pub mod decimal;
 mod equality;
 mod fit;
 mod logical;
 mod read_json;
 mod reading;
-mod time;
+pub mod time;
 mod write_json;
 
 use base64::prelude::*;
@@ -19,6 +19,7 @@ use serde_json::{Map, Value};
 
 pub use self::equality::KeyIdentity;
 pub(super) use self::fit::{Writing, columns};
+pub use self::logical::Logical;
 pub(super) use self::read_json::{Dialect, read_json};
 pub(super) use self::reading::{Allowance, Reading};
 pub use self::time::Moment;

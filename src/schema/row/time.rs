@@ -47,7 +47,7 @@ impl Moment {
         NaiveDate::from_epoch_days(self.nanos.div_euclid(DAY).try_into().ok()?)
     }
 
-    pub(super) fn time_text(self) -> String {
+    pub fn time_text(self) -> String {
         let sign = if self.nanos < 0 { "-" } else { "" };
         let (seconds, fraction) = (self.nanos.abs() / SECOND, self.nanos.abs() % SECOND);
         let (hours, minutes) = (seconds / 3600, seconds / 60 % 60);
@@ -79,7 +79,7 @@ impl Moment {
     }
 
     /// Reads `10:15`, `-838:59:59`, `10:15:30.25Z` or `10:15:30+02:00`.
-    pub(super) fn parse_time(text: &str) -> Option<Self> {
+    pub fn parse_time(text: &str) -> Option<Self> {
         let unsigned = text.strip_prefix('-');
         let text = unsigned.unwrap_or(text);
         let (clock, zone) = text.split_at(text.find(['Z', 'z', '+', '-']).unwrap_or(text.len()));
@@ -107,7 +107,7 @@ impl Moment {
     }
 
     /// Reads a date and a time of day, with a `T` or a space between them.
-    pub(super) fn parse_timestamp(text: &str) -> Option<Self> {
+    pub fn parse_timestamp(text: &str) -> Option<Self> {
         let (date, time) = text.split_once(['T', 't', ' '])?;
         let time = Self::parse_time(time).filter(|time| (0..DAY).contains(&time.nanos))?;
         Some(Self {
