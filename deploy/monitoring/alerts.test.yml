@@ -157,3 +157,36 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 12m, exp_samples: []}
       - {expr: *firing, eval_time: 16m, exp_samples: [{labels: '{alertname="HeadgatePostgresUnreachable"}', value: 1}]}
+  - name: two sidecars see a topic differ, then be partly compared, then be equal
+    interval: 1m
+    input_series:
+      - {series: 'up{job="headgate", instance="a"}', values: 1x60}
+      - {series: 'headgate_verify_outcome{job="headgate", instance="a", topic="t", outcome="equal"}', values: 1x9 stale _x19 1x30}
+      - {series: 'headgate_verify_outcome{job="headgate", instance="a", topic="t", outcome="different"}', values: _x10 1x9 stale}
+      - {series: 'headgate_verify_outcome{job="headgate", instance="b", topic="t", outcome="different"}', values: _x10 1x9 stale}
+      - {series: 'headgate_verify_outcome{job="headgate", instance="a", topic="t", outcome="incomplete"}', values: _x20 1x9 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="HeadgateTopicDiffers"}', value: 1}]}
+      - {expr: *firing, eval_time: 21m, exp_samples: [{labels: '{alertname="HeadgateVerifyIncomplete"}', value: 1}]}
+      - {expr: *firing, eval_time: 31m, exp_samples: []}
+  - name: verify stops running after an equal run in the sixth hour, and runs again a day later
+    interval: 5m
+    input_series:
+      - {series: 'up{job="headgate", instance="a"}', values: 1x400}
+      - {series: 'headgate_ready{job="headgate", instance="a"}', values: 1x400}
+      - {series: 'headgate_verify_timestamp_seconds{job="headgate", instance="a", topic="t"}', values: _x72 21600x299 111600x30}
+      - {series: 'headgate_verify_equal_timestamp_seconds{job="headgate", instance="a", topic="t"}', values: _x72 21600x299 111600x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 29h50m, exp_samples: []}
+      - {expr: *firing, eval_time: 30h10m, exp_samples: [{labels: '{alertname="HeadgateNotProvedEqual"}', value: 1}]}
+      - {expr: *firing, eval_time: 31h10m, exp_samples: []}
+  - name: verify never manages to run
+    interval: 5m
+    input_series:
+      - {series: 'up{job="headgate", instance="a"}', values: 1x400}
+      - {series: 'headgate_ready{job="headgate", instance="a"}', values: 1x400}
+      - {series: 'headgate_ready{job="headgate", instance="b"}', values: 1x400}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 23h50m, exp_samples: []}
+      - {expr: *firing, eval_time: 24h10m, exp_samples: [{labels: '{alertname="HeadgateNeverVerified"}', value: 1}]}

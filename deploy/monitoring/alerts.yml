@@ -120,3 +120,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "headgate at {{ $labels.instance }} cannot query PostgreSQL, so the alerts on slots are blind"
+
+  # Remove this group if you do not run `headgate verify` on a schedule.
+  - name: headgate-verify
+    rules:
+      - alert: HeadgateTopicDiffers
+        expr: max without (instance, pod, outcome) (headgate_verify_outcome{outcome="different"})
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }} differs from its table or its replica; `headgate verify` lists the keys"
+      - alert: HeadgateVerifyIncomplete
+        expr: max without (instance, pod, outcome) (headgate_verify_outcome{outcome="incomplete"})
+        labels: {severity: warning}
+        annotations:
+          summary: "Part of {{ $labels.topic }} could not be compared with its table; `headgate verify` names that part"
+      # A run that cannot start records nothing, so only its absence shows.
+      - alert: HeadgateNotProvedEqual
+        expr: time() - max without (instance, pod) (headgate_verify_equal_timestamp_seconds) > 24 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.topic }} has not been proved equal to its table in the last day; read the log of the last verify"
+      - alert: HeadgateNeverVerified
+        expr: |
+          max without (instance, pod) (headgate_ready)
+          unless max without (instance, pod, topic) (headgate_verify_timestamp_seconds)
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: No topic has ever been verified; check that the schedule for `headgate verify` exists, and that its runs start

@@ -105,7 +105,10 @@ def missing_libraries(binary: Path) -> set[str]:
 
 
 class Container:
-    """`volumes` maps a path inside to a file or folder outside. `user` is `UID:GID`."""
+    """`volumes` maps a path inside to a file or folder outside. `user` is `UID:GID`.
+
+    Only the volumes in `writable` can be written.
+    """
 
     def __init__(
         self,
@@ -115,9 +118,11 @@ class Container:
         environment: Mapping[str, str],
         volumes: Mapping[str, Path],
         user: str | None = None,
+        writable: Sequence[str] = (),
     ) -> None:
         self._stage = stage = stages()[-1]
         self._home = home
+        self._writable = writable
         self._user = user or stage.one("USER")
         assigned = [word.split("=", 1) for rest in stage.each("ENV") for word in shlex.split(rest)]
         self._environment = {**_BASE_ENVIRONMENT, **dict(assigned), **environment}
@@ -154,8 +159,10 @@ class Container:
 
     def _inside(self, command: Sequence[str]) -> list[str]:
         root, (uid, gid) = str(self._root), self._user.split(":")
-        mounts = [(root, root), *((str(path), root + at) for at, path in self._mounts.items())]
-        script = [shlex.join(["mount", "--bind", "--read-only", *pair]) for pair in mounts]
+        script = []
+        for at, path in {"": self._root, **self._mounts}.items():
+            mode = "--read-write" if at in self._writable else "--read-only"
+            script.append(shlex.join(["mount", "--bind", mode, str(path), root + at]))
         drop = ["setpriv", "--no-new-privs", "unshare", f"--root={root}"]
         drop += [f"--wd={self._stage.one('WORKDIR')}", f"--setgid={gid}", f"--setuid={uid}"]
         script.append("exec " + shlex.join([*drop, *command]))

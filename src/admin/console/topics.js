@@ -14,7 +14,8 @@ const RANKS = { blocked: 0, held: 1, incomplete: 2, flowing: 4, idle: 4 };
 const FAILED_VERIFY_RANK = 3;
 
 /** @param {Topic} topic */
-const rankOf = ({ flow, verification }) => Math.min(RANKS[flow], hasFailed(verification) ? FAILED_VERIFY_RANK : Infinity);
+const rankOf = ({ flow, verification }) =>
+  Math.min(RANKS[flow], hasFailed(verification) ? FAILED_VERIFY_RANK : Infinity);
 
 /** @param {Topic} topic */
 const needsSomeone = (topic) => rankOf(topic) < RANKS.flowing;

@@ -61,9 +61,20 @@ def compose(compose_config):
 
 
 def manifest(kind):
-    documents = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
-    [found] = [document for document in documents if document["kind"] == kind]
+    texts = [(DEPLOY / file).read_text() for file in ("kubernetes.yaml", "verify.yaml")]
+    [found] = [it for text in texts for it in yaml.safe_load_all(text) if it["kind"] == kind]
     return found
+
+
+def variables(container):
+    return {it["name"]: it["value"] for it in container["env"] if "value" in it}
+
+
+def secrets():
+    """Each Secret that the manual creates, with its one key and value."""
+    typed = [command.words for command in manual.commands(CHECKOUT / "docs/tasks/deploy.md")]
+    created = [words[-2:] for words in typed if words[:3] == ["kubectl", "create", "secret"]]
+    return {name: dict([literal.split("=", 2)[1:]]) for name, literal in created}
 
 
 def readme_settings():
@@ -110,10 +121,10 @@ def test_hadolint_finds_nothing():
 
 
 @pytest.mark.parametrize("version", ["1.29", "1.37"])
-def test_the_manifest_fits_the_schemas_of_kubernetes(tmp_path, version):
+def test_the_manifests_fit_the_schemas_of_kubernetes(tmp_path, version):
     validate = [validators.from_pypi("kubernetes-validate"), "--strict", "-k", version]
-    answer = run(*validate, DEPLOY / "kubernetes.yaml")
-    assert (answer.returncode, answer.stdout.count("passed for")) == (0, 3), answer.stdout
+    answer = run(*validate, DEPLOY / "kubernetes.yaml", DEPLOY / "verify.yaml")
+    assert (answer.returncode, answer.stdout.count("passed for")) == (0, 4), answer.stdout
     misspelt = tmp_path / "misspelt.yaml"
     misspelt.write_text((DEPLOY / "kubernetes.yaml").read_text().replace("startupProbe", "probe"))
     assert run(*validate, misspelt).returncode != 0
@@ -229,20 +240,14 @@ def test_the_pod_observes_and_then_enforces(tmp_path, binary, compose):
     security, policies = stated["securityContext"], manifest("ConfigMap")
     assert (stated["restartPolicy"], security["readOnlyRootFilesystem"]) == ("Always", True)
 
-    def variables(container):
-        return {it["name"]: it["value"] for it in container["env"] if "value" in it}
-
     def probe(container, kind):
         asked = container[kind]["httpGet"]
         [port] = [it["containerPort"] for it in container["ports"] if it["name"] == asked["port"]]
         return get(f"http://{pod_ip}:{port}{asked['path']}").is_success
 
     typed = [command.words for command in manual.commands(CHECKOUT / "docs/tasks/deploy.md")]
-    [[*_, secret, literal]] = [words for words in typed if words[:2] == ["kubectl", "create"]]
-    sources = {
-        policies["metadata"]["name"]: policies["data"],
-        secret: {literal.split("=")[1]: TOKEN},
-    }
+    sources = {name: dict.fromkeys(keys, TOKEN) for name, keys in secrets().items()}
+    sources[policies["metadata"]["name"]] = policies["data"]
     for volume in pod["volumes"]:
         name = volume["secret"]["secretName"] if "secret" in volume else volume["configMap"]["name"]
         deliver(tmp_path / volume["name"], sources[name])

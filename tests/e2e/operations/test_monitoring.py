@@ -13,6 +13,7 @@ import yaml
 
 from harness import captures, wire
 from harness.events import MIB, bad, good, with_dropped_column
+from harness.verifications import result
 from rig.downloads import CHECKOUT
 from rig.ports import HOST, Ports, accepts
 from rig.process import PATIENCE_S, Process, wait_for
@@ -65,6 +66,9 @@ def troubled(kafka, postgres, new_shop, new_gate, registry, name, raw, tmp_path)
     raw(gate, topics["held"]).produce([good(1), with_dropped_column(2)])
     blocked = raw(gate, topics["blocked"])
     assert blocked.attempt(blocked.batch([bad(1)]), timeout_s=2).error_code
+
+    runs = [result("a", "equal"), result("b", "different", extra=1), result("c", "incomplete")]
+    raw(kafka, gate.state_topic).produce(runs)
 
     raw(gate, topics["cut"]).produce([good(1, 2 * MIB), good(2, 2 * MIB)])
     damaged, whole = kafka.records(topics["cut"])
@@ -141,6 +145,9 @@ def test_every_query_finds_data_on_a_running_sidecar(troubled, prometheus):
         return {(it["metric"]["alertname"], it["metric"].get("topic")) for it in alerts}
 
     wait_for("an alert", lambda: ("HeadgateDeadLetters", troubled[2]) in firing())
+    of_verify = {("HeadgateTopicDiffers", "b"), ("HeadgateVerifyIncomplete", "c")}
+    of_verify |= {("HeadgateNotProvedEqual", topic) for topic in "bc"}
+    wait_for("verify's alerts", lambda: {it for it in firing() if it[1] in set("abc")} == of_verify)
     loaded = [rule for group in prometheus("rules")["groups"] for rule in group["rules"]]
     assert len(loaded) == len(RULES)
     assert [rule["lastError"] for rule in loaded if rule["health"] == "err"] == []
