@@ -5,14 +5,11 @@ import json
 import os
 import re
 import resource
-import shutil
 import signal
 import sys
-import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +17,7 @@ from typing import NamedTuple
 from rig.downloads import CHECKOUT
 from scenarios import cost, debezium, flow, plot, release, scale
 from scenarios.figures import Row, table
-from scenarios.stage import Stage
+from scenarios.stage import Stage, staged
 
 PAGE = CHECKOUT / "docs/performance.md"
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target"))
@@ -70,21 +67,6 @@ def parse_arguments() -> argparse.Namespace:
     if not all("=" in flag for flag in options.hold or ()):
         parser.error("--hold takes words such as format=avro codec=lz4 task=fetch")
     return options
-
-
-@contextmanager
-def staged(quick: bool) -> Iterator[Stage]:
-    """A failure leaves the logs behind, but never the broker's data."""
-    home = Path(tempfile.mkdtemp(prefix="headgate-benchmark-"))
-    try:
-        with ExitStack() as parts:
-            yield Stage(home, quick, parts)
-    except Exception as error:
-        error.add_note(f"The logs are in {home}")
-        raise
-    finally:
-        shutil.rmtree(home / "kafka/broker-1/data", ignore_errors=True)
-    shutil.rmtree(home)
 
 
 def run(name: str, quick: bool) -> list[Row]:

@@ -5,7 +5,9 @@ Linux only, since CPU time and memory are read from its kernel.
 
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -199,6 +201,21 @@ class Stage:
             case = Case(self, parts)
             yield case
         self._spent_topics = case.topics + [it.gate.dead_letter_topic for it in case.loads[:1]]
+
+
+@contextmanager
+def staged(quick: bool) -> Iterator[Stage]:
+    """A failure leaves the logs behind, but never the broker's data."""
+    home = Path(tempfile.mkdtemp(prefix="headgate-benchmark-"))
+    try:
+        with ExitStack() as parts:
+            yield Stage(home, quick, parts)
+    except Exception as error:
+        error.add_note(f"The logs are in {home}")
+        raise
+    finally:
+        shutil.rmtree(home / "kafka/broker-1/data", ignore_errors=True)
+    shutil.rmtree(home)
 
 
 class Case:
