@@ -9,14 +9,14 @@
 //! | `cli` | Arguments, signals and exit codes; the only place that prints |
 //! | `admin` | The HTTP API, the console, probes and metrics |
 //! | `sidecar` | Start, readiness, repair loops and shutdown |
-//! | `ops` | What operators do: changes, dead letters, replay, dry runs, the audit trail, tail, sweep and doctor |
+//! | `ops` | What operators do: changes, dead letters, replay, verify, dry runs, the audit trail, tail, sweep and doctor |
 //! | `proxy` | Sockets for Kafka clients; it carries out what `protocol` decides |
 //! | `services` | What all of the above share, and the one loop that drives the gate |
 //! | `registry`, `store` | The schema registry's client, the built-in one and the registry port; object storage |
 //! | `state` | The state topic, folded |
 //! | `kafka` | The login, admin calls, the reader of topics and the writers |
 //! | `metrics` | What is counted |
-//! | `database` | The source database's slots and publications |
+//! | `database` | The source database and a sink's: sessions, catalogs, positions and slots |
 //! | `socket`, `origin` | Reads and writes that give up on a stalled peer; checks of an HTTP request's origin |
 //! | `budget`, `tls`, `clock` | The memory that may be used; certificates and encrypted streams; the time |
 //!
@@ -28,7 +28,7 @@
 //! | `gate` | From a record, its baselines and its policy to a verdict |
 //! | `format` | Everything that is stored: dead letters, chunks, claim checks, state records and exports |
 //! | `policy` | Rules, and the files that set them |
-//! | `cdc` | Debezium's envelope |
+//! | `cdc` | Debezium's envelope, settings and column types |
 //! | `schema` | One model of a schema, one diff over it, and a validator for each format |
 //! | `wire` | Frames and record batches |
 //! | `text` | Outside text made safe to show |

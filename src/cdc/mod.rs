@@ -5,6 +5,8 @@
 
 mod modes;
 mod properties;
+mod row_event;
+mod signal;
 mod source;
 mod sql;
 mod table;
@@ -14,7 +16,9 @@ pub use self::modes::{
     BigintUnsignedMode, BinaryMode, DecimalMode, HstoreMode, IntervalMode, Modes, TimeMode,
 };
 pub use self::properties::Properties;
-pub use self::source::{Source, SourceTable};
+pub use self::row_event::{Content, Fields, Op, Origin, RowEvent, delete_of};
+pub use self::signal::snapshot_signal;
+pub use self::source::{LogEnd, Source, SourceTable};
 pub use self::table::{Column, Engine, SqlType, Table, TableName};
 pub use self::types::{Codec, Shape, TypeFamily};
 use crate::schema::{

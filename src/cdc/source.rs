@@ -6,11 +6,12 @@
 
 use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
 
 use serde_json::Value;
 
 use super::JsonParts;
-use crate::schema::{Leaf, json};
+use crate::schema::{Datum, Leaf, json};
 
 /// Stands for a name, so that the source of each of a million events can be kept.
 type NameHash = u64;
@@ -58,6 +59,37 @@ struct Binlog {
 /// A series, and a number in it.
 type Numbered = (NameHash, u64);
 
+/// All that a server's log held at one moment.
+#[derive(Clone, Debug)]
+pub enum LogEnd {
+    Lsn(i64),
+    Gtids(Vec<(NameHash, RangeInclusive<u64>)>),
+}
+
+impl LogEnd {
+    /// Reads MySQL's `gtid_executed`, such as `server:1-5:7,other:tag:1-3`, or MariaDB's
+    /// `gtid_binlog_state`. `None` if it is empty.
+    pub fn of_gtids(text: &str) -> Option<Self> {
+        let mut ranges = Vec::new();
+        for set in text.split(',').map(str::trim) {
+            let Some((server, parts)) = set.split_once(':') else {
+                let (series, last) = gtid(set)?;
+                ranges.push((series, 0..=last));
+                continue;
+            };
+            let mut series = hash(server);
+            for part in parts.split(':') {
+                let (first, last) = part.split_once('-').unwrap_or((part, part));
+                match (first.parse(), last.parse()) {
+                    (Ok(first), Ok(last)) => ranges.push((series, first..=last)),
+                    _ => series = hash(format!("{server}:{part}")),
+                }
+            }
+        }
+        Some(Self::Gtids(ranges))
+    }
+}
+
 impl Source {
     /// Reads a decoded value. `None` for anything but a Debezium envelope.
     pub fn of(event: &Value) -> Option<Self> {
@@ -89,6 +121,16 @@ impl Source {
             let (_, value) = members.iter().rfind(|it| it.0 == name.as_bytes())?;
             json::leaf(value, &[])
         }))
+    }
+
+    /// As `of`, for the typed members of `source`.
+    pub(super) fn of_members(is_truncate: bool, source: &Datum) -> Self {
+        let op = if is_truncate { "t" } else { "" };
+        Self::read(op, |name| match source.field(name)? {
+            Datum::Text(text) => Some(Leaf::Text(text.clone())),
+            Datum::Integer(number) => (*number).try_into().ok().map(Leaf::Integer),
+            _ => None,
+        })
     }
 
     fn read(op: &str, member: impl Fn(&str) -> Option<Leaf>) -> Self {
@@ -123,6 +165,18 @@ impl Source {
 
     pub fn has_position(&self) -> bool {
         self.position.is_some()
+    }
+
+    /// Whether the log held this event by then. `None` if its position does not tell.
+    pub fn is_within(&self, end: &LogEnd) -> Option<bool> {
+        match (self.position?, end) {
+            (Position::Lsn(lsn), LogEnd::Lsn(end)) => Some(lsn < *end),
+            (Position::Binlog(binlog), LogEnd::Gtids(ranges)) => {
+                let (series, number) = binlog.gtid?;
+                Some((ranges.iter()).any(|it| it.0 == series && it.1.contains(&number)))
+            }
+            _ => None,
+        }
     }
 
     /// Which of two events came first, or `None` if their positions are not of one log.
@@ -279,6 +333,23 @@ mod tests {
                 "{one}"
             );
         }
+    }
+
+    #[test]
+    fn a_log_holds_the_gtids_of_its_set_and_no_others() {
+        let holds = |set, gtid| {
+            source(&binlog(1, Some(gtid), "b.1", 4, 1)).is_within(&LogEnd::of_gtids(set)?)
+        };
+        let set = "a-a:1-5:7,\nb-b:3:tag:8-9";
+        for gtid in ["a-a:1", "a-a:5", "a-a:7", "b-b:3", "b-b:tag:9"] {
+            assert_eq!(holds(set, gtid), Some(true), "{gtid}");
+        }
+        for gtid in ["a-a:6", "a-a:8", "b-b:9", "b-b:tag:3", "c-c:1"] {
+            assert_eq!(holds(set, gtid), Some(false), "{gtid}");
+        }
+        assert_eq!(holds("0-1-9,0-2-4", "0-1-9"), Some(true));
+        assert_eq!(holds("0-1-9,0-2-4", "0-2-10"), Some(false));
+        assert_eq!(holds("", "a:1"), None);
     }
 
     #[test]

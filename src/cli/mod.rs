@@ -24,6 +24,7 @@ mod sweep;
 mod tail;
 mod target;
 mod tokens;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -58,6 +59,8 @@ enum Action {
     DeadLetters(Box<dead_letters::Action>),
     /// Judge dead letters again, and put those that pass back in their topics
     Replay(Box<replay::Arguments>),
+    /// Compare topics with their tables, and repair them; exits 1 unless they are proved equal
+    Verify(Box<verify::Arguments>),
     /// Print a topic's records, whole and decoded
     Tail(Box<tail::Arguments>),
     /// Delete stored bodies that no record points to any more
@@ -92,6 +95,7 @@ fn execute() -> anyhow::Result<ExitCode> {
             Action::Changes(action) => changes::run(*action).await,
             Action::DeadLetters(action) => dead_letters::run(*action).await,
             Action::Replay(arguments) => replay::run(*arguments).await,
+            Action::Verify(arguments) => verify::run(*arguments).await,
             Action::Sweep(arguments) => sweep::run(*arguments).await.map(|()| ExitCode::SUCCESS),
             Action::Check(what) => check::run(*what).await,
             Action::Tail(arguments) => tail::run(*arguments).await.map(|()| ExitCode::SUCCESS),

@@ -3,8 +3,9 @@
 mod catalog;
 mod error;
 pub mod mysql;
+mod position;
 pub mod postgres;
 mod session;
 
 pub use self::error::DatabaseError;
-pub use self::session::{Database, Session};
+pub use self::session::{Database, Session, TextRow};

@@ -18,6 +18,7 @@ pub mod content;
 pub mod dead_letter;
 pub mod export;
 pub mod kcat;
+pub mod repair;
 pub mod replayed_copy;
 pub mod reserved;
 pub mod state;

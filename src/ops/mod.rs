@@ -12,3 +12,4 @@ pub mod dry_run;
 pub mod replay;
 pub mod sweep;
 pub mod tail;
+pub mod verify;

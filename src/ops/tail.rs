@@ -6,12 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::format::claim_check::{self, Pointer};
 use crate::format::content::Damage;
 use crate::gate::Side;
 use crate::kafka::{ClusterError, Item, Reading, Start, TopicReader};
-use crate::services::{JudgeError, LiveJudge, Services};
-use crate::store::StoreError;
+use crate::services::{JudgeError, LiveJudge, RestoreError, Services};
 use crate::wire::{OwnedRecord, StoredRecord};
 
 #[derive(Debug, thiserror::Error)]
@@ -21,13 +19,11 @@ pub enum TailError {
     #[error(transparent)]
     Judge(#[from] JudgeError),
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Restore(#[from] RestoreError),
     #[error("there is no topic `{0}`")]
     NoTopic(String),
     #[error("topic `{0}` has no such partition")]
     NoPartition(String),
-    #[error("a record's body is in object storage; give --store")]
-    NoStore,
     #[error("skipped partition {partition}, offset {offset}: {damage}")]
     Skipped {
         partition: i32,
@@ -106,7 +102,10 @@ impl<'a> Tail<'a> {
     }
 
     async fn line(&mut self, record: StoredRecord) -> Result<Line<'a>, TailError> {
-        let restored = self.restore_claim_check(&record).await?;
+        let restored = self
+            .services
+            .restore_claim_check(self.topic, &record.content);
+        let restored = restored.await?.map_err(|damage| skipped(&record, damage))?;
         let content = restored.unwrap_or(record.content);
         let headers = content.headers.view().iter();
         let headers = headers.map(|(name, value)| {
@@ -133,28 +132,6 @@ impl<'a> Tail<'a> {
                 .readable(self.topic, &content, Side::Value)
                 .await?,
         })
-    }
-
-    /// `None` for a record that is no pointer.
-    async fn restore_claim_check(
-        &self,
-        record: &StoredRecord,
-    ) -> Result<Option<OwnedRecord>, TailError> {
-        let OwnedRecord {
-            timestamp,
-            key,
-            headers,
-            ..
-        } = &record.content;
-        let skip = |damage| skipped(record, damage);
-        let Some(pointer) = Pointer::read(headers.view(), self.topic).map_err(skip)? else {
-            return Ok(None);
-        };
-        let store = self.services.store.as_ref().ok_or(TailError::NoStore)?;
-        let body = store.get(self.topic, pointer).await?.map_err(skip)?;
-        let restored =
-            claim_check::HEADERS.restore(*timestamp, key.as_deref(), headers.view(), body);
-        restored.map(Some).map_err(skip)
     }
 
     async fn decode(

@@ -1,9 +1,10 @@
 //! A schema's payloads to and from the typed row.
 
+use base64::prelude::*;
 use serde_json::Value;
 
-use super::model::Kind;
-use super::row::{Datum, Dialect, Fitted, Reading, read_json, write_json};
+use super::model::{Kind, Slot};
+use super::row::{Datum, Dialect, Fitted, Reading, read_json, read_slot, write_json};
 use super::{Fault, Format, Schema, Validator, avro, protobuf, show};
 
 impl Schema {
@@ -44,6 +45,31 @@ impl Schema {
             || !self.model().ok()?.nodes.iter().any(|it| is_union(&it.kind))
                 && self.decode(&again).ok()? == datum;
         is_same.then_some(json)
+    }
+
+    /// What a reader with this schema takes for the field of `record` where a payload lacks it.
+    pub fn default_of(&self, record: Slot, name: &str) -> Option<Datum> {
+        let model = self.model().ok()?;
+        let field = model
+            .node(record)
+            .fields()
+            .iter()
+            .find(|it| it.name == name)?;
+        let text = field.default.as_ref()?;
+        let is_avro_bytes = self.format() == Format::Avro
+            && matches!(
+                model.node(field.slot).kind,
+                Kind::Bytes | Kind::Fixed { .. }
+            );
+        // Avro writes each byte as one character, where Connect has base64.
+        let text = match serde_json::from_str::<String>(text) {
+            Ok(chars) if is_avro_bytes => {
+                let bytes = Vec::from_iter(chars.chars().map(|it| it as u8));
+                Value::from(BASE64_STANDARD.encode(bytes)).to_string()
+            }
+            _ => text.to_string(),
+        };
+        read_slot(model, field.slot, text.as_bytes(), Dialect::Converter).ok()
     }
 
     /// The payload as JSON, with its values as they are written. A binary one has to be valid.

@@ -196,7 +196,7 @@ impl<'a, S: GateSource> Judge<'a, S> {
     }
 
     /// `None` if it is null, or names a schema that cannot be had.
-    pub(super) async fn payload<'r>(
+    pub async fn payload<'r>(
         &mut self,
         topic: &str,
         framing: Framing,

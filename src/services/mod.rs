@@ -1,5 +1,6 @@
 //! What the proxy, the admin and the commands share, and the one loop that drives the gate.
 
+mod claim_checks;
 mod decode;
 mod judge;
 mod live_source;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use object_store::ObjectStore;
 use tokio::time::timeout;
 
+pub use self::claim_checks::RestoreError;
 pub use self::judge::{Decoded, GateSource, Judge};
 pub use self::live_source::{JudgeError, LiveJudge, LiveSource};
 use crate::budget::Budget;

@@ -129,6 +129,13 @@ class Connect:
         offsets = [entry["offset"] for entry in answer["offsets"]]
         return max(((it["file"], it["pos"]) for it in offsets), default=("", 0))
 
+    def pause(self, connector: str) -> None:
+        self._api.put(f"/connectors/{connector}/pause").raise_for_status()
+        self.process.wait_for("the pause", lambda: self.task(connector)["state"] == "PAUSED")
+
+    def resume(self, connector: str) -> None:
+        self._api.put(f"/connectors/{connector}/resume").raise_for_status()
+
     def restart_task(self, connector: str) -> None:
         self._api.post(f"/connectors/{connector}/tasks/0/restart").raise_for_status()
 

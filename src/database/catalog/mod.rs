@@ -30,6 +30,30 @@ impl Session {
         Ok(names)
     }
 
+    /// The tables that share rows with this one: in PostgreSQL, its partitions and those that it is
+    /// a partition of.
+    pub async fn partition_relatives(
+        &mut self,
+        name: &TableName,
+    ) -> Result<Vec<TableName>, DatabaseError> {
+        let engine @ Engine::Postgres = self.engine() else {
+            return Ok(Vec::new());
+        };
+        let own = format!(
+            "({})::text::regclass",
+            engine.text_literal(&engine.quote_table(name))
+        );
+        let query = format!(
+            "SELECT nspname, relname FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace
+             WHERE pg_class.oid IN (SELECT relid FROM pg_partition_tree({own})
+                                    UNION SELECT pg_partition_ancestors({own}))"
+        );
+        let rows = self.catalog_rows(&query).await?.into_iter();
+        Ok(rows
+            .map(|[schema, table]| TableName { schema, table })
+            .collect())
+    }
+
     /// The first `N` values of each row, with empty text for a null.
     async fn catalog_rows<const N: usize>(
         &mut self,

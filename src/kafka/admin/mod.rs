@@ -318,6 +318,22 @@ impl Cluster {
         Ok(most)
     }
 
+    /// Every topic that this login may see, apart from Kafka's own.
+    pub async fn topic_names(&self, any_topic: &str) -> Result<Vec<String>, ClusterError> {
+        let mut names = Err(ClusterError::Stalled(any_topic.to_owned()));
+        for Node { address, .. } in self.nodes(any_topic).await? {
+            let asked = async { OneBroker::at(self, &address).await?.metadata(None).await };
+            match asked.await {
+                Ok(answer) => {
+                    let topics = answer.topics.into_iter().filter(|it| !it.is_internal);
+                    return Ok(topics.filter_map(|it| Some(it.name?.to_string())).collect());
+                }
+                Err(error) => names = Err(ClusterError::Unreachable(address, error)),
+            }
+        }
+        names
+    }
+
     /// The live brokers. Metadata is always about some topic, or else about all.
     pub async fn nodes(&self, any_topic: &str) -> Result<Vec<Node>, ClusterError> {
         Ok(self.metadata(any_topic).await?.nodes)

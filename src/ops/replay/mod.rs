@@ -63,7 +63,12 @@ use crate::text::printable;
 const MAX_ATTEMPTS: u32 = 5;
 /// How long a killed job can hold up `read_committed` consumers. It doubles with each attempt, up
 /// to what brokers allow by default, in case the timeout was what ended the one before.
-const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(55);
+pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(55);
+
+/// Whoever writes to `topic` in a producer's place uses this, so only one does at a time.
+pub(super) fn transactional_id(state_topic: &str, topic: &str) -> String {
+    format!("headgate.replay/{state_topic}/{topic}")
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
@@ -257,10 +262,7 @@ impl<'a> Job<'a> {
         attempts: u32,
     ) -> Result<(), ReplayError> {
         let dead_letters = self.dead_letters;
-        let id = format!(
-            "headgate.replay/{}/{topic}",
-            dead_letters.services.state_topic
-        );
+        let id = transactional_id(&dead_letters.services.state_topic, topic);
         let timeout = TRANSACTION_TIMEOUT * (1 << attempts);
         let mut producer = match self.order.is_dry_run {
             true => None,

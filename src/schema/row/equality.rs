@@ -3,6 +3,7 @@
 
 use std::hash::{Hash, Hasher};
 
+use bigdecimal::ToPrimitive;
 use sha2::{Digest, Sha256};
 
 use super::{Datum, Dialect, decimal, read_json};
@@ -19,7 +20,8 @@ impl Datum {
         form
     }
 
-    fn write_canonical(&self, form: &mut Vec<u8>) {
+    /// Appends bytes that are the same for equal values, and for no others.
+    pub fn write_canonical(&self, form: &mut Vec<u8>) {
         match self {
             Self::Null => part(form, b'0', &[]),
             Self::Unavailable => part(form, b'?', &[]),
@@ -55,15 +57,56 @@ impl Datum {
     }
 
     fn write_number(&self, form: &mut Vec<u8>) {
+        if let Some((digits, scale)) = self.as_short_decimal() {
+            return write_short_decimal(form, digits, scale);
+        }
         if let Some(whole) = decimal::as_integer(self) {
             return Self::Integer(whole).write_canonical(form);
         }
         match decimal::of(self) {
-            Some(number) => part(form, b'n', decimal::text(&number.normalized()).as_bytes()),
+            Some(number) => {
+                let shortest = Self::Decimal(number.normalized());
+                match shortest.as_short_decimal() {
+                    Some((digits, scale)) => write_short_decimal(form, digits, scale),
+                    None => part(form, b'n', shortest.to_json().to_string().as_bytes()),
+                }
+            }
             // NaN equals NaN, as it does in a database.
             None => part(form, b'N', self.to_json().to_string().as_bytes()),
         }
     }
+}
+
+impl Datum {
+    /// The digits and the scale of a number that needs no arithmetic on big integers, as most do.
+    fn as_short_decimal(&self) -> Option<(i64, i64)> {
+        let text = match self {
+            Self::Decimal(number) => {
+                let (digits, scale) = number.as_bigint_and_scale();
+                return Some((digits.to_i64()?, scale)).filter(|_| scale >= 0);
+            }
+            Self::Float(number) => format!("{number:?}"),
+            Self::Double(number) => format!("{number:?}"),
+            _ => return None,
+        };
+        let (whole, fraction) = text.split_once('.')?;
+        let digits = [whole, fraction].concat().parse().ok()?;
+        Some((digits, fraction.len() as i64))
+    }
+}
+
+fn write_short_decimal(form: &mut Vec<u8>, mut digits: i64, mut scale: i64) {
+    while digits != 0 && scale > 0 && digits % 10 == 0 {
+        (digits, scale) = (digits / 10, scale - 1);
+    }
+    if digits == 0 || scale == 0 {
+        return Datum::Integer(digits.into()).write_canonical(form);
+    }
+    part(
+        form,
+        b'.',
+        [digits, scale].map(i64::to_be_bytes).as_flattened(),
+    );
 }
 
 fn part(form: &mut Vec<u8>, tag: u8, bytes: &[u8]) {

@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 pub use self::equality::KeyIdentity;
 pub(super) use self::fit::{Writing, columns};
 pub use self::logical::Logical;
-pub(super) use self::read_json::{Dialect, read_json};
+pub(super) use self::read_json::{Dialect, read_json, read_slot};
 pub(super) use self::reading::{Allowance, Reading};
 pub use self::time::Moment;
 pub(super) use self::write_json::write_json;

@@ -1,0 +1,280 @@
+//! Mends a topic: Debezium is asked for a snapshot of the rows that are missing or differ, and
+//! extra rows are deleted. What cannot be proved safe is left, with the reason.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use super::deletes::Deletes;
+use super::key::Key;
+use super::order::{RepairOrder, VerifyError};
+use super::records::{Cursor, Events};
+use super::report::{Cause, Hop, Kind, Repaired};
+use super::settle::Settle;
+use super::tally::Found;
+use crate::cdc::{Content, Engine, Op, snapshot_signal};
+use crate::clock::now_ms;
+use crate::kafka::Start;
+use crate::kafka::routes::Brokers;
+use crate::kafka::writers::TransactionalWriter;
+use crate::ops::replay::{TRANSACTION_TIMEOUT, transactional_id};
+use crate::wire::{Batch, Codec, OwnedRecord};
+
+/// Debezium keeps a signal's filter in every offset that it commits. For more, the whole table is
+/// asked for.
+const MAX_KEYS: usize = 5_000;
+const MAX_FILTER_BYTES: usize = 256 << 10;
+/// The least that is waited for a snapshot's next row.
+const SNAPSHOT_WAIT: Duration = Duration::from_secs(10);
+const POLL_EVERY: Duration = Duration::from_millis(300);
+
+#[derive(Default)]
+struct Wanted {
+    count: u64,
+    /// The first of them.
+    keys: Vec<Key>,
+}
+
+pub struct Repair<'a> {
+    order: &'a RepairOrder,
+    brokers: &'a Brokers,
+    repaired: &'a mut Repaired,
+    writer: Option<TransactionalWriter<'a>>,
+    /// By table.
+    wanted: BTreeMap<u16, Wanted>,
+}
+
+impl<'a> Repair<'a> {
+    pub fn new(order: &'a RepairOrder, brokers: &'a Brokers, repaired: &'a mut Repaired) -> Self {
+        Self {
+            order,
+            brokers,
+            repaired,
+            writer: None,
+            wanted: BTreeMap::new(),
+        }
+    }
+
+    /// Deletes at once, and notes what needs a snapshot. `cursor` is where the topic was compared.
+    pub async fn mend(
+        &mut self,
+        settle: &mut Settle<'_>,
+        found: &[Found],
+        cursor: &Cursor,
+    ) -> Result<(), VerifyError> {
+        let mut extra = Vec::new();
+        for found in found {
+            match (self.objection(settle, found), found.at) {
+                (Some(why), _) => self.repaired.leave(found.rows, why),
+                (None, Some(at)) if found.kind == Kind::Extra => extra.push((at, found)),
+                (None, _) => {
+                    let wanted = self.wanted.entry(found.table).or_default();
+                    wanted.count += 1;
+                    let has_room = wanted.keys.len() < MAX_KEYS;
+                    wanted.keys.extend(has_room.then(|| found.key.clone()));
+                }
+            }
+        }
+        if extra.is_empty() {
+            return Ok(());
+        }
+        let session = &mut settle.source.session;
+        let position = session.position().await?;
+        let has_no_slot =
+            session.engine() == Engine::Postgres && session.confirmed_slots().await?.is_empty();
+        if position.is_standby || has_no_slot {
+            let why = match position.is_standby {
+                true => "the database is a standby or read-only, and may lack the newest rows",
+                false => "the database has no replication slot, so it may not be the source",
+            };
+            self.repaired.leave(extra.len() as u64, why);
+            return Ok(());
+        }
+        let settings = settle.services.cluster.fetch_settings(settle.topic).await?;
+        let deletes = Deletes {
+            settle,
+            brokers: self.brokers,
+            log_end: position.log_end,
+            max_batch_bytes: settings.max_batch_bytes.min(1 << 20),
+        };
+        self.start_writer(settle).await?;
+        (deletes.write(extra, cursor, self.writer.as_mut(), self.repaired)).await
+    }
+
+    async fn start_writer(&mut self, settle: &Settle<'_>) -> Result<(), VerifyError> {
+        if self.writer.is_none() && !self.order.is_dry_run {
+            let id = transactional_id(&settle.services.state_topic, settle.topic);
+            let started = TransactionalWriter::start(self.brokers, &id, TRANSACTION_TIMEOUT);
+            self.writer = Some(started.await?);
+        }
+        Ok(())
+    }
+
+    fn objection(&self, settle: &Settle<'_>, found: &Found) -> Option<&'static str> {
+        let Settle {
+            services,
+            topic,
+            layout,
+            ..
+        } = *settle;
+        let is_pending = |id: &String| {
+            let baselines = services.state.baselines().of(topic);
+            baselines.pending().iter().any(|it| it.id == *id)
+        };
+        let has_literal = || {
+            let select = &settle.source.selects[usize::from(found.table)];
+            select.condition(&[found.key.values()]).is_some()
+        };
+        Some(match &found.cause {
+            _ if found.hop == Hop::TopicToReplica => {
+                "the topic is right, and the replica is only read"
+            }
+            _ if layout.key.is_empty() => "the table has no key, so no event can replace a row",
+            _ if services.strict_holds().iter().any(|it| it.0 == topic) => {
+                "the topic is held under strict order; release it first"
+            }
+            Some(Cause::WaitingLetter {
+                change: Some(id), ..
+            }) if is_pending(id) => "a change holds the row's event; decide on that first",
+            Some(Cause::KeyChanged) => {
+                "the key has other columns than today's, and a delete could hit a live row"
+            }
+            _ if found.kind == Kind::Extra && found.has_changed => {
+                "the row changed while it was compared; run it again"
+            }
+            _ if found.kind == Kind::Extra && !has_literal() => {
+                "the key cannot be written in SQL, so it may have been misread"
+            }
+            _ => return None,
+        })
+    }
+
+    /// Sends the signals, and waits for their rows.
+    pub async fn finish(mut self, settle: &Settle<'_>) -> Result<(), VerifyError> {
+        let Settle {
+            services,
+            topic,
+            layout,
+            ..
+        } = *settle;
+        let before = Events::open(services, topic, Start::End, false).await?;
+        let (mut awaited, mut is_any_whole) = (HashSet::new(), false);
+        for (number, Wanted { count, keys }) in std::mem::take(&mut self.wanted) {
+            let (signal_topic, prefix) = match self.channel(settle, number).await? {
+                Ok(channel) => channel,
+                Err(why) => {
+                    self.repaired.leave(count, &why);
+                    continue;
+                }
+            };
+            let (select, name) = (
+                &settle.source.selects[usize::from(number)],
+                &layout.table(number).table.name,
+            );
+            let filter = select.condition(&Vec::from_iter(keys.iter().map(Key::values)));
+            let filter =
+                filter.filter(|it| count <= MAX_KEYS as u64 && it.len() <= MAX_FILTER_BYTES);
+            if filter.is_none() {
+                self.repaired.whole_tables.push(name.to_string());
+                is_any_whole = true;
+            }
+            let range =
+                (!select.range.is_empty()).then(|| format!("({})", select.range.join(" AND ")));
+            let id = format!("headgate-{}", Uuid::new_v4().simple());
+            let signal = snapshot_signal(&id, name, filter.or(range).as_deref());
+            self.start_writer(settle).await?;
+            if let Some(writer) = &mut self.writer {
+                let record = OwnedRecord {
+                    timestamp: now_ms(),
+                    key: Some(prefix.into()),
+                    value: Some(signal.to_string().into()),
+                    ..OwnedRecord::default()
+                };
+                let batch = Batch::blank(true).rebuild(
+                    Codec::None,
+                    [record.draft()].into_iter(),
+                    usize::MAX,
+                );
+                let batch = batch.expect("a batch with a record and no limit can be built");
+                // Debezium reads no other partition.
+                writer.write(&signal_topic, 0, batch).await?;
+                writer.end(true).await?;
+                awaited.extend(keys.iter().map(|it| it.hash));
+            }
+            self.repaired.snapshotted += count;
+            self.repaired.signals.push(signal);
+        }
+        (self.await_rows(settle, before.cursor(), awaited, is_any_whole)).await
+    }
+
+    /// The signal topic, and the key that the connector answers to.
+    async fn channel(
+        &self,
+        settle: &Settle<'_>,
+        table: u16,
+    ) -> Result<Result<(String, String), String>, VerifyError> {
+        let (order, table) = (settle.order, settle.layout.table(table));
+        let connector = table.connector.map(|at| &order.connectors[at]);
+        let topic = (self.order.signal_topic.as_deref()).or_else(|| connector?.signal_topic());
+        let prefix = (table
+            .origin
+            .connector
+            .as_deref()
+            .or(order.topic_prefix.as_deref()))
+        .or_else(|| connector?.topic_prefix());
+        Ok(match (topic, prefix) {
+            (None, _) if connector.is_some() => Err(
+                "the connector reads no signals from Kafka; add kafka to signal.enabled.channels"
+                    .into(),
+            ),
+            (None, _) => {
+                Err("the signal topic is unknown; give --connect or --signal-topic".into())
+            }
+            (_, None) => Err("the connector is unknown; give --connect or --topic-prefix".into()),
+            (Some(topic), Some(prefix)) => match self.brokers.topic(topic).await? {
+                Some(_) => Ok((topic.to_owned(), prefix.to_owned())),
+                None => Err(format!("there is no signal topic `{topic}`")),
+            },
+        })
+    }
+
+    /// Until each key has had an event, or no snapshot's row has come for a while.
+    async fn await_rows(
+        &mut self,
+        settle: &Settle<'_>,
+        mut cursor: Cursor,
+        mut awaited: HashSet<u128>,
+        is_any_whole: bool,
+    ) -> Result<(), VerifyError> {
+        let Settle {
+            services,
+            topic,
+            layout,
+            order,
+            ..
+        } = *settle;
+        let (wait, mut last_row) = (order.settle.max(SNAPSHOT_WAIT), Instant::now());
+        let (is_open_ended, mut entries) = (is_any_whole && !awaited.is_empty(), Vec::new());
+        while (is_open_ended || !awaited.is_empty()) && last_row.elapsed() < wait {
+            sleep(POLL_EVERY).await;
+            let mut events = Events::after(services, topic, &cursor, false).await?;
+            while let Some(event) = events.next().await? {
+                if matches!(&event.content, Content::Row(row) if row.op == Op::Read) {
+                    last_row = Instant::now();
+                }
+                let _ = layout.entries(event, &mut entries);
+                for entry in entries.drain(..) {
+                    awaited.remove(&entry.key.hash);
+                }
+            }
+            cursor = events.cursor();
+        }
+        if !awaited.is_empty() {
+            let why = "no row came after the signal: see the connector's log, and the dead letters";
+            self.repaired.leave(awaited.len() as u64, why);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,225 @@
+//! The first reading of a topic and of its tables, side by side, into sorted entries.
+//!
+//! The topic's end is fixed before any row is read. So a topic that is right shows each row that
+//! was read, at that end or later.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::layout::{Layout, Unplaced};
+use super::newest::Sample;
+use super::order::{Verify, VerifyError};
+use super::range::KeyRange;
+use super::records::{Cursor, Events};
+use super::report::{Remark, Report};
+use super::row::At;
+use super::select::{Pace, Select};
+use super::sort::{RUN_BYTES, Sorted, Sorter};
+use super::tables::Tables;
+use crate::cdc::{Content, Engine, Op, Origin};
+use crate::database::{Database, Session};
+use crate::kafka::Start;
+use crate::services::Services;
+use crate::text::counted;
+
+/// Reads the tables that it is given, one after another, on a thread of its own.
+pub struct TableReader {
+    selects: mpsc::Sender<Arc<Select>>,
+    thread: JoinHandle<Result<Sorted, VerifyError>>,
+    _stop: DropGuard,
+}
+
+impl TableReader {
+    pub fn start(order: &Verify, database: &Database) -> Self {
+        let (selects, wanted) = mpsc::channel::<Arc<Select>>();
+        let (database, progress, rate) = (database.clone(), order.progress.clone(), order.rate);
+        let (runtime, stop) = (Handle::current(), CancellationToken::new());
+        let _stop = stop.clone().drop_guard();
+        let thread = tokio::task::spawn_blocking(move || {
+            let (mut sorter, mut pace) = (Sorter::new(RUN_BYTES), Pace::new(rate));
+            for select in wanted {
+                let read = runtime.block_on(stop.run_until_cancelled(async {
+                    let each = |row: &_| {
+                        progress.advance();
+                        Ok(sorter.push(&select.entry(row)?)?)
+                    };
+                    select
+                        .all((&mut database.session().await?, &mut pace), each)
+                        .await
+                }));
+                read.transpose()?;
+            }
+            Ok(sorter.finish()?)
+        });
+        Self {
+            selects,
+            thread,
+            _stop,
+        }
+    }
+
+    pub fn read(&self, select: Arc<Select>) {
+        // A thread that has failed says why at the end.
+        let _ = self.selects.send(select);
+    }
+
+    pub async fn finish(self) -> Result<Sorted, VerifyError> {
+        drop(self.selects);
+        self.thread.await.map_err(std::io::Error::from)?
+    }
+}
+
+pub struct Scanned {
+    pub layout: Layout,
+    pub selects: Vec<Arc<Select>>,
+    pub range: Option<KeyRange>,
+    pub cursor: Cursor,
+    pub in_topic: Sorted,
+    pub in_table: Sorted,
+}
+
+struct Scan<'a> {
+    tables: Tables<'a>,
+    session: &'a mut Session,
+    report: &'a mut Report,
+    layout: Layout,
+    selects: Vec<Arc<Select>>,
+    range: Option<KeyRange>,
+    reader: TableReader,
+}
+
+pub async fn scan(
+    services: &Services,
+    tables: Tables<'_>,
+    session: &mut Session,
+    report: &mut Report,
+) -> Result<Scanned, VerifyError> {
+    let (order, topic) = (tables.order, tables.topic);
+    let events = Events::open(services, topic, Start::Beginning, false).await?;
+    let mut scan = Scan {
+        reader: TableReader::start(order, &order.source),
+        tables,
+        session,
+        report,
+        layout: Layout::default(),
+        selects: Vec::new(),
+        range: None,
+    };
+    for sample in scan.tables.samples.clone() {
+        scan.look_up(sample.origin, None).await?;
+    }
+    let (mut sorter, cursor) = scan.fold(events, false).await?;
+    if scan.layout.truncated().next().is_some() {
+        // Only now is it known which events a truncate has undone.
+        drop(sorter);
+        let mut events = Events::open(services, topic, Start::Beginning, false).await?;
+        events.stop_at(&cursor);
+        (sorter, _) = scan.fold(events, true).await?;
+    }
+    scan.look_up_the_rest().await?;
+    Ok(Scanned {
+        in_topic: sorter.finish()?,
+        in_table: scan.reader.finish().await?,
+        layout: scan.layout,
+        selects: scan.selects,
+        range: scan.range,
+        cursor,
+    })
+}
+
+impl Scan<'_> {
+    async fn look_up(&mut self, origin: Origin, first: Option<Sample>) -> Result<(), VerifyError> {
+        if self.layout.origins.contains_key(&origin) {
+            return Ok(());
+        }
+        let (order, known) = (self.tables.order, (&mut self.layout, &mut *self.report));
+        let Some(number) = self
+            .tables
+            .look_up(origin, first, known, self.session)
+            .await?
+        else {
+            return Ok(());
+        };
+        let table = &self.layout.tables[usize::from(number)];
+        let (mut select, range) = (
+            Select::of_source(number, table),
+            KeyRange::new(&order.range, table)?,
+        );
+        match &range {
+            Some(range) => select.range = range.conditions(),
+            None => (order.progress).expect(table.table.estimated_rows.unwrap_or(0)),
+        }
+        self.range = self.range.take().or(range);
+        let select = Arc::new(select);
+        self.reader.read(select.clone());
+        self.selects.push(select);
+        Ok(())
+    }
+
+    /// Tables of which the topic has no row.
+    async fn look_up_the_rest(&mut self) -> Result<(), VerifyError> {
+        let has_schemas = self.session.engine() == Engine::Postgres;
+        let given = self.tables.order.tables.iter().map(|name| Origin {
+            connector: None,
+            db: (!has_schemas).then(|| name.schema.clone()),
+            schema: has_schemas.then(|| name.schema.clone()),
+            table: Some(name.table.clone()),
+        });
+        for origin in Vec::from_iter(self.layout.truncated().cloned().chain(given)) {
+            self.look_up(origin, None).await?;
+        }
+        if self.layout.origins.is_empty() {
+            self.look_up(Origin::default(), None).await?;
+        }
+        Ok(())
+    }
+
+    async fn fold(
+        &mut self,
+        mut events: Events<'_>,
+        knows_truncates: bool,
+    ) -> Result<(Sorter, Cursor), VerifyError> {
+        let progress = &self.tables.order.progress;
+        progress.expect(events.most());
+        let (mut sorter, mut entries) = (Sorter::new(RUN_BYTES), Vec::new());
+        let (mut unplaced, mut is_in_vain) = (BTreeMap::<_, (u64, At)>::new(), false);
+        while let Some(event) = events.next().await? {
+            progress.advance();
+            let at = event.at;
+            match &event.content {
+                Content::Row(row) if row.op == Op::Truncate => {
+                    self.layout.note_truncate(row, at);
+                    is_in_vain = !knows_truncates;
+                }
+                Content::Row(row) if self.layout.table_of(row).is_none() => {
+                    (self.look_up(row.origin().to_owned(), Sample::of(&event))).await?;
+                }
+                _ => {}
+            }
+            if is_in_vain {
+                continue;
+            }
+            if let Err(Unplaced(what)) = self.layout.entries(event, &mut entries) {
+                unplaced.entry(what).or_insert((0, at)).0 += 1;
+            }
+            for entry in entries.drain(..) {
+                if self.range.as_ref().and_then(|it| it.has(&entry.key)) != Some(false) {
+                    sorter.push(&entry)?;
+                }
+            }
+        }
+        for (what, (count, first)) in unplaced.into_iter().filter(|_| !is_in_vain) {
+            self.report.not_compared.push(Remark::of_topic(format!(
+                "the topic has {what}: {}, the first at offset {} of partition {}",
+                counted(count, "record"),
+                first.place.offset,
+                first.partition
+            )));
+        }
+        Ok((sorter, events.cursor()))
+    }
+}

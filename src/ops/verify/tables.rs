@@ -1,0 +1,370 @@
+//! Looks up the table that events name, and decides which of its columns can be compared.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use wildmatch::WildMatch;
+
+use super::layout::{ComparedColumn, ComparedTable, KeyPart, Layout};
+use super::newest::Sample;
+use super::order::{Verify, VerifyError};
+use super::report::{Remark, Report};
+use super::row::hash_of;
+use crate::cdc::{Codec, Column, Engine, Modes, Origin, Table, TableName};
+use crate::database::Session;
+use crate::ops::connectors::Connector;
+use crate::schema::Datum;
+
+pub struct Tables<'a> {
+    pub order: &'a Verify,
+    pub topic: &'a str,
+    /// The session's.
+    pub database: Option<String>,
+    pub samples: Vec<Sample>,
+}
+
+/// Why a table is not compared.
+enum Refusal {
+    Excluded(String),
+    NotCompared(String),
+}
+
+impl<T: Into<String>> From<T> for Refusal {
+    fn from(reason: T) -> Self {
+        Self::NotCompared(reason.into())
+    }
+}
+
+/// A column's name as it is, and under each `field.name.adjustment.mode`.
+fn field_names(column: &str) -> [String; 3] {
+    let (mut avro, mut unicode) = (String::new(), String::new());
+    for (at, unit) in column.encode_utf16().enumerate() {
+        let kept = char::from_u32(unit.into()).filter(char::is_ascii_alphanumeric);
+        match kept.filter(|c| at > 0 || !c.is_ascii_digit()) {
+            Some(legal) => unicode.push(legal),
+            None => {
+                avro.push('_');
+                unicode += &format!("_u{unit:04x}");
+            }
+        }
+        avro.extend(kept);
+    }
+    [column.to_owned(), avro, unicode]
+}
+
+fn column_of_field<'t>(table: &'t Table, field: &str) -> Option<&'t Column> {
+    let is_adjusted = |it: &&Column| field_names(&it.name).iter().any(|name| name == field);
+    (table.column(field)).or_else(|| table.columns.iter().find(is_adjusted))
+}
+
+fn is_named(patterns: &[WildMatch], names: &[&str]) -> bool {
+    (patterns.iter()).any(|pattern| names.iter().any(|name| pattern.matches(name)))
+}
+
+impl Verify {
+    pub(super) fn excludes_table(&self, name: &TableName) -> bool {
+        is_named(&self.excluded_tables, &[&name.table, &name.to_string()])
+    }
+
+    fn excludes_column(&self, name: &TableName, column: &str) -> bool {
+        let (short, full) = (
+            format!("{}.{column}", name.table),
+            format!("{name}.{column}"),
+        );
+        is_named(&self.excluded_columns, &[column, &short, &full])
+    }
+}
+
+impl Tables<'_> {
+    /// The table of events that name none.
+    fn usual(&self) -> Option<TableName> {
+        let by_connector = |it: &Connector| it.table_of_topic(self.topic);
+        let by_name = || {
+            let mut parts = self.topic.rsplit('.').map(str::to_owned);
+            let (table, schema) = (parts.next()?, parts.next()?);
+            Some(TableName { schema, table })
+        };
+        (self.order.tables.first().cloned())
+            .or_else(|| self.order.connectors.iter().find_map(by_connector))
+            .or_else(by_name)
+    }
+
+    fn connector(&self, origin: &Origin, name: &TableName) -> Option<usize> {
+        let prefix = origin
+            .connector
+            .as_ref()
+            .or(self.order.topic_prefix.as_ref());
+        self.order.connectors.iter().position(|it| {
+            let is_its = match prefix {
+                Some(prefix) => it.topic_prefix() == Some(prefix),
+                None => it.writes(self.topic) || self.order.connectors.len() == 1,
+            };
+            is_its && it.engine() == Some(self.order.source.engine()) && it.captures(name)
+        })
+    }
+
+    /// `first` is an event of that origin. Returns the table's number, if it is newly compared.
+    pub async fn look_up(
+        &self,
+        origin: Origin,
+        first: Option<Sample>,
+        (layout, report): (&mut Layout, &mut Report),
+        session: &mut Session,
+    ) -> Result<Option<u16>, VerifyError> {
+        layout.origins.insert(origin.clone(), None);
+        let has_schemas = session.engine() == Engine::Postgres;
+        let Some(name) = origin.table_name(self.usual().as_ref(), has_schemas) else {
+            let reason = "its events name no table; give it as --table SCHEMA.TABLE";
+            report.not_compared.push(Remark::of_topic(reason));
+            return Ok(None);
+        };
+        let known = layout.tables.iter().position(|it| it.table.name == name);
+        let compared = match self.check_origin(&origin, &name, known.map(|at| &*layout.tables[at]))
+        {
+            Ok(()) if known.is_some() => {
+                layout.origins.insert(origin, known.map(|at| at as u16));
+                return Ok(None);
+            }
+            Ok(()) => match session.table(&name).await? {
+                Some(table) => self.compare(table, origin.clone(), first, layout, report),
+                None if origin.table.is_none() => {
+                    Err("there is no such table that this role may see; give it as --table".into())
+                }
+                None => Err("there is no such table that this role may see".into()),
+            },
+            Err(refusal) => Err(refusal),
+        };
+        match compared {
+            Ok(table) => {
+                let number = layout.tables.len() as u16;
+                report.tables.push(name.to_string());
+                layout.tables.push(Arc::new(table));
+                layout.origins.insert(origin, Some(number));
+                return Ok(Some(number));
+            }
+            Err(Refusal::Excluded(why)) => report.excluded.push(Remark::of_table(&name, why)),
+            Err(Refusal::NotCompared(why)) => {
+                report.not_compared.push(Remark::of_table(&name, why));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the events can have come from the database that was given.
+    fn check_origin(
+        &self,
+        origin: &Origin,
+        name: &TableName,
+        known: Option<&ComparedTable>,
+    ) -> Result<(), Refusal> {
+        if self.order.excludes_table(name) {
+            return Err(Refusal::Excluded("by --exclude-table".into()));
+        }
+        let other_than = |own: &Option<String>, other: &Option<String>| {
+            let both = own.clone().zip(other.clone());
+            both.filter(|(own, other)| own != other)
+        };
+        if let Some((own, _)) = other_than(&origin.connector, &self.order.topic_prefix) {
+            return Err(Refusal::Excluded(format!("as connector `{own}` wrote it")));
+        }
+        if self.order.source.engine() == Engine::Postgres
+            && let Some((own, other)) = other_than(&origin.db, &self.database)
+        {
+            return Err(format!("events name the database `{own}`, and this is `{other}`").into());
+        }
+        match known.and_then(|it| other_than(&origin.connector, &it.origin.connector)) {
+            Some((own, other)) => Err(format!(
+                "the connectors `{own}` and `{other}` both write a table of this name; say which \
+                 reads this database with --topic-prefix"
+            )
+            .into()),
+            None => Ok(()),
+        }
+    }
+
+    fn compare(
+        &self,
+        table: Table,
+        origin: Origin,
+        first: Option<Sample>,
+        layout: &mut Layout,
+        report: &mut Report,
+    ) -> Result<ComparedTable, Refusal> {
+        if table.hides_rows {
+            return Err("row-level security hides rows from this role; give it BYPASSRLS".into());
+        }
+        if layout.tables.len() == usize::from(u16::MAX) {
+            return Err(format!("the topic has more tables than the limit of {}", u16::MAX).into());
+        }
+        let connector_number = self.connector(&origin, &table.name);
+        let connector = connector_number.map(|at| &self.order.connectors[at]);
+        let modes = match connector {
+            Some(connector) => Modes::of(table.engine, &connector.settings)?,
+            None => Modes::assumed(table.engine),
+        };
+        let own = self.samples.iter().find(|it| it.origin == origin);
+        let columns = Columns {
+            order: self.order,
+            table: &table,
+            connector,
+            modes,
+            newest: own.or(self.samples.first()),
+        };
+        let fields = match layout.tables.is_empty() {
+            true => columns.key_fields(),
+            false => layout.key.clone(),
+        };
+        let own = own.or(first.as_ref());
+        let key: Result<Vec<_>, _> = fields.iter().map(|it| columns.key_part(it, own)).collect();
+        let key = key?;
+        if !key.is_empty() && key.iter().all(|it| matches!(it, KeyPart::Constant(_))) {
+            return Err("its events' key has none of its columns".into());
+        }
+        if key.is_empty() && self.order.is_key_range() {
+            return Err("it has no key, so --from and --to do not apply".into());
+        }
+        layout.key = fields;
+        layout.is_flattened |= columns.newest.is_some_and(|it| it.is_flattened);
+
+        let (mut compared, mut by_field) = (Vec::new(), HashMap::new());
+        for column in &table.columns {
+            let remark = |why: &str| Remark::of_column(&table.name, &column.name, why);
+            match columns.compare(column, layout) {
+                Ok(column) => {
+                    report
+                        .notes
+                        .extend(column.codec.precision_note().map(remark));
+                    by_field.insert(column.field.clone(), compared.len());
+                    for name in field_names(&column.name) {
+                        by_field.entry(name).or_insert(compared.len());
+                    }
+                    compared.push(column);
+                }
+                Err(Refusal::Excluded(why)) => report.excluded.push(remark(&why)),
+                Err(Refusal::NotCompared(why)) => report.not_compared.push(remark(&why)),
+            }
+        }
+        // Another column may really have the name that one is adjusted to.
+        by_field.retain(|field, at| table.column(field).is_none() || compared[*at].name == *field);
+        Ok(ComparedTable {
+            origin,
+            connector: connector_number,
+            columns: compared,
+            by_field,
+            key,
+            table,
+        })
+    }
+}
+
+/// What is known of one table's columns.
+struct Columns<'a> {
+    order: &'a Verify,
+    table: &'a Table,
+    connector: Option<&'a Connector>,
+    modes: Modes,
+    newest: Option<&'a Sample>,
+}
+
+impl Columns<'_> {
+    fn key_fields(&self) -> Vec<String> {
+        match self.newest.map(|it| it.key.as_deref()) {
+            Some(None) => Vec::new(),
+            Some(Some(fields @ [_, ..])) => fields.iter().map(|it| it.0.clone()).collect(),
+            _ => {
+                let own_name = |name: String| {
+                    let mut columns = self.table.columns.iter();
+                    let found = columns.find(|it| it.name.eq_ignore_ascii_case(&name));
+                    found.map_or(name, |it| it.name.clone())
+                };
+                let chosen = (self.connector).and_then(|it| it.key_columns(&self.table.name));
+                let chosen = chosen.unwrap_or_else(|| self.table.event_key().to_vec());
+                chosen.into_iter().map(own_name).collect()
+            }
+        }
+    }
+
+    fn codec(&self, column: &Column, field: &str) -> Result<Codec, String> {
+        let altering =
+            (self.connector).and_then(|it| it.alters_column(&self.table.name, &column.name));
+        if let Some(setting) = altering {
+            return Err(format!("the connector alters it, by {setting}"));
+        }
+        let field = self.newest.and_then(|it| it.type_of(field));
+        Codec::new(self.table.engine, column, &self.modes, field)
+    }
+
+    fn key_part(&self, field: &str, own: Option<&Sample>) -> Result<KeyPart, Refusal> {
+        if let Some(column) = column_of_field(self.table, field) {
+            let codec = self.codec(column, field);
+            let codec = codec.map_err(|why| format!("of its key `{field}`, {why}"))?;
+            return Ok(KeyPart::Column(column.name.clone(), codec.into()));
+        }
+        let in_key = own.and_then(|it| it.key.as_ref()?.iter().find(|it| it.0 == field));
+        match in_key.filter(|_| !own.is_some_and(|it| it.has(field))) {
+            Some((_, shard @ Datum::Text(_))) => Ok(KeyPart::Constant(shard.clone())),
+            _ => Err(format!("the topic's key has `{field}`, which is none of its columns").into()),
+        }
+    }
+
+    fn compare(&self, column: &Column, layout: &mut Layout) -> Result<ComparedColumn, Refusal> {
+        let (table, name) = (&self.table.name, &column.name);
+        if self.order.excludes_column(table, name) {
+            return Err(Refusal::Excluded("by --exclude-column".into()));
+        }
+        if (self.connector).is_some_and(|it| it.omits_column(table, name)) {
+            return Err(Refusal::Excluded("by the connector's settings".into()));
+        }
+        let is_own = |field: &String| field == name || self.table.column(field).is_none();
+        let mut fields = field_names(name).into_iter().filter(is_own);
+        let in_newest = fields.find(|field| self.newest.is_some_and(|it| it.has(field)));
+        let why_absent = match &in_newest {
+            _ if column.is_generated && self.table.engine == Engine::Postgres => {
+                Some("it is generated, and PostgreSQL leaves it out of streamed events")
+            }
+            None if self.newest.is_some() => Some(
+                "the topic's events lack it: it is newer than they are, or the connector or a \
+                 transform leaves it out",
+            ),
+            _ => None,
+        };
+        if let Some(why) = why_absent.filter(|_| layout.key.is_empty()) {
+            return Err(why.into());
+        }
+        let field = in_newest.unwrap_or_else(|| name.clone());
+        let codec = self.codec(column, &field)?;
+        let default = match self.newest {
+            Some(newest) if newest.has_schema() => newest.default_of(&field),
+            _ => None,
+        };
+        let known = layout.column_names.iter().position(|it| it == name);
+        Ok(ComparedColumn {
+            number: known.unwrap_or_else(|| {
+                layout.column_names.push(name.clone());
+                layout.column_names.len() - 1
+            }),
+            name: name.clone(),
+            default: default.map(|it| hash_of(&codec.read_event(it))),
+            field,
+            codec,
+            why_absent,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_is_known_by_the_names_that_debezium_adjusts_it_to() {
+        assert_eq!(
+            field_names("1st_total €"),
+            [
+                "1st_total €",
+                "_1st_total__",
+                "_u0031st_u005ftotal_u0020_u20ac"
+            ]
+        );
+    }
+}

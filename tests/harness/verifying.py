@@ -1,0 +1,130 @@
+"""A database that Debezium captures through headgate, and `headgate verify` on its topics."""
+
+import json
+import random
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from harness.operator import Operator
+from harness.topics import Cluster
+from rig.connect import Connect, Database, through
+from rig.headgate import Headgate
+from rig.postgres import Postgres
+from rig.process import wait_for
+
+_ALL_CHANGES = "insert, update, delete, truncate"
+
+
+class Captured:
+    """`name` is the database's, its connector's and its topics' prefix."""
+
+    def __init__(
+        self, kafka: Cluster, gate: Headgate, worker: Connect, server: Database, name: str
+    ) -> None:
+        self.kafka, self.gate, self.worker, self.server, self.name = kafka, gate, worker, server, name
+        self.is_postgres = isinstance(server, Postgres)
+        self.operator = Operator(gate)
+        with server.connect("postgres" if self.is_postgres else "mysql") as admin:
+            admin.execute(f"CREATE DATABASE {name}")
+        self.sql = server.connect(name)
+        self.source = ["--postgres" if self.is_postgres else "--mysql", server.url(name)]
+
+    def capture(self, settings: Mapping[str, str] | None = None) -> None:
+        """Starts the connector, which takes signals from Kafka, and waits until it streams."""
+        self.sql.execute("CREATE TABLE streaming (id serial PRIMARY KEY)")
+        usual = {
+            "heartbeat.interval.ms": "300",
+            "signal.enabled.channels": "kafka",
+            "signal.kafka.topic": self.kafka.create_topic(f"signals.{self.name}"),
+            "signal.kafka.bootstrap.servers": self.kafka.bootstrap,
+            "signal.kafka.groupId": f"signals.{self.name}",
+            "signal.poll.interval.ms": "100",
+            "read.only": "true",
+        }
+        settings = through(self.gate.bootstrap) | usual | dict(settings or {})
+        self.worker.capture(self.server, self.name, settings)
+        self.drain()
+        self.drain()
+
+    def drain(self) -> None:
+        """Waits until headgate has had every change so far."""
+        topic = self.topic("streaming")
+        self.sql.execute("INSERT INTO streaming VALUES (DEFAULT)")
+        [(rows,)] = self.sql.execute("SELECT count(*) FROM streaming").fetchall()
+
+        def has_arrived() -> bool:
+            task = self.worker.task(self.name)
+            assert task.get("state") != "FAILED", task["trace"]
+            forwarded = self.gate.metric("headgate_records_total", topic=topic, verdict="forwarded")
+            return bool(forwarded >= rows)
+
+        wait_for("the connector to catch up", has_arrived)
+
+    def topic(self, table: str) -> str:
+        return self.server.topic(self.name, table)
+
+    def unlogged(self, *statements: str) -> None:
+        """Runs statements of which Debezium never hears."""
+        hide, show = "SET sql_log_bin = 0", "SET sql_log_bin = 1"
+        if self.is_postgres:
+            publish = "ALTER PUBLICATION dbz_publication SET (publish = '{}')"
+            hide, show = f"BEGIN; {publish.format('')}", f"{publish.format(_ALL_CHANGES)}; COMMIT"
+        for statement in (hide, *statements, show):
+            self.sql.execute(statement)
+
+    def arguments(self, table: str, connect: bool = True) -> list[str]:
+        connector = ["--connect", self.worker.url] if connect else []
+        return ["verify", *self.source, "--topic", self.topic(table), *connector]
+
+    def reports(
+        self, table: str, *more: object, code: int = 0, connect: bool = True, settle: str = "2s"
+    ) -> list[Any]:
+        words = [*self.arguments(table, connect), "--settle", settle, "--json", *more]
+        return [json.loads(line) for line in self.operator.run(*words, code=code).splitlines()]
+
+    def verify(self, table: str, *more: object, **options: Any) -> Any:
+        [report] = self.reports(table, *more, **options)
+        return report
+
+    @contextmanager
+    def writing(self, statements: Sequence[str], keys: int) -> Iterator[None]:
+        """Runs random statements, with `{key}` below `keys` and any `{number}`, until it ends."""
+        stop, chance = threading.Event(), random.Random(12)
+
+        def write() -> None:
+            with self.server.connect(self.name) as sql:
+                while not stop.wait(0.005):
+                    values = {"key": chance.randrange(keys), "number": chance.randrange(10**6)}
+                    sql.execute(chance.choice(statements).format(**values))
+
+        with ThreadPoolExecutor(1) as pool:
+            writes = pool.submit(write)
+            try:
+                yield
+            finally:
+                stop.set()
+            writes.result()
+
+    def close(self) -> None:
+        self.worker.delete_connectors()
+        self.sql.close()
+        self.server.drop(self.name)
+
+
+def differences(report: Any) -> list[tuple[Any, ...]]:
+    """Each one's kind, the values of its key, and its columns."""
+    return [
+        (it["kind"], *(it["key"] or {}).values(), *it["columns"]) for it in report["differences"]
+    ]
+
+
+def causes(report: Any) -> list[str | None]:
+    return [it["cause"] and it["cause"]["kind"] for it in report["differences"]]
+
+
+def not_compared(report: Any) -> dict[str | None, str]:
+    """Each reason, by its column or else its table."""
+    return {it["column"] or it["table"]: it["reason"] for it in report["not_compared"]}
