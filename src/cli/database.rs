@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use mysql_async::{Opts, OptsBuilder};
+use mysql_async::{Opts, OptsBuilder, SslOpts};
+use reqwest::Url;
 use tokio_postgres::Config;
 
 use super::security::{authorities, secret};
@@ -11,6 +12,15 @@ use crate::database::Database;
 use crate::database::mysql::Mysql;
 use crate::database::postgres::Postgres;
 use crate::tls::{self, Certificates};
+
+/// Parameters of a JDBC URL that change nothing for headgate, whose session sets its own.
+const JDBC_ONLY: [&str; 5] = [
+    "allowpublickeyretrieval",
+    "characterencoding",
+    "connectiontimezone",
+    "servertimezone",
+    "useunicode",
+];
 
 #[derive(Clone, clap::Args)]
 pub struct PostgresArguments {
@@ -134,7 +144,7 @@ impl ReplicaArguments {
             password_file: &self.replica_password_file,
             ca: &self.replica_ca,
         };
-        let load = |url: &str| match parse_mysql(url) {
+        let load = |url: &str| match after_mysql_scheme(url) {
             Some(_) => login.mysql(url).map(Database::Mysql),
             None => Ok(Database::Postgres(login.postgres(url)?.into())),
         };
@@ -186,25 +196,72 @@ impl Login<'_> {
     }
 
     fn mysql(&self, url: &str) -> anyhow::Result<Mysql> {
-        let example = "mysql://USER@HOST:3306/DATABASE?require_ssl=true";
-        let parsed = parse_mysql(url).with_context(|| self.expects(example))?;
-        let mut options = OptsBuilder::from_opts(parsed.clone());
+        let example = "mysql://USER@HOST:3306/DATABASE?ssl-mode=REQUIRED";
+        let (mut options, tls) = parse_mysql(url).with_context(|| self.expects(example))?;
         if let Some(password) = self.password()? {
             options = options.pass(Some(password));
         }
-        if let Some(ca) = self.authorities()? {
-            let tls = parsed.ssl_opts().cloned().unwrap_or_default();
-            let tls = tls.with_root_certs(vec![ca.pem.into_bytes().into()]);
-            options = options.ssl_opts(tls.with_disable_built_in_roots(true));
+        let (mut tls, is_required) = (tls.options(), tls != MysqlTls::Off);
+        let ca = self.authorities()?;
+        if let Some(ca) = &ca {
+            tls = tls.with_root_certs(vec![ca.pem.clone().into_bytes().into()]);
+            tls = tls.with_disable_built_in_roots(true);
         }
-        Ok(Mysql::new(options))
+        let tls = (is_required || ca.is_some()).then_some(tls);
+        Ok(Mysql::new(options.ssl_opts(tls)))
     }
 }
 
-fn parse_mysql(url: &str) -> Option<Opts> {
+/// What a URL asks for. No URL turns off the check of a certificate's signature.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum MysqlTls {
+    Off,
+    /// The certificate that MySQL makes for itself names no host.
+    AnyHost,
+    Full,
+}
+
+impl MysqlTls {
+    fn options(self) -> SslOpts {
+        SslOpts::default().with_danger_skip_domain_validation(self == Self::AnyHost)
+    }
+}
+
+fn after_mysql_scheme(url: &str) -> Option<&str> {
     let url = url.trim().trim_start_matches("jdbc:");
-    let rest = (url.strip_prefix("mysql:")).or_else(|| url.strip_prefix("mariadb:"))?;
-    Opts::from_url(&format!("mysql:{rest}")).ok()
+    (url.strip_prefix("mysql:")).or_else(|| url.strip_prefix("mariadb:"))
+}
+
+/// Takes the parameters as MySQL's own clients and both JDBC drivers spell them. The parsers' own
+/// errors are dropped, since they can quote part of a password.
+fn parse_mysql(url: &str) -> Option<(OptsBuilder, MysqlTls)> {
+    let whole = Url::parse(&format!("mysql:{}", after_mysql_scheme(url)?)).ok()?;
+    // A bare `/` or `#` in a password would make a host and a database of its parts.
+    if whole.path().contains('@') || whole.fragment().is_some() || whole.host_str()?.is_empty() {
+        return None;
+    }
+    let mut bare = whole.clone();
+    bare.set_query(None);
+    let mut options = OptsBuilder::from_opts(Opts::from_url(bare.as_str()).ok()?);
+    let mut tls = MysqlTls::Off;
+    for (key, value) in whole.query_pairs() {
+        let [key, word] = [&key, &value].map(|it| it.to_lowercase().replace(['-', '_'], ""));
+        match (&*key, &*word) {
+            ("user", _) => options = options.user(Some(value)),
+            ("password", _) => options = options.pass(Some(value)),
+            ("sslmode", "disable" | "disabled") | ("usessl" | "requiressl", "false") => {}
+            ("sslmode", "verifyca") => tls = MysqlTls::AnyHost,
+            ("sslmode", "require" | "required" | "preferred" | "verifyidentity" | "verifyfull") => {
+                tls = MysqlTls::Full;
+            }
+            ("usessl" | "requiressl", "true") if tls == MysqlTls::Off => tls = MysqlTls::Full,
+            ("usessl" | "requiressl", "true") => {}
+            ("enablecleartextplugin", "true") => options = options.enable_cleartext_plugin(true),
+            _ if JDBC_ONLY.contains(&&*key) => {}
+            _ => return None,
+        }
+    }
+    Some((options, tls))
 }
 
 /// The parser's own error is dropped, since it can quote part of a password.
@@ -243,5 +300,42 @@ mod tests {
                 .iter()
                 .all(|it| parse(it).is_none())
         );
+    }
+
+    #[test]
+    fn a_mysql_address_reads_the_same_as_its_clients_and_jdbc_write_it() {
+        for (url, expected) in [
+            ("mysql://me:p%40ss@db:3307/shop", MysqlTls::Off),
+            (
+                " mariadb://me:p@ss@db:3307/shop?sslMode=verify-full\n",
+                MysqlTls::Full,
+            ),
+            (
+                "mysql://me:p%40ss@db:3307/shop?ssl-mode=VERIFY_CA&useSSL=true",
+                MysqlTls::AnyHost,
+            ),
+            (
+                "jdbc:mysql://db:3307/shop?user=me&password=p%40ss&useSSL=true&serverTimezone=UTC",
+                MysqlTls::Full,
+            ),
+        ] {
+            let (options, tls) = parse_mysql(url).unwrap();
+            let options = Opts::from(options);
+            assert_eq!((options.user(), options.pass()), (Some("me"), Some("p@ss")));
+            assert_eq!(
+                (options.db_name(), options.tcp_port(), tls),
+                (Some("shop"), 3307, expected)
+            );
+        }
+        for url in [
+            "db:3306",
+            "mysql:///shop",
+            "mysql://me:12/34@db/shop",
+            "mysql://me:12#34@db/shop",
+            "mysql://db/shop?ssl-mode=REQUIERD",
+            "mysql://db/shop?require_ssl=true&verify_ca=false",
+        ] {
+            assert!(parse_mysql(url).is_none(), "{url}");
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::connectors::{ConnectorArguments, read_properties};
-use super::database::PostgresArguments;
+use super::database::{MysqlArguments, PostgresArguments};
 use super::settings::{DEFAULT_LISTEN, DEFAULT_REGISTRY_LISTEN};
 use super::sizes::size;
 use super::target::Target;
@@ -33,7 +33,10 @@ pub struct Arguments {
     connect_heap: Option<usize>,
 
     #[command(flatten)]
-    database: PostgresArguments,
+    postgres: PostgresArguments,
+
+    #[command(flatten)]
+    mysql: MysqlArguments,
 
     /// How much WAL a slot may retain without a warning
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size(0, 1 << 50))]
@@ -114,7 +117,8 @@ fn plan(arguments: Arguments) -> anyhow::Result<Doctor> {
                 registry: target.registry.and_then(|it| Address::parse(it.as_str())),
             },
         },
-        postgres: arguments.database.load()?,
+        postgres: arguments.postgres.load()?,
+        mysql: arguments.mysql.load()?,
         max_retained_bytes: arguments.max_retained_wal as i64,
         state_topic: target.state_topic,
         is_dead_letter_topic_given: target.dead_letter_topic.is_given,
@@ -127,6 +131,7 @@ fn name(part: Part) -> &'static str {
         Part::Kafka => "Kafka",
         Part::Connector => "Connector",
         Part::Postgres => "PostgreSQL",
+        Part::Mysql => "MySQL",
     }
 }
 

@@ -30,9 +30,9 @@ const SETTINGS: &str = "
            current_setting('max_slot_wal_keep_size', true)";
 
 const TABLES: &str = "
-    SELECT format('%s.%s', space.nspname, class.relname), class.relreplident::text,
+    SELECT format('%s.%s', space.nspname, class.relname),
            EXISTS (SELECT FROM pg_index WHERE indrelid = class.oid AND indisprimary),
-           bool_or(publication.pubupdate OR publication.pubdelete),
+           bool_or(to_jsonb(publication) ->> 'pubtruncate' = 'true') IS TRUE,
            bool_and(to_jsonb(publication) ->> 'pubgencols' = 's') IS TRUE,
            ARRAY(SELECT attname::text FROM pg_attribute attribute
                  WHERE attrelid = class.oid AND attnum > 0 AND NOT attisdropped
@@ -41,7 +41,33 @@ const TABLES: &str = "
     JOIN pg_publication publication USING (pubname)
     JOIN pg_namespace space ON space.nspname = published.schemaname
     JOIN pg_class class ON class.relnamespace = space.oid AND class.relname = published.tablename
-    GROUP BY class.oid, space.nspname, class.relname, class.relreplident ORDER BY 1";
+    GROUP BY class.oid, space.nspname, class.relname ORDER BY 1";
+
+/// PostgreSQL asks for the identity of the partition that holds a row, also where changes are
+/// published as its root's. Only an index that is valid and not deferrable can be one.
+const WITHOUT_IDENTITY: &str = "
+    WITH RECURSIVE tree (published, member) AS (
+        SELECT format('%s.%s', space.nspname, class.relname), class.oid
+        FROM pg_publication_tables published
+        JOIN pg_publication publication USING (pubname)
+        JOIN pg_namespace space ON space.nspname = published.schemaname
+        JOIN pg_class class ON class.relnamespace = space.oid AND class.relname = published.tablename
+        WHERE publication.pubupdate OR publication.pubdelete
+      UNION
+        SELECT published, inhrelid FROM tree
+        JOIN pg_class parent ON parent.oid = member AND parent.relkind = 'p'
+        JOIN pg_inherits ON inhparent = member)
+    SELECT published, format('%s.%s', space.nspname, class.relname), class.relreplident::text,
+           EXISTS (SELECT FROM pg_index WHERE indrelid = class.oid AND indisprimary)
+    FROM tree
+    JOIN pg_class class ON class.oid = member
+    JOIN pg_namespace space ON space.oid = class.relnamespace
+    WHERE class.relkind = 'r' AND class.relpersistence = 'p' AND class.relreplident <> 'f'
+      AND NOT EXISTS (
+          SELECT FROM pg_index WHERE indrelid = class.oid AND indisvalid AND indimmediate
+            AND (class.relreplident = 'd' AND indisprimary
+                 OR class.relreplident = 'i' AND indisreplident))
+    ORDER BY 2, 1";
 
 #[derive(Clone, Debug, Default)]
 pub struct Slot {
@@ -69,12 +95,21 @@ impl Slot {
 pub struct Table {
     /// `schema.table`, unquoted, as in its topic's name.
     pub name: String,
-    /// `relreplident`: `d`efault, `n`othing, `f`ull or `i`ndex.
-    pub identity: String,
     pub has_primary_key: bool,
-    pub publishes_updates_or_deletes: bool,
+    pub publishes_truncates: bool,
     pub publishes_generated: bool,
     pub generated: Vec<String>,
+}
+
+/// A table or a partition whose updates or deletes are published, and so refused.
+#[derive(Debug)]
+pub struct WithoutIdentity {
+    /// The `Table` that it is, or is a partition of.
+    pub published_as: String,
+    pub name: String,
+    /// `relreplident`: `d`efault, `n`othing or `i`ndex.
+    pub identity: String,
+    pub has_primary_key: bool,
 }
 
 #[derive(Debug, Default)]
@@ -85,6 +120,7 @@ pub struct PostgresCatalog {
     pub max_slot_wal_keep_size: Option<String>,
     pub slots: Vec<Slot>,
     pub tables: Vec<Table>,
+    pub without_identity: Vec<WithoutIdentity>,
 }
 
 #[derive(Clone)]
@@ -124,6 +160,7 @@ impl Postgres {
                 max_slot_wal_keep_size: settings.try_get(2)?,
                 slots: session.rows(SLOTS, slot).await?,
                 tables: session.rows(TABLES, table).await?,
+                without_identity: session.rows(WITHOUT_IDENTITY, without_identity).await?,
             })
         })
         .await
@@ -187,10 +224,18 @@ fn slot(row: &Row) -> Result<Slot, tokio_postgres::Error> {
 fn table(row: &Row) -> Result<Table, tokio_postgres::Error> {
     Ok(Table {
         name: row.try_get(0)?,
-        identity: row.try_get(1)?,
-        has_primary_key: row.try_get(2)?,
-        publishes_updates_or_deletes: row.try_get(3)?,
-        publishes_generated: row.try_get(4)?,
-        generated: row.try_get(5)?,
+        has_primary_key: row.try_get(1)?,
+        publishes_truncates: row.try_get(2)?,
+        publishes_generated: row.try_get(3)?,
+        generated: row.try_get(4)?,
+    })
+}
+
+fn without_identity(row: &Row) -> Result<WithoutIdentity, tokio_postgres::Error> {
+    Ok(WithoutIdentity {
+        published_as: row.try_get(0)?,
+        name: row.try_get(1)?,
+        identity: row.try_get(2)?,
+        has_primary_key: row.try_get(3)?,
     })
 }

@@ -53,6 +53,10 @@ class Report:
     def problem(self, check: str) -> str:
         return "\n".join(it["problem"] for it in self.findings if it["check"] == check)
 
+    def remarks(self, heading: str) -> str:
+        """What is `checked` or `unchecked`, one a line."""
+        return "\n".join(it["what"] for it in self.json[heading])
+
     def parts(self, heading: str) -> set[str]:
         return {it["part"] for it in self.json[heading]}
 

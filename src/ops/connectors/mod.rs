@@ -21,6 +21,8 @@ pub struct Connector {
     pub status: Option<ConnectorStatus>,
     pub tasks: Vec<ConnectorStatus>,
     pub active_topics: Vec<String>,
+    /// Where it would resume, if that has been fetched.
+    pub stored_offset: Option<serde_json::Value>,
     filters: Filters,
     signal_topic: Option<String>,
 }
@@ -43,6 +45,7 @@ impl Connector {
             status: None,
             tasks: Vec::new(),
             active_topics: Vec::new(),
+            stored_offset: None,
         }
     }
 

@@ -66,6 +66,17 @@ impl Connect {
         serde_json::from_value(topics).unwrap_or_default()
     }
 
+    /// `None` before its first commit, and from a worker before Kafka 3.5.
+    pub async fn stored_offset(&self, connector: &Connector) -> Option<Value> {
+        let path = ["connectors", &connector.name, "offsets"];
+        let answer = self.get(&path, None).await.ok()?;
+        // Those that it stored under an earlier prefix are still there.
+        let prefix = connector.topic_prefix()?;
+        let mut all = answer["offsets"].as_array()?.iter();
+        let own = all.find(|it| it["partition"]["server"] == prefix)?;
+        Some(own["offset"].clone()).filter(Value::is_object)
+    }
+
     async fn get(&self, path: &[&str], query: Option<&str>) -> Result<Value, RestError> {
         let mut url = self.base.clone();
         url.set_query(query);

@@ -3,9 +3,8 @@
 use super::Severity::{Advice, Serious, Warning};
 use super::review::Review;
 use super::route::{self, Addresses};
-use super::{Part, Report, size};
-use crate::cdc::HEARTBEAT_PREFIX;
-use crate::cdc::Properties;
+use super::{Part, Report, events, size};
+use crate::cdc::{Engine, HEARTBEAT_PREFIX, Properties};
 use crate::ops::connectors::Connector;
 
 /// The largest row that headgate promises to carry.
@@ -29,6 +28,14 @@ pub struct Surroundings {
 }
 
 impl Review<'_> {
+    /// What becomes of the database's log while the connector's offset stands still.
+    fn fate_of_log(&self) -> &'static str {
+        match self.connector.engine() {
+            Some(Engine::Mysql) => "the binlog that it would resume from can expire",
+            _ => "the database's log is not released",
+        }
+    }
+
     fn sizes(&mut self) {
         let request = self.number("producer.override.max.request.size", DEFAULT_REQUEST_BYTES);
         if let Some(request) = request.filter(|it| *it < LARGEST_ROW_BYTES) {
@@ -132,7 +139,10 @@ impl Review<'_> {
             self.notes.add(
                 Warning,
                 "heartbeat",
-                "There are no heartbeats, so while the captured tables are quiet the database's log is not released.",
+                format!(
+                    "There are no heartbeats, so while the captured tables are quiet {}.",
+                    self.fate_of_log()
+                ),
                 "Set heartbeat.interval.ms=10000.",
             );
         } else if self
@@ -228,7 +238,7 @@ impl Review<'_> {
             self.notes.add(
                 Warning,
                 "not-running",
-                format!("It is {}, so the database keeps its log meanwhile.", state.to_lowercase()),
+                format!("It is {}, and meanwhile {}.", state.to_lowercase(), self.fate_of_log()),
                 format!("PUT /connectors/{name}/resume if it is paused or stopped. Otherwise read the worker's log."),
             );
         }
@@ -257,6 +267,7 @@ pub fn judge(connector: &Connector, around: &Surroundings, is_judged: bool, repo
         review.failure_modes();
         review.heartbeats();
         review.queue(around.heap_bytes);
+        events::judge(&mut review);
     }
     if around.worker.is_none() {
         let what = "the worker's own settings, taken to be Connect's defaults; give --worker-file";

@@ -1,15 +1,21 @@
-//! The health of the pipeline around a sidecar: Kafka, the connectors and PostgreSQL.
+//! The health of the pipeline around a sidecar: Kafka, the connectors and the source database.
 //!
-//! `run` has `survey` and the clients fetch facts. `kafka`, `sidecars`, `connector`, `route` and
-//! `database` judge them, in functions that wait for nothing. A finding quotes names, numbers and
-//! addresses, and no other part of a configuration, so it cannot show a password.
+//! `run` has `survey` and the clients fetch facts. The other modules judge them, in functions that
+//! wait for nothing. A finding quotes names, numbers and addresses, and no other part of a
+//! configuration, so it cannot show a password.
 
+mod binlog_position;
 mod connector;
-mod database;
+mod events;
+mod gtids;
 mod kafka;
+mod mysql;
+mod postgres;
 mod review;
 mod route;
 mod run;
+mod schema_history;
+mod shadow_tables;
 mod sidecars;
 mod survey;
 #[cfg(test)]
@@ -41,6 +47,8 @@ pub enum Part {
     Kafka,
     Connector,
     Postgres,
+    /// Also MariaDB.
+    Mysql,
 }
 
 #[derive(Debug, Serialize)]
@@ -122,6 +130,8 @@ impl Notes<'_> {
             .iter_mut()
             .find(|it| (it.severity, it.part) == rank && it.problem == problem && it.fix == fix);
         if let Some(same) = same {
+            let is_new = |it: &String| same.subjects.last() != Some(it);
+            let subject = subject.filter(is_new);
             return same.subjects.extend(subject);
         }
         let finding = Finding {

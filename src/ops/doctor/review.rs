@@ -1,4 +1,4 @@
-//! The reading of a connector's settings that `connector` and `route` judge it through.
+//! The reading of a connector's settings that `connector`, `route` and `events` judge it through.
 
 use super::Notes;
 use super::Severity::Serious;
@@ -20,6 +20,14 @@ impl<'a> Review<'a> {
             self.worker?.get(&format!("producer.{name}"))
         };
         self.connector.settings.get(key).or_else(inherited)
+    }
+
+    /// Connect gives a converter the settings from the place that names its class, and no others.
+    pub fn place_of(&self, converter: &str) -> Option<&'a Properties> {
+        let mut places = [Some(&self.connector.settings), self.worker]
+            .into_iter()
+            .flatten();
+        places.find(|it| it.get(converter).is_some())
     }
 
     /// `None` if only the worker can resolve it, through a config provider.

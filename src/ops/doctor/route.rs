@@ -162,12 +162,7 @@ fn schemas(review: &mut Review, addresses: &Addresses, converter: &str) {
         format!("{converter}.schema.registry.url"),
     );
     let ours = &addresses.registry_listen;
-    // Connect gives a converter the settings from the place that names its class, and no others.
-    let Some(place) = [Some(own), review.worker]
-        .into_iter()
-        .flatten()
-        .find(|it| it.get(converter).is_some())
-    else {
+    let Some(place) = review.place_of(converter) else {
         return match own.get(&key) {
             Some(_) => review.notes.add(
                 Warning,

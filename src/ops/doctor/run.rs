@@ -10,9 +10,12 @@ use super::Severity::{Serious, Warning};
 use super::connector::{self, Surroundings};
 use super::kafka::{self, Facts, Operation};
 use super::route::Address;
+use super::schema_history::{self, History};
 use super::survey::Survey;
-use super::{Part, Report, database, sidecars};
+use super::{Part, Report, mysql, postgres, sidecars};
 use crate::budget::Budget;
+use crate::cdc::Engine;
+use crate::database::mysql::Mysql;
 use crate::database::postgres::Postgres;
 use crate::format::state::sidecar::SidecarRecord;
 use crate::kafka::{Access, Cluster, OwnTopic};
@@ -39,6 +42,7 @@ pub struct Doctor {
     pub connector_files: Vec<Connector>,
     pub surroundings: Surroundings,
     pub postgres: Option<Postgres>,
+    pub mysql: Option<Mysql>,
     pub max_retained_bytes: i64,
 }
 
@@ -57,9 +61,10 @@ impl Doctor {
             None => {}
         }
 
-        let mut judged = BTreeSet::new();
+        let (mut judged, mut histories) = (BTreeSet::new(), None);
         match self.survey(&connectors, &mut judged, &mut report).await {
-            Ok(facts) => {
+            Ok((facts, found)) => {
+                histories = Some(found);
                 kafka::judge(&facts, self.has_store, &mut report);
                 if facts.topics.iter().all(|it| it.own.is_some()) {
                     let what = "data topics, as none is known yet or visible to headgate; name one with --topic";
@@ -80,8 +85,10 @@ impl Doctor {
         for connector in &connectors {
             let is_judged = judged.iter().any(|topic| connector.writes(topic));
             connector::judge(connector, &self.surroundings, is_judged, &mut report);
+            let addresses = &self.surroundings.addresses;
+            schema_history::judge(connector, histories.as_deref(), addresses, &mut report);
         }
-        self.database(&mut report).await;
+        self.databases(&connectors, &mut report).await;
         report.checked.sort_by_key(|it| it.part);
         report.unchecked.sort_by_key(|it| it.part);
         report
@@ -138,6 +145,11 @@ impl Doctor {
         }
         for connector in &mut chosen {
             connector.active_topics = connect.active_topics(&connector.name).await;
+            if schema_history::topic_of(connector).is_some()
+                || connector.engine() == Some(Engine::Mysql)
+            {
+                connector.stored_offset = connect.stored_offset(connector).await;
+            }
         }
         chosen
     }
@@ -148,7 +160,7 @@ impl Doctor {
         connectors: &[Connector],
         judged: &mut BTreeSet<String>,
         report: &mut Report,
-    ) -> anyhow::Result<Facts> {
+    ) -> anyhow::Result<(Facts, Vec<History>)> {
         let budget = Budget::new(BUDGET_BYTES);
         let cluster = Cluster::connect(self.kafka.clone(), None, &budget.responses).await?;
         let mut survey = Survey::open(&cluster, &self.kafka.seeds).await?;
@@ -201,7 +213,11 @@ impl Doctor {
         facts
             .topics
             .retain(|it| !it.is_missing() || !known.contains(&it.name));
-        Ok(facts)
+        let names = connectors.iter().filter_map(schema_history::topic_of);
+        let histories = survey
+            .histories(&names.map(str::to_owned).collect())
+            .await?;
+        Ok((facts, histories))
     }
 
     /// Takes what was not given from a sidecar. Returns its policies, if they can be read here.
@@ -220,17 +236,47 @@ impl Doctor {
         Policies::parse_with_schemas(&policies, &schemas, &own_topics).ok()
     }
 
-    async fn database(&self, report: &mut Report) {
-        let Some(postgres) = &self.postgres else {
-            return report.unchecked(Part::Postgres, "everything; give --postgres");
-        };
-        match postgres.catalog().await {
-            Ok(catalog) => database::judge(&catalog, self.max_retained_bytes, &self.topics, report),
+    /// A database that is not given counts as not checked, unless the pipeline is on the other.
+    async fn databases(&self, connectors: &[Connector], report: &mut Report) {
+        let is_read = |engine| connectors.iter().any(|it| it.engine() == Some(engine));
+        let on_postgres = self.postgres.is_some() || is_read(Engine::Postgres);
+        let on_mysql = self.mysql.is_some() || is_read(Engine::Mysql);
+        match &self.postgres {
+            Some(server) => self.postgres(server, report).await,
+            None if on_postgres || !on_mysql => {
+                report.unchecked(Part::Postgres, "everything; give --postgres");
+            }
+            None => {}
+        }
+        match &self.mysql {
+            Some(server) => Self::mysql(server, connectors, report).await,
+            None if on_mysql || !on_postgres => {
+                report.unchecked(Part::Mysql, "everything; give --mysql");
+            }
+            None => {}
+        }
+    }
+
+    async fn postgres(&self, server: &Postgres, report: &mut Report) {
+        match server.catalog().await {
+            Ok(catalog) => postgres::judge(&catalog, self.max_retained_bytes, &self.topics, report),
             Err(error) => report.on(Part::Postgres, "").add(
                 Serious,
                 "unreachable",
                 format!("PostgreSQL cannot be asked: {error}."),
                 "Check that it runs, and --postgres with its password. A private or self-signed certificate needs --postgres-ca, or sslmode=disable.",
+            ),
+        }
+    }
+
+    async fn mysql(server: &Mysql, connectors: &[Connector], report: &mut Report) {
+        match server.catalog().await {
+            Ok(catalog) => mysql::judge(&catalog, &server.address(), connectors, report),
+            Err(error) => report.on(Part::Mysql, "").add(
+                Serious,
+                "unreachable",
+                format!("MySQL cannot be asked: {error}."),
+                "Check that it runs, and --mysql with its password. TLS takes --mysql-ca or ssl-mode=REQUIRED, and the certificate that MySQL makes for itself also ssl-mode=VERIFY_CA.",
             ),
         }
     }

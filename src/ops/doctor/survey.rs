@@ -6,6 +6,7 @@ use futures_util::future::{join_all, select_ok};
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 
 use super::kafka::{Broker, Facts, Operation, Partition, Rights, TopicFacts};
+use super::schema_history::History;
 use crate::kafka::{Cluster, LinkError, Node, OneBroker, OwnTopic};
 
 const TOPICS_AT_ONCE: usize = 500;
@@ -50,11 +51,44 @@ impl<'a> Survey<'a> {
         own: impl Fn(&str) -> Option<OwnTopic>,
     ) -> Result<Facts, LinkError> {
         let metadata = self.seed.metadata(Some(names)).await?;
+        let topics = self.topics(&metadata.topics, own).await?;
+        let nodes = metadata
+            .brokers
+            .iter()
+            .map(|it| Node::new(it.node_id.0, &it.host, it.port));
+        let mut brokers = join_all(nodes.map(|node| broker(self.cluster, node))).await;
+        brokers.sort_by_key(|it| it.id);
+        Ok(Facts {
+            brokers,
+            topics,
+            cluster_rights: rights(metadata.cluster_authorized_operations),
+        })
+    }
+
+    pub async fn histories(&mut self, names: &BTreeSet<String>) -> Result<Vec<History>, LinkError> {
+        let metadata = self.seed.metadata(Some(names)).await?;
+        let mut histories = Vec::new();
+        for topic in self.topics(&metadata.topics, |_| None).await? {
+            let held = match topic.partitions.is_empty() {
+                true => None,
+                false => self.cluster.offsets(&topic.name, 0).await.ok(),
+            };
+            let start = held.map(|it| it.start);
+            histories.push(History { topic, start });
+        }
+        Ok(histories)
+    }
+
+    async fn topics(
+        &mut self,
+        found: &[MetadataResponseTopic],
+        own: impl Fn(&str) -> Option<OwnTopic>,
+    ) -> Result<Vec<TopicFacts>, LinkError> {
         let mut configs = HashMap::new();
-        for some in Vec::from_iter(names.iter().cloned()).chunks(TOPICS_AT_ONCE) {
+        for some in Vec::from_iter(found.iter().map(name)).chunks(TOPICS_AT_ONCE) {
             configs.extend(self.seed.topic_configs(some).await?);
         }
-        let mut topics = Vec::from_iter(metadata.topics.iter().map(|found| {
+        let mut topics = Vec::from_iter(found.iter().map(|found| {
             let name = name(found);
             let configs = configs.remove(&name);
             // Without Describe a topic's rights are not reported, though DescribeConfigs may be
@@ -77,17 +111,7 @@ impl<'a> Survey<'a> {
             }
         }));
         topics.sort_by(|a, b| a.name.cmp(&b.name));
-        let nodes = metadata
-            .brokers
-            .iter()
-            .map(|it| Node::new(it.node_id.0, &it.host, it.port));
-        let mut brokers = join_all(nodes.map(|node| broker(self.cluster, node))).await;
-        brokers.sort_by_key(|it| it.id);
-        Ok(Facts {
-            brokers,
-            topics,
-            cluster_rights: rights(metadata.cluster_authorized_operations),
-        })
+        Ok(topics)
     }
 }
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 import trustme
 
@@ -57,7 +58,8 @@ def test_a_running_pipeline_sound_and_then_broken(kafka, postgres, connect, new_
         return Report(gate, "--connect", connect.url, "--postgres", postgres.url("clinic"), *more)
 
     assert examine().of("connector") == {"missing-connector": "warning"}
-    sound = as_the_readme_says(gate) | {"heartbeat.interval.ms": "200"}
+    converter = {"value.converter": "org.apache.kafka.connect.json.JsonConverter"}
+    sound = as_the_readme_says(gate) | converter | {"heartbeat.interval.ms": "200"}
     connect.capture(postgres, "clinic", sound)
 
     def streams():
@@ -70,6 +72,7 @@ def test_a_running_pipeline_sound_and_then_broken(kafka, postgres, connect, new_
     report = examine(*worker)
     assert report.serious == set()
     assert report.parts("checked") == {"kafka", "connector", "postgres"}
+    assert "mysql" not in report.parts("unchecked")
     assert report.of("kafka", orders) == {"replication": "warning"}
     assert report.of("postgres", "slot clinic") == report.of("postgres", "public.orders") == {}
     assert report.of("connector").keys() <= {"compression", "queue-bytes", "registry-route"}
@@ -132,9 +135,17 @@ def test_a_connectors_file_in_each_shape(kafka, idle, registry, tmp_path, shape)
     report = examine(DEBEZIUM | avro | broken)
     serious = "kafka-route registry-route buffer-memory acks errors-tolerance failure-mode"
     lesser = "max-request-size idempotence retry-timeout heartbeat queue-bytes compression"
+    lesser += " skipped-truncates null-as-default"
     assert report.serious == {*serious.split(), "batch-size"}
     assert report.of("connector").keys() - report.serious == set(lesser.split())
     assert PASSWORD not in json.dumps(report.json)
+
+
+def test_the_example_connector_has_no_finding(idle):
+    file = ("--connector-file", CHECKOUT / "deploy/connector.json")
+    report = Report(idle, *file, "--listen", "headgate:9192", "--connect-heap", "2GiB")
+    assert report.of("connector") == {}
+    assert "NULL" not in report.remarks("unchecked")
 
 
 def test_topics_settings(kafka, idle, name, tmp_path):
@@ -224,6 +235,57 @@ def test_slots_and_tables_as_a_role_with_no_rights(postgres, new_shop, idle, top
     assert examine().of("postgres", "slot ward") == {}
 
 
+def test_a_table_is_serious_just_if_postgresql_refuses_its_updates(postgres, new_shop, idle):
+    sql = new_shop("identity").sql
+    sql.execute("""
+        CREATE TABLE plain (id int PRIMARY KEY);
+        CREATE TABLE nothing (id int PRIMARY KEY);
+        ALTER TABLE nothing REPLICA IDENTITY NOTHING;
+        CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE);
+        CREATE TABLE deferred_whole (id int PRIMARY KEY DEFERRABLE);
+        ALTER TABLE deferred_whole REPLICA IDENTITY FULL;
+        CREATE TABLE indexed (id int PRIMARY KEY);
+        CREATE UNIQUE INDEX kept ON indexed (id);
+        ALTER TABLE indexed REPLICA IDENTITY USING INDEX kept;
+        CREATE TABLE unindexed (id int PRIMARY KEY);
+        CREATE UNIQUE INDEX gone ON unindexed (id);
+        ALTER TABLE unindexed REPLICA IDENTITY USING INDEX gone;
+        DROP INDEX gone;
+        CREATE TABLE root (id int PRIMARY KEY) PARTITION BY LIST (id);
+        ALTER TABLE root REPLICA IDENTITY NOTHING;
+        CREATE TABLE sound_leaf PARTITION OF root FOR VALUES IN (1);
+        CREATE TABLE branch PARTITION OF root DEFAULT PARTITION BY LIST (id);
+        CREATE TABLE bad_leaf PARTITION OF branch DEFAULT;
+        ALTER TABLE bad_leaf REPLICA IDENTITY NOTHING;
+        CREATE TABLE appended (id int PRIMARY KEY DEFERRABLE);
+        CREATE PUBLICATION inserts FOR TABLE appended WITH (publish = 'insert');
+        CREATE PUBLICATION everything
+            FOR TABLE plain, nothing, deferred, deferred_whole, indexed, unindexed, root
+            WITH (publish_via_partition_root)""")
+    report = Report(idle, "--postgres", postgres.url("identity"))
+    causes = {
+        "nothing": "NOTHING",
+        "deferred": "DEFERRABLE",
+        "unindexed": "index is gone",
+        "bad_leaf": "partition of public.root",
+    }
+    for table, cause in causes.items():
+        with pytest.raises(psycopg.Error, match="does not have a replica identity"):
+            sql.execute(f"UPDATE {table} SET id = id")
+        [finding] = [it for it in report.findings if f"public.{table}" in it["subjects"]]
+        assert (finding["check"], finding["severity"]) == ("primary-key", "serious")
+        assert cause in finding["problem"]
+    for table in ("plain", "deferred_whole", "indexed", "sound_leaf"):
+        sql.execute(f"INSERT INTO {table} VALUES (1); UPDATE {table} SET id = id")
+        assert report.of("postgres", f"public.{table}") == {}
+    sql.execute("UPDATE root SET id = id WHERE id = 1; UPDATE appended SET id = id")
+    assert report.of("postgres", "public.root") == {}
+    assert report.of("postgres", "public.appended") == {"skipped-truncates": "warning"}
+    report = Report(idle, "--postgres", postgres.url("identity"), "--topic", "a.public.root")
+    assert report.of("postgres", "public.bad_leaf") == {"primary-key": "serious"}
+    assert report.of("postgres", "public.deferred") == {}
+
+
 def test_postgresql_over_tls_with_a_password(idle, topic, tmp_path):
     with closing(Postgres(tmp_path / "postgres")) as server, server.connect("postgres") as sql:
         data = Path(sql.execute("SHOW data_directory").fetchone()[0])
@@ -265,10 +327,11 @@ def test_a_part_that_is_down_is_a_finding_and_the_rest_is_checked(idle, tmp_path
         *("--kafka", nowhere, "--connector-file", file),
         *("--connect", f"http://me:{PASSWORD}@{nowhere}"),
         *("--postgres", f"postgresql://me:{PASSWORD}@{nowhere}/shop"),
+        *("--mysql", f"mysql://me:{PASSWORD}@{nowhere}/shop"),
     )
     ports.release()
     assert done.returncode == 1
-    for part in ("Kafka", "Connector", "PostgreSQL"):
+    for part in ("Kafka", "Connector", "PostgreSQL", "MySQL"):
         assert f"SERIOUS  {part} [unreachable]" in done.stdout
     assert "fix: Set errors.tolerance=none." in done.stdout
     assert PASSWORD not in done.stdout + done.stderr
@@ -283,6 +346,7 @@ def test_bad_input_exits_2_and_names_its_cause_but_no_password(idle, tmp_path):
         ("--worker-file", tmp_path / "absent", "No such file"),
         ("--connect", f"me:{PASSWORD}@{HOST}:1", "--connect expects"),
         ("--postgres", f"postgresql://{HOST}:1/shop?{PASSWORD}=1", "--postgres expects"),
+        ("--mysql", f"mysql://{HOST}:1/shop?{PASSWORD}=1", "--mysql expects"),
     ]:
         done = doctor.run(idle, flag, value)
         assert (done.returncode, done.stdout) == (2, "")

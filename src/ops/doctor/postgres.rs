@@ -1,8 +1,10 @@
 //! Judges PostgreSQL's replication slots and published tables.
 
+use std::collections::BTreeSet;
+
 use super::Severity::{Serious, Warning};
 use super::{Notes, Part, Report, size};
-use crate::database::postgres::{PostgresCatalog, Slot, Table};
+use crate::database::postgres::{PostgresCatalog, Slot, Table, WithoutIdentity};
 use crate::text::counted;
 
 /// With `topics`, only their tables are judged.
@@ -17,13 +19,20 @@ pub fn judge(
         let notes = &mut report.on(Part::Postgres, &format!("slot {}", slot.name));
         judge_slot(slot, max_retained_bytes, notes);
     }
-    let is_wanted = |table: &&Table| {
-        let ending = format!(".{}", table.name);
+    let is_wanted = |table: &str| {
+        let ending = format!(".{table}");
         topics.is_empty() || topics.iter().any(|topic| topic.ends_with(&ending))
     };
-    let tables = Vec::from_iter(catalog.tables.iter().filter(is_wanted));
+    let mut refused = BTreeSet::new();
+    for table in &catalog.without_identity {
+        if is_wanted(&table.published_as) && refused.insert(&table.name) {
+            judge_identity(table, &mut report.on(Part::Postgres, &table.name));
+        }
+    }
+    let tables = Vec::from_iter(catalog.tables.iter().filter(|it| is_wanted(&it.name)));
     for table in &tables {
-        judge_table(table, &mut report.on(Part::Postgres, &table.name));
+        let notes = &mut report.on(Part::Postgres, &table.name);
+        judge_table(table, refused.contains(&table.name), notes);
     }
     let database = &catalog.database;
     let (slots, tables) = (
@@ -124,24 +133,46 @@ fn judge_slot(slot: &Slot, max_retained_bytes: i64, notes: &mut Notes) {
     }
 }
 
-fn judge_table(table: &Table, notes: &mut Notes) {
-    let has_identity = match table.identity.as_str() {
-        "d" => table.has_primary_key,
-        other => other != "n",
+fn judge_identity(table: &WithoutIdentity, notes: &mut Notes) {
+    let (lacks, fix) = match (table.identity.as_str(), table.has_primary_key) {
+        ("i", _) => (
+            "REPLICA IDENTITY USING INDEX, but that index is gone or invalid",
+            "Set REPLICA IDENTITY to FULL, to another unique index, or to DEFAULT if it has a primary key.",
+        ),
+        ("n", true) => ("REPLICA IDENTITY NOTHING", "Set REPLICA IDENTITY DEFAULT."),
+        ("n", false) => (
+            "REPLICA IDENTITY NOTHING and no primary key",
+            "Set REPLICA IDENTITY FULL, or add a primary key and set it to DEFAULT.",
+        ),
+        (_, true) => (
+            "a DEFERRABLE primary key, which cannot be its replica identity",
+            "Make the key NOT DEFERRABLE, or set REPLICA IDENTITY FULL.",
+        ),
+        (_, false) => (
+            "no primary key",
+            "Add a primary key, set REPLICA IDENTITY FULL, or take it out of the publication.",
+        ),
     };
-    if !has_identity && table.publishes_updates_or_deletes {
-        let (lacks, fix) = match table.has_primary_key {
-            true => ("REPLICA IDENTITY NOTHING", "Set REPLICA IDENTITY DEFAULT."),
-            false => (
-                "no primary key",
-                "Add a primary key, set REPLICA IDENTITY FULL, or take it out of the publication.",
-            ),
-        };
-        let problem = format!(
-            "It is published with {lacks}, so PostgreSQL refuses every UPDATE or DELETE on it."
+    let how = match table.published_as == table.name {
+        true => "published".to_owned(),
+        false => format!("a partition of {}, published", table.published_as),
+    };
+    let problem =
+        format!("It is {how} with {lacks}, so PostgreSQL refuses every UPDATE or DELETE on it.");
+    notes.add(Serious, "primary-key", problem, fix);
+}
+
+/// `is_refused` says that its lack of a key has had a graver finding.
+fn judge_table(table: &Table, is_refused: bool, notes: &mut Notes) {
+    if !table.publishes_truncates {
+        notes.add(
+            Warning,
+            "skipped-truncates",
+            "No publication publishes its truncates, so after a TRUNCATE its topic and every copy keep the rows.",
+            "Run ALTER PUBLICATION … SET (publish = 'insert, update, delete, truncate').",
         );
-        notes.add(Serious, "primary-key", problem, fix);
-    } else if !table.has_primary_key {
+    }
+    if !table.has_primary_key && !is_refused {
         notes.add(
             Warning,
             "primary-key",

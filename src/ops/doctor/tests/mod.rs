@@ -1,5 +1,7 @@
 //! Each check, as one change to a sound pipeline.
 
+mod binlog;
+
 use serde_json::{Value, json};
 
 use super::Severity::{Advice, Serious, Warning};
@@ -36,7 +38,9 @@ fn connector_with(changes: &Value) -> Connector {
         "errors.retry.timeout": " -1 ",
         "heartbeat.interval.ms": "10000",
         "max.queue.size.in.bytes": 256 << 20,
+        "skipped.operations": "none",
         "value.converter": AVRO,
+        "value.converter.ignore.default.for.nullables": true,
         "value.converter.schema.registry.url": "http://127.0.0.1:9191",
     });
     (settings.as_object_mut().unwrap()).extend(changes.as_object().unwrap().clone());
@@ -135,6 +139,20 @@ fn each_bad_setting_of_a_connector_gives_its_finding_alone() {
             Serious,
             "failure-mode",
         ),
+        ("skipped.operations", "", Warning, "skipped-truncates"),
+        ("skipped.operations", "d, t", Warning, "skipped-truncates"),
+        (
+            "value.converter",
+            "JsonConverter",
+            Warning,
+            "null-as-default",
+        ),
+        (
+            "value.converter.ignore.default.for.nullables",
+            "",
+            Warning,
+            "null-as-default",
+        ),
         ("heartbeat.interval.ms", "0", Warning, "heartbeat"),
         ("topic.heartbeat.prefix", "pulse", Advice, "heartbeat"),
         ("max.queue.size.in.bytes", "", Warning, "queue-bytes"),
@@ -165,6 +183,8 @@ fn other_sound_ways_to_set_a_connector_up_give_no_finding() {
         json!({BOOTSTRAP: "${env:KAFKA}", "producer.override.buffer.memory": "${file:/a:b}"}),
         json!({"producer.override.acks": -1, "event.processing.failure.handling.mode": "FAIL"}),
         json!({"exactly.once.support": "required", "producer.override.enable.idempotence": null}),
+        json!({"connector.class": "io.debezium.connector.sqlserver.SqlServerConnector", "skipped.operations": null}),
+        json!({"transforms": "cut", "transforms.cut.type": "org.apache.kafka.connect.transforms.ReplaceField$Value"}),
         json!({"connector.class": "com.example.Source", "heartbeat.interval.ms": null}),
         json!({"connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector", "topics": "a", "topic.prefix": null, BOOTSTRAP: null}),
     ] {
@@ -218,7 +238,8 @@ fn every_shape_of_file_gives_the_same_settings() {
     let flat =
         parse(r#"{"name": "a", "connector.class": "B", "url": "http://c:1", "n": 5}"#).unwrap();
     let wrapped = r#"{"name": "a", "config": {"connector.class": "B", "url": "http://c:1", "n": "5"}, "tasks": []}"#;
-    let lines = "# n=6 \\\r\nname : a\r\n\r\n connector.class B\rurl=http\\://\\\n    c:1\nn = 5 ";
+    let lines =
+        "# n=6 \\\r\nname : a\r\n\r\n connector.class B\r\\u0075rl=http\\://\\\n    c:1\nn = 5 ";
     assert_eq!(
         [parse(wrapped).unwrap(), parse(lines).unwrap()],
         [flat.clone(), flat]
@@ -406,15 +427,15 @@ fn each_flaw_of_a_database_gives_its_finding_alone() {
                 ..Slot::default()
             }],
             tables: vec![Table {
-                identity: "d".into(),
                 has_primary_key: true,
-                publishes_updates_or_deletes: true,
+                publishes_truncates: true,
                 ..Table::default()
             }],
+            without_identity: Vec::new(),
         };
         change(&mut catalog);
         let mut report = Report::default();
-        database::judge(&catalog, 1000, &[], &mut report);
+        postgres::judge(&catalog, 1000, &[], &mut report);
         found(&report)
     };
     assert_eq!(judge(|_| {}), []);
@@ -462,18 +483,13 @@ fn each_flaw_of_a_database_gives_its_finding_alone() {
         ),
         (
             |it| it.tables[0].has_primary_key = false,
-            Serious,
-            "primary-key",
-        ),
-        (
-            |it| it.tables[0].identity = "n".into(),
-            Serious,
-            "primary-key",
-        ),
-        (
-            |it| (it.tables[0].has_primary_key, it.tables[0].identity) = (false, "f".into()),
             Warning,
             "primary-key",
+        ),
+        (
+            |it| it.tables[0].publishes_truncates = false,
+            Warning,
+            "skipped-truncates",
         ),
         (
             |it| it.tables[0].generated = vec!["total".into()],

@@ -1,0 +1,104 @@
+//! Judges whether a connector's events say all that happened in its tables, and nothing else.
+
+use super::Severity::Warning;
+use super::review::Review;
+
+const REPLACE: &str = "replace.null.with.default";
+const FLATTEN: &str = "ExtractNewRecordState";
+/// Kafka's transforms that copy a value's top fields, which are columns once it is flattened.
+const COPYING: [&str; 6] = [
+    "Cast$Value",
+    "InsertField$Value",
+    "MaskField$Value",
+    "ReplaceField$Value",
+    "SetSchemaMetadata$Value",
+    "TimestampConverter$Value",
+];
+
+pub fn judge(review: &mut Review) {
+    let class = review.lookup("connector.class").unwrap_or_default();
+    let is_of = |source| class.contains(source);
+    // Debezium's other connectors have no event for a truncate.
+    if review.connector.engine().is_some() || is_of("Oracle") || is_of("Informix") {
+        truncates(review);
+    }
+    // A document has no defaults.
+    if !is_of("MongoDb") {
+        converter(review);
+        transforms(review);
+    }
+}
+
+fn truncates(review: &mut Review) {
+    if review.word("skipped.operations", "t").is_some() && review.connector.skips_truncates() {
+        review.notes.add(
+            Warning,
+            "skipped-truncates",
+            "It skips truncates, so after a TRUNCATE its topic and every copy keep the rows.",
+            "Set skipped.operations=none, once consumers can take an event that has no key and no row.",
+        );
+    }
+}
+
+fn null_as_default(review: &mut Review, who: &str, fix: String) {
+    let problem = format!("{who} writes a column's default in place of NULL.");
+    review.notes.add(Warning, "null-as-default", problem, fix);
+}
+
+fn converter(review: &mut Review) {
+    const KEY: &str = "value.converter";
+    let Some(place) = review.place_of(KEY) else {
+        let what = "whether NULL is kept by value.converter, which the worker sets";
+        return review.notes.unchecked(what);
+    };
+    let Some(class) = review.known(KEY, place.get(KEY).unwrap_or_default()) else {
+        return;
+    };
+    // Connect also takes a class by its short name, with or without its ending.
+    let name = class.strip_suffix("Converter").unwrap_or(class);
+    let (setting, sound) = match name {
+        "org.apache.kafka.connect.json.Json" | "Json" => (REPLACE, "false"),
+        _ if name.starts_with("io.confluent.connect.")
+            || ["Avro", "JsonSchema", "Protobuf"].contains(&name) =>
+        {
+            ("ignore.default.for.nullables", "true")
+        }
+        _ => {
+            let what = "whether NULL is kept by value.converter, which is neither Connect's JsonConverter nor Confluent's";
+            return review.notes.unchecked(what);
+        }
+    };
+    let key = format!("{KEY}.{setting}");
+    let value = review.known(&key, place.get(&key).unwrap_or_default());
+    if value.is_some_and(|it| !it.eq_ignore_ascii_case(sound)) {
+        let fix = match review.connector.settings.get(KEY) {
+            Some(_) => format!("Set {key}={sound}."),
+            None => {
+                format!("Set {key}={sound} in the worker, or both that and {KEY} in the connector.")
+            }
+        };
+        null_as_default(review, "Its converter", fix);
+    }
+}
+
+fn transforms(review: &mut Review) {
+    let (settings, mut is_flat) = (&review.connector.settings, false);
+    review.word("transforms", "");
+    for name in settings.list("transforms") {
+        let get = |key| settings.get(&format!("transforms.{name}.{key}"));
+        let class = get("type").and_then(|it| it.rsplit('.').next());
+        let class = class.unwrap_or_default();
+        // Flattening copies the row in that way only to add `__deleted`.
+        let rewrites = ["delete.tombstone.handling.mode", "delete.handling.mode"]
+            .into_iter()
+            .filter_map(get)
+            .any(|it| it.to_ascii_lowercase().starts_with("rewrite"));
+        let copies = class == FLATTEN && rewrites || is_flat && COPYING.contains(&class);
+        is_flat |= class == FLATTEN;
+        let key = format!("transforms.{name}.{REPLACE}");
+        if copies && review.word(&key, "true").is_some_and(|it| it != "false") {
+            let who = format!("Its transform `{name}`");
+            null_as_default(review, &who, format!("Set {key}=false."));
+        }
+    }
+}
