@@ -37,13 +37,19 @@ class Captured:
         self.sql.execute("CREATE TABLE streaming (id serial PRIMARY KEY)")
         usual = {
             "heartbeat.interval.ms": "300",
-            "signal.enabled.channels": "kafka",
+            "signal.enabled.channels": "source,kafka",
             "signal.kafka.topic": self.kafka.create_topic(f"signals.{self.name}"),
             "signal.kafka.bootstrap.servers": self.kafka.bootstrap,
             "signal.kafka.groupId": f"signals.{self.name}",
             "signal.poll.interval.ms": "100",
-            "read.only": "true",
-        }
+            }
+        if self.is_postgres:
+            columns = "id varchar(64) PRIMARY KEY, type varchar(32), data text"
+            self.sql.execute(f"CREATE TABLE watermarks ({columns})")
+            usual["signal.data.collection"] = "public.watermarks"
+        else:
+            # In a quiet database it is the server's heartbeat that ends a snapshot's window.
+            usual |= {"read.only": "true", "connect.keep.alive.interval.ms": "1000"}
         settings = through(self.gate.bootstrap) | usual | dict(settings or {})
         self.worker.capture(self.server, self.name, settings)
         self.drain()

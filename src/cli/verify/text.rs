@@ -173,6 +173,7 @@ fn repair(repaired: &Repaired) -> Vec<String> {
     }];
     let whole = repaired.whole_tables.iter();
     lines.extend(whole.map(|it| format!("    The snapshot of {it} is not limited to those rows.")));
+    lines.extend(repaired.warning.map(|it| format!("    Warning: {it}")));
     let left = repaired.left.iter();
     lines.extend(left.map(|it| format!("    Left {}: {}", counted(it.keys, "row"), it.reason)));
     lines

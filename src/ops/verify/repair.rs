@@ -19,6 +19,7 @@ use crate::clock::now_ms;
 use crate::kafka::Start;
 use crate::kafka::routes::Brokers;
 use crate::kafka::writers::TransactionalWriter;
+use crate::ops::connectors::Connector;
 use crate::ops::replay::{TRANSACTION_TIMEOUT, transactional_id};
 use crate::wire::{Batch, Codec, OwnedRecord};
 
@@ -26,15 +27,33 @@ use crate::wire::{Batch, Codec, OwnedRecord};
 /// asked for.
 const MAX_KEYS: usize = 5_000;
 const MAX_FILTER_BYTES: usize = 256 << 10;
-/// The least that is waited for a snapshot's next row.
-const SNAPSHOT_WAIT: Duration = Duration::from_secs(10);
+/// In a quiet MySQL, a read-only snapshot's first rows wait for the server's heartbeat, which by
+/// default comes every 48 seconds.
+const FIRST_ROW_WAIT: Duration = Duration::from_secs(75);
+/// The least that is waited for each later row.
+const NEXT_ROW_WAIT: Duration = Duration::from_secs(10);
 const POLL_EVERY: Duration = Duration::from_millis(300);
+
+const READ_ONLY_RACE: &str = "with read.only=true, a signal can fail the task of Debezium's \
+    PostgreSQL connector; restart the task if it does, or give the connector a signal table";
 
 #[derive(Default)]
 struct Wanted {
     count: u64,
     /// The first of them.
     keys: Vec<Key>,
+}
+
+fn is_read_only(connector: &Connector) -> bool {
+    connector.settings.lists("read.only", "true")
+}
+
+/// Unless it is read-only, a snapshot marks its windows in a table. It starts and never ends if the
+/// connector does not read that.
+fn has_signal_table(connector: &Connector) -> bool {
+    let (settings, channels) = (&connector.settings, "signal.enabled.channels");
+    settings.get("signal.data.collection").is_some()
+        && (settings.get(channels).is_none() || settings.lists(channels, "source"))
 }
 
 pub struct Repair<'a> {
@@ -204,6 +223,10 @@ impl<'a> Repair<'a> {
                 awaited.extend(keys.iter().map(|it| it.hash));
             }
             self.repaired.snapshotted += count;
+            let connector = layout.table(number).connector.map(|at| &settle.order.connectors[at]);
+            if connector.is_some_and(|it| it.engine() == Some(Engine::Postgres) && is_read_only(it)) {
+                self.repaired.warning = Some(READ_ONLY_RACE);
+            }
             self.repaired.signals.push(signal);
         }
         (self.await_rows(settle, before.cursor(), awaited, is_any_whole)).await
@@ -225,6 +248,11 @@ impl<'a> Repair<'a> {
             .or(order.topic_prefix.as_deref()))
         .or_else(|| connector?.topic_prefix());
         Ok(match (topic, prefix) {
+            _ if connector.is_some_and(|it| !is_read_only(it) && !has_signal_table(it)) => Err(
+                "the connector cannot take incremental snapshots; give it signal.data.collection, and \
+                 signal.enabled.channels=source,kafka"
+                    .into(),
+            ),
             (None, _) if connector.is_some() => Err(
                 "the connector reads no signals from Kafka; add kafka to signal.enabled.channels"
                     .into(),
@@ -255,14 +283,14 @@ impl<'a> Repair<'a> {
             order,
             ..
         } = *settle;
-        let (wait, mut last_row) = (order.settle.max(SNAPSHOT_WAIT), Instant::now());
+        let mut deadline = Instant::now() + order.settle.max(FIRST_ROW_WAIT);
         let (is_open_ended, mut entries) = (is_any_whole && !awaited.is_empty(), Vec::new());
-        while (is_open_ended || !awaited.is_empty()) && last_row.elapsed() < wait {
+        while (is_open_ended || !awaited.is_empty()) && Instant::now() < deadline {
             sleep(POLL_EVERY).await;
             let mut events = Events::after(services, topic, &cursor, false).await?;
             while let Some(event) = events.next().await? {
                 if matches!(&event.content, Content::Row(row) if row.op == Op::Read) {
-                    last_row = Instant::now();
+                    deadline = Instant::now() + order.settle.max(NEXT_ROW_WAIT);
                 }
                 let _ = layout.entries(event, &mut entries);
                 for entry in entries.drain(..) {
@@ -272,7 +300,7 @@ impl<'a> Repair<'a> {
             cursor = events.cursor();
         }
         if !awaited.is_empty() {
-            let why = "no row came after the signal: see the connector's log, and the dead letters";
+            let why = "no row came after the signal; see the connector's task and log, and the dead letters";
             self.repaired.leave(awaited.len() as u64, why);
         }
         Ok(())

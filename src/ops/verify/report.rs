@@ -168,6 +168,7 @@ pub struct Repaired {
     pub signals: Vec<Value>,
     /// What it did not mend, and why.
     pub left: Vec<Left>,
+    pub warning: Option<&'static str>,
 }
 
 #[derive(Debug, Serialize)]
