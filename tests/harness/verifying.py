@@ -24,7 +24,13 @@ class Captured:
     def __init__(
         self, kafka: Cluster, gate: Headgate, worker: Connect, server: Database, name: str
     ) -> None:
-        self.kafka, self.gate, self.worker, self.server, self.name = kafka, gate, worker, server, name
+        self.kafka, self.gate, self.worker, self.server, self.name = (
+            kafka,
+            gate,
+            worker,
+            server,
+            name,
+        )
         self.is_postgres = isinstance(server, Postgres)
         self.operator = Operator(gate)
         with server.connect("postgres" if self.is_postgres else "mysql") as admin:
@@ -42,7 +48,7 @@ class Captured:
             "signal.kafka.bootstrap.servers": self.kafka.bootstrap,
             "signal.kafka.groupId": f"signals.{self.name}",
             "signal.poll.interval.ms": "100",
-            }
+        }
         if self.is_postgres:
             columns = "id varchar(64) PRIMARY KEY, type varchar(32), data text"
             self.sql.execute(f"CREATE TABLE watermarks ({columns})")
@@ -86,9 +92,12 @@ class Captured:
         return ["verify", *self.source, "--topic", self.topic(table), *connector]
 
     def reports(
-        self, table: str, *more: object, code: int = 0, connect: bool = True, settle: str = "2s"
+        self, table: str, *more: object, code: int = 0, connect: bool = True, settle: str = ""
     ) -> list[Any]:
-        words = [*self.arguments(table, connect), "--settle", settle, "--json", *more]
+        """With no `settle`, it first waits for the connector, and `verify` then does not."""
+        if not settle:
+            self.drain()
+        words = [*self.arguments(table, connect), "--settle", settle or "0s", "--json", *more]
         return [json.loads(line) for line in self.operator.run(*words, code=code).splitlines()]
 
     def verify(self, table: str, *more: object, **options: Any) -> Any:

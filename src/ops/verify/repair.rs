@@ -223,8 +223,12 @@ impl<'a> Repair<'a> {
                 awaited.extend(keys.iter().map(|it| it.hash));
             }
             self.repaired.snapshotted += count;
-            let connector = layout.table(number).connector.map(|at| &settle.order.connectors[at]);
-            if connector.is_some_and(|it| it.engine() == Some(Engine::Postgres) && is_read_only(it)) {
+            let connector = layout
+                .table(number)
+                .connector
+                .map(|at| &settle.order.connectors[at]);
+            if connector.is_some_and(|it| it.engine() == Some(Engine::Postgres) && is_read_only(it))
+            {
                 self.repaired.warning = Some(READ_ONLY_RACE);
             }
             self.repaired.signals.push(signal);
@@ -248,6 +252,9 @@ impl<'a> Repair<'a> {
             .or(order.topic_prefix.as_deref()))
         .or_else(|| connector?.topic_prefix());
         Ok(match (topic, prefix) {
+            _ if table.table.name.to_string().matches('.').count() > 1 => {
+                Err("an incremental snapshot's events misname a table that has a dot in its name".into())
+            }
             _ if connector.is_some_and(|it| !is_read_only(it) && !has_signal_table(it)) => Err(
                 "the connector cannot take incremental snapshots; give it signal.data.collection, and \
                  signal.enabled.channels=source,kafka"

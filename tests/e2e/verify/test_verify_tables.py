@@ -15,7 +15,7 @@ def db(kafka, _shared_gate, _worker, database):
     name = f"shapes_{database.kind}"
     with closing(Captured(kafka, _shared_gate, _worker, database, name)) as db:
         if db.is_postgres:
-            text, large, odd = 'varchar(40) COLLATE "en-x-icu"', "text", '"Odd.Name+"'
+            text, large, odd = 'varchar(40) COLLATE "en-x-icu"', "text", '"Odd Name+"'
         else:
             text, large, odd = "varchar(40) COLLATE utf8mb4_0900_ai_ci", "longtext", "`Odd+Name`"
         db.odd = odd
@@ -65,7 +65,9 @@ def test_text_keys_under_a_collation_are_paged_ranged_and_repaired_as_literals(d
     repair = db.verify("names", "--repair")["repair"]
     assert (repair["deleted"], repair["snapshotted"]) == (len(HOSTILE), len(HOSTILE))
     assert not repair["whole_tables"]
-    events = [json.loads(it.value)["payload"] for it in db.kafka.stored(db.topic("names")) if it.value]
+    events = [
+        json.loads(it.value)["payload"] for it in db.kafka.stored(db.topic("names")) if it.value
+    ]
     again = [it["after"]["region"] for it in events if it["source"]["snapshot"] == "incremental"]
     assert sorted(again) == sorted(HOSTILE)
 
@@ -106,7 +108,6 @@ def test_shards_with_the_same_keys_are_told_apart(db):
 def test_a_skipped_truncate_is_named_and_repaired(db):
     db.sql.execute("TRUNCATE emptied")
     db.sql.execute("INSERT INTO emptied VALUES (3, 30)")
-    db.drain()
     report = db.verify("emptied", code=1)
     assert differences(report) == [("extra", 1), ("extra", 2)]
     assert causes(report) == ["skipped-truncate"] * 2
@@ -122,7 +123,6 @@ def test_an_expired_start_is_named_and_repaired(db):
 
 def test_a_default_in_place_of_null_is_named(db):
     db.sql.execute("INSERT INTO defaults VALUES (4, NULL), (5, 5)")
-    db.drain()
     report = db.verify("defaults", code=1)
     assert (differences(report), causes(report)) == ([("different", 4, "n")], ["default-for-null"])
 
@@ -131,7 +131,6 @@ def test_rows_from_before_a_column_are_equal_only_if_a_reader_would_get_their_va
     db.sql.execute("ALTER TABLE grown ADD a int, ADD b int NOT NULL DEFAULT 5")
     assert "events lack it" in not_compared(db.verify("grown", code=1))["b"]
     db.sql.execute("INSERT INTO grown VALUES (4, 4, 4, 4)")
-    db.drain()
     db.verify("grown")
     db.unlogged("UPDATE grown SET b = 6 WHERE id = 1")
     report = db.verify("grown", code=1)
