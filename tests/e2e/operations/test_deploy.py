@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 import tomllib
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,8 +13,10 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 from harness import manual, wire
+from harness.browser import open_page
 from rig import image, network, services, validators
 from rig.downloads import CHECKOUT
 from rig.headgate import BINARY
@@ -231,8 +234,36 @@ def deliver(folder, files):
     (folder / "..next").rename(folder / "..data")
 
 
+def verify_job(home, net, binary):
+    """The CronJob's container, and its command line."""
+    pod = manifest("CronJob")["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    [stated] = pod["containers"]
+    security, home = stated["securityContext"], home / "job"
+    assert security["readOnlyRootFilesystem"]
+    for volume in pod["volumes"]:
+        if "secret" in volume:
+            deliver(home / volume["name"], secrets()[volume["secret"]["secretName"]])
+        else:
+            assert "emptyDir" in volume
+            (home / volume["name"]).mkdir(parents=True)
+            (home / volume["name"]).chmod(0o777)
+    mounts = {it["mountPath"]: home / it["name"] for it in stated["volumeMounts"]}
+    writable = [it["mountPath"] for it in stated["volumeMounts"] if not it.get("readOnly")]
+    assert writable == [variables(stated)["TMPDIR"]]
+    user = f"{security['runAsUser']}:{security['runAsGroup']}"
+    container = image.Container(home, net, binary, variables(stated), mounts, user, writable)
+    return container, ["headgate", *stated["args"]]
+
+
+def verified(admin):
+    """The table's outcome, and when it was last proved equal."""
+    page = get(f"{admin}/metrics").text
+    outcome = re.findall(rf'headgate_verify_outcome{{topic="{ORDERS}",outcome="(\w+)"', page)
+    return outcome + re.findall(rf'_equal_timestamp_seconds{{topic="{ORDERS}"}} (\S+)', page)
+
+
 @needs_root
-def test_the_pod_observes_and_then_enforces(tmp_path, binary, compose):
+def test_the_pod_observes_and_then_enforces_while_the_cron_job_verifies(tmp_path, binary, compose):
     pod_ip, pod = "127.0.1.3", manifest("Deployment")["spec"]["template"]["spec"]
     hosts = {"kafka": "127.0.1.1", "postgres": "127.0.1.2", "connect": pod_ip}
     net = network.Network(tmp_path, hosts)
@@ -272,6 +303,14 @@ def test_the_pod_observes_and_then_enforces(tmp_path, binary, compose):
         assert probe(worker, "readinessProbe")
         wait_for("the snapshot", lambda: counted(admin, "forwarded") == 2)
 
+        job, verify = verify_job(tmp_path, net, binary)
+        assert (job.execute(verify).returncode, verified(admin)) == (2, []), "it has no user yet"
+        sql.execute(*manual.blocks(CHECKOUT / "docs/tasks/deploy.md", "sql"))
+        answer = job.execute(verify)
+        assert answer.returncode == 0, answer.stdout + answer.stderr
+        outcome, proved_at = wait_for("the result", lambda: verified(admin))
+        assert (outcome, float(proved_at)) == ("equal", pytest.approx(time.time(), abs=60))
+
         sql.execute("ALTER TABLE orders DROP note; INSERT INTO orders (item) VALUES ('cup')")
         wait_for("an observed violation", lambda: counted(admin, "observed") == 1)
         enforcing = {k: v.replace("observe", "dead-letter") for k, v in policies["data"].items()}
@@ -281,4 +320,14 @@ def test_the_pod_observes_and_then_enforces(tmp_path, binary, compose):
         wait_for("a dead letter", lambda: counted(admin, "dead-lettered") == 1)
         [command] = [it[it.index("--") + 1 :] for it in typed if it[:2] == ["kubectl", "exec"]]
         assert "`note`" in container.execute(command).stdout
+
+        answer = job.execute([*verify, "--settle=1s"])
+        assert answer.returncode == 1, answer.stdout + answer.stderr
+        wait_for("the difference", lambda: verified(admin) == ["different", proved_at])
+        with open_page() as page:
+            page.goto(f"{admin}/#/topics/{ORDERS}")
+            page.get_by_label("Admin token").fill(TOKEN)
+            page.get_by_role("button", name="Sign in").click()
+            expect(page.locator(".verification")).to_contain_text("1 missing")
+            expect(page.locator("a.line", has_text=ORDERS)).to_contain_text("last equal")
         assert sidecar.stop(signal.SIGTERM) == 0
