@@ -3,6 +3,7 @@
 //! Only the row is the user's contract. The rest of the envelope changes with Debezium's version
 //! and settings, and is never held against an event.
 
+mod connect_schema;
 mod modes;
 mod properties;
 mod row_event;
@@ -12,6 +13,9 @@ mod sql;
 mod table;
 mod types;
 
+pub use self::connect_schema::{
+    ColumnDefault, ConnectField, ConnectType, Converter, older_type_of, types_of,
+};
 pub use self::modes::{
     BigintUnsignedMode, BinaryMode, DecimalMode, HstoreMode, IntervalMode, Modes, TimeMode,
 };

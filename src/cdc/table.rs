@@ -24,6 +24,8 @@ impl std::fmt::Display for TableName {
 #[derive(Clone, Debug)]
 pub struct Table {
     pub engine: Engine,
+    /// Its catalog shows a `JSON` column as `longtext`.
+    pub is_mariadb: bool,
     pub name: TableName,
     pub columns: Vec<Column>,
     /// In the key's order. Empty if there is none.
@@ -43,6 +45,7 @@ impl Table {
     pub fn new(engine: Engine, name: TableName, columns: Vec<Column>) -> Self {
         Self {
             engine,
+            is_mariadb: false,
             name,
             columns,
             primary_key: Vec::new(),
@@ -93,6 +96,9 @@ pub struct SqlType {
     pub scale: Option<i32>,
     pub is_unsigned: bool,
     pub is_array: bool,
+    pub is_domain: bool,
+    /// An array of a domain, which Debezium takes for one of an unknown type.
+    pub has_domain_items: bool,
     /// Of an enum or a set, in their order.
     pub labels: Vec<String>,
 }

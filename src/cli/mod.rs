@@ -1,5 +1,6 @@
 //! Arguments, wiring, signals and exit codes. The only place that prints.
 
+mod baselines;
 mod changes;
 mod check;
 mod config_file;
@@ -54,6 +55,9 @@ enum Action {
     /// Read and decide on the schema changes that hold a table
     #[command(subcommand)]
     Changes(Box<changes::Action>),
+    /// Export the schemas that topics are held to
+    #[command(subcommand)]
+    Baselines(Box<baselines::Action>),
     /// Read, export, discard and trim the records that were refused
     #[command(subcommand)]
     DeadLetters(Box<dead_letters::Action>),
@@ -65,7 +69,7 @@ enum Action {
     Tail(Box<tail::Arguments>),
     /// Delete stored bodies that no record points to any more
     Sweep(Box<sweep::Arguments>),
-    /// Check schemas, events or policies in files, with no broker
+    /// Check schemas, events, policies or a migrated test database, in CI
     #[command(subcommand)]
     Check(Box<check::Check>),
     /// Check Kafka, the connectors and PostgreSQL; exits 1 on a serious finding
@@ -93,6 +97,7 @@ fn execute() -> anyhow::Result<ExitCode> {
         match action {
             Action::Run(settings) => run::run(*settings).await.map(|()| ExitCode::SUCCESS),
             Action::Changes(action) => changes::run(*action).await,
+            Action::Baselines(action) => baselines::run(*action).await,
             Action::DeadLetters(action) => dead_letters::run(*action).await,
             Action::Replay(arguments) => replay::run(*arguments).await,
             Action::Verify(arguments) => verify::run(*arguments).await,

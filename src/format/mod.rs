@@ -10,8 +10,10 @@
 //! | `replayed_copy` | The rank that a record carries once replay has written it |
 //! | `state` | The records of the state topic |
 //! | `export`, `kcat` | The files of `dead-letters export` and of `check events` |
+//! | `baselines_file` | The file of `baselines export` |
 //! | `reserved` | The `headgate.` namespace of headers |
 
+pub mod baselines_file;
 pub mod chunk;
 pub mod claim_check;
 pub mod content;

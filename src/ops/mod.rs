@@ -2,7 +2,9 @@
 //! each in its published form. None of them needs a running sidecar.
 
 pub mod audit;
+pub mod baselines;
 pub mod changes;
+pub mod check_database;
 pub mod columns;
 pub mod connect;
 pub mod connectors;

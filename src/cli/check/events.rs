@@ -13,6 +13,7 @@ use crate::cli::policy_files::PolicyFiles;
 use crate::format::kcat::DumpedRecord;
 use crate::format::state::StateRecord;
 use crate::gate::{Baselines, Gate, Lookup, Side, TopicBaselines, Violation};
+use crate::ops::baselines::export;
 use crate::registry::Client;
 use crate::schema::{Reference, Schema, SchemaId, SchemaType, Source};
 use crate::services::{GateSource, Judge};
@@ -36,6 +37,9 @@ pub struct Arguments {
     /// [default: X.avro-schemas.jsonl, beside X.avro.jsonl]
     #[arg(long, value_name = "FILE")]
     registry_dump: Option<PathBuf>,
+    /// Write the baselines that these records leave, for `check database --baselines`
+    #[arg(long, value_name = "FILE")]
+    write_baselines: Option<PathBuf>,
     /// Print each violation as a line of JSON, and no summary
     #[arg(long)]
     json: bool,
@@ -106,6 +110,11 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
         }
     }
     ensure!(records > 0, "{} holds no records", args.file.display());
+    if let Some(path) = &args.write_baselines {
+        let file = export(&judge.source.baselines, &policies, &[]);
+        let written = std::fs::write(path, file.encode());
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
     if !args.json {
         let unchecked = match ungoverned {
             0 => String::new(),

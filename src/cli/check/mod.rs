@@ -1,8 +1,9 @@
-//! `headgate check`: the sidecar's verdicts on files, with no broker, for a team's CI.
+//! `headgate check`: the sidecar's verdicts on files and on a test database, for a team's CI.
 //!
 //! Exits 0 when all is clean and 1 when something is not. An error, which means that the check
 //! could not be made, is left to the caller.
 
+mod database;
 mod events;
 mod schemas;
 
@@ -23,6 +24,8 @@ const OWN_TOPICS: &[&str] = &["headgate.dead-letters", "headgate.state"];
 pub enum Check {
     /// Say whether a change to a schema is additive, before the migration runs
     Schemas(schemas::Arguments),
+    /// Say which tables of a migrated test database would be held in production
+    Database(Box<database::Arguments>),
     /// Judge a dump of records, in order and from no baseline
     Events(events::Arguments),
     /// Report every mistake in a folder of policy files
@@ -39,6 +42,7 @@ pub async fn run(check: Check) -> anyhow::Result<ExitCode> {
     let out = &mut std::io::stdout();
     let is_clean = match check {
         Check::Schemas(args) => schemas::check(&args, out)?,
+        Check::Database(args) => database::check(&args, out).await?,
         Check::Events(args) => events::check(&args, out).await?,
         Check::Policies { folder, schemas } => policies(&folder, schemas.as_deref(), out)?,
     };

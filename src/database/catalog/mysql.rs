@@ -38,6 +38,7 @@ pub async fn table(
         index.map(|(_, names)| names.clone()).unwrap_or_default()
     };
     Ok(Some(Table {
+        is_mariadb,
         primary_key: first_index(true),
         unique_index: first_index(false),
         is_partitioned: options.contains("partitioned"),

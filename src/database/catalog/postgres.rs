@@ -67,7 +67,10 @@ fn columns_query(oid: &str) -> String {
                 modifier, is_array, is_required, attgenerated <> '',
                 CASE WHEN attgenerated = '' THEN pg_get_expr(adbin, adrelid) END,
                 (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum
-                 WHERE enumtypid = type)
+                 WHERE enumtypid = type),
+                (SELECT typtype = 'd' FROM pg_type WHERE oid = atttypid),
+                (SELECT count(*) > 1 FROM step inside
+                 WHERE inside.number = step.number AND inside.is_array)
          FROM step JOIN pg_type inner_type ON inner_type.oid = type
          JOIN pg_attribute ON attrelid = {oid} AND attnum = number
          LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = number
@@ -89,9 +92,17 @@ fn indexes_query(oid: &str) -> String {
     )
 }
 
-fn column(row: [String; 9]) -> Column {
-    let [name, type_name, declared, modifier, rest @ ..] = row;
-    let [is_array, is_required, is_generated, default, labels] = rest;
+fn column(row: [String; 11]) -> Column {
+    let [
+        name,
+        type_name,
+        declared,
+        modifier,
+        is_array,
+        is_required,
+        rest @ ..,
+    ] = row;
+    let [is_generated, default, labels, is_domain, has_domain_items] = rest;
     let (length, scale) = length_and_scale(&type_name, modifier.parse().unwrap_or(-1));
     Column {
         name,
@@ -102,6 +113,8 @@ fn column(row: [String; 9]) -> Column {
             scale,
             is_unsigned: false,
             is_array: is_array == "t",
+            is_domain: is_domain == "t",
+            has_domain_items: has_domain_items == "t",
             labels: list(&labels),
         },
         is_nullable: is_required != "t",

@@ -1,0 +1,15 @@
+CREATE TABLE every_type (
+  id INT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+  flag BOOLEAN DEFAULT TRUE, one_digit TINYINT(1), tiny TINYINT DEFAULT -3, u8 TINYINT UNSIGNED,
+  small SMALLINT, u16 SMALLINT UNSIGNED, medium MEDIUMINT, u24 MEDIUMINT UNSIGNED, u32 INT UNSIGNED,
+  big BIGINT DEFAULT 9000000000, u64 BIGINT UNSIGNED, total INT DEFAULT (1 + 1),
+  single FLOAT DEFAULT 1.5, rounded FLOAT(7,2), wide DOUBLE DEFAULT 2, whole DECIMAL, 
+  fixed DECIMAL(10,2) DEFAULT -1.5,
+  padded CHAR(4), short VARCHAR(20) DEFAULT 'a b', body TEXT, long_body LONGTEXT, document JSON,
+  feeling ENUM('bad','a,b','it''s','x\\y') DEFAULT 'bad', tags SET('x','y'),
+  raw BINARY(4), few VARBINARY(9), content BLOB, one BIT(1) DEFAULT b'1', three BIT(3),
+  day DATE, clock TIME, clock6 TIME(6), at0 DATETIME DEFAULT CURRENT_TIMESTAMP, at3 DATETIME(3),
+  at6 DATETIME(6), zoned TIMESTAMP(6) NULL DEFAULT CURRENT_TIMESTAMP(6), era YEAR,
+  spot POINT, shape GEOMETRY, outline POLYGON, twice INT AS (tiny * 2) STORED,
+  `2 odd-name` INT, secret VARCHAR(9) NOT NULL DEFAULT ''
+);

@@ -1,0 +1,22 @@
+CREATE TABLE every_type (
+  id serial PRIMARY KEY,
+  flag boolean DEFAULT true, small smallint DEFAULT -3, big bigint DEFAULT 9000000000, object oid,
+  counter bigserial, identity_number int GENERATED ALWAYS AS IDENTITY, sum int DEFAULT 1 + 1,
+  single real DEFAULT 1.1, double float8 DEFAULT 2, cash money, whole numeric(7), fixed numeric(10,2),
+  free numeric DEFAULT 1, fee numeric(6,2) DEFAULT -1.5,
+  padded char(4), short varchar(20) DEFAULT 'it''s', long text DEFAULT md5('a'), unbounded varchar,
+  nothing varchar(3) DEFAULT NULL, folded citext DEFAULT 'a', label name, letter "char",
+  address inet DEFAULT '127.0.0.1', network cidr, mac macaddr, numbers int4range, period tstzrange,
+  ref uuid DEFAULT gen_random_uuid(), document json, parsed jsonb DEFAULT '{"a": 1}', markup xml,
+  path ltree, words tsvector, feeling mood DEFAULT 'ok', blob bytea DEFAULT '\x00',
+  one bit(1) DEFAULT B'1', three bit(3), few varbit(5), many varbit,
+  day date DEFAULT CURRENT_DATE, tomorrow date DEFAULT CURRENT_DATE + 1,
+  clock time, clock3 time(3), zoned_clock timetz, at0 timestamp(0), at timestamp DEFAULT now(),
+  at4 timestamp(4), zoned timestamptz DEFAULT CURRENT_TIMESTAMP, span interval, pairs hstore,
+  spot point, frame box, ring circle, ray line, position pg_lsn,
+  price price DEFAULT 1, code code, level level DEFAULT 2,
+  ints int[] DEFAULT '{}', texts varchar(5)[], decimals numeric(5,1)[], free_decimals numeric[],
+  days date[], times timestamp(3)[], zoned_times timestamptz[], refs uuid[], documents jsonb[],
+  blobs bytea[], feelings mood[], spans interval[], positions pg_lsn[], levels level[], bits bit(3)[],
+  "2 odd-name" int, secret text NOT NULL DEFAULT ''
+);
