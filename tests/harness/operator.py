@@ -23,7 +23,11 @@ class Operator:
         shared = {name: gate.flags[name] for name in _SHARED if name in gate.flags} | flags
         self._environment = {
             **{k: v for k, v in os.environ.items() if not k.startswith("HEADGATE_")},
-            **{f"HEADGATE_{name.upper()}": str(value) for name, value in shared.items()},
+            **{
+                f"HEADGATE_{name.upper()}": str(value)
+                for name, value in shared.items()
+                if value is not None
+            },
             "HEADGATE_POLICIES": str(gate.policies),
             "USER": "ada",
         }

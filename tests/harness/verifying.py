@@ -143,3 +143,18 @@ def causes(report: Any) -> list[str | None]:
 def not_compared(report: Any) -> dict[str | None, str]:
     """Each reason, by its column or else its table."""
     return {it["column"] or it["table"]: it["reason"] for it in report["not_compared"]}
+
+
+def transforms(by_table: Mapping[str, Sequence[Mapping[str, str]]]) -> dict[str, str]:
+    """A connector's settings that apply transforms only to the tables that a pattern matches."""
+    settings, names = {}, []
+    for number, (table, steps) in enumerate(by_table.items()):
+        matches = "org.apache.kafka.connect.transforms.predicates.TopicNameMatches"
+        settings[f"predicates.p{number}.type"] = matches
+        settings[f"predicates.p{number}.pattern"] = rf".*\.{table}"
+        for step in steps:
+            names.append(f"t{len(names)}")
+            own = {**step, "predicate": f"p{number}"}
+            settings |= {f"transforms.{names[-1]}.{key}": value for key, value in own.items()}
+    predicates = ",".join(f"p{number}" for number in range(len(by_table)))
+    return settings | {"transforms": ",".join(names), "predicates": predicates}

@@ -1,14 +1,17 @@
 //! A Kafka Connect connector, and what Debezium makes of its settings.
 //!
 //! `rest` reads connectors from a worker. `filters` matches tables and columns as Debezium does.
+//! `transforms` follows a table to its topic.
 
 mod filters;
 mod rest;
 #[cfg(test)]
 mod tests;
+mod transforms;
 
 use self::filters::Filters;
 pub use self::rest::Connect;
+pub use self::transforms::Transforms;
 use crate::cdc::{Engine, HEARTBEAT_PREFIX, Properties, TableName};
 
 const MAX_TOPIC_BYTES: usize = 249;

@@ -22,6 +22,7 @@ use crate::gate::Side;
 use crate::kafka::log::PartitionLog;
 use crate::kafka::routes::Brokers;
 use crate::kafka::writers::TransactionalWriter;
+use crate::ops::connectors::Transforms;
 use crate::schema::Datum;
 use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, OwnedRecord};
 
@@ -32,6 +33,9 @@ const ATTEMPTS: usize = 5;
 const LONG_VALUE_BYTES: usize = 256;
 /// The most that a record takes in a batch beside its content.
 const RECORD_BYTES: usize = 36;
+
+const NOT_ITS_KEY: &str =
+    "the record's key is not the row's, or cannot be read, so a delete could hit another row";
 
 struct Delete {
     key: u128,
@@ -63,17 +67,28 @@ impl Deletes<'_> {
         repaired: &mut Repaired,
     ) -> Result<(), VerifyError> {
         let Settle {
-            services, topic, ..
+            services,
+            topic,
+            order,
+            layout,
+            ..
         } = *self.settle;
         extra.sort_by_key(|(at, _)| (at.partition, at.place.offset));
         let mut decoder = Decoder::new(services, topic);
         let (mut round, mut bytes) = (Vec::new(), 0);
+        let transforms = Vec::from_iter(order.connectors.iter().map(Transforms::of));
+        let has_tombstones = Vec::from_iter(layout.tables.iter().map(|table| {
+            (table.connector).is_none_or(|at| transforms[at].writes_tombstones(&table.table.name))
+        }));
         for of_partition in extra.chunk_by(|a, b| a.0.partition == b.0.partition) {
             let partition = of_partition[0].0.partition;
             let mut log = PartitionLog::new(self.brokers, topic, partition, 0);
             for (at, found) in of_partition {
                 let records = match log.get(at.place).await? {
-                    Some(last) => self.records(&mut decoder, last.content, found).await?,
+                    Some(last) => {
+                        let has_tombstone = has_tombstones[usize::from(found.table)];
+                        (self.records(&mut decoder, last.content, found, has_tombstone)).await?
+                    }
                     None => Err("the last event has just been removed; run it again"),
                 };
                 let key = found.key.hash;
@@ -103,11 +118,18 @@ impl Deletes<'_> {
         decoder: &mut Decoder<'_>,
         last: OwnedRecord,
         found: &Found,
+        has_tombstone: bool,
     ) -> Result<Result<Vec<OwnedRecord>, &'static str>, VerifyError> {
         const UNREADABLE: &str = "the last event cannot be read, so no delete can be made from it";
         let Some(last) = decoder.whole(last).await? else {
             return Ok(Err(UNREADABLE));
         };
+        // Compaction and sinks go by the record's key, which other rows may share.
+        let named = (self.settle.layout).key_of(found.table, decoder.key(&last).await?, None);
+        let has_key = named.is_some_and(|it| it.hash == found.key.hash);
+        if !has_key && last.key.is_some() {
+            return Ok(Err(NOT_ITS_KEY));
+        }
         let payload = (decoder.judge).payload(decoder.topic, decoder.framing, &last, Side::Value);
         let Some((payload, whole)) = payload.await?.zip(last.value.as_deref()) else {
             return Ok(Err(UNREADABLE));
@@ -132,22 +154,14 @@ impl Deletes<'_> {
             value,
         };
         let Some(mut event) = delete_of(value, now_ms()) else {
-            return Ok(Ok(vec![record(None)]));
+            return Ok(has_key.then(|| vec![record(None)]).ok_or(NOT_ITS_KEY));
         };
-        let connector = self.settle.layout.table(found.table).connector;
-        let setting = |at: usize| {
-            self.settle.order.connectors[at]
-                .settings
-                .get("tombstones.on.delete")
-        };
-        let has_tombstone =
-            !(connector.and_then(setting)).is_some_and(|it| it.eq_ignore_ascii_case("false"));
         for _ in 0..2 {
             let Ok(encoded) = payload.schema.encode(&event) else {
                 break;
             };
             let mut records = vec![record(Some([head, &encoded, tail].concat().into()))];
-            records.extend(has_tombstone.then(|| record(None)));
+            records.extend((has_tombstone && has_key).then(|| record(None)));
             let bytes: usize = records.iter().map(|it| it.len_bytes() + RECORD_BYTES).sum();
             if BATCH_HEADER_BYTES + bytes <= self.max_batch_bytes {
                 return Ok(Ok(records));
@@ -184,6 +198,7 @@ impl Deletes<'_> {
                 repaired.deleted += round.len() as u64;
                 return Ok(());
             }
+            repaired.overtaken += overtaken.len() as u64;
             repaired.leave(overtaken.len() as u64, "a newer event came meanwhile");
             round.retain(|it| !overtaken.contains(&it.key));
         }

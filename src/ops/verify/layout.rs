@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::bare_key::BareKey;
 use super::key::Key;
 use super::records::{Event, RecordKey};
-use super::row::{ABSENT, At, Effect, Entry, NULL, Row, UNAVAILABLE, ValueHash, hash_of};
-use crate::cdc::{Codec, Content, Fields, Op, Origin, RowEvent, Source, Table};
+use super::row::{ABSENT, At, Effect, Entry, Fold, NULL, Row, UNAVAILABLE, ValueHash, hash_of};
+use crate::cdc::{Codec, Content, Fields, Op, Origin, RowEvent, Source, Table, TableName};
 use crate::schema::Datum;
 
 #[derive(Clone)]
@@ -42,6 +43,8 @@ pub struct ComparedTable {
     pub by_field: HashMap<String, usize>,
     /// One part for each field of the topic's key.
     pub key: Vec<KeyPart>,
+    /// Of a partitioned table, those that share rows with it.
+    pub relatives: Vec<TableName>,
 }
 
 impl ComparedTable {
@@ -97,6 +100,11 @@ impl ComparedTable {
         }
     }
 
+    fn bare_key(&self, form: BareKey, key: &RecordKey, fields: &[String]) -> Option<Key> {
+        let values = form.read(key, fields, &self.key)?;
+        self.key_of(|at| values.get(at).cloned())
+    }
+
     fn key_of(&self, mut field: impl FnMut(usize) -> Option<Datum>) -> Option<Key> {
         let value = |(at, part): (usize, &KeyPart)| match part {
             KeyPart::Column(_, codec) => Some(codec.read_event(field(at)?)),
@@ -111,11 +119,14 @@ impl ComparedTable {
 pub struct Layout {
     /// The fields of the topic's key. With none, rows are compared as a multiset.
     pub key: Vec<String>,
+    /// How keys that name no fields are read, if the newest event has one that is its row's.
+    bare_key: Option<BareKey>,
     pub column_names: Vec<String>,
     pub tables: Vec<Arc<ComparedTable>>,
     /// Every origin that events have named, with its table if that is compared.
     pub origins: HashMap<Origin, Option<u16>>,
     pub is_flattened: bool,
+    pub has_partitioned_table: bool,
     /// Each table's last truncate.
     truncates: HashMap<Origin, (At, Source)>,
 }
@@ -177,8 +188,8 @@ impl Layout {
     pub fn key_of(&self, table: u16, key: RecordKey, row: Option<&Fields>) -> Option<Key> {
         let table = self.tables.get(usize::from(table))?;
         let place = |fields: &Fields, at: usize| fields.iter().position(|it| it.0 == self.key[at]);
-        match (key, row, &table.key[..]) {
-            (RecordKey::Typed(Datum::Struct(mut fields)), ..) => {
+        match (key, row) {
+            (RecordKey::Typed(Datum::Struct(mut fields)), _) => {
                 let count = self.key.len();
                 if fields.len() == count && (0..count).all(|at| place(&fields, at).is_some()) {
                     return table.key_of(|at| Some(fields.swap_remove(place(&fields, at)?).1));
@@ -188,12 +199,31 @@ impl Layout {
                 values[0] = Datum::Struct(fields);
                 Some(Key::of(&values))
             }
-            (_, Some(row), _) => table.key_of(|at| Some(row[place(row, at)?].1.clone())),
-            (RecordKey::Typed(value), None, [_]) => table.key_of(|_| Some(value.clone())),
-            (RecordKey::Bytes(bytes), None, [KeyPart::Column(_, codec)]) => Some(Key::of(&[codec
-                .parse(str::from_utf8(&bytes).ok()?)
-                .ok()?])),
-            _ => None,
+            (_, Some(row)) => table.key_of(|at| Some(row[place(row, at)?].1.clone())),
+            (key, None) => table.bare_key(self.bare_key?, &key, &self.key),
+        }
+    }
+
+    /// From an event of the first table.
+    pub fn learn_bare_key(&mut self, key: &RecordKey, row: &Fields) {
+        let Some(own) = self.key_of(0, RecordKey::Null, Some(row)) else {
+            return;
+        };
+        self.bare_key = BareKey::ALL.into_iter().find(|form| {
+            (self.table(0).bare_key(*form, key, &self.key)).is_some_and(|it| it.hash == own.hash)
+        });
+    }
+
+    /// Debezium's snapshot reads a partitioned table and its partitions, so a topic can name both.
+    /// A row that was read through both counts once.
+    pub fn fold(&self, fold: &mut Fold, effect: Effect, row: Row) {
+        let holds = |a, b| (self.table(a).relatives).contains(&self.table(b).table.name);
+        let is_read_twice = row.at.is_none() && self.has_partitioned_table && {
+            let Row { copies, table, .. } = fold.row();
+            copies > 0 && table != row.table && (holds(table, row.table) || holds(row.table, table))
+        };
+        if !is_read_twice {
+            fold.apply(effect, row);
         }
     }
 

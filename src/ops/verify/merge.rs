@@ -6,6 +6,7 @@ use std::io;
 use super::compare::agree;
 use super::explain;
 use super::key::Key;
+use super::layout::Layout;
 use super::order::{Stage, VerifyError};
 use super::range::KeyRange;
 use super::repair::Repair;
@@ -33,11 +34,16 @@ pub struct Merge<'a> {
     pub listed: Vec<Found>,
 }
 
-fn fold(sorted: &mut Sorted, hash: u128, key: &mut Option<Key>) -> io::Result<Fold> {
+fn fold(
+    layout: &Layout,
+    sorted: &mut Sorted,
+    hash: u128,
+    key: &mut Option<Key>,
+) -> io::Result<Fold> {
     let mut fold = Fold::default();
     while let Some(entry) = sorted.next_of(hash)? {
         key.get_or_insert(entry.key);
-        fold.apply(entry.effect, entry.row);
+        layout.fold(&mut fold, entry.effect, entry.row);
     }
     Ok(fold)
 }
@@ -60,9 +66,9 @@ impl Merge<'_> {
             // Hashes are spread evenly.
             progress.reach((hash >> 112) as u64);
             let mut key = None;
-            let row = fold(&mut table, hash, &mut key)?.into_row();
-            let events = fold(&mut topic, hash, &mut key)?;
-            let copy = replica.as_mut().map(|it| fold(it, hash, &mut key));
+            let row = fold(layout, &mut table, hash, &mut key)?.into_row();
+            let events = fold(layout, &mut topic, hash, &mut key)?;
+            let copy = replica.as_mut().map(|it| fold(layout, it, hash, &mut key));
             let (copy, key) = (
                 copy.transpose()?.map(Fold::into_row),
                 key.unwrap_or_default(),

@@ -9,15 +9,18 @@
 //! | `order`, `report` | What is asked, and what was found |
 //! | `records`, `newest` | Reading the topic's events; the newest of each table |
 //! | `tables`, `replica`, `layout` | Which tables and columns are compared; what an event does to which key |
+//! | `bare_key`, `unseen` | Keys that name no fields; tables that no event names |
 //! | `select`, `range` | Reading a table; `--from` and `--to` |
 //! | `key`, `row`, `sort` | Entries, their fold, and sorting them |
 //! | `scan`, `merge` | The first reading of all sides, and their comparison |
 //! | `compare`, `suspect`, `settle` | One row against another; what is seen of a key that differed |
 //! | `tally`, `explain` | Verdicts, totals and causes |
-//! | `repair`, `deletes` | Mending the topic |
+//! | `repair`, `deletes`, `doubt` | Mending the topic, and when not to |
 
+mod bare_key;
 mod compare;
 mod deletes;
+mod doubt;
 mod explain;
 mod key;
 mod layout;
@@ -37,12 +40,13 @@ mod sort;
 mod suspect;
 mod tables;
 mod tally;
+mod unseen;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use self::doubt::Provenance;
 use self::merge::Merge;
 pub use self::order::{Progress, RepairOrder, Stage, Verify, VerifyError};
 use self::repair::Repair;
@@ -110,7 +114,7 @@ impl Verify {
         repaired.found = report.as_ref().map(|it| it.counts).unwrap_or_default();
         let mut mended = 0;
         for round in 1..=REPAIRS {
-            let so_far = repaired.deleted + repaired.snapshotted;
+            let so_far = repaired.deleted + repaired.snapshotted + repaired.overtaken;
             if order.is_dry_run || std::mem::replace(&mut mended, so_far) == so_far {
                 break;
             }
@@ -130,52 +134,6 @@ impl Verify {
     /// So that the console and the metrics show it.
     pub async fn record(&self, services: &Services, report: &Report) -> Result<(), VerifyError> {
         Ok((services.state.record_verification(report.verification())).await?)
-    }
-
-    /// Tables with rows that a connector captures for a matching topic, which no topic has shown.
-    pub async fn tables_without_topic(
-        &self,
-        patterns: &[WildMatch],
-        (topics, seen): (&[String], &HashSet<String>),
-    ) -> Result<Vec<Report>, VerifyError> {
-        let mut reports = Vec::new();
-        if self.connectors.is_empty() {
-            return Ok(reports);
-        }
-        let mut session = self.source.session().await?;
-        for name in session.tables().await? {
-            let connectors = self.connectors.iter();
-            let capturing =
-                connectors.filter(|it| it.engine() == Some(session.engine()) && it.captures(&name));
-            let is_awaited = |topic: &String| {
-                patterns.iter().any(|it| it.matches(topic)) && !topics.contains(topic)
-            };
-            let topic = capturing.map(|it| it.default_topic(&name)).find(is_awaited);
-            let is_known = seen.contains(&name.to_string()) || self.excludes_table(&name);
-            let Some(topic) = topic.filter(|_| !is_known) else {
-                continue;
-            };
-            // PostgreSQL's events name either a partitioned table or its partitions.
-            let relatives = session.partition_relatives(&name).await?;
-            if relatives.iter().any(|it| seen.contains(&it.to_string())) {
-                continue;
-            }
-            let query = format!(
-                "SELECT 1 FROM {} LIMIT 1",
-                session.engine().quote_table(&name)
-            );
-            if !session
-                .texts(&query)
-                .await
-                .is_ok_and(|rows| rows.is_empty())
-            {
-                let mut report = Report::new(&topic, self.is_key_range(), now_ms());
-                let why = "a connector captures it, but there is no such topic";
-                report.not_compared.push(Remark::of_table(&name, why));
-                reports.push(report);
-            }
-        }
-        Ok(reports)
     }
 
     async fn compare(
@@ -212,6 +170,7 @@ impl Verify {
         repaired: Option<&mut Repaired>,
     ) -> Result<(), VerifyError> {
         let (topic, mut session) = (&report.topic.clone(), self.source.session().await?);
+        let newest = samples.iter().filter_map(|it| it.streamed).collect();
         let tables = Tables {
             order: self,
             topic,
@@ -249,6 +208,10 @@ impl Verify {
         // The first may have been idle for longer than the server allows.
         let mut session = self.source.session().await?;
         let position = Position::note(&mut session, self.settle).await?;
+        let provenance = Provenance {
+            newest,
+            has_unseen_tables: self.note_routed(&mut session, report).await?,
+        };
         let dead_letters = DeadLetters::connect(services).await?;
         let has_both_sides = scanned
             .in_table
@@ -272,8 +235,7 @@ impl Verify {
                 first: (scanned.cursor, position),
             },
             tally: Tally::new(layout, report, self.max_listed, has_both_sides),
-            repair: repair
-                .map(|(order, repaired)| Repair::new(order, &dead_letters.brokers, repaired)),
+            repair: repair.map(|it| Repair::new(it, &dead_letters.brokers, provenance)),
             range: scanned.range,
             listed: Vec::new(),
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::order::VerifyError;
 use super::records::{Event, Events, RecordKey};
-use crate::cdc::{self, Content, Origin};
+use crate::cdc::{self, Content, Fields, Op, Origin, Source};
 use crate::kafka::Start;
 use crate::schema::{Datum, Format, Model, Schema, Slot};
 use crate::services::Services;
@@ -18,8 +18,12 @@ pub struct Sample {
     pub timestamp: i64,
     /// `None` if the record has no key, and empty if its key has no fields.
     pub key: Option<Vec<(String, Datum)>>,
+    pub record_key: RecordKey,
     pub is_flattened: bool,
-    fields: Vec<String>,
+    pub row: Fields,
+    /// Of the newest event that came from the log, and not from a snapshot.
+    pub streamed: Option<Source>,
+    is_delete: bool,
     schema: Option<Arc<Schema>>,
 }
 
@@ -38,12 +42,20 @@ impl Sample {
                 _ => Some(Vec::new()),
             },
             is_flattened: row_event.is_flattened,
-            fields: row_event.row()?.iter().map(|it| it.0.clone()).collect(),
+            record_key: event.key.clone(),
+            row: row_event.row()?.clone(),
+            streamed: (row_event.op != Op::Read).then(|| row_event.source()),
+            is_delete: row_event.op == Op::Delete,
             schema: (event.schema.clone()).filter(|it| it.format() != Format::PlainJson),
         })
     }
 
-    fn row(&self) -> Option<(&Schema, &Model, Slot)> {
+    /// A repair's delete is new, but has the schema of its row's last event.
+    fn rank(&self) -> (bool, i64) {
+        (!self.is_delete, self.timestamp)
+    }
+
+    fn row_type(&self) -> Option<(&Schema, &Model, Slot)> {
         let schema = self.schema.as_deref()?;
         let model = schema.model().ok()?;
         Some((schema, model, cdc::row(model).unwrap_or(model.root)))
@@ -54,16 +66,16 @@ impl Sample {
     }
 
     pub fn has(&self, field: &str) -> bool {
-        self.fields.iter().any(|it| it == field) || self.type_of(field).is_some()
+        self.row.iter().any(|it| it.0 == field) || self.type_of(field).is_some()
     }
 
     pub fn type_of(&self, field: &str) -> Option<(&Model, Slot)> {
-        let (_, model, row) = self.row()?;
+        let (_, model, row) = self.row_type()?;
         Some((model, model.field(row, field)?))
     }
 
     pub fn default_of(&self, field: &str) -> Option<Datum> {
-        let (schema, _, row) = self.row()?;
+        let (schema, _, row) = self.row_type()?;
         schema.default_of(row, field)
     }
 }
@@ -83,18 +95,21 @@ pub async fn samples(services: &Services, topic: &str) -> Result<Option<Vec<Samp
                 continue;
             };
             match samples.iter_mut().find(|it| it.origin == sample.origin) {
-                Some(known) if known.timestamp <= sample.timestamp => *known = sample,
-                Some(_) => {}
+                Some(known) if known.rank() <= sample.rank() => {
+                    let streamed = sample.streamed.or(known.streamed);
+                    *known = Sample { streamed, ..sample };
+                }
+                Some(known) => known.streamed = known.streamed.or(sample.streamed),
                 None => samples.push(sample),
             }
         }
-        if !samples.is_empty() {
+        if samples.iter().any(|it| !it.is_delete) {
             break;
         }
         if has_control && !has_other && depth > DEPTHS[0] {
             return Ok(None);
         }
     }
-    samples.sort_by_key(|it| std::cmp::Reverse(it.timestamp));
+    samples.sort_by_key(|it| std::cmp::Reverse(it.rank()));
     Ok(Some(samples))
 }

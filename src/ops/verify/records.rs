@@ -34,6 +34,7 @@ impl Cursor {
     }
 }
 
+#[derive(Clone)]
 pub enum RecordKey {
     Null,
     Typed(Datum),
@@ -66,6 +67,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    /// A repair asks for this alone, to see whether the key names the row that it deletes.
     pub async fn key(&mut self, record: &OwnedRecord) -> Result<RecordKey, VerifyError> {
         let Some(bytes) = &record.key else {
             return Ok(RecordKey::Null);

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::deletes::Deletes;
+use super::doubt::Provenance;
 use super::key::Key;
 use super::order::{RepairOrder, VerifyError};
 use super::records::{Cursor, Events};
@@ -56,9 +57,15 @@ fn has_signal_table(connector: &Connector) -> bool {
         && (settings.get(channels).is_none() || settings.lists(channels, "source"))
 }
 
+/// Nothing is known of one that was read from a file.
+fn is_stopped(connector: &Connector) -> bool {
+    connector.status.is_some() && !connector.tasks.iter().any(|it| it.state == "RUNNING")
+}
+
 pub struct Repair<'a> {
     order: &'a RepairOrder,
     brokers: &'a Brokers,
+    provenance: Provenance,
     repaired: &'a mut Repaired,
     writer: Option<TransactionalWriter<'a>>,
     /// By table.
@@ -66,10 +73,15 @@ pub struct Repair<'a> {
 }
 
 impl<'a> Repair<'a> {
-    pub fn new(order: &'a RepairOrder, brokers: &'a Brokers, repaired: &'a mut Repaired) -> Self {
+    pub fn new(
+        (order, repaired): (&'a RepairOrder, &'a mut Repaired),
+        brokers: &'a Brokers,
+        provenance: Provenance,
+    ) -> Self {
         Self {
             order,
             brokers,
+            provenance,
             repaired,
             writer: None,
             wanted: BTreeMap::new(),
@@ -99,23 +111,18 @@ impl<'a> Repair<'a> {
         if extra.is_empty() {
             return Ok(());
         }
-        let session = &mut settle.source.session;
-        let position = session.position().await?;
-        let has_no_slot =
-            session.engine() == Engine::Postgres && session.confirmed_slots().await?.is_empty();
-        if position.is_standby || has_no_slot {
-            let why = match position.is_standby {
-                true => "the database is a standby or read-only, and may lack the newest rows",
-                false => "the database has no replication slot, so it may not be the source",
-            };
-            self.repaired.leave(extra.len() as u64, why);
-            return Ok(());
-        }
+        let log_end = match self.provenance.check(settle).await? {
+            Ok(log_end) => log_end,
+            Err(why) => {
+                self.repaired.leave(extra.len() as u64, why);
+                return Ok(());
+            }
+        };
         let settings = settle.services.cluster.fetch_settings(settle.topic).await?;
         let deletes = Deletes {
             settle,
             brokers: self.brokers,
-            log_end: position.log_end,
+            log_end,
             max_batch_bytes: settings.max_batch_bytes.min(1 << 20),
         };
         self.start_writer(settle).await?;
@@ -142,10 +149,8 @@ impl<'a> Repair<'a> {
             let baselines = services.state.baselines().of(topic);
             baselines.pending().iter().any(|it| it.id == *id)
         };
-        let has_literal = || {
-            let select = &settle.source.selects[usize::from(found.table)];
-            select.condition(&[found.key.values()]).is_some()
-        };
+        let select = &settle.source.selects[usize::from(found.table)];
+        let has_literal = || select.condition(&[found.key.values()]).is_some();
         Some(match &found.cause {
             _ if found.hop == Hop::TopicToReplica => {
                 "the topic is right, and the replica is only read"
@@ -162,6 +167,9 @@ impl<'a> Repair<'a> {
             }
             _ if found.kind == Kind::Extra && found.has_changed => {
                 "the row changed while it was compared; run it again"
+            }
+            _ if found.kind == Kind::Extra && !select.could_have(&found.key.values()) => {
+                "the key names another shard, which was not read"
             }
             _ if found.kind == Kind::Extra && !has_literal() => {
                 "the key cannot be written in SQL, so it may have been misread"
@@ -260,6 +268,9 @@ impl<'a> Repair<'a> {
                  signal.enabled.channels=source,kafka"
                     .into(),
             ),
+            _ if connector.is_some_and(is_stopped) => {
+                Err("the connector's task is not running, so it would not answer a signal".into())
+            }
             (None, _) if connector.is_some() => Err(
                 "the connector reads no signals from Kafka; add kafka to signal.enabled.channels"
                     .into(),

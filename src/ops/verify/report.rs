@@ -169,6 +169,9 @@ pub struct Repaired {
     /// What it did not mend, and why.
     pub left: Vec<Left>,
     pub warning: Option<&'static str>,
+    /// Extra rows that had a newer event before their deletes were committed.
+    #[serde(skip)]
+    pub(super) overtaken: u64,
 }
 
 #[derive(Debug, Serialize)]

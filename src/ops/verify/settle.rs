@@ -18,6 +18,7 @@ use super::select::{Pace, Select};
 use super::suspect::Suspect;
 use crate::cdc::{Content, LogEnd, Op, Source};
 use crate::database::Session;
+use crate::kafka::Start;
 use crate::services::Services;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -31,14 +32,18 @@ pub struct Reader {
 }
 
 impl Reader {
-    async fn rows(&mut self, suspects: &[&mut Suspect]) -> Result<Vec<Row>, VerifyError> {
+    async fn rows(
+        &mut self,
+        layout: &Layout,
+        suspects: &[&mut Suspect],
+    ) -> Result<Vec<Row>, VerifyError> {
         let folds = suspects.iter().map(|it| (it.key.hash, Fold::default()));
         let mut folds: HashMap<_, _> = folds.collect();
         for select in &self.selects {
             let keys = suspects.iter().map(|it| &it.key);
             let read = select.some((&mut self.session, &mut self.pace), keys, |entry, _| {
                 if let Some(fold) = folds.get_mut(&entry.key.hash) {
-                    fold.apply(entry.effect, entry.row);
+                    layout.fold(fold, entry.effect, entry.row);
                 }
                 Ok(())
             });
@@ -57,7 +62,8 @@ pub struct Position {
     deadline: Instant,
     /// The partitions that have an event from after it.
     passed: HashSet<i32>,
-    is_confirmed: bool,
+    /// Where the topic ended, open transactions included, once the slots had confirmed it.
+    confirmed_by: Option<Cursor>,
     /// Whether the latest reading of the topic met events from before it.
     is_approached: bool,
 }
@@ -69,7 +75,7 @@ impl Position {
             log_end: position.log_end.filter(|_| !position.is_standby),
             deadline: Instant::now() + settle,
             passed: HashSet::new(),
-            is_confirmed: false,
+            confirmed_by: None,
             is_approached: false,
         })
     }
@@ -84,9 +90,11 @@ impl Position {
         }
     }
 
-    fn on_slots(&mut self, confirmed: &[Option<i64>]) {
-        if let Some(LogEnd::Lsn(end)) = self.log_end {
-            self.is_confirmed |= confirmed.iter().min().is_some_and(|it| *it >= Some(end));
+    fn on_slots(&mut self, confirmed: &[Option<i64>], written: &Cursor) {
+        if let Some(LogEnd::Lsn(end)) = self.log_end
+            && confirmed.iter().min().is_some_and(|it| *it >= Some(end))
+        {
+            self.confirmed_by.get_or_insert_with(|| written.clone());
         }
     }
 
@@ -97,10 +105,14 @@ impl Position {
             .latest()
             .at
             .filter(|_| !suspect.key.packed.is_empty());
-        self.is_confirmed
+        (self.confirmed_by.as_ref()).is_some_and(|it| has_reached(cursor, it))
             || own.is_some_and(|at| self.passed.contains(&at.partition))
             || self.passed.len() == cursor.ends.len()
     }
+}
+
+fn has_reached(cursor: &Cursor, other: &Cursor) -> bool {
+    (other.ends.iter()).all(|(partition, end)| cursor.ends.get(partition) >= Some(end))
 }
 
 /// What is known of the topic, for a suspect that it has not cleared.
@@ -110,6 +122,8 @@ pub enum CatchUp {
     Passed,
     /// Events from before then were still arriving.
     Behind,
+    /// A transaction that stays open hides the records after its first.
+    Blocked,
     Unknown,
 }
 
@@ -128,6 +142,8 @@ pub struct Settle<'a> {
 pub struct Settled {
     pub cursor: Cursor,
     positions: Vec<Position>,
+    /// Whether the last round fell short of what had been written by the round before it.
+    is_blocked: bool,
 }
 
 impl Settled {
@@ -143,6 +159,7 @@ impl Settled {
     pub fn catch_up(&self, suspect: &Suspect) -> CatchUp {
         match self.position(suspect) {
             position if position.is_passed_for(suspect, &self.cursor) => CatchUp::Passed,
+            _ if self.is_blocked => CatchUp::Blocked,
             position if position.is_approached && position.passed.is_empty() => CatchUp::Behind,
             _ => CatchUp::Unknown,
         }
@@ -160,8 +177,9 @@ impl Settle<'_> {
         let mut settled = Settled {
             cursor: self.first.0.clone(),
             positions: vec![self.first.1.clone()],
+            is_blocked: false,
         };
-        let (mut pause, mut is_last) = (FIRST_PAUSE, false);
+        let (mut pause, mut is_last, mut earlier) = (FIRST_PAUSE, false, Cursor::default());
         loop {
             let mut open = Vec::from_iter(suspects.iter_mut().filter(|it| !it.is_cleared()));
             if open.is_empty() {
@@ -169,8 +187,12 @@ impl Settle<'_> {
             }
             // What a slot has confirmed is in the topic that is read after it.
             let confirmed = self.confirmed().await?;
-            (settled.positions.iter_mut()).for_each(|it| it.on_slots(&confirmed));
+            let written = Events::open(self.services, self.topic, Start::End, true).await?;
+            let written = written.cursor();
+            (settled.positions.iter_mut()).for_each(|it| it.on_slots(&confirmed, &written));
             self.follow(&mut open, &mut settled).await?;
+            settled.is_blocked = !has_reached(&settled.cursor, &earlier);
+            earlier = written;
             open.retain(|it| !it.is_cleared());
             let began = Instant::now();
             self.read_again(&mut open).await?;
@@ -193,10 +215,10 @@ impl Settle<'_> {
     }
 
     /// Of the connectors' slots where those are known, and otherwise of all.
-    async fn confirmed(&mut self) -> Result<Vec<Option<i64>>, VerifyError> {
+    pub async fn confirmed(&mut self) -> Result<Vec<Option<i64>>, VerifyError> {
         let slot_of = |number: Option<usize>| {
             let settings = &self.order.connectors[number?].settings;
-            Some(settings.get("slot.name").unwrap_or("debezium"))
+            Some(settings.get("slot.name").unwrap_or("debezium")).filter(|it| !it.contains("${"))
         };
         let tables = self.layout.tables.iter();
         let own: Option<HashSet<_>> = tables.map(|it| slot_of(it.connector)).collect();
@@ -208,10 +230,10 @@ impl Settle<'_> {
     async fn read_again(&mut self, open: &mut [&mut Suspect]) -> Result<(), VerifyError> {
         // In this order, the replica holds nothing newer than what the table is seen to.
         let mut copies = match &mut self.replica {
-            Some(replica) => replica.rows(open).await?.into_iter(),
+            Some(replica) => replica.rows(self.layout, open).await?.into_iter(),
             None => Vec::new().into_iter(),
         };
-        let rows = self.source.rows(open).await?;
+        let rows = self.source.rows(self.layout, open).await?;
         for (suspect, row) in open.iter_mut().zip(rows) {
             suspect.on_read(self.layout, row, copies.next());
         }

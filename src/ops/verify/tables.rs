@@ -57,6 +57,11 @@ fn column_of_field<'t>(table: &'t Table, field: &str) -> Option<&'t Column> {
     (table.column(field)).or_else(|| table.columns.iter().find(is_adjusted))
 }
 
+/// PostgreSQL's, unless it is a placeholder.
+fn database_of(connector: &Connector) -> Option<&str> {
+    (connector.settings.get("database.dbname")).filter(|it| !it.contains("${"))
+}
+
 fn is_named(patterns: &[WildMatch], names: &[&str]) -> bool {
     (patterns.iter()).any(|pattern| names.iter().any(|name| pattern.matches(name)))
 }
@@ -135,10 +140,22 @@ impl Tables<'_> {
             Err(refusal) => Err(refusal),
         };
         match compared {
-            Ok(table) => {
+            Ok(mut table) => {
+                if table.table.is_partitioned {
+                    table.relatives = session.partition_relatives(&name).await?;
+                    layout.has_partitioned_table = true;
+                }
+                let newest = self.newest(&origin);
+                if let Some(newest) = newest.filter(|_| !has_schemas) {
+                    self.note_hidden(&table.table, newest, session, report)
+                        .await;
+                }
                 let number = layout.tables.len() as u16;
                 report.tables.push(name.to_string());
                 layout.tables.push(Arc::new(table));
+                if let Some(newest) = newest.filter(|_| number == 0) {
+                    layout.learn_bare_key(&newest.record_key, &newest.row);
+                }
                 layout.origins.insert(origin, Some(number));
                 return Ok(Some(number));
             }
@@ -148,6 +165,40 @@ impl Tables<'_> {
             }
         }
         Ok(None)
+    }
+
+    fn newest(&self, origin: &Origin) -> Option<&Sample> {
+        let own = self.samples.iter().find(|it| it.origin == *origin);
+        own.or(self.samples.first())
+    }
+
+    /// MySQL's catalog leaves out the columns on which the user has no right, as if they had been
+    /// dropped. Only asking for all of them tells the two apart.
+    async fn note_hidden(
+        &self,
+        table: &Table,
+        newest: &Sample,
+        session: &mut Session,
+        report: &mut Report,
+    ) {
+        let fields = newest.row.iter().map(|it| &*it.0);
+        let unknown =
+            fields.filter(|it| !it.starts_with("__") && column_of_field(table, it).is_none());
+        let unknown = Vec::from_iter(unknown);
+        let all = format!(
+            "SELECT * FROM {} LIMIT 0",
+            table.engine.quote_table(&table.name)
+        );
+        if unknown.is_empty() || session.texts(&all).await.is_ok() {
+            return;
+        }
+        for field in unknown {
+            let (list, why) = match self.order.excludes_column(&table.name, field) {
+                true => (&mut report.excluded, "by --exclude-column"),
+                false => (&mut report.not_compared, "this user may not read it"),
+            };
+            list.push(Remark::of_column(&table.name, field, why));
+        }
     }
 
     /// Whether the events can have come from the database that was given.
@@ -167,10 +218,17 @@ impl Tables<'_> {
         if let Some((own, _)) = other_than(&origin.connector, &self.order.topic_prefix) {
             return Err(Refusal::Excluded(format!("as connector `{own}` wrote it")));
         }
+        // A flattened row may name no database, but its connector does.
+        let connector = self
+            .connector(origin, name)
+            .map(|at| &self.order.connectors[at]);
+        let database = (origin.db.clone()).or_else(|| Some(database_of(connector?)?.into()));
         if self.order.source.engine() == Engine::Postgres
-            && let Some((own, other)) = other_than(&origin.db, &self.database)
+            && let Some((own, other)) = other_than(&database, &self.database)
         {
-            return Err(format!("events name the database `{own}`, and this is `{other}`").into());
+            return Err(
+                format!("events are of the database `{own}`, and this is `{other}`").into(),
+            );
         }
         match known.and_then(|it| other_than(&origin.connector, &it.origin.connector)) {
             Some((own, other)) => Err(format!(
@@ -208,7 +266,7 @@ impl Tables<'_> {
             table: &table,
             connector,
             modes,
-            newest: own.or(self.samples.first()),
+            newest: self.newest(&origin),
         };
         let fields = match layout.tables.is_empty() {
             true => columns.key_fields(),
@@ -253,6 +311,7 @@ impl Tables<'_> {
             by_field,
             key,
             table,
+            relatives: Vec::new(),
         })
     }
 }

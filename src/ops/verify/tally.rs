@@ -17,6 +17,7 @@ const UNTOLD: &str = "the topic holds only a TOAST placeholder, or a record that
     --repair asks for the row again";
 const SHARED_KEY: &str = "several rows have one key, and a topic keeps one row for a key";
 const BEHIND: &str = "the connector had not caught up when --settle was over";
+const BLOCKED: &str = "an open transaction on the topic hid its newest records throughout --settle";
 
 /// A difference, with what it takes to explain and to mend it.
 #[derive(Clone)]
@@ -171,6 +172,7 @@ impl<'a> Tally<'a> {
         let number = if table.copies > 0 { table } else { topic }.table;
         let why_not = match comparison.kind() {
             Some(_) if catch_up == CatchUp::Behind => Some(BEHIND),
+            Some(_) if catch_up == CatchUp::Blocked => Some(BLOCKED),
             Some(_) if table.copies > 1 && !layout.key.is_empty() => Some(SHARED_KEY),
             Some(_) if self.is_key_unproved => Some(ASSUMED),
             _ => None,

@@ -101,8 +101,7 @@ def test_shards_with_the_same_keys_are_told_apart(db):
     db.verify("shards", "--repair")
 
     db.unlogged("INSERT INTO shard_3 VALUES (1, 1)")
-    _, unseen = db.reports("shard*", code=1)
-    assert unseen["not_compared"][0]["table"].endswith(".shard_3")
+    assert db.verify("shards", code=1)["not_compared"][0]["table"].endswith(".shard_3")
 
 
 def test_a_skipped_truncate_is_named_and_repaired(db):
