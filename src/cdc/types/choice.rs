@@ -150,7 +150,7 @@ impl Chooser<'_> {
                 let is_varying = column.family == Family::Bits { is_varying: true };
                 lossy(exact, is_varying.then_some(AS_NUMBER))
             }
-            // The connector does not know the type: it is older, or this is an array of a domain.
+            // The connector does not know the type: it is an older version.
             (_, Bytes) if !is_mysql && !self.is_decimal() => self.binary(Form::Unknown),
             (Form::Decimal(_), Untold | Decimal | Float | Integer | Text) => self.decimal(),
             (Form::Integer, Untold | Boolean) if self.has_boolean_converter() => {
@@ -284,7 +284,10 @@ impl Chooser<'_> {
         };
         let temporal = Temporal {
             unit,
-            is_cut_to_millis: mode == TimeMode::Connect && !is_zoned && digits > 3,
+            // The mode leaves a zoned timestamp alone, but a transform may not.
+            is_cut_to_millis: mode == TimeMode::Connect
+                && digits > 3
+                && !(is_zoned && rests_on_mode),
             is_zoned,
             zero_date: match mode {
                 _ if !is_mysql || column.family == Family::Time => ZeroDate::Impossible,
@@ -302,7 +305,7 @@ impl Chooser<'_> {
         };
         let choice = match exact {
             Form::Date(_) => return Some(told(Form::Date(temporal))),
-            Form::Timestamp(_) if is_zoned => return Some(told(Form::Timestamp(temporal))),
+            Form::Timestamp(_) if is_zoned => return Some(lossy(Form::Timestamp(temporal), cut)),
             Form::Timestamp(_) => lossy(Form::Timestamp(temporal), cut),
             Form::Time(_) => lossy(Form::Time(temporal), cut),
             Form::ZonedTime { .. } if is_structured => told(exact),

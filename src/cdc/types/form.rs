@@ -1,6 +1,5 @@
 //! The one form in which a column's values are compared, and the way into it from each other one.
 
-use std::fmt::{Debug, LowerExp};
 use std::str::FromStr;
 
 use base64::prelude::*;
@@ -221,28 +220,32 @@ impl Form {
             (Self::Uuid, Self::Binary(_), Datum::Text(text)) => {
                 Datum::Bytes(Uuid::try_parse(text).ok()?.as_bytes().into())
             }
-            (Self::Binary(encoding), Self::Text | Self::Char, Datum::Bytes(bytes)) => {
-                Datum::Text(match encoding {
-                    Encoding::Hex => hex::encode(bytes),
-                    _ => return None,
-                })
+            (Self::Binary(Encoding::Hex), Self::Text | Self::Char, Datum::Bytes(bytes)) => {
+                Datum::Text(hex::encode(bytes))
             }
-            (Self::Unknown(_), _, Datum::Text(_)) => return Some(value.clone()),
+            (Self::Text | Self::Char | Self::Uuid, ..)
+            | (.., Datum::Integer(_) | Datum::Date(_)) => own.convert(value.clone()),
+            // Other values have several texts, and `=` would find only one of them.
+            (_, Self::Text | Self::Char, _) => return None,
             _ => own.convert(value.clone()),
         };
         (self.convert(stored.clone()) == *value).then_some(stored)
     }
 
+    /// Whether `value` is also what one of MySQL's many zero dates becomes.
+    pub fn may_be_zero_date(self, value: &Datum) -> bool {
+        matches!(self, Self::Date(it) | Self::Timestamp(it) if it.may_be_zero_date(value))
+    }
+
     /// Whether values that differ in the form `own` still differ in this one.
     pub fn keeps_apart(self, own: Self) -> bool {
-        use Form::{Binary, Char, Date, Decimal, Double, Integer, Text, Time, Timestamp};
+        use Form::{Binary, Char, Date, Decimal, Integer, Text, Time, Timestamp};
         match (self, own) {
             (Date(this), Date(own))
             | (Timestamp(this), Timestamp(own))
             | (Time(this), Time(own)) => this.keeps_apart(own),
             (Integer | Decimal(_), Integer | Decimal(_)) | (Text, Char) => true,
             (Binary(_), Binary(_)) | (Self::Boolean, Integer) => true,
-            (Double, _) => false,
             _ => self == own,
         }
     }
@@ -314,6 +317,11 @@ fn unscaled(base64: &str, scale: i64) -> Option<Datum> {
         .decode(base64)
         .ok()
         .filter(|it| !it.is_empty())?;
+    // The driver reads a negative scale as 11 unsigned bits, and so adds some 2,000 zeros.
+    let scale = match scale < 0 && bytes.len() > 420 {
+        true => scale + 2048,
+        false => scale,
+    };
     decimal::from_bytes(&bytes, scale).ok().map(Datum::Decimal)
 }
 
@@ -346,7 +354,7 @@ fn as_f32(value: &Datum) -> Option<f32> {
 }
 
 /// By way of its digits, so that the number is rounded only once.
-fn nearest<F: FromStr + Debug + LowerExp>(value: &Datum) -> Option<F> {
+fn nearest<F: FromStr>(value: &Datum) -> Option<F> {
     match value {
         Datum::Integer(number) => number.to_string().parse().ok(),
         Datum::Decimal(number) => decimal::text(number).parse().ok(),

@@ -13,7 +13,7 @@ use crate::schema::time::{DAY, MICRO, SECOND};
 use crate::schema::{Datum, Moment, decimal, json};
 
 /// Takes a value in the column's exact form.
-pub fn scalar(column: &SqlColumn, value: &Datum) -> Option<String> {
+pub fn literal(column: &SqlColumn, value: &Datum) -> Option<String> {
     match (column.engine, column.family) {
         (Engine::Mysql, _) => mysql(column, value),
         (_, Family::Integer { .. } | Family::Boolean) => postgres_text(column, value),
@@ -26,33 +26,13 @@ pub fn scalar(column: &SqlColumn, value: &Datum) -> Option<String> {
     }
 }
 
-pub fn array(column: &SqlColumn, items: &[Datum]) -> Option<String> {
-    if !column.sql_type.is_array {
-        return None;
-    }
-    let items = items.iter().map(|item| match item {
-        Datum::Null => Some("NULL".into()),
-        _ => {
-            let text = postgres_text(column, item)?;
-            Some(format!(
-                "\"{}\"",
-                text.replace('\\', "\\\\").replace('"', "\\\"")
-            ))
-        }
-    });
-    let items = items.collect::<Option<Vec<_>>>()?;
-    postgres_string(&format!("{{{}}}", items.join(",")))
-}
-
-fn is_plain(c: char) -> bool {
-    c.is_ascii_alphanumeric() || " _-+.:@".contains(c)
-}
-
+/// An `E` string reads the same under either `standard_conforming_strings`. `convert_from` would
+/// too, but it brings the collation "C", which keeps the column's order and index from being used.
 fn postgres_string(text: &str) -> Option<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || " _-+.,:/@".contains(c);
     if text.chars().all(is_plain) {
         return Some(format!("'{text}'"));
     }
-    // An `E` string reads the same under either `standard_conforming_strings`.
     let mut literal = String::from("E'");
     for c in text.chars() {
         match u32::from(c) {
@@ -121,12 +101,9 @@ fn mysql(column: &SqlColumn, value: &Datum) -> Option<String> {
             // A bare string would be compared as one.
             clock(*time, -LIMIT, LIMIT).map(|text| format!("TIME'{text}'"))
         }
+        // Like any literal, it yields to the column's character set and collation.
         (_, Datum::Text(text)) if is_text_of(column, text) => {
-            Some(match text.chars().all(is_plain) {
-                true => quoted(text.clone()),
-                // Like any literal, it yields to the column's character set and collation.
-                false => format!("_utf8mb4 X'{}'", hex::encode(text)),
-            })
+            Some(Engine::Mysql.text_literal(text))
         }
         _ => None,
     }
@@ -146,11 +123,13 @@ fn mysql_instant(nanos: i128) -> Option<String> {
 
 fn is_text_of(column: &SqlColumn, text: &str) -> bool {
     match column.family {
-        Family::Char | Family::Text | Family::Set | Family::Unknown => true,
+        Family::Char | Family::Text | Family::Set => true,
         Family::Notation | Family::Range { .. } | Family::Ltree | Family::TsVector => true,
         Family::Uuid => text.parse::<uuid::fmt::Hyphenated>().is_ok(),
         // MySQL keeps an empty string for a value that was no label.
         Family::Enum if column.engine == Engine::Mysql => true,
+        // No operator takes a domain over an enum.
+        Family::Enum if column.sql_type.is_domain => false,
         Family::Enum => column.sql_type.labels.iter().any(|label| label == text),
         _ => false,
     }

@@ -51,6 +51,9 @@ impl Codec {
         field: Option<(&Model, Slot)>,
     ) -> Result<Self, String> {
         let mut column = SqlColumn::new(engine, column);
+        if column.sql_type.has_domain_items {
+            column.family = TypeFamily::Unknown;
+        }
         let choice = choice::choose(&column, modes, field)?;
         if matches!(choice.form, Form::Unknown(_)) {
             column.family = TypeFamily::Unknown;
@@ -68,7 +71,13 @@ impl Codec {
 
     /// For the column of a sink's table that holds copies of `source`'s values.
     pub fn of_replica(engine: Engine, column: &Column, source: &Self) -> Result<Self, String> {
-        let column = SqlColumn::new(engine, column);
+        let mut column = SqlColumn::new(engine, column);
+        // What the connector does not know is compared by its text.
+        if source.column.family == TypeFamily::Unknown
+            && column.sql_type.name == source.column.sql_type.name
+        {
+            column.family = TypeFamily::Unknown;
+        }
         if !choice::can_hold(&column, &source.column) {
             let (own, sources) = (column.type_name(), source.column.type_name());
             return Err(format!(
@@ -130,7 +139,7 @@ impl Codec {
     /// An SQL literal that `=`, `<` and `>` compare with the column as they would this value. It
     /// means the same whatever the session's quoting rules, character set and time zone.
     pub fn literal(&self, value: &Datum) -> Option<String> {
-        if self.loss.is_some() {
+        if self.loss.is_some() || self.form.may_be_zero_date(value) {
             return None;
         }
         self.exact_literal(value)
@@ -157,14 +166,11 @@ impl Codec {
     }
 
     fn exact_literal(&self, value: &Datum) -> Option<String> {
-        let own_form = self.column.exact_form();
+        // A key's value does not tell an array's bounds, which `=` compares.
         if self.is_array {
-            let Datum::Array(items) = value else {
-                return None;
-            };
-            let items = items.iter().map(|it| self.form.stored_as(own_form, it));
-            return literal::array(&self.column, &items.collect::<Option<Vec<_>>>()?);
+            return None;
         }
-        literal::scalar(&self.column, &self.form.stored_as(own_form, value)?)
+        let stored = self.form.stored_as(self.column.exact_form(), value)?;
+        literal::literal(&self.column, &stored)
     }
 }

@@ -5,43 +5,45 @@ use std::borrow::Cow;
 
 use crate::schema::json::Cursor;
 
-/// The same text for both, apart from what comparing JSON by its content overlooks anyway.
+/// The most digits that a double has after its point.
+const MAX_DOUBLE_SCALE: usize = 1074;
+
+/// The same text for both. A document that is too large to parse is compared as that text.
 pub fn normalise(json: String) -> String {
-    let (mut changed, mut copied, mut at) = (String::new(), 0, 0);
-    while let Some(skipped) = json[at..].find(|it: char| it == '"' || it.is_ascii_digit()) {
-        let start = at + skipped;
-        let Some(token) = Cursor::new(&json.as_bytes()[start..]).value() else {
+    let (mut normal, mut rest) = (String::with_capacity(json.len()), &json[..]);
+    while let Some(start) = rest.find(|it: char| it == '"' || it.is_ascii_digit()) {
+        normal.extend(rest[..start].split_ascii_whitespace());
+        let Some(token) = Cursor::new(&rest.as_bytes()[start..]).value() else {
             return json;
         };
-        at = start + token.len();
-        let token = &json[start..at];
-        let normal = match token.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
-            Some(text) => string(text).map(|text| format!("\"{text}\"")),
-            None => double(token),
-        };
-        if let Some(normal) = normal {
-            changed += &json[copied..start];
-            changed += &normal;
-            copied = at;
+        let (token, after) = rest[start..].split_at(token.len());
+        match token.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
+            Some(text) => normal.extend(["\"", &string(text).unwrap_or(text.into()), "\""]),
+            None => {
+                normal += double(token)
+                    .as_deref()
+                    .unwrap_or(token.strip_suffix(".0").unwrap_or(token))
+            }
         }
+        rest = after;
     }
-    match copied {
-        0 => json,
-        _ => changed + &json[copied..],
-    }
+    normal.extend(rest.split_ascii_whitespace());
+    normal
 }
 
-/// Java before 19 writes some doubles with a digit too many. A longer number is a `DECIMAL`.
+/// The server writes a double's shortest digits, and the connector may write all that it has.
 fn double(token: &str) -> Option<String> {
-    let (digits, exponent) = token.split_once(['e', 'E']).unzip();
-    let digits = digits.unwrap_or(token).trim_start_matches(['0', '.']);
-    let is_in_doubt = match digits.bytes().filter(u8::is_ascii_digit).count() {
-        ..=15 => exponent.is_some(),
-        16..=18 => exponent.is_some() || token.contains('.'),
-        _ => false,
-    };
-    let number = is_in_doubt.then(|| token.parse::<f64>().ok())??;
-    Some(format!("{number:e}"))
+    let has_exponent = token.contains(['e', 'E']);
+    let may_be_spelt_out = token.len() > 17 && token.contains('.') && token.ends_with('5');
+    let number: f64 = (has_exponent || may_be_spelt_out).then(|| token.parse().ok())??;
+    // Any other long number is a `DECIMAL`, whose every digit counts.
+    if !has_exponent && format!("{number:.MAX_DOUBLE_SCALE$}").trim_end_matches('0') != token {
+        return None;
+    }
+    Some(match number.fract() == 0.0 {
+        true => format!("{number:.0}"),
+        false => number.to_string(),
+    })
 }
 
 /// The server writes six digits after a time's seconds, and the type before a binary value.

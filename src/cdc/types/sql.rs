@@ -146,6 +146,7 @@ impl SqlColumn {
         let name = &self.sql_type.name;
         match (self.family, self.engine) {
             _ if self.sql_type.is_array => false,
+            (Family::Enum, _) if self.sql_type.is_domain => false,
             // It sorts an enum by number, and only the start of a long value.
             (Family::Enum, Engine::Mysql) => false,
             (_, Engine::Mysql) if name.ends_with("text") || name.ends_with("blob") => false,

@@ -9,25 +9,32 @@ use crate::schema::{Datum, Moment};
 /// The Gregorian calendar repeats after 400 years.
 const CYCLE_DAYS: i128 = 146_097;
 
-/// The days that Debezium writes for an infinite date: from the WAL, and then from a snapshot.
-const INFINITE_DAYS: [(i128, bool); 4] = [
+// What Debezium writes for PostgreSQL's infinities. It differs by version, and no column holds it.
+const INFINITE_DAYS: [(i128, bool); 3] = [
+    (2_146_033_979, true),
     (-2_147_472_692, true),
     (-2_147_472_691, false),
-    (-622_191_233, true),
-    (-621_462_705, false),
 ];
-/// The nanoseconds that it writes for an infinite timestamp, in whichever unit.
-const INFINITE_NANOS: [(i128, bool); 4] = [
-    (9_223_372_036_825_200 * MILLI, true),
-    (-9_223_372_036_832_400 * MILLI, false),
+/// In whichever unit the column has.
+const INFINITE_COUNTS: [(i128, bool); 4] = [
+    (9_223_372_036_825_200_000, true),
+    (-9_223_372_036_832_400_000, false),
     (i64::MAX as i128, true),
     (i64::MIN as i128, false),
+];
+/// Those counts, as they are once something has read them as a time.
+const INFINITE_NANOS: [(i128, bool); 6] = [
+    (INFINITE_COUNTS[0].0 * MILLI, true),
+    (INFINITE_COUNTS[1].0 * MILLI, false),
+    (INFINITE_COUNTS[0].0 * MICRO, true),
+    (INFINITE_COUNTS[1].0 * MICRO, false),
+    INFINITE_COUNTS[2],
+    INFINITE_COUNTS[3],
 ];
 
 /// What stands for a date of MySQL's whose month or day is zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ZeroDate {
-    /// The column has none, or it is a `TIMESTAMP`, whose zero is the epoch.
     Impossible,
     Kept,
     Null,
@@ -77,6 +84,13 @@ impl Temporal {
         }
     }
 
+    pub fn may_be_zero_date(self, value: &Datum) -> bool {
+        // A `TIMESTAMP` has only one zero, and no epoch beside it.
+        self.zero_date == ZeroDate::Epoch
+            && !self.epoch_is_zero
+            && matches!(When::of(value), Some(When::At(0)))
+    }
+
     pub fn date(self, value: &Datum) -> Option<Datum> {
         let when = match value {
             Datum::Date(_) => return None,
@@ -85,12 +99,10 @@ impl Temporal {
         };
         match when {
             When::At(nanos) if nanos % DAY != 0 => None,
-            When::At(nanos) => Some(
-                match infinite(&INFINITE_DAYS, (nanos / DAY) as i32 as i128) {
-                    Some(when) => when.text(),
-                    None => date_of(nanos / DAY),
-                },
-            ),
+            When::At(nanos) => Some(match infinite(&INFINITE_DAYS, nanos / DAY) {
+                Some(when) => when.text(),
+                None => date_of(nanos / DAY),
+            }),
             When::Invalid(..) => self.zero(when, date_of(0)),
             When::Infinite { .. } => Some(when.text()),
         }
@@ -99,7 +111,9 @@ impl Temporal {
     pub fn timestamp(self, value: &Datum) -> Option<Datum> {
         let at = |nanos| Datum::Timestamp(Moment::new(self.cut(nanos), self.is_zoned));
         let when = match value {
-            Datum::Integer(count) => When::At(count.checked_mul(self.unit)?),
+            Datum::Integer(count) => {
+                infinite(&INFINITE_COUNTS, *count).or(count.checked_mul(self.unit).map(When::At))?
+            }
             _ => When::of(value)?,
         };
         let when = match when {
@@ -207,7 +221,7 @@ impl When {
         }
     }
 
-    /// As PostgreSQL and MySQL read it, with no zone. The time is left out of a midnight.
+    /// As PostgreSQL and MySQL read it. With no `zone`, a midnight is only its date.
     fn sql(self, zone: &str) -> String {
         let ([year, month, day], time) = match self {
             Self::Infinite { is_future: true } => return "infinity".into(),

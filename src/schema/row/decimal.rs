@@ -35,7 +35,27 @@ pub fn to_bytes(number: &BigDecimal) -> Vec<u8> {
     number.as_bigint_and_scale().0.to_signed_bytes_be()
 }
 
+/// Reads the usual `-12.30` with no arithmetic on big integers.
+fn parse_short(text: &str) -> Option<BigDecimal> {
+    let unsigned = text.strip_prefix('-');
+    let (whole, fraction) = unsigned.unwrap_or(text).split_once('.')?;
+    if !(1..=18).contains(&(whole.len() + fraction.len())) {
+        return None;
+    }
+    let append = |all: i64, it: u8| it.is_ascii_digit().then(|| all * 10 + i64::from(it - b'0'));
+    let unscaled = whole.bytes().chain(fraction.bytes()).try_fold(0, append)?;
+    let unscaled = if unsigned.is_some() {
+        -unscaled
+    } else {
+        unscaled
+    };
+    Some(BigDecimal::new(unscaled.into(), fraction.len() as i64))
+}
+
 pub fn parse(text: &str) -> Fitted<BigDecimal> {
+    if let Some(number) = parse_short(text) {
+        return Ok(number);
+    }
     if text.len() > 2 * MAX_DIGITS {
         return Err(too_long());
     }
@@ -95,8 +115,17 @@ pub fn with_scale(number: &BigDecimal, scale: i64) -> Option<BigDecimal> {
 }
 
 pub fn as_integer(datum: &Datum) -> Option<i128> {
+    if let Datum::Decimal(number) = datum
+        && let (unscaled, scale @ 0..=18) = number.as_bigint_and_scale()
+        && let Some(unscaled) = unscaled.to_i64()
+    {
+        let one = 10i64.pow(scale as u32);
+        return (unscaled % one == 0).then(|| (unscaled / one).into());
+    }
     match datum {
         Datum::Integer(number) => Some(*number),
+        Datum::Float(number) if number.fract() != 0.0 => None,
+        Datum::Double(number) if number.fract() != 0.0 => None,
         _ => with_scale(&of(datum)?, 0)?.to_i128(),
     }
 }

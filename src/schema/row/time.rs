@@ -107,7 +107,7 @@ impl Moment {
     }
 
     /// Reads a date and a time of day, with a `T` or a space between them.
-    pub fn parse_timestamp(text: &str) -> Option<Self> {
+    pub(super) fn parse_timestamp(text: &str) -> Option<Self> {
         let (date, time) = text.split_once(['T', 't', ' '])?;
         let time = Self::parse_time(time).filter(|time| (0..DAY).contains(&time.nanos))?;
         Some(Self {
@@ -119,6 +119,10 @@ impl Moment {
 
 /// Only as it would be written, so that `01-02-03` is never taken for the year 1.
 pub fn parse_date(text: &str) -> Option<NaiveDate> {
+    if let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() {
+        let [year, month, day] = [&text[..4], &text[5..7], &text[8..]].map(number);
+        return NaiveDate::from_ymd_opt(year? as i32, month? as u32, day? as u32);
+    }
     let date = text.parse::<NaiveDate>().ok();
     date.filter(|date| date.to_string() == text)
 }
