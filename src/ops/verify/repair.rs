@@ -203,14 +203,20 @@ impl<'a> Repair<'a> {
             let filter = select.condition(&Vec::from_iter(keys.iter().map(Key::values)));
             let filter =
                 filter.filter(|it| count <= MAX_KEYS as u64 && it.len() <= MAX_FILTER_BYTES);
-            if filter.is_none() {
-                self.repaired.whole_tables.push(name.to_string());
-                is_any_whole = true;
-            }
+            let is_whole = filter.is_none();
             let range =
                 (!select.range.is_empty()).then(|| format!("({})", select.range.join(" AND ")));
             let id = format!("headgate-{}", Uuid::new_v4().simple());
-            let signal = snapshot_signal(&id, name, filter.or(range).as_deref());
+            let Some(signal) = snapshot_signal(&id, name, filter.or(range).as_deref()) else {
+                let why =
+                    "an incremental snapshot would misread the table's name; take another kind";
+                self.repaired.leave(count, why);
+                continue;
+            };
+            if is_whole {
+                self.repaired.whole_tables.push(name.to_string());
+                is_any_whole = true;
+            }
             self.start_writer(settle).await?;
             if let Some(writer) = &mut self.writer {
                 let record = OwnedRecord {
@@ -260,9 +266,6 @@ impl<'a> Repair<'a> {
             .or(order.topic_prefix.as_deref()))
         .or_else(|| connector?.topic_prefix());
         Ok(match (topic, prefix) {
-            _ if table.table.name.to_string().matches('.').count() > 1 => {
-                Err("an incremental snapshot's events misname a table that has a dot in its name".into())
-            }
             _ if connector.is_some_and(|it| !is_read_only(it) && !has_signal_table(it)) => Err(
                 "the connector cannot take incremental snapshots; give it signal.data.collection, and \
                  signal.enabled.channels=source,kafka"

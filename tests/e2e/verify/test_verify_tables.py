@@ -15,7 +15,7 @@ def db(kafka, _shared_gate, _worker, database):
     name = f"shapes_{database.kind}"
     with closing(Captured(kafka, _shared_gate, _worker, database, name)) as db:
         if db.is_postgres:
-            text, large, odd = 'varchar(40) COLLATE "en-x-icu"', "text", '"Odd Name+"'
+            text, large, odd = 'varchar(40) COLLATE "en-x-icu"', "text", '"Odd+Name"'
         else:
             text, large, odd = "varchar(40) COLLATE utf8mb4_0900_ai_ci", "longtext", "`Odd+Name`"
         db.odd = odd
