@@ -147,7 +147,8 @@ def not_compared(report: Any) -> dict[str | None, str]:
 
 def transforms(by_table: Mapping[str, Sequence[Mapping[str, str]]]) -> dict[str, str]:
     """A connector's settings that apply transforms only to the tables that a pattern matches."""
-    settings, names = {}, []
+    settings = {}
+    names: list[str] = []
     for number, (table, steps) in enumerate(by_table.items()):
         matches = "org.apache.kafka.connect.transforms.predicates.TopicNameMatches"
         settings[f"predicates.p{number}.type"] = matches

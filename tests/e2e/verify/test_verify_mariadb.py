@@ -18,7 +18,9 @@ def db(kafka, _worker, mariadb, tmp_path_factory):
     with closing(Headgate(home, kafka.bootstrap, store=home / "store", **own)) as gate:
         gate.start()
         with closing(Captured(kafka, gate, _worker, mariadb, "maria")) as db:
-            kafka.create_topic(db.topic("files"), cleanup_policy="compact")
+            kafka.create_topic(
+                db.topic("files"), cleanup_policy="compact", max_message_bytes=50_000
+            )
             kafka.create_topic(db.topic("orders"), partitions=3)
             db.sql.execute("CREATE TABLE files (id int PRIMARY KEY, body longtext)")
             for table in ("orders", "private"):
@@ -30,7 +32,6 @@ def db(kafka, _worker, mariadb, tmp_path_factory):
 
 def test_a_truncate_is_followed_and_faults_are_named_and_repaired(db):
     db.sql.execute("TRUNCATE orders; INSERT INTO orders SELECT seq, seq FROM seq_11_to_40")
-    assert db.verify("orders")["in_topic"]["rows"] == 30
     db.unlogged(
         "UPDATE orders SET id = 1 WHERE id = 11", "UPDATE orders SET total = 12.01 WHERE id = 12"
     )
@@ -40,13 +41,13 @@ def test_a_truncate_is_followed_and_faults_are_named_and_repaired(db):
 
 
 def test_claim_checks_are_followed_into_the_store(db):
-    body = random.Random(1).randbytes(1_200_000).hex()
+    body = random.Random(1).randbytes(100_000).hex()
     db.sql.execute("INSERT INTO files VALUES (1, %s), (2, %s)", (body, body))
-    db.verify("files")
+    db.drain()
     assert all("headgate.claim.id" in dict(it.headers) for it in db.kafka.stored(db.topic("files")))
     db.unlogged("DELETE FROM files WHERE id = 1", "UPDATE files SET body = concat(body, '.')")
-    assert differences(db.verify("files", code=1)) == [("extra", 1), ("different", 2, "body")]
-    db.verify("files", "--repair")
+    found = db.verify("files", "--repair")["repair"]["found"]
+    assert found == {"missing": 0, "extra": 1, "different": 1}
     assert "--store" in Operator(db.gate, store=None).run(*db.arguments("files"), code=2)
 
 

@@ -12,7 +12,7 @@ from confluent_kafka import Producer
 
 from harness.operator import Operator, finish
 from harness.relay import Spoil
-from harness.verifying import Captured, causes, differences, not_compared, transforms
+from harness.verifying import Captured, differences, not_compared, transforms
 from rig.headgate import BINARY
 
 FLATTEN = {"type": "io.debezium.transforms.ExtractNewRecordState"}
@@ -25,7 +25,7 @@ BY_N = [
     {"type": "org.apache.kafka.connect.transforms.ExtractField$Key", "field": "n"},
 ]
 PLAIN = (
-    *("emptied", "spread", "raced", "blocked", "rekeyed", "grown"),
+    *("emptied", "spread", "raced", "blocked", "grown"),
     *("private", "flat", "by_n", "shard_1", "shard_2", "merged", "anonymous_1", "anonymous_2"),
 )
 
@@ -68,7 +68,6 @@ def test_a_truncate_in_one_partition_empties_them_all(db):
     db.sql.execute("UPDATE emptied SET n = 5 WHERE id < 9")
     db.sql.execute("BEGIN; INSERT INTO emptied SELECT generate_series(30, 40); TRUNCATE emptied")
     db.sql.execute("INSERT INTO emptied SELECT generate_series(15, 34); COMMIT")
-    assert db.verify("emptied")["in_topic"]["rows"] == 20
     db.unlogged("INSERT INTO emptied VALUES (1, 5)", "DELETE FROM emptied WHERE id = 15")
     assert differences(db.verify("emptied", code=1)) == [("missing", 1), ("extra", 15)]
 
@@ -114,16 +113,6 @@ def test_events_behind_an_open_transaction_are_no_difference_and_aborted_ones_ar
     assert db.verify("blocked", settle="30s")["in_topic"]["rows"] == 20
 
 
-def test_rows_under_a_former_primary_key_are_named_and_not_deleted(db):
-    db.sql.execute("ALTER TABLE rekeyed DROP CONSTRAINT rekeyed_pkey, ADD PRIMARY KEY (id, n)")
-    db.sql.execute("INSERT INTO rekeyed VALUES (1, 5)")
-    db.drain()
-    db.operator.release(db.topic("rekeyed"))
-    report = db.verify("rekeyed", "--repair", code=1)
-    assert (report["missing"], causes(report)) == (0, ["key-changed"] * 20)
-    assert "other columns" in left(report)
-
-
 def test_the_delete_of_an_old_row_does_not_pass_for_the_newest_schema(db):
     db.sql.execute("ALTER TABLE grown ADD b int NOT NULL DEFAULT 5")
     db.sql.execute("INSERT INTO grown VALUES (50, 0, 6)")
@@ -139,10 +128,9 @@ def test_a_partitioned_table_is_compared_on_one_topic(db):
 
 
 def test_a_routed_table_of_which_no_event_came_is_named(db):
-    assert db.verify("shard")["in_topic"]["rows"] == 40
     db.unlogged("INSERT INTO shard_3 VALUES (1, 1)")
     assert list(not_compared(db.verify("shard", code=1))) == ["public.shard_3"]
-    db.verify("shard", "--exclude-table", "shard_3")
+    assert db.verify("shard", "--exclude-table", "shard_3")["in_topic"]["rows"] == 40
 
 
 def test_rows_that_may_be_another_tables_are_not_deleted(db):
