@@ -23,6 +23,7 @@ LACKS = {
     "tasks/check.md": ["a database"],
     "tasks/large-records.md": ["object storage"],
     "tasks/removing.md": ["object storage"],
+    "tasks/verify.md": ["a database"] * 6,
 }
 # These are shown finding a fault, so they must exit with 1. Every other command must exit with 0.
 FINDINGS = {
