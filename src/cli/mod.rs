@@ -90,7 +90,10 @@ pub fn main() -> ExitCode {
 
 fn execute() -> anyhow::Result<ExitCode> {
     let action = parse()?.action;
-    crate::budget::tune_allocator();
+    // Verify's threads allocate all the time, and would wait for each other in a shared arena.
+    if !matches!(action, Action::Verify(_)) {
+        crate::budget::tune_allocator();
+    }
     crate::tls::start_openssl();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {

@@ -27,6 +27,14 @@ pub struct Payload<'e> {
     pub schema: Arc<Schema>,
 }
 
+impl Payload<'_> {
+    /// What stands before and after it in `whole`, the key or the value that it is of.
+    pub fn framing<'w>(&self, whole: &'w [u8]) -> (&'w [u8], &'w [u8]) {
+        let start = self.bytes.as_ptr().addr() - whole.as_ptr().addr();
+        (&whole[..start], &whole[start + self.bytes.len()..])
+    }
+}
+
 enum Unframed<'e> {
     Registered(Payload<'e>),
     Connect {

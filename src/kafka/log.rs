@@ -3,13 +3,18 @@
 //!
 //! Dead letters and replay read this way, and not through `TopicReader`. librdkafka hides markers
 //! and producer ids, and reads committed records only up to the first open transaction, which
-//! during a replay is the replay's own.
+//! during a replay is the replay's own. Verify reads this way since it copies no record, and can go
+//! on reading with no new client.
+
+use std::collections::HashSet;
+use std::ops::Deref;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::AbortedTransaction;
 
 use super::joiner::{Item, Joiner, ReadBound};
 use super::routes::{Brokers, RequestError, Route, check, name, only};
@@ -41,10 +46,47 @@ pub struct Fetched {
     last_offset: i64,
     /// The producer whose transaction it belongs to.
     pub transaction: Option<i64>,
+    /// Known only to a reader of committed records.
+    is_aborted: bool,
 }
 
-pub struct PartitionLog<'a> {
-    brokers: &'a Brokers,
+/// The aborted transactions that one response names.
+struct Aborted {
+    /// The latest first.
+    ahead: Vec<AbortedTransaction>,
+    open: HashSet<i64>,
+}
+
+impl Aborted {
+    fn new(mut ahead: Vec<AbortedTransaction>) -> Self {
+        ahead.sort_by_key(|it| std::cmp::Reverse(it.first_offset));
+        let open = HashSet::new();
+        Self { ahead, open }
+    }
+
+    /// Takes each batch of the response in turn.
+    fn has(&mut self, batch: StoredBatch<'_>) -> bool {
+        while let Some(begun) = self
+            .ahead
+            .pop_if(|it| it.first_offset <= batch.last_offset())
+        {
+            self.open.insert(begun.producer_id.0);
+        }
+        batch
+            .transaction()
+            .is_some_and(|producer| match batch.is_control() {
+                true => self.open.remove(&producer),
+                false => self.open.contains(&producer),
+            })
+    }
+}
+
+pub type PartitionLog<'a> = Log<&'a Brokers>;
+
+/// `B` holds the connections.
+pub struct Log<B> {
+    brokers: B,
+    is_committed: bool,
     topic: String,
     partition: i32,
     next: i64,
@@ -58,10 +100,11 @@ pub struct PartitionLog<'a> {
     opened: Vec<StoredRecord>,
 }
 
-impl<'a> PartitionLog<'a> {
-    pub fn new(brokers: &'a Brokers, topic: &str, partition: i32, from: i64) -> Self {
+impl<B: Deref<Target = Brokers>> Log<B> {
+    pub fn new(brokers: B, topic: &str, partition: i32, from: i64) -> Self {
         Self {
             brokers,
+            is_committed: false,
             topic: topic.to_owned(),
             partition,
             next: from,
@@ -77,6 +120,15 @@ impl<'a> PartitionLog<'a> {
         Self {
             joiner: Joiner::new(&bound),
             bound,
+            ..self
+        }
+    }
+
+    /// Then the batches of aborted transactions have no records, and it must not be asked to read
+    /// past the last stable offset.
+    pub fn committed(self, is_committed: bool) -> Self {
+        Self {
+            is_committed,
             ..self
         }
     }
@@ -126,6 +178,7 @@ impl<'a> PartitionLog<'a> {
             .with_topic(name(&self.topic))
             .with_partitions(vec![wanted]);
         let request = FetchRequest::default()
+            .with_isolation_level(self.is_committed.into())
             .with_max_bytes(FETCH_BYTES)
             .with_topics(vec![wanted]);
         let route = Route::Leader(self.topic.clone(), self.partition);
@@ -134,14 +187,16 @@ impl<'a> PartitionLog<'a> {
             let found = only(only(answer.responses)?.partitions)?;
             check(found.error_code)?;
             let records = found.records.unwrap_or_default();
+            let mut aborted = Aborted::new(found.aborted_transactions.unwrap_or_default());
             let batches: Vec<_> = StoredBatch::all(&records)
-                .filter(|(_, batch)| batch.last_offset() >= from)
                 .map(|(start, batch)| Fetched {
                     bytes: records.slice(start..start + batch.len()),
                     from,
                     last_offset: batch.last_offset(),
                     transaction: batch.transaction(),
+                    is_aborted: aborted.has(batch),
                 })
+                .filter(|batch| batch.last_offset >= from)
                 .collect();
             // A new leader's high watermark lags for a moment.
             let is_behind = batches.is_empty();
@@ -172,7 +227,7 @@ impl<'a> PartitionLog<'a> {
     /// A batch's records. Chunks are joined if every batch of their group has been opened.
     pub fn open(&mut self, fetched: &Fetched) -> Result<Vec<Item>, RequestError> {
         let batch = self.stored(fetched)?;
-        if batch.is_control() {
+        if batch.is_control() || fetched.is_aborted {
             return Ok(Vec::new());
         }
         self.inflated = Reserved::default();

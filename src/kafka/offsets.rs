@@ -50,6 +50,11 @@ impl Brokers {
         self.offset_at(topic, partition, LATEST).await
     }
 
+    /// The last stable offset, before which every transaction has ended.
+    pub async fn stable_end(&self, topic: &str, partition: i32) -> Result<i64, RequestError> {
+        self.list_offset(topic, partition, (LATEST, true)).await
+    }
+
     /// An offset before which every record is older than `timestamp_ms`.
     pub async fn offset_since(
         &self,
@@ -66,6 +71,15 @@ impl Brokers {
     }
 
     async fn offset_at(&self, topic: &str, partition: i32, time: i64) -> Result<i64, RequestError> {
+        self.list_offset(topic, partition, (time, false)).await
+    }
+
+    async fn list_offset(
+        &self,
+        topic: &str,
+        partition: i32,
+        (time, is_committed): (i64, bool),
+    ) -> Result<i64, RequestError> {
         let wanted = ListOffsetsPartition::default()
             .with_partition_index(partition)
             .with_timestamp(time);
@@ -74,6 +88,7 @@ impl Brokers {
             .with_partitions(vec![wanted]);
         let request = ListOffsetsRequest::default()
             .with_replica_id((-1).into())
+            .with_isolation_level(is_committed.into())
             .with_topics(vec![wanted]);
         let route = Route::Leader(topic.to_owned(), partition);
         self.ask(&route, 3, request, |answer| {

@@ -76,7 +76,6 @@ pub struct TopicReader {
     /// The partitions that have not been read to their end.
     unread: HashSet<i32>,
     has_reported_end: bool,
-    most: u64,
 }
 
 impl TopicReader {
@@ -130,18 +129,18 @@ impl TopicReader {
             }
         };
         let (mut assignment, mut unread) = (TopicPartitionList::new(), HashSet::new());
-        let mut most = 0;
         for (&partition, &end) in &ends {
             let start = starts.get(&partition).copied().unwrap_or_default();
             assignment.add_partition_offset(reading.topic, partition, Offset::Offset(start))?;
-            most += (end - start).max(0) as u64;
             unread.extend((start < end).then_some(partition));
         }
         consumer.assign(&assignment)?;
-        Ok(Self {
-            most,
-            ..Self::new(RdkafkaClient::Real(consumer), reading, ends, unread)
-        })
+        Ok(Self::new(
+            RdkafkaClient::Real(consumer),
+            reading,
+            ends,
+            unread,
+        ))
     }
 
     fn new(
@@ -160,18 +159,12 @@ impl TopicReader {
             ends,
             unread,
             has_reported_end: false,
-            most: 0,
         }
     }
 
     /// Where each partition ended when the reader was opened.
     pub fn ends(&self) -> &HashMap<i32, i64> {
         &self.ends
-    }
-
-    /// The offsets between where it started and those ends.
-    pub fn most(&self) -> u64 {
-        self.most
     }
 
     /// An offset before which a partition has nothing more to give. It moves past transactions'

@@ -69,7 +69,7 @@ impl Schema {
             }
             _ => text.to_string(),
         };
-        read_slot(model, field.slot, text.as_bytes(), Dialect::Converter).ok()
+        read_slot(model, Some(field.slot), text.as_bytes(), Dialect::Converter).ok()
     }
 
     /// The payload as JSON, with its values as they are written. A binary one has to be valid.

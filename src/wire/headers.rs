@@ -100,7 +100,7 @@ impl<'a> Headers<'a> {
 }
 
 /// Headers being put together.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HeaderList {
     pub(super) count: usize,
     pub(super) bytes: Vec<u8>,

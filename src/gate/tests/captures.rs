@@ -3,6 +3,7 @@
 use base64::prelude::*;
 
 use super::*;
+use crate::policy::Framing;
 
 fn read(file: &str) -> String {
     std::fs::read_to_string(format!(
@@ -102,4 +103,38 @@ fn an_expanded_outbox_is_told_its_policy_and_passes_under_it() {
     let mut scene = Scene::with_policy("evolution = 'none'");
     assert_eq!(scene.play(file), []);
     assert_eq!(scene.state_topic, []);
+}
+
+#[test]
+fn members_decode_one_by_one_to_what_the_whole_does() {
+    for file in ["shop.avro.jsonl", "shop.schemas.jsonl", "shop.plain.jsonl"] {
+        let (mut scene, mut rows) = (Scene::default(), 0);
+        for record in scene.load(file) {
+            let (event, schemas) = (record.event(), |id, _| scene.lookup(id));
+            let payload = (scene.gate).payload(&event, Side::Value, Framing::Confluent, &schemas);
+            let Some(Payload { bytes, schema }) = payload.unwrap() else {
+                continue;
+            };
+            let whole = schema.decode(bytes).unwrap();
+            let split = schema.root(bytes).unwrap().members(|name, member| {
+                let expected = whole.field(str::from_utf8(name).unwrap()).unwrap();
+                assert_eq!(&member.decode().unwrap(), expected, "{file}");
+                if let Some(Some(text)) = member.text() {
+                    assert_eq!(expected.to_json(), text);
+                }
+                let mut columns = Vec::new();
+                let row = member.members(|name, column| {
+                    columns.push((String::from_utf8(name.into()).ok()?, column.decode()?));
+                    Some(())
+                });
+                rows += usize::from(row.is_some() && name == b"after");
+                assert!(row.is_none() || crate::schema::Datum::Struct(columns) == *expected);
+                Some(())
+            });
+            assert!(split.is_some(), "{file}");
+            let cut = schema.root(&bytes[..bytes.len() - 1]).unwrap();
+            assert!(cut.members(|_, _| Some(())).is_none(), "{file}");
+        }
+        assert!(rows > 20, "{file}");
+    }
 }

@@ -141,7 +141,10 @@ impl Layout {
 
     /// The outer `None` is for an origin that has not been looked up.
     pub fn table_of(&self, event: &RowEvent) -> Option<Option<u16>> {
-        let origin = event.origin();
+        self.table_from(event.origin())
+    }
+
+    pub fn table_from(&self, origin: Origin<&str>) -> Option<Option<u16>> {
         let mut first = self.tables.iter().take(4);
         match first.position(|it| it.origin.as_ref() == origin) {
             Some(number) => Some(Some(number as u16)),

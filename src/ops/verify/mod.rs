@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `order`, `report` | What is asked, and what was found |
 //! | `records`, `newest` | Reading the topic's events; the newest of each table |
+//! | `usual` | The quick way from the usual record to its entry |
 //! | `tables`, `replica`, `layout` | Which tables and columns are compared; what an event does to which key |
 //! | `bare_key`, `unseen` | Keys that name no fields; tables that no event names |
 //! | `select`, `range` | Reading a table; `--from` and `--to` |
@@ -41,6 +42,7 @@ mod suspect;
 mod tables;
 mod tally;
 mod unseen;
+mod usual;
 
 use std::sync::Arc;
 

@@ -1,14 +1,18 @@
 //! Reads a topic's committed records, whole and decoded, and can go on later where it stopped.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::order::VerifyError;
 use super::row::At;
 use crate::cdc::Content;
 use crate::format::chunk::Label;
-use crate::gate::Side;
-use crate::kafka::{Item, Reading, Start, TopicReader};
+use crate::gate::{Payload, Side};
+use crate::kafka::log::Log;
+use crate::kafka::routes::Brokers;
+use crate::kafka::{Item, Start};
+use crate::ops::dead_letters::DeadLetters;
 use crate::policy::Framing;
 use crate::schema::{Datum, Format, Schema};
 use crate::services::{LiveJudge, Services};
@@ -27,10 +31,6 @@ impl Cursor {
         let mut starts = self.ends.clone();
         starts.extend(self.unfinished.iter().rev().copied());
         Start::At(starts)
-    }
-
-    fn has_passed(&self, record: &StoredRecord) -> bool {
-        (self.ends.get(&record.partition)).is_some_and(|end| record.place.offset < *end)
     }
 }
 
@@ -67,6 +67,17 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    pub async fn payload<'r>(
+        &mut self,
+        record: &'r OwnedRecord,
+        side: Side,
+    ) -> Result<Option<Payload<'r>>, VerifyError> {
+        Ok(self
+            .judge
+            .payload(self.topic, self.framing, record, side)
+            .await?)
+    }
+
     /// A repair asks for this alone, to see whether the key names the row that it deletes.
     pub async fn key(&mut self, record: &OwnedRecord) -> Result<RecordKey, VerifyError> {
         let Some(bytes) = &record.key else {
@@ -93,11 +104,7 @@ impl<'a> Decoder<'a> {
         is_damaged: bool,
     ) -> Result<Event, VerifyError> {
         let mut event = Event {
-            at: At {
-                partition: record.partition,
-                place: record.place,
-                timestamp: record.content.timestamp,
-            },
+            at: at(&record),
             key: self.key(&record.content).await?,
             content: Content::Unknown,
             schema: None,
@@ -105,8 +112,7 @@ impl<'a> Decoder<'a> {
         let Some(record) = self.whole(record.content).await?.filter(|_| !is_damaged) else {
             return Ok(event);
         };
-        let value = (self.judge).payload(self.topic, self.framing, &record, Side::Value);
-        match value.await? {
+        match self.payload(&record, Side::Value).await? {
             None if record.value.is_none() => event.content = Content::Tombstone,
             None => {}
             Some(payload) => {
@@ -120,10 +126,24 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// Reads to where the topic ended when it was opened.
+pub fn at(record: &StoredRecord) -> At {
+    At {
+        partition: record.partition,
+        place: record.place,
+        timestamp: record.content.timestamp,
+    }
+}
+
+/// Reads one partition after another, to where each ended when this was opened.
 pub struct Events<'a> {
-    decoder: Decoder<'a>,
-    reader: TopicReader,
+    pub decoder: Decoder<'a>,
+    brokers: Arc<Brokers>,
+    uncommitted: bool,
+    /// Where each partition that is still to be read starts.
+    starts: Vec<(i32, i64)>,
+    /// With the offsets that are wanted of it.
+    log: Option<(Log<Arc<Brokers>>, Range<i64>)>,
+    items: std::vec::IntoIter<Item>,
     /// What came before has been read already.
     from: Cursor,
     reached: Cursor,
@@ -136,24 +156,35 @@ impl<'a> Events<'a> {
         start: Start,
         uncommitted: bool,
     ) -> Result<Self, VerifyError> {
-        let count = services.cluster.partitions(topic).await?;
-        let reading = Reading {
-            topic,
-            partitions: (0..count.ok_or_else(|| VerifyError::NoTopic(topic.into()))?).collect(),
-            start,
-            uncommitted,
-            follows: false,
-            bound: services.read_bound.clone(),
-        };
-        let reader = TopicReader::open(&services.cluster, reading).await?;
+        let brokers = Arc::new(DeadLetters::connect(services).await?.brokers);
+        let found = brokers.topic(topic).await?;
+        let count = found
+            .ok_or_else(|| VerifyError::NoTopic(topic.into()))?
+            .partitions;
+        let (mut starts, mut reached) = (Vec::new(), Cursor::default());
+        for partition in (0..count).rev() {
+            let end = match uncommitted {
+                true => brokers.end(topic, partition).await?,
+                false => brokers.stable_end(topic, partition).await?,
+            };
+            let start = match &start {
+                Start::Beginning => 0,
+                Start::End => end,
+                Start::Last(count) => end.saturating_sub(*count).max(0),
+                Start::At(starts) => starts.get(&partition).copied().unwrap_or(0),
+            };
+            reached.ends.insert(partition, end);
+            starts.extend((start < end).then_some((partition, start)));
+        }
         Ok(Self {
             decoder: Decoder::new(services, topic),
+            brokers,
+            uncommitted,
+            starts,
+            log: None,
+            items: Vec::new().into_iter(),
             from: Cursor::default(),
-            reached: Cursor {
-                ends: reader.ends().clone(),
-                unfinished: BTreeSet::new(),
-            },
-            reader,
+            reached,
         })
     }
 
@@ -164,6 +195,10 @@ impl<'a> Events<'a> {
         uncommitted: bool,
     ) -> Result<Self, VerifyError> {
         let mut events = Self::open(services, topic, from.start(), uncommitted).await?;
+        // A new leader's end lags for a moment, and no event may be given twice.
+        for (partition, end) in &mut events.reached.ends {
+            *end = from.ends.get(partition).map_or(*end, |read| *read.max(end));
+        }
         events.from = from.clone();
         Ok(events)
     }
@@ -174,8 +209,12 @@ impl<'a> Events<'a> {
     }
 
     /// The most records that it can give.
-    pub fn most(&self) -> u64 {
-        self.reader.most()
+    pub async fn most(&self) -> Result<u64, VerifyError> {
+        let mut most = 0;
+        for (partition, start) in &self.starts {
+            most += self.offsets(*partition, *start).await?.count() as u64;
+        }
+        Ok(most)
     }
 
     /// Once it has given its last event.
@@ -183,13 +222,51 @@ impl<'a> Events<'a> {
         self.reached
     }
 
-    pub async fn next(&mut self) -> Result<Option<Event>, VerifyError> {
-        while let Some(item) = self.reader.next().await? {
+    /// Retention moves a partition's start while others are read.
+    async fn offsets(&self, partition: i32, start: i64) -> Result<Range<i64>, VerifyError> {
+        let held = self.brokers.offsets(self.decoder.topic, partition).await?;
+        Ok(start.max(held.start)..self.reached.ends.get(&partition).copied().unwrap_or(0))
+    }
+
+    /// False at the end.
+    async fn read_batch(&mut self) -> Result<bool, VerifyError> {
+        loop {
+            if let Some((log, wanted)) = &mut self.log
+                && let Some(batch) = log.next(wanted.end).await?
+            {
+                self.items = log.open(&batch)?.into_iter();
+                return Ok(true);
+            }
+            let Some((partition, start)) = self.starts.pop() else {
+                return Ok(false);
+            };
+            let offsets = self.offsets(partition, start).await?;
+            let log = Log::new(
+                self.brokers.clone(),
+                self.decoder.topic,
+                partition,
+                offsets.start,
+            );
+            let log = log.within(self.decoder.services.read_bound.clone());
+            let first = self.from.ends.get(&partition).copied().unwrap_or(0);
+            self.log = Some((log.committed(!self.uncommitted), first..offsets.end));
+        }
+    }
+
+    /// With whether it is damaged.
+    pub async fn next_record(&mut self) -> Result<Option<(StoredRecord, bool)>, VerifyError> {
+        loop {
+            let (Some(item), Some((_, wanted))) = (self.items.next(), &self.log) else {
+                match self.read_batch().await? {
+                    true => continue,
+                    false => return Ok(None),
+                }
+            };
             let (Item::Whole(record) | Item::Part(record) | Item::Damaged(record, _)) = &item;
-            if !self.reached.has_passed(record) {
+            let first_chunk = (record.partition, record.place.first_offset);
+            if record.place.offset >= wanted.end {
                 continue;
             }
-            let first_chunk = (record.partition, record.place.first_offset);
             if let Item::Part(chunk) = &item {
                 let label = Label::read(chunk.content.headers.view()).ok().flatten();
                 if label.is_some_and(|label| label.index == 0) {
@@ -198,12 +275,17 @@ impl<'a> Events<'a> {
                 continue;
             }
             self.reached.unfinished.remove(&first_chunk);
-            if !self.from.has_passed(record) {
+            if record.place.offset >= wanted.start {
                 let is_damaged = matches!(item, Item::Damaged(..));
-                let event = self.decoder.event(item.into_record(), is_damaged);
-                return event.await.map(Some);
+                return Ok(Some((item.into_record(), is_damaged)));
             }
         }
-        Ok(None)
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Event>, VerifyError> {
+        match self.next_record().await? {
+            Some((record, is_damaged)) => self.decoder.event(record, is_damaged).await.map(Some),
+            None => Ok(None),
+        }
     }
 }

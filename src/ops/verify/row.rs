@@ -1,8 +1,6 @@
 //! A row as one hash for each column, and the fold of a key's events into the row that they leave.
 
-use std::cell::RefCell;
-
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::key::Key;
 use crate::schema::Datum;
@@ -20,15 +18,10 @@ pub const UNREADABLE: ValueHash = 2;
 pub const NULL: ValueHash = 3;
 
 pub fn hash_of(value: &Datum) -> ValueHash {
-    thread_local!(static FORM: RefCell<Vec<u8>> = RefCell::default());
     match value {
         Datum::Null => NULL,
         Datum::Unavailable => UNAVAILABLE,
-        _ => FORM.with_borrow_mut(|form| {
-            form.clear();
-            value.write_canonical(form);
-            xxh3_64(form).max(NULL + 1)
-        }),
+        _ => value.short_hash().max(NULL + 1),
     }
 }
 

@@ -16,15 +16,19 @@ use super::order::{Verify, VerifyError};
 use super::range::KeyRange;
 use super::records::{Cursor, Events};
 use super::report::{Remark, Report};
-use super::row::At;
+use super::row::{At, Entry};
 use super::select::{Pace, Select};
 use super::sort::{RUN_BYTES, Sorted, Sorter};
 use super::tables::Tables;
+use super::usual::Usual;
 use crate::cdc::{Content, Engine, Op, Origin};
 use crate::database::{Database, Session};
 use crate::kafka::Start;
 use crate::services::Services;
 use crate::text::counted;
+
+/// One in so many of the new rows that go the general way is learned from.
+const LEARN_EVERY: u32 = 32;
 
 /// Reads the tables that it is given, one after another, on a thread of its own.
 pub struct TableReader {
@@ -178,17 +182,33 @@ impl Scan<'_> {
         Ok(())
     }
 
+    fn keep(&self, entry: &Entry, sorter: &mut Sorter) -> std::io::Result<()> {
+        match self.range.as_ref().and_then(|it| it.has(&entry.key)) {
+            Some(false) => Ok(()),
+            _ => sorter.push(entry),
+        }
+    }
+
     async fn fold(
         &mut self,
         mut events: Events<'_>,
         knows_truncates: bool,
     ) -> Result<(Sorter, Cursor), VerifyError> {
         let progress = &self.tables.order.progress;
-        progress.expect(events.most());
+        progress.expect(events.most().await?);
+        let (mut usual, mut until_learning) = (None::<Usual>, 0);
         let (mut sorter, mut entries) = (Sorter::new(RUN_BYTES), Vec::new());
         let (mut unplaced, mut is_in_vain) = (BTreeMap::<_, (u64, At)>::new(), false);
-        while let Some(event) = events.next().await? {
+        while let Some((record, is_damaged)) = events.next_record().await? {
             progress.advance();
+            let quickly = usual.as_ref().filter(|_| !is_damaged);
+            if let Some(entry) = quickly.and_then(|it| it.entry(&self.layout, &record)) {
+                if !is_in_vain {
+                    self.keep(&entry, &mut sorter)?;
+                }
+                continue;
+            }
+            let event = events.decoder.event(record.clone(), is_damaged).await?;
             let at = event.at;
             match &event.content {
                 Content::Row(row) if row.op == Op::Truncate => {
@@ -200,16 +220,23 @@ impl Scan<'_> {
                 }
                 _ => {}
             }
-            if is_in_vain {
-                continue;
-            }
+
             if let Err(Unplaced(what)) = self.layout.entries(event, &mut entries) {
                 unplaced.entry(what).or_insert((0, at)).0 += 1;
             }
-            for entry in entries.drain(..) {
-                if self.range.as_ref().and_then(|it| it.has(&entry.key)) != Some(false) {
-                    sorter.push(&entry)?;
+            // Whether a truncate has undone an event depends on its position.
+            if let [entry] = &entries[..]
+                && entry.row.copies == 1
+                && !knows_truncates
+            {
+                if until_learning == 0 {
+                    let learned = Usual::learn(&mut events.decoder, &self.layout, (&record, entry));
+                    usual = learned.await?.or(usual);
                 }
+                until_learning = (until_learning + LEARN_EVERY - 1) % LEARN_EVERY;
+            }
+            for entry in entries.drain(..).filter(|_| !is_in_vain) {
+                self.keep(&entry, &mut sorter)?;
             }
         }
         for (what, (count, first)) in unplaced.into_iter().filter(|_| !is_in_vain) {

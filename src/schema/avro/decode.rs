@@ -16,12 +16,23 @@ pub fn decode(program: &Program, reading: Reading<'_>, payload: &[u8]) -> Fitted
     if program.root == Op::Bytes {
         return reading.finish(reading.model.node(root), Datum::Bytes(payload.into()));
     }
+    decode_value(program, reading, (program.root, root), payload)
+}
+
+/// Reads one valid value of any type.
+#[inline]
+pub fn decode_value(
+    program: &Program,
+    reading: Reading<'_>,
+    (op, slot): (Op, Slot),
+    bytes: &[u8],
+) -> Fitted {
     let mut decoder = Decoder {
         program,
         reading,
-        rest: payload,
+        rest: bytes,
     };
-    decoder.value(program.root, root, 0)
+    decoder.value(op, slot, 0)
 }
 
 struct Decoder<'a> {
@@ -41,7 +52,8 @@ impl<'a> Decoder<'a> {
     }
 
     fn text(&mut self) -> Fitted<String> {
-        Ok(String::from_utf8_lossy(self.bytes()?).into())
+        let text = str::from_utf8(self.bytes()?);
+        Ok(text.map_err(|_| Fault::mismatch("is not UTF-8"))?.into())
     }
 
     /// Reads an index into a union's branches or an enum's symbols.

@@ -7,7 +7,8 @@ mod parse;
 mod step;
 mod walk;
 
-pub use decode::decode;
+pub use decode::{decode, decode_value};
 pub use encode::encode;
+pub use op::Op;
 pub use parse::compile;
 pub use walk::Program;

@@ -6,7 +6,7 @@
 use super::op::Op;
 use super::step::Step;
 use crate::schema::fault::ITEMS;
-use crate::schema::model::{Field, Node};
+use crate::schema::model::{Field, Model, Node};
 use crate::schema::{Fault, Leaf, Slot, binary};
 
 /// Records, arrays and maps inside each other.
@@ -65,6 +65,47 @@ impl Program {
             let found = written.next_if(|(name, _)| ***name == *field.name);
             (field, found.map_or(Op::Empty, |(_, op)| *op))
         })
+    }
+
+    /// Checks a record that takes all of `bytes`, and shows `each` the bytes of every field.
+    #[inline]
+    pub fn members<'a>(
+        &'a self,
+        model: &'a Model,
+        (mut op, mut slot): (Op, Slot),
+        mut bytes: &'a [u8],
+        mut each: impl FnMut(&'a Field, Op, &'a [u8]) -> Option<()>,
+    ) -> Option<()> {
+        if let Op::Union(index) = op {
+            let at = usize::try_from(binary::zigzag(&mut bytes).ok()?).ok()?;
+            op = *self.unions[index as usize].get(at)?;
+            slot = self.union_slots[index as usize][at];
+        }
+        let Op::Record(index) = op else { return None };
+        let (record, fields) = (&self.records[index as usize], model.node(slot).fields());
+        if fields.len() != record.ops.len() {
+            return None;
+        }
+        for ((field, op), step) in fields.iter().zip(&record.ops).zip(&record.steps) {
+            let rest = step.past(bytes).or_else(|| {
+                let mut walk = Walk::new(self, bytes);
+                walk.field(*op).ok().map(|()| walk.rest)
+            })?;
+            each(field, *op, &bytes[..bytes.len() - rest.len()])?;
+            bytes = rest;
+        }
+        bytes.is_empty().then_some(())
+    }
+
+    /// Of a value that is a string or null.
+    #[inline]
+    pub fn text<'a>(&'a self, op: Op, bytes: &'a [u8]) -> Option<Option<&'a [u8]>> {
+        let mut walk = Walk::new(self, bytes);
+        match walk.branch(op).ok()? {
+            Op::Empty => Some(None),
+            Op::String => walk.bytes().ok().map(Some),
+            _ => None,
+        }
     }
 
     pub fn leaf(&self, payload: &[u8], path: &[&str]) -> Option<Leaf> {

@@ -18,7 +18,8 @@ fn too_long() -> Box<Fault> {
 
 fn bounded(number: BigDecimal) -> Fitted<BigDecimal> {
     let has_usual_scale = i32::try_from(number.fractional_digit_count()).is_ok();
-    let fits = has_usual_scale && number.digits() <= MAX_DIGITS as u64;
+    let is_short = number.as_bigint_and_scale().0.bits() <= 128;
+    let fits = has_usual_scale && (is_short || number.digits() <= MAX_DIGITS as u64);
     fits.then_some(number).ok_or_else(too_long)
 }
 
@@ -59,6 +60,9 @@ pub fn parse(text: &str) -> Fitted<BigDecimal> {
     if text.len() > 2 * MAX_DIGITS {
         return Err(too_long());
     }
+    if let Some((digits, scale)) = parse_short(text) {
+        return Ok(BigDecimal::new(digits.into(), scale));
+    }
     // The library also takes underscores, and a sign after the point.
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let digits = digits.strip_prefix(['-', '+']).unwrap_or(digits);
@@ -66,6 +70,21 @@ pub fn parse(text: &str) -> Fitted<BigDecimal> {
     let parsed = (is_plain && exponent.parse::<i32>().is_ok()).then(|| text.parse().ok());
     let misfit = || Fault::mismatch("is not a number such as 12.30");
     bounded(parsed.flatten().ok_or_else(misfit)?)
+}
+
+/// The digits and the scale of the usual number, which has at most 18 digits and no exponent.
+pub fn parse_short(text: &str) -> Option<(i64, i64)> {
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let (mut digits, mut scale) = (0i64, None);
+    for (at, byte) in unsigned.bytes().enumerate() {
+        match byte {
+            b'0'..=b'9' if at < 18 => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if at > 0 && scale.is_none() => scale = Some(unsigned.len() - at - 1),
+            _ => return None,
+        }
+    }
+    let sign = if unsigned.len() < text.len() { -1 } else { 1 };
+    (!unsigned.is_empty()).then(|| (sign * digits, scale.unwrap_or(0) as i64))
 }
 
 /// With every digit of its scale, as in `12.30`.

@@ -1,17 +1,40 @@
-//! Equality by meaning. Equality, the hash and the digest all come from one canonical form, so
+//! Equality by meaning. Equality, `Hash` and the digest all come from one canonical form, so
 //! they cannot disagree. The form is never stored, and may change.
 
+use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 
 use bigdecimal::ToPrimitive;
 use sha2::{Digest, Sha256};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Datum, Dialect, decimal, read_json};
+use crate::schema::json::Cursor;
 
 impl Datum {
     /// The same for equal values, and in practice for no others.
     pub fn digest(&self) -> [u8; 32] {
         Sha256::digest(self.canonical()).into()
+    }
+
+    /// Much quicker than `digest`. Two values that differ share one by a chance of one in 2^64,
+    /// unless someone has chosen them to.
+    pub fn short_hash(&self) -> u64 {
+        thread_local!(static FORM: RefCell<Vec<u8>> = RefCell::default());
+        match self {
+            Self::Text(text) => xxh3_64_with_seed(text.as_bytes(), b's'.into()),
+            Self::Bytes(bytes) => xxh3_64_with_seed(bytes, b'b'.into()),
+            Self::Json(text) => {
+                let mut cursor = Cursor::new(text.as_bytes());
+                let content = json_hash(&mut cursor, 0).filter(|_| cursor.peek().is_none());
+                content.unwrap_or_else(|| xxh3_64_with_seed(text.as_bytes(), b'J'.into()))
+            }
+            _ => FORM.with_borrow_mut(|form| {
+                form.clear();
+                self.write_canonical(form);
+                xxh3_64(form)
+            }),
+        }
     }
 
     fn canonical(&self) -> Vec<u8> {
@@ -89,10 +112,39 @@ impl Datum {
             Self::Double(number) => format!("{number:?}"),
             _ => return None,
         };
-        let (whole, fraction) = text.split_once('.')?;
-        let digits = [whole, fraction].concat().parse().ok()?;
-        Some((digits, fraction.len() as i64))
+        decimal::parse_short(&text)
     }
+}
+
+/// Of a document's content, with no tree. `None` if it is broken or too deep.
+fn json_hash(cursor: &mut Cursor<'_>, depth: usize) -> Option<u64> {
+    const MAX_DEPTH: usize = 256;
+    let mixed = |hash: u64, seed: u64| xxh3_64_with_seed(&hash.to_le_bytes(), seed);
+    let mut hash = 0u64;
+    let first = cursor.peek().filter(|_| depth <= MAX_DEPTH)?;
+    match first {
+        b'{' => cursor.members(|name, cursor| {
+            let member = xxh3_64_with_seed(&name.bytes(), json_hash(cursor, depth + 1)?);
+            hash = hash.wrapping_add(member);
+            Some(())
+        })?,
+        b'[' => {
+            let mut separator = b'[';
+            while cursor.eat(separator) && (separator == b',' || cursor.peek()? != b']') {
+                (hash, separator) = (mixed(json_hash(cursor, depth + 1)?, hash), b',');
+            }
+            cursor.expect(b']')?;
+        }
+        b'"' => hash = xxh3_64(&cursor.string()?.bytes()),
+        b't' | b'f' | b'n' => drop(cursor.value()?),
+        _ => {
+            let text = str::from_utf8(cursor.value()?).ok()?;
+            let number = text.parse().map(Datum::Integer);
+            let number = number.or_else(|_| decimal::parse(text).map(Datum::Decimal));
+            return Some(mixed(number.ok()?.short_hash(), 0));
+        }
+    }
+    Some(mixed(hash, first.into()))
 }
 
 fn write_short_decimal(form: &mut Vec<u8>, mut digits: i64, mut scale: i64) {

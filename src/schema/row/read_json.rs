@@ -32,18 +32,18 @@ pub fn read_json(model: Option<&Model>, text: &[u8], dialect: Dialect) -> Fitted
     json::well_formed(text)?;
     let plain = Model::anything(Format::PlainJson);
     let model = model.unwrap_or(&plain);
-    read_slot(model, model.root, text, dialect)
+    read_slot(model, Some(model.root), text, dialect)
 }
 
-/// Reads well-formed JSON as the type in `slot`.
-pub fn read_slot(model: &Model, slot: Slot, text: &[u8], dialect: Dialect) -> Fitted {
+/// Reads well-formed JSON as the type in `slot`, or else as any.
+pub fn read_slot(model: &Model, slot: Option<Slot>, text: &[u8], dialect: Dialect) -> Fitted {
     let mut reader = Reader {
         model,
         dialect,
         allowance: Allowance::default(),
         fields: HashMap::new(),
     };
-    reader.value(Some(slot), &mut Cursor::new(text), 0)
+    reader.value(slot, &mut Cursor::new(text), 0)
 }
 
 static ANY: Node = Node {

@@ -44,7 +44,12 @@ impl Moment {
 
     /// `None` beyond the calendar's 262,000 years.
     pub(super) fn date(self) -> Option<NaiveDate> {
-        NaiveDate::from_epoch_days(self.nanos.div_euclid(DAY).try_into().ok()?)
+        // Dividing 128 bits is slow, and 64 hold three centuries either way.
+        let days = match i64::try_from(self.nanos) {
+            Ok(nanos) => nanos.div_euclid(DAY as i64).into(),
+            Err(_) => self.nanos.div_euclid(DAY),
+        };
+        NaiveDate::from_epoch_days(days.try_into().ok()?)
     }
 
     pub fn time_text(self) -> String {
@@ -81,28 +86,31 @@ impl Moment {
     /// Reads `10:15`, `-838:59:59`, `10:15:30.25Z` or `10:15:30+02:00`.
     pub fn parse_time(text: &str) -> Option<Self> {
         let unsigned = text.strip_prefix('-');
-        let text = unsigned.unwrap_or(text);
-        let (clock, zone) = text.split_at(text.find(['Z', 'z', '+', '-']).unwrap_or(text.len()));
-        let (clock, fraction) = clock.split_once('.').unwrap_or((clock, ""));
-        let fraction_nanos = match (fraction.len(), clock.matches(':').count()) {
-            (0, 1 | 2) => 0,
-            (digits @ 1..=9, 2) => number(fraction)? * 10i128.pow(9 - digits as u32),
-            _ => return None,
+        let rest = &mut unsigned.unwrap_or(text).as_bytes();
+        let (whole, parts @ 2..) = seconds(rest)? else {
+            return None;
         };
-        let offset_seconds = match zone.split_at_checked(1) {
+        let (fraction, digits) = match eat(rest, b'.') {
+            true if rest.first().is_some_and(u8::is_ascii_digit) => number(rest)?,
+            _ => (0, 0),
+        };
+        if digits > 9 || digits > 0 && parts < 3 {
+            return None;
+        }
+        let offset_seconds = match rest.split_off_first() {
             None => None,
-            Some(("Z" | "z", "")) => Some(0),
-            Some((sign @ ("+" | "-"), offset)) => {
-                let offset = seconds(offset).filter(|it| *it < 86_400)? as i32;
-                Some(if sign == "-" { -offset } else { offset })
+            Some(b'Z' | b'z') => Some(0),
+            Some(sign @ (b'+' | b'-')) => {
+                let offset = Some(seconds(rest)?.0).filter(|it| *it < 86_400)? as i32;
+                Some(if *sign == b'-' { -offset } else { offset })
             }
             Some(_) => return None,
         };
-        let nanos = seconds(clock)? * SECOND + fraction_nanos;
-        Some(Self {
+        let nanos = whole * SECOND + i128::from(fraction * 10u64.pow(9 - digits as u32));
+        rest.is_empty().then_some(Self {
             nanos: if unsigned.is_some() { -nanos } else { nanos },
             offset_seconds,
-            digits: fraction.len() as u8,
+            digits: digits as u8,
         })
     }
 
@@ -120,29 +128,36 @@ impl Moment {
 /// Only as it would be written, so that `01-02-03` is never taken for the year 1.
 pub fn parse_date(text: &str) -> Option<NaiveDate> {
     if let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() {
-        let [year, month, day] = [&text[..4], &text[5..7], &text[8..]].map(number);
-        return NaiveDate::from_ymd_opt(year? as i32, month? as u32, day? as u32);
+        let part = |text: &str| number(&mut text.as_bytes()).filter(|it| it.1 == text.len());
+        let [year, month, day] = [&text[..4], &text[5..7], &text[8..]].map(part);
+        return NaiveDate::from_ymd_opt(year?.0 as i32, month?.0 as u32, day?.0 as u32);
     }
     let date = text.parse::<NaiveDate>().ok();
     date.filter(|date| date.to_string() == text)
 }
 
-fn number(digits: &str) -> Option<i128> {
-    let is_plain = digits.bytes().all(|byte| byte.is_ascii_digit());
-    digits
-        .parse::<u64>()
-        .ok()
-        .filter(|_| is_plain)
-        .map(Into::into)
+fn eat(rest: &mut &[u8], byte: u8) -> bool {
+    rest.first() == Some(&byte) && rest.split_off_first().is_some()
 }
 
-/// Of hours, and then minutes and seconds if there are any.
-fn seconds(clock: &str) -> Option<i128> {
-    let mut parts = clock.splitn(3, ':');
-    let hours = number(parts.next()?)?;
-    let mut sixtieths = || match parts.next() {
-        Some(part) => number(part).filter(|it| part.len() == 2 && *it < 60),
-        None => Some(0),
-    };
-    Some(hours * 3600 + sixtieths()? * 60 + sixtieths()?)
+/// The digits that come next, and how many they are.
+fn number(rest: &mut &[u8]) -> Option<(u64, usize)> {
+    let (mut value, mut length) = (0u64, 0);
+    while let Some(digit @ b'0'..=b'9') = rest.get(length) {
+        value = value.checked_mul(10)?.checked_add((digit - b'0').into())?;
+        length += 1;
+    }
+    *rest = &rest[length..];
+    (length > 0).then_some((value, length))
+}
+
+/// Of hours, and then minutes and seconds if there are any; and how many of the three there are.
+fn seconds(rest: &mut &[u8]) -> Option<(i128, usize)> {
+    let (mut seconds, mut parts) = (i128::from(number(rest)?.0) * 3600, 1);
+    while parts < 3 && eat(rest, b':') {
+        let (sixtieths, _) = number(rest).filter(|(it, length)| *length == 2 && *it < 60)?;
+        seconds += i128::from(sixtieths * if parts == 1 { 60 } else { 1 });
+        parts += 1;
+    }
+    Some((seconds, parts))
 }

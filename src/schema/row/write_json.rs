@@ -83,8 +83,9 @@ impl Writer<'_> {
         let (model, start) = (self.writing.model, self.out.len());
         for &node in branches {
             let written = self.value(Some(Slot { node, ..slot }), datum, depth + 1);
-            let read = written
-                .and_then(|()| read_slot(model, slot, &self.out[start..], Dialect::Converter));
+            let read = written.and_then(|()| {
+                read_slot(model, Some(slot), &self.out[start..], Dialect::Converter)
+            });
             if read.is_ok_and(|read| read == *datum) {
                 return Ok(());
             }

@@ -1,5 +1,6 @@
 //! The typed row: random tables in every format, and values whose meaning is known.
 
+use crate::schema::decimal;
 use std::hash::{BuildHasher, RandomState};
 
 use chrono::NaiveDate;
@@ -488,4 +489,28 @@ fn numbers_nesting_and_unions_cannot_exhaust_time_memory_or_stack() {
     let first =
         json!({"type": "record", "name": "A", "fields": [{"name": "a", "type": ["A", second]}]});
     assert!(refusal(&compile(Format::Avro, &first), &nested(200)).contains("limit"));
+}
+
+#[test]
+fn short_hashes_are_equal_exactly_where_values_are() {
+    let documents = r#"1|1.0|10e-1|1.5|15e-1|-0|0|"1"|"a"|"\u0061"|true|false|null|[]|[ ]|{}|[[]]|[1,2]|[2,1]|[1, 2.0]|[[1],2]|[1,[2]]|{"a":1,"b":2}|{ "b":2, "a":1 }|{"a":2,"b":1}|{"a":{"b":1}}|{"a":[]}|[1,]|[1|1 2|0.1234567890123456789012|0.1234567890123456789013"#;
+    let mut values = Vec::from_iter(documents.split('|').map(|it| Datum::Json(it.into())));
+    let numbers = "0 0.00 7 7.0 -7 70 0.7 0.70 0.1 1e3 1000.0 1e30 0.10000000000000000000000 9223372036854775807.0";
+    let numbers = numbers.split(' ');
+    values.extend(
+        numbers
+            .clone()
+            .map(|it| Datum::Decimal(it.parse().unwrap())),
+    );
+    values.extend(numbers.map(|it| Datum::Double(it.parse().unwrap())));
+    values.extend([Datum::Integer(7), Datum::Float(0.1), Datum::Null]);
+    values.extend([Datum::Text("1".into()), Datum::Bytes(b"1".into())]);
+    for a in &values {
+        for b in &values {
+            assert_eq!(a.short_hash() == b.short_hash(), a == b, "{a:?} {b:?}");
+            if let (Some(x), Some(y)) = (decimal::of(a), decimal::of(b)) {
+                assert_eq!(x == y, a == b, "{a:?} {b:?}");
+            }
+        }
+    }
 }
