@@ -13,14 +13,24 @@ const MAX_BYTES_BETWEEN_TRIMS: usize = 2 << 20;
 /// Left alone, glibc learns to keep freed buffers of up to 32 MiB, in an arena for each thread, and
 /// the same bytes are then paid for several times over.
 pub fn tune_allocator() {
+    // Ordinary frames are reused and not mapped.
+    set_thresholds(ORDINARY_BYTES as i32, 4 << 20, 2);
+}
+
+/// For a command whose threads allocate all the time. They share no arena, and the room for an
+/// inflated batch is reused.
+pub fn tune_allocator_for_speed() {
+    set_thresholds(8 << 20, 16 << 20, 16);
+}
+
+fn set_thresholds(_mapped_bytes: i32, _trimmed_bytes: i32, _arenas: i32) {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[expect(unsafe_code)]
     // SAFETY: `mallopt` takes the allocator's own lock, and only sets thresholds.
     unsafe {
-        // Ordinary frames are reused and not mapped.
-        libc::mallopt(libc::M_MMAP_THRESHOLD, ORDINARY_BYTES as i32);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_ARENA_MAX, 2);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, _mapped_bytes);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, _trimmed_bytes);
+        libc::mallopt(libc::M_ARENA_MAX, _arenas);
     }
 }
 

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::BytesMut;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use self::allocator::tune_allocator;
 use self::allocator::{Spares, Trimmer};
+pub use self::allocator::{tune_allocator, tune_allocator_for_speed};
 
 /// Pools count in these units, since a semaphore hands out at most 2^32 permits at once.
 const UNIT_BYTES: usize = 64;

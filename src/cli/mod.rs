@@ -90,9 +90,9 @@ pub fn main() -> ExitCode {
 
 fn execute() -> anyhow::Result<ExitCode> {
     let action = parse()?.action;
-    // Verify's threads allocate all the time, and would wait for each other in a shared arena.
-    if !matches!(action, Action::Verify(_)) {
-        crate::budget::tune_allocator();
+    match action {
+        Action::Verify(_) => crate::budget::tune_allocator_for_speed(),
+        _ => crate::budget::tune_allocator(),
     }
     crate::tls::start_openssl();
     let runtime = tokio::runtime::Runtime::new()?;

@@ -13,7 +13,7 @@ pub struct Member<'a> {
     model: &'a Model,
     slot: Option<Slot>,
     avro: Option<(&'a avro::Program, avro::Op)>,
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
 }
 
 impl Schema {

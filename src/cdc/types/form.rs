@@ -120,6 +120,16 @@ impl Encoding {
 }
 
 impl Form {
+    /// Whether `convert` plainly has nothing to do, as for most values.
+    #[inline]
+    pub fn has(self, value: &Datum) -> bool {
+        match (self, value) {
+            (Self::Decimal(decimals), Datum::Decimal(_)) => !decimals.rounds_to_scale,
+            (Self::Integer, Datum::Integer(_)) | (Self::Text, Datum::Text(_)) => true,
+            _ => false,
+        }
+    }
+
     /// Leaves a value as it is if it means nothing in this form.
     pub fn convert(self, value: Datum) -> Datum {
         match (self, value) {

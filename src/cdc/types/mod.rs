@@ -111,6 +111,7 @@ impl Codec {
         let item = |text: &[u8]| {
             let value = self.column.read(text)?;
             Some(match self.is_replica {
+                _ if self.form.has(&value) => value,
                 true => self.form.convert(value),
                 false => self.form.convert_source(value),
             })
@@ -132,6 +133,7 @@ impl Codec {
                 let items = items.into_iter().map(|item| self.form.convert(item));
                 Datum::Array(items.collect())
             }
+            _ if self.form.has(&value) => value,
             _ => self.form.convert(value),
         }
     }

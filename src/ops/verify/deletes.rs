@@ -145,8 +145,7 @@ impl Deletes<'_> {
             ));
         }
         // What frames the payload stays: a schema's id, or the schema itself.
-        let start = payload.bytes.as_ptr().addr() - whole.as_ptr().addr();
-        let (head, tail) = (&whole[..start], &whole[start + payload.bytes.len()..]);
+        let (head, tail) = payload.framing(whole);
         let record = |value: Option<Bytes>| OwnedRecord {
             timestamp: now_ms(),
             key: last.key.as_deref().map(Bytes::copy_from_slice),

@@ -1,6 +1,7 @@
 //! Walks the sorted entries of the table, the topic and the replica side by side. What is equal is
 //! counted at once, and suspects are settled, explained and mended in batches of bounded size.
 
+use std::borrow::Cow;
 use std::io;
 
 use super::compare::agree;
@@ -73,7 +74,8 @@ impl Merge<'_> {
                 copy.transpose()?.map(Fold::into_row),
                 key.unwrap_or_default(),
             );
-            let folded = events.row();
+            let folded =
+                (events.simple_row()).map_or_else(|| Cow::Owned(events.row()), Cow::Borrowed);
             if agree(layout, &row, &folded)
                 && copy.as_ref().is_none_or(|it| agree(layout, it, &row))
             {

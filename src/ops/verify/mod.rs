@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `order`, `report` | What is asked, and what was found |
 //! | `records`, `newest` | Reading the topic's events; the newest of each table |
-//! | `usual` | The quick way from the usual record to its entry |
+//! | `usual`, `recent` | The quick way from the usual record to its entry; values that repeat |
 //! | `tables`, `replica`, `layout` | Which tables and columns are compared; what an event does to which key |
 //! | `bare_key`, `unseen` | Keys that name no fields; tables that no event names |
 //! | `select`, `range` | Reading a table; `--from` and `--to` |
@@ -29,6 +29,7 @@ mod merge;
 mod newest;
 mod order;
 mod range;
+mod recent;
 mod records;
 mod repair;
 mod replica;

@@ -1,7 +1,5 @@
 //! A row as one hash for each column, and the fold of a key's events into the row that they leave.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::key::Key;
 use crate::schema::Datum;
 use crate::wire::Place;
@@ -56,7 +54,12 @@ impl Row {
 
     /// What it adds to a checksum, which is the sum over all rows.
     pub fn checksum(&self, key: &Key) -> u64 {
-        let chained = |sum, it: &ValueHash| xxh3_64_with_seed(&it.to_le_bytes(), sum);
+        // The values are hashes already, so a multiplication mixes them enough.
+        let chained = |sum: u64, it: &ValueHash| {
+            (sum ^ it)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(29)
+        };
         let present = self.columns.iter().filter(|it| **it != ABSENT);
         (present.fold(key.hash as u64, chained)).wrapping_mul(self.copies as u64)
     }
@@ -132,6 +135,11 @@ impl Fold {
         // The delete of a row whose insert has expired leaves nothing.
         self.latest.copies = self.latest.copies.max(0);
         self.latest
+    }
+
+    /// The same with no copy, for the usual key.
+    pub fn simple_row(&self) -> Option<&Row> {
+        (self.others.is_empty() && self.latest.copies >= 0).then_some(&self.latest)
     }
 
     pub fn row(&self) -> Row {

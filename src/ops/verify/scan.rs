@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
-use tokio::runtime::Handle;
+use tokio::runtime::Builder;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -41,9 +41,11 @@ impl TableReader {
     pub fn start(order: &Verify, database: &Database) -> Self {
         let (selects, wanted) = mpsc::channel::<Arc<Select>>();
         let (database, progress, rate) = (database.clone(), order.progress.clone(), order.rate);
-        let (runtime, stop) = (Handle::current(), CancellationToken::new());
+        let stop = CancellationToken::new();
         let _stop = stop.clone().drop_guard();
         let thread = tokio::task::spawn_blocking(move || {
+            // With the socket on this thread too, no row has to be handed over.
+            let runtime = Builder::new_current_thread().enable_all().build()?;
             let (mut sorter, mut pace) = (Sorter::new(RUN_BYTES), Pace::new(rate));
             for select in wanted {
                 let read = runtime.block_on(stop.run_until_cancelled(async {

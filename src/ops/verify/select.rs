@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use super::key::Key;
 use super::layout::{ComparedTable, KeyPart};
 use super::order::VerifyError;
+use super::recent::Recent;
 use super::row::{ABSENT, Effect, Entry, NULL, Row, UNREADABLE, hash_of};
 use crate::cdc::{Codec, Engine, Table};
 use crate::database::{Session, TextRow};
@@ -60,6 +61,7 @@ pub struct Select {
     /// The parts of the key, in the order of the index that is paged along.
     paging: Vec<usize>,
     pub range: Vec<String>,
+    recent: Recent,
 }
 
 impl Select {
@@ -118,6 +120,7 @@ impl Select {
             key_places,
             paging: paging.unwrap_or_default(),
             range: Vec::new(),
+            recent: Recent::new(),
         }
     }
 
@@ -134,7 +137,10 @@ impl Select {
     pub fn entry(&self, row: &TextRow) -> Result<Entry, VerifyError> {
         let mut columns = vec![ABSENT; self.source.width()];
         for (number, _, codec, at) in &self.columns {
-            let read = |text| codec.read_sql(text).map_or(UNREADABLE, |it| hash_of(&it));
+            let read = |text| {
+                let read = || codec.read_sql(text).ok().map(|it| hash_of(&it));
+                (self.recent.hash((self.number, *number), text, read)).unwrap_or(UNREADABLE)
+            };
             columns[*number] = row.get(*at)?.map_or(NULL, read);
         }
         let key = match self.key.is_empty() {

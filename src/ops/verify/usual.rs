@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::key::Key;
 use super::layout::{ComparedTable, KeyPart, Layout};
 use super::order::VerifyError;
+use super::recent::Recent;
 use super::records::{Decoder, at};
 use super::row::{ABSENT, Effect, Entry, Row, hash_of};
 use crate::cdc::Origin;
@@ -61,6 +62,7 @@ pub struct Usual {
     flattened: Option<u16>,
     /// The names of the row's members.
     fields: Vec<Vec<u8>>,
+    recent: Recent,
 }
 
 impl Usual {
@@ -79,6 +81,7 @@ impl Usual {
                 value,
                 flattened: layout.is_flattened.then_some(entry.row.table),
                 fields: Vec::new(),
+                recent: Recent::new(),
             };
             let mut fields = Vec::new();
             // What flattening adds could make the next row a delete, or another table's.
@@ -150,7 +153,10 @@ impl Usual {
                 }
             }
             let column = &table.columns[next];
-            columns[column.number] = hash_of(&column.codec.read_event(member.decode()?));
+            let read = || Some(hash_of(&column.codec.read_event(member.decode()?)));
+            columns[column.number] =
+                self.recent
+                    .hash((number, column.number), member.bytes, read)?;
             next += 1;
             Some(())
         })?;

@@ -52,7 +52,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn text(&mut self) -> Fitted<String> {
-        let text = str::from_utf8(self.bytes()?);
+        let text = simdutf8::basic::from_utf8(self.bytes()?);
         Ok(text.map_err(|_| Fault::mismatch("is not UTF-8"))?.into())
     }
 

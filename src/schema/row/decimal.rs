@@ -36,27 +36,7 @@ pub fn to_bytes(number: &BigDecimal) -> Vec<u8> {
     number.as_bigint_and_scale().0.to_signed_bytes_be()
 }
 
-/// Reads the usual `-12.30` with no arithmetic on big integers.
-fn parse_short(text: &str) -> Option<BigDecimal> {
-    let unsigned = text.strip_prefix('-');
-    let (whole, fraction) = unsigned.unwrap_or(text).split_once('.')?;
-    if !(1..=18).contains(&(whole.len() + fraction.len())) {
-        return None;
-    }
-    let append = |all: i64, it: u8| it.is_ascii_digit().then(|| all * 10 + i64::from(it - b'0'));
-    let unscaled = whole.bytes().chain(fraction.bytes()).try_fold(0, append)?;
-    let unscaled = if unsigned.is_some() {
-        -unscaled
-    } else {
-        unscaled
-    };
-    Some(BigDecimal::new(unscaled.into(), fraction.len() as i64))
-}
-
 pub fn parse(text: &str) -> Fitted<BigDecimal> {
-    if let Some(number) = parse_short(text) {
-        return Ok(number);
-    }
     if text.len() > 2 * MAX_DIGITS {
         return Err(too_long());
     }

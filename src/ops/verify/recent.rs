@@ -1,0 +1,67 @@
+//! The hashes of a column's recent values, by the bytes that they came in. Many columns have few
+//! values, and looking one up costs a fraction of reading it.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::row::{ABSENT, ValueHash};
+
+/// Further columns share the slots of these.
+const COLUMNS: usize = 32;
+const SLOTS: usize = 512;
+/// Longer values seldom repeat.
+const MAX_VALUE_BYTES: usize = 256;
+
+thread_local! {
+    static RECENT: Vec<Cell<(u64, ValueHash)>> = vec![Cell::new((0, ABSENT)); COLUMNS * SLOTS];
+}
+
+/// Stands for one way of reading bytes, such as one schema's.
+pub struct Recent(u64);
+
+impl Recent {
+    pub fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// `read` must give the same for the same bytes in that column of that table.
+    #[inline]
+    pub fn hash(
+        &self,
+        (table, column): (u16, usize),
+        bytes: &[u8],
+        read: impl FnOnce() -> Option<ValueHash>,
+    ) -> Option<ValueHash> {
+        if bytes.len() > MAX_VALUE_BYTES {
+            return read();
+        }
+        let place = self.0 << 32 | u64::from(table) << 16 | column as u64;
+        let written = xxh3_64(bytes) ^ place;
+        RECENT.with(|recent| {
+            let slot = &recent[column % COLUMNS * SLOTS + written as usize % SLOTS];
+            match slot.get() {
+                (known, hash) if known == written && hash != ABSENT => Some(hash),
+                _ => read().inspect(|hash| slot.set((written, *hash))),
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_same_bytes_are_read_once_for_each_reader_table_and_column() {
+        let (one, other) = (Recent::new(), Recent::new());
+        assert_eq!(one.hash((0, 0), b"7", || Some(10)), Some(10));
+        assert_eq!(one.hash((0, 0), b"7", || None), Some(10));
+        assert_eq!(one.hash((0, 0), b"8", || None), None);
+        assert_eq!(one.hash((0, COLUMNS), b"7", || None), None);
+        assert_eq!(one.hash((1, 0), b"7", || None), None);
+        assert_eq!(other.hash((0, 0), b"7", || None), None);
+    }
+}
