@@ -4,6 +4,7 @@
 //! and settings, and is never held against an event.
 
 mod connect_schema;
+mod gtids;
 mod modes;
 mod properties;
 mod row_event;
@@ -16,6 +17,7 @@ mod types;
 pub use self::connect_schema::{
     ColumnDefault, ConnectField, ConnectType, Converter, older_type_of, types_of,
 };
+pub use self::gtids::GtidSet;
 pub use self::modes::{
     BigintUnsignedMode, BinaryMode, DecimalMode, HstoreMode, IntervalMode, Modes, TimeMode,
 };

@@ -6,11 +6,11 @@
 
 use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::RangeInclusive;
 
 use serde_json::Value;
 
 use super::JsonParts;
+use super::gtids::{self, GtidSet};
 use crate::schema::{Datum, Leaf, json};
 
 /// Stands for a name, so that the source of each of a million events can be kept.
@@ -51,6 +51,7 @@ struct Binlog {
     /// A snapshot's rows name none.
     server: Option<i64>,
     gtid: Option<Numbered>,
+    gtid_source: NameHash,
     file: Numbered,
     pos: i64,
     row: i64,
@@ -63,31 +64,7 @@ type Numbered = (NameHash, u64);
 #[derive(Clone, Debug)]
 pub enum LogEnd {
     Lsn(i64),
-    Gtids(Vec<(NameHash, RangeInclusive<u64>)>),
-}
-
-impl LogEnd {
-    /// Reads MySQL's `gtid_executed`, such as `server:1-5:7,other:tag:1-3`, or MariaDB's
-    /// `gtid_binlog_state`. `None` if it is empty.
-    pub fn of_gtids(text: &str) -> Option<Self> {
-        let mut ranges = Vec::new();
-        for set in text.split(',').map(str::trim) {
-            let Some((server, parts)) = set.split_once(':') else {
-                let (series, last) = gtid(set)?;
-                ranges.push((series, 0..=last));
-                continue;
-            };
-            let mut series = hash(server);
-            for part in parts.split(':') {
-                let (first, last) = part.split_once('-').unwrap_or((part, part));
-                match (first.parse(), last.parse()) {
-                    (Ok(first), Ok(last)) => ranges.push((series, first..=last)),
-                    _ => series = hash(format!("{server}:{part}")),
-                }
-            }
-        }
-        Some(Self::Gtids(ranges))
-    }
+    Gtids(GtidSet),
 }
 
 impl Source {
@@ -144,9 +121,11 @@ impl Source {
             Leaf::Text(text) => text.parse().ok(),
         };
         let binlog = || {
+            let transaction = text("gtid");
             Some(Position::Binlog(Binlog {
                 server: number("server_id").filter(|id| *id != 0),
-                gtid: text("gtid").as_deref().and_then(gtid),
+                gtid: transaction.as_deref().and_then(gtid),
+                gtid_source: hash(gtids::source_of(transaction.as_deref().unwrap_or_default())),
                 file: numbered(&text("file")?, '.')?,
                 pos: number("pos")?,
                 row: number("row").unwrap_or(0),
@@ -171,9 +150,8 @@ impl Source {
     pub fn is_within(&self, end: &LogEnd) -> Option<bool> {
         match (self.position?, end) {
             (Position::Lsn(lsn), LogEnd::Lsn(end)) => Some(lsn < *end),
-            (Position::Binlog(binlog), LogEnd::Gtids(ranges)) => {
-                let (series, number) = binlog.gtid?;
-                Some((ranges.iter()).any(|it| it.0 == series && it.1.contains(&number)))
+            (Position::Binlog(binlog), LogEnd::Gtids(set)) => {
+                Some(set.has(|source| hash(source) == binlog.gtid_source, binlog.gtid?.1))
             }
             _ => None,
         }
@@ -338,7 +316,8 @@ mod tests {
     #[test]
     fn a_log_holds_the_gtids_of_its_set_and_no_others() {
         let holds = |set, gtid| {
-            source(&binlog(1, Some(gtid), "b.1", 4, 1)).is_within(&LogEnd::of_gtids(set)?)
+            source(&binlog(1, Some(gtid), "b.1", 4, 1))
+                .is_within(&LogEnd::Gtids(GtidSet::parse(set)?))
         };
         let set = "a-a:1-5:7,\nb-b:3:tag:8-9";
         for gtid in ["a-a:1", "a-a:5", "a-a:7", "b-b:3", "b-b:tag:9"] {
@@ -349,7 +328,6 @@ mod tests {
         }
         assert_eq!(holds("0-1-9,0-2-4", "0-1-9"), Some(true));
         assert_eq!(holds("0-1-9,0-2-4", "0-2-10"), Some(false));
-        assert_eq!(holds("", "a:1"), None);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use reqwest::Url;
 
-use crate::cdc::Properties;
+use crate::cdc::{Engine, Properties};
 use crate::ops::connectors::{Connect, Connector};
 use crate::text::printable;
 
@@ -55,6 +55,9 @@ impl ConnectorArguments {
             });
             for connector in &mut running {
                 connector.active_topics = connect.active_topics(&connector.name).await;
+                if connector.engine() == Some(Engine::Mysql) {
+                    connector.stored_offset = connect.stored_offset(connector).await;
+                }
             }
             connectors.extend(running);
         }

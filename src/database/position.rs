@@ -2,7 +2,7 @@
 
 use super::error::DatabaseError;
 use super::session::Session;
-use crate::cdc::{Engine, LogEnd};
+use crate::cdc::{Engine, GtidSet, LogEnd};
 
 const POSTGRES: &str = "
     SELECT pg_is_in_recovery()::int, current_database(),
@@ -41,7 +41,9 @@ impl Session {
             database: column(1),
             log_end: column(2).and_then(|text| match engine {
                 Engine::Postgres => text.parse().ok().map(LogEnd::Lsn),
-                Engine::Mysql => LogEnd::of_gtids(&text),
+                Engine::Mysql => GtidSet::parse(&text)
+                    .filter(|it| !it.is_empty())
+                    .map(LogEnd::Gtids),
             }),
         })
     }

@@ -18,7 +18,7 @@ mod temporal;
 #[cfg(test)]
 mod tests;
 
-pub use self::family::{Shape, TypeFamily};
+pub use self::family::TypeFamily;
 use self::form::Form;
 use self::placeholder::Placeholder;
 use self::sql::SqlColumn;

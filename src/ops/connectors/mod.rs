@@ -12,7 +12,7 @@ mod transforms;
 use self::filters::Filters;
 pub use self::rest::Connect;
 pub use self::transforms::Transforms;
-use crate::cdc::{Engine, HEARTBEAT_PREFIX, Properties, TableName};
+use crate::cdc::{Engine, GtidSet, Properties, TableName};
 
 const MAX_TOPIC_BYTES: usize = 249;
 
@@ -142,13 +142,10 @@ impl Connector {
         &self.filters.unreadable
     }
 
-    /// `None` if heartbeats are off.
-    pub fn heartbeat_topic(&self) -> Option<String> {
-        let get = |key| self.settings.get(key);
-        let interval_ms: i64 = get("heartbeat.interval.ms")?.parse().ok()?;
-        let prefix = get("topic.heartbeat.prefix").unwrap_or(HEARTBEAT_PREFIX);
-        let usual = [prefix, self.topic_prefix()?].join(self.delimiter());
-        (interval_ms > 0).then(|| get("topic.heartbeat.name").map_or(usual, str::to_owned))
+    /// The transactions that it has read, if its stored offset has been fetched and has any.
+    pub fn stored_gtids(&self) -> Option<GtidSet> {
+        let text = self.stored_offset.as_ref()?["gtids"].as_str()?;
+        GtidSet::parse(text).filter(|it| !it.is_empty())
     }
 
     pub fn skips_truncates(&self) -> bool {

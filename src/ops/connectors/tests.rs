@@ -83,10 +83,7 @@ fn topics_are_named_as_debezium_names_them() {
     for other in ["shop", "shop.transaction", "shops.a.b"] {
         assert_eq!(usual.table_of_topic(other), None);
     }
-    assert_eq!(
-        (usual.heartbeat_topic(), usual.signal_topic()),
-        (None, None)
-    );
+    assert_eq!(usual.signal_topic(), None);
     assert!(usual.skips_truncates());
 
     let other = connector(
@@ -95,10 +92,7 @@ fn topics_are_named_as_debezium_names_them() {
          signal.enabled.channels=source, kafka",
     );
     assert_eq!(other.table_of_topic("shop-a-b"), Some(table("a.b")));
-    assert_eq!(
-        other.heartbeat_topic().unwrap(),
-        "__debezium-heartbeat-shop"
-    );
+
     assert_eq!(other.signal_topic(), Some("shop-signal"));
     assert!(!other.skips_truncates());
 }

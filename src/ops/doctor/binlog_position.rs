@@ -6,8 +6,8 @@ use humantime::{FormattedDuration, format_duration};
 use serde_json::Value;
 
 use super::Severity::{Serious, Warning};
-use super::gtids::GtidSet;
 use super::{Notes, Part, Report, size};
+use crate::cdc::GtidSet;
 use crate::database::mysql::MysqlCatalog;
 use crate::ops::connectors::Connector;
 
@@ -41,11 +41,6 @@ pub fn span(seconds: i64) -> FormattedDuration {
     format_duration(Duration::from_secs(seconds.max(0) as u64))
 }
 
-pub fn stored_gtids(connector: &Connector) -> Option<GtidSet> {
-    let text = connector.stored_offset.as_ref()?["gtids"].as_str()?;
-    GtidSet::parse(text).filter(|it| !it.is_empty())
-}
-
 pub fn judge(connector: &Connector, catalog: &MysqlCatalog, report: &mut Report) {
     let notes = &mut report.on(Part::Mysql, &connector.name);
     let Some(offset) = &connector.stored_offset else {
@@ -57,7 +52,7 @@ pub fn judge(connector: &Connector, catalog: &MysqlCatalog, report: &mut Report)
     let settings = &connector.settings;
     let resumes_by_gtid = GTID_FILTERS.iter().all(|it| settings.get(it).is_none())
         && !settings.lists("gtid.ignore.on.recovery", "true");
-    let stored = stored_gtids(connector).filter(|_| resumes_by_gtid);
+    let stored = connector.stored_gtids().filter(|_| resumes_by_gtid);
     let executed = GtidSet::parse(&catalog.executed_gtids);
     let purged = catalog.purged_gtids.as_deref().and_then(GtidSet::parse);
     let file = offset["file"].as_str();

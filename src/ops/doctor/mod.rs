@@ -7,7 +7,6 @@
 mod binlog_position;
 mod connector;
 mod events;
-mod gtids;
 mod kafka;
 mod mysql;
 mod postgres;

@@ -1,11 +1,11 @@
 //! Judges the binlog of MySQL or MariaDB, and the connectors that read it.
 
 use super::Severity::{Serious, Warning};
-use super::binlog_position::{self, Expiry, span, stored_gtids};
-use super::gtids::GtidSet;
+use super::binlog_position::{self, Expiry, span};
 use super::route::Address;
 use super::{Notes, Part, Report, shadow_tables};
 use crate::cdc::Engine;
+use crate::cdc::GtidSet;
 use crate::database::mysql::MysqlCatalog;
 use crate::ops::connectors::Connector;
 
@@ -45,7 +45,9 @@ pub fn judge(catalog: &MysqlCatalog, address: &str, connectors: &[Connector], re
     for connector in connectors {
         let reads_this = is_one_server
             || Address::parse(&server_of(connector)) == Address::parse(address)
-            || stored_gtids(connector).is_some_and(|it| it.shares_a_server_with(&executed));
+            || connector
+                .stored_gtids()
+                .is_some_and(|it| it.shares_a_server_with(&executed));
         if !reads_this {
             let what = "lag and shadow tables, as it may read another server; if not, name it alone with --connector";
             report.on(Part::Mysql, &connector.name).unchecked(what);

@@ -1,7 +1,7 @@
 //! Keys that name no fields, as `ExtractField`, `StringConverter` and `LongConverter` leave them. A
 //! tombstone has nothing else to tell its row by, so the form is learnt from an event that has both.
 
-use super::layout::KeyPart;
+use super::key::KeyPart;
 use super::records::RecordKey;
 use crate::schema::{Datum, Schema};
 

@@ -25,10 +25,17 @@ impl Provenance {
         let lacks_slot = settle.source.session.engine() == Engine::Postgres
             && settle.confirmed().await?.is_empty();
         let is_foreign = |end| (self.newest.iter()).any(|it| it.is_within(end) == Some(false));
+        let connectors = settle.layout.tables.iter().filter_map(|it| it.connector);
+        let mut stored = connectors.filter_map(|at| settle.order.connectors[at].stored_gtids());
+        let lacks_transactions = stored.any(
+            |read| !matches!(&position.log_end, Some(LogEnd::Gtids(own)) if own.contains(&read)),
+        );
         Ok(Err(if position.is_standby {
             "the database is a standby or read-only, and may lack the newest rows"
         } else if lacks_slot {
             "the database has no replication slot of the connector's, so it may not be the source"
+        } else if lacks_transactions {
+            "the connector has read transactions that this database lacks, so it may not be the source"
         } else if position.log_end.as_ref().is_some_and(is_foreign) {
             "this database's log does not hold the topic's newest event, so it may not be the source"
         } else if has_several_connectors(settle) {

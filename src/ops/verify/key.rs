@@ -4,7 +4,16 @@ use bytes::{Buf, BufMut};
 use chrono::NaiveDate;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::cdc::Codec;
 use crate::schema::{Datum, Moment};
+
+/// Where one field of a key comes from.
+#[derive(Clone)]
+pub enum KeyPart {
+    Column(String, Box<Codec>),
+    /// What a router adds to the keys of one shard.
+    Constant(Datum),
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Key {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::bare_key::BareKey;
-use super::key::Key;
+use super::key::{Key, KeyPart};
 use super::records::{Event, RecordKey};
 use super::row::{ABSENT, At, Effect, Entry, Fold, NULL, Row, UNAVAILABLE, ValueHash, hash_of};
 use crate::cdc::{Codec, Content, Fields, Op, Origin, RowEvent, Source, Table, TableName};
@@ -25,13 +25,6 @@ pub struct ComparedColumn {
     pub default: Option<ValueHash>,
     /// Why events may lack it, if they may.
     pub why_absent: Option<&'static str>,
-}
-
-#[derive(Clone)]
-pub enum KeyPart {
-    Column(String, Box<Codec>),
-    /// What a router adds to the keys of one shard.
-    Constant(Datum),
 }
 
 pub struct ComparedTable {

@@ -1,6 +1,7 @@
 //! Finds a sink's tables, and the columns in them that hold the source's.
 
-use super::layout::{ComparedTable, KeyPart, Layout};
+use super::key::KeyPart;
+use super::layout::{ComparedTable, Layout};
 use super::order::{Verify, VerifyError};
 use super::report::{Remark, Report};
 use super::select::Select;

@@ -10,11 +10,11 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep_until};
 
-use super::key::Key;
-use super::layout::{ComparedTable, KeyPart};
+use super::key::{Key, KeyPart};
+use super::layout::ComparedTable;
 use super::order::VerifyError;
 use super::recent::Recent;
-use super::row::{ABSENT, Effect, Entry, NULL, Row, UNREADABLE, hash_of};
+use super::row::{ABSENT, Effect, Entry, NULL, Row, UNREADABLE, ValueHash, hash_of};
 use crate::cdc::{Codec, Engine, Table};
 use crate::database::{Session, TextRow};
 use crate::schema::Datum;
@@ -62,6 +62,8 @@ pub struct Select {
     paging: Vec<usize>,
     pub range: Vec<String>,
     recent: Recent,
+    /// What stands for a value that cannot be read.
+    unreadable: ValueHash,
 }
 
 impl Select {
@@ -69,7 +71,10 @@ impl Select {
         let columns = source.columns.iter();
         let columns = columns.map(|it| (it.number, it.name.clone(), it.codec.clone()));
         let (table, key) = (&source.table, source.key.clone());
-        Self::new((number, source), table, columns.collect(), key)
+        Self {
+            unreadable: UNREADABLE,
+            ..Self::new((number, source), table, columns.collect(), key)
+        }
     }
 
     /// `table` holds the rows of `source`, or copies of them.
@@ -121,6 +126,8 @@ impl Select {
             paging: paging.unwrap_or_default(),
             range: Vec::new(),
             recent: Recent::new(),
+            // In a replica it is no copy of any value, and so a difference.
+            unreadable: NULL + 1,
         }
     }
 
@@ -139,7 +146,7 @@ impl Select {
         for (number, _, codec, at) in &self.columns {
             let read = |text| {
                 let read = || codec.read_sql(text).ok().map(|it| hash_of(&it));
-                (self.recent.hash((self.number, *number), text, read)).unwrap_or(UNREADABLE)
+                (self.recent.hash((self.number, *number), text, read)).unwrap_or(self.unreadable)
             };
             columns[*number] = row.get(*at)?.map_or(NULL, read);
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
-use super::layout::{ComparedColumn, ComparedTable, KeyPart, Layout};
+use super::key::KeyPart;
+use super::layout::{ComparedColumn, ComparedTable, Layout};
 use super::newest::Sample;
 use super::order::{Verify, VerifyError};
 use super::report::{Remark, Report};
@@ -260,6 +261,12 @@ impl Tables<'_> {
             Some(connector) => Modes::of(table.engine, &connector.settings)?,
             None => Modes::assumed(table.engine),
         };
+        for setting in connector.iter().flat_map(|it| it.unreadable_filters()) {
+            let why = format!(
+                "the connector's {setting} cannot be read here, and is taken to leave nothing out"
+            );
+            report.notes.push(Remark::of_table(&table.name, why));
+        }
         let own = self.samples.iter().find(|it| it.origin == origin);
         let columns = Columns {
             order: self.order,

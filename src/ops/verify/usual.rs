@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use super::key::Key;
-use super::layout::{ComparedTable, KeyPart, Layout};
+use super::key::{Key, KeyPart};
+use super::layout::{ComparedTable, Layout};
 use super::order::VerifyError;
 use super::recent::Recent;
 use super::records::{Decoder, at};

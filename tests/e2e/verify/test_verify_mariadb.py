@@ -73,6 +73,9 @@ def test_a_repair_deletes_nothing_for_a_server_that_is_not_the_source(db, mysql)
         sql.execute("CREATE TABLE maria.private (id int PRIMARY KEY, total decimal(9,2))")
     words = ["--mysql", mysql.url("maria"), "--topic", db.topic("private"), "--settle", "0s"]
     repair = db.operator.json("verify", *words, "--repair", code=1)["repair"]
+    words += ["--connect", db.worker.url]
+    by_offset = db.operator.json("verify", *words, "--repair", code=1)["repair"]
     mysql.drop("maria")
-    assert (repair["found"]["extra"], repair["deleted"]) == (20, 0)
-    assert "may not be the source" in repair["left"][0]["reason"]
+    assert (repair["found"]["extra"], repair["deleted"], by_offset["deleted"]) == (20, 0, 0)
+    assert "does not hold the topic's newest event" in repair["left"][0]["reason"]
+    assert "transactions that this database lacks" in by_offset["left"][0]["reason"]

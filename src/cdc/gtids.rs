@@ -4,8 +4,14 @@ use std::collections::BTreeMap;
 
 /// The numbers of each source, in ranges that include their ends. A source is MySQL's server UUID
 /// with its tag, or MariaDB's domain.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct GtidSet(BTreeMap<String, Vec<(u64, u64)>>);
+
+/// The source of one transaction, as a set names it.
+pub(super) fn source_of(gtid: &str) -> &str {
+    let parts = gtid.rsplit_once(':').or_else(|| gtid.split_once('-'));
+    parts.map_or(gtid, |it| it.0)
+}
 
 impl GtidSet {
     pub fn parse(text: &str) -> Option<Self> {
@@ -29,7 +35,9 @@ impl GtidSet {
                 continue;
             }
             let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let source = format!("{uuid}:{tag}").to_ascii_lowercase();
+            let source = format!("{uuid}:{tag}")
+                .trim_end_matches(':')
+                .to_ascii_lowercase();
             let range = (first.parse().ok()?, last.parse().ok()?);
             self.0.entry(source).or_default().push(range);
         }
@@ -48,6 +56,16 @@ impl GtidSet {
         self.0.is_empty()
     }
 
+    /// Whether it has this number of a source that `is_wanted` takes.
+    pub(super) fn has(&self, is_wanted: impl Fn(&str) -> bool, number: u64) -> bool {
+        let mut ranges = self
+            .0
+            .iter()
+            .filter(|it| is_wanted(it.0))
+            .flat_map(|it| it.1);
+        ranges.any(|(first, last)| (*first..=*last).contains(&number))
+    }
+
     pub fn contains(&self, other: &Self) -> bool {
         other.0.iter().all(|(source, ranges)| {
             let own = self.0.get(source).map_or(&[][..], Vec::as_slice);
@@ -63,7 +81,7 @@ impl GtidSet {
 
     /// Whether both have transactions of one MySQL server. MariaDB's domains are not unique.
     pub fn shares_a_server_with(&self, other: &Self) -> bool {
-        (self.0.keys()).any(|it| it.contains(':') && other.0.contains_key(it))
+        (self.0.keys()).any(|it| it.parse::<u64>().is_err() && other.0.contains_key(it))
     }
 }
 
