@@ -14,8 +14,22 @@ const SLOTS: usize = 512;
 /// Longer values seldom repeat.
 const MAX_VALUE_BYTES: usize = 256;
 
+/// A column with this many misses is not looked up for a while. A hit makes up for three.
+const MOST_MISSES: u32 = 4 * SLOTS as u32;
+const PAUSE: u32 = 64 * MOST_MISSES;
+
+#[derive(Clone)]
+struct Column {
+    slots: [Cell<(u64, ValueHash)>; SLOTS],
+    /// Goes on counting through a pause.
+    misses: Cell<u32>,
+}
+
 thread_local! {
-    static RECENT: Vec<Cell<(u64, ValueHash)>> = vec![Cell::new((0, ABSENT)); COLUMNS * SLOTS];
+    static RECENT: Vec<Column> = {
+        let slots = [const { Cell::new((0, ABSENT)) }; SLOTS];
+        vec![Column { slots, misses: Cell::new(0) }; COLUMNS]
+    };
 }
 
 /// Stands for one way of reading bytes, such as one schema's.
@@ -35,15 +49,19 @@ impl Recent {
         bytes: &[u8],
         read: impl FnOnce() -> Option<ValueHash>,
     ) -> Option<ValueHash> {
-        if bytes.len() > MAX_VALUE_BYTES {
-            return read();
-        }
-        let place = self.0 << 32 | u64::from(table) << 16 | column as u64;
-        let written = xxh3_64(bytes) ^ place;
         RECENT.with(|recent| {
-            let slot = &recent[column % COLUMNS * SLOTS + written as usize % SLOTS];
+            let Column { slots, misses } = &recent[column % COLUMNS];
+            let missed = misses.replace((misses.get() + 1) % PAUSE);
+            if missed > MOST_MISSES || bytes.len() > MAX_VALUE_BYTES {
+                return read();
+            }
+            let written = xxh3_64(bytes) ^ (self.0 << 32 | u64::from(table) << 16 | column as u64);
+            let slot = &slots[written as usize % SLOTS];
             match slot.get() {
-                (known, hash) if known == written && hash != ABSENT => Some(hash),
+                (known, hash) if known == written && hash != ABSENT => {
+                    misses.set(missed.saturating_sub(3));
+                    Some(hash)
+                }
                 _ => read().inspect(|hash| slot.set((written, *hash))),
             }
         })

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Cursor, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use bytes::{Buf, BufMut, TryGetError};
 
@@ -18,7 +18,9 @@ use super::key::Key;
 use super::row::{At, Effect, Entry, Row};
 use crate::wire::Place;
 
-pub const RUN_BYTES: usize = 16 << 20;
+/// A run that the processor's cache holds is put in order much sooner.
+pub const RUN_BYTES: usize = 4 << 20;
+const BLOCK_BYTES: usize = 128 << 10;
 /// For the buffers of all runs together, while they are merged.
 const MERGE_BYTES: usize = 16 << 20;
 /// A key's hash, and the length of the rest.
@@ -84,15 +86,19 @@ impl Sorter {
             runs.push(Box::new(BufReader::with_capacity(buffer_bytes, run)));
         }
         runs.push(Box::new(Cursor::new(last)));
-        let mut heads = BinaryHeap::new();
-        for (number, run) in runs.iter_mut().enumerate() {
-            heads.extend(next_head(run, number)?);
-        }
-        Ok(Sorted {
-            runs,
-            heads,
-            bytes: Vec::new(),
-        })
+        let (sender, blocks) = mpsc::sync_channel(4);
+        std::thread::Builder::new().spawn(move || {
+            // With nobody left to read, there is nobody to tell either.
+            let merged = merge(runs, |block| sender.send(Ok(block)).is_ok());
+            let _ = sender.send(merged.map(|()| Vec::new()));
+        })?;
+        let mut sorted = Sorted {
+            blocks,
+            block: Vec::new(),
+            at: 0,
+        };
+        sorted.next_block()?;
+        Ok(sorted)
     }
 }
 
@@ -122,30 +128,63 @@ fn next_head(run: &mut impl Read, number: usize) -> io::Result<Option<Head>> {
     Ok(Some(Reverse((header.get_u128(), number, header.get_u32()))))
 }
 
+/// Gives blocks of whole entries, none of them empty, for as long as `take` takes them.
+fn merge(mut runs: Vec<Box<dyn Read + Send>>, take: impl Fn(Vec<u8>) -> bool) -> io::Result<()> {
+    let mut heads = BinaryHeap::new();
+    for (number, run) in runs.iter_mut().enumerate() {
+        heads.extend(next_head(run, number)?);
+    }
+    while !heads.is_empty() {
+        let mut block = Vec::with_capacity(2 * BLOCK_BYTES);
+        while let Some(mut head) = heads.peek_mut().filter(|_| block.len() < BLOCK_BYTES) {
+            let Reverse((hash, number, length)) = *head;
+            block.put_u128(hash);
+            block.put_u32(length);
+            let start = block.len();
+            block.resize(start + length as usize, 0);
+            runs[number].read_exact(&mut block[start..])?;
+            match next_head(&mut runs[number], number)? {
+                Some(next) => *head = next,
+                None => drop(PeekMut::pop(head)),
+            }
+        }
+        if !take(block) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The runs are merged on a thread of their own, which ends with an empty block.
 pub struct Sorted {
-    runs: Vec<Box<dyn Read + Send>>,
-    heads: BinaryHeap<Head>,
-    bytes: Vec<u8>,
+    blocks: mpsc::Receiver<io::Result<Vec<u8>>>,
+    block: Vec<u8>,
+    at: usize,
 }
 
 impl Sorted {
+    fn next_block(&mut self) -> io::Result<()> {
+        (self.block, self.at) = (self.blocks.recv().map_err(io::Error::other)??, 0);
+        Ok(())
+    }
+
     pub fn next_hash(&self) -> Option<u128> {
-        self.heads.peek().map(|Reverse((hash, ..))| *hash)
+        (&self.block[self.at..]).try_get_u128().ok()
     }
 
     /// The next entry, if its key has this hash.
     pub fn next_of(&mut self, hash: u128) -> io::Result<Option<Entry>> {
-        let Some(mut head) = self.heads.peek_mut().filter(|head| head.0.0 == hash) else {
+        let mut rest = &self.block[self.at..];
+        if rest.try_get_u128().ok() != Some(hash) {
             return Ok(None);
-        };
-        let Reverse((_, number, length)) = *head;
-        self.bytes.resize(length as usize, 0);
-        self.runs[number].read_exact(&mut self.bytes)?;
-        match next_head(&mut self.runs[number], number)? {
-            Some(next) => *head = next,
-            None => drop(PeekMut::pop(head)),
         }
-        Ok(Some(decode(hash, &self.bytes)?))
+        let length = rest.get_u32() as usize;
+        let entry = decode(hash, &rest[..length])?;
+        self.at += HEADER_BYTES + length;
+        if self.at == self.block.len() {
+            self.next_block()?;
+        }
+        Ok(Some(entry))
     }
 }
 
@@ -182,11 +221,14 @@ fn decode(hash: u128, mut bytes: &[u8]) -> Result<Entry, TryGetError> {
             timestamp: bytes.try_get_i64()?,
         }),
     };
-    let mut columns = vec![0; bytes.try_get_u16()?.into()];
-    for column in &mut columns {
-        *column = bytes.try_get_u64()?;
-    }
-    let packed = bytes.to_vec();
+    let count = usize::from(bytes.try_get_u16()?);
+    let (columns, packed) = bytes.split_at((8 * count).min(bytes.len()));
+    let columns = columns
+        .as_chunks()
+        .0
+        .iter()
+        .map(|it| u64::from_be_bytes(*it));
+    let (columns, packed) = (columns.collect(), packed.to_vec());
     Ok(Entry {
         key: Key { hash, packed },
         effect,
