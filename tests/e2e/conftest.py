@@ -27,7 +27,10 @@ from rig.postgres import Postgres
 _GATES = pytest.StashKey[list[Headgate]]()
 # A worker takes a whole file at a time. These start first, so that none is left running alone.
 _SLOWEST_FILES = (
+    "test_verify_live.py",
+    "test_verify_tables.py",
     "test_release_pipeline.py",
+    "test_types.py",
     "test_reassembly.py",
     "test_campaign.py",
     "test_brokers.py",

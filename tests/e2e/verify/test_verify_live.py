@@ -160,3 +160,17 @@ def test_a_connector_that_is_behind_is_waited_for(shop, background):
     report = waiting.result()
     assert report["in_table"] == report["in_topic"]
     assert report["finished_ms"] - report["started_ms"] > 900, "it kept to the rate"
+
+
+def test_a_row_that_keeps_changing_is_unsettled_and_fails_nothing(shop):
+    shop.sql.execute("CREATE TABLE copied AS SELECT * FROM late")
+    shop.sql.execute("ALTER TABLE copied ADD PRIMARY KEY (id)")
+    replica = ["--replica", shop.source[1], "--replica-table", "copied", "--to", 9]
+    updates = [
+        f"UPDATE {it} SET note = '{it} {{number}}' WHERE id = 0" for it in ("late", "copied")
+    ]
+    shop.sql.execute(updates[1].format(number=0))
+    with shop.writing(updates, 1):
+        report = shop.verify("late", *replica, settle="5s")
+    assert (report["unsettled_keys"], report["in_table"]["rows"]) == ([{"id": 0}], 9)
+    assert differences(shop.verify("late", *replica, code=1)) == [("different", 0, "note")]
