@@ -75,7 +75,7 @@ spec:
                   mountPath: /etc/headgate/secret
                   readOnly: true
           volumes:
-            # About 100 bytes for each row and each event of the largest topic.
+            # About 150 bytes for each row and each event of the largest topic, at ten columns.
             - name: scratch
               emptyDir:
                 sizeLimit: 4Gi
