@@ -25,7 +25,7 @@ pub use self::properties::Properties;
 pub use self::row_event::{Content, Fields, Op, Origin, RowEvent, delete_of};
 pub use self::signal::snapshot_signal;
 pub use self::source::{LogEnd, Source, SourceTable};
-pub use self::table::{Column, Engine, SqlType, Table, TableName};
+pub use self::table::{Column, Engine, SqlType, Table, TableName, adjusted_name};
 pub use self::types::Codec;
 use crate::schema::{
     Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, diff, json,

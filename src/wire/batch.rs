@@ -155,6 +155,15 @@ impl Batch {
         Ok(batch)
     }
 
+    /// An uncompressed batch for a transaction of headgate's own. `None` if it has no record, or
+    /// would pass `max_bytes`.
+    pub fn transactional<'r>(
+        drafts: impl IntoIterator<Item = Draft<'r>>,
+        max_bytes: usize,
+    ) -> Option<Encoded> {
+        Self::blank(true).rebuild(Codec::None, drafts.into_iter(), max_bytes)
+    }
+
     /// A batch with no records and no producer yet, to `rebuild` and `restamp`.
     pub fn blank(is_transactional: bool) -> Self {
         let mut header = [0; BATCH_HEADER_BYTES];

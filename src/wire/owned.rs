@@ -19,6 +19,11 @@ impl OwnedRecord {
         len(&self.key) + len(&self.value) + self.headers.view().encoded_len()
     }
 
+    /// With its lengths, timestamp and offset.
+    pub fn most_bytes_in_batch(&self) -> usize {
+        self.len_bytes() + 36
+    }
+
     pub fn draft(&self) -> Draft<'_> {
         Draft {
             timestamp: self.timestamp,

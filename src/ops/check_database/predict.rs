@@ -8,7 +8,7 @@ use super::report::Finding;
 use super::settings::{Encoding, Settings};
 use crate::cdc::{
     Column, ColumnDefault, ConnectField, ConnectType, Converter, Engine, Table, TableName,
-    is_envelope, older_type_of, row, types_of,
+    adjusted_name, is_envelope, older_type_of, row, types_of,
 };
 use crate::policy::{Evolution, Policy, Side};
 use crate::schema::{ChangeKind, Kind, Model, Schema, Slot, diff};
@@ -213,19 +213,4 @@ impl Earlier<'_> {
         let changes = converter.record(&[field]).and_then(compare);
         changes.is_some_and(|all| all.iter().all(|it| it.kind > ChangeKind::TypeWidened))
     }
-}
-
-/// A column's name under Debezium's `field.name.adjustment.mode`.
-fn adjusted_name(name: &str, mode: &str) -> String {
-    let is_unicode = mode.eq_ignore_ascii_case("avro_unicode");
-    if !is_unicode && !mode.eq_ignore_ascii_case("avro") {
-        return name.to_owned();
-    }
-    let adjust = |(at, unit): (usize, u16)| match u8::try_from(unit).map(char::from) {
-        Ok(c) if c.is_ascii_alphabetic() || at > 0 && c.is_ascii_digit() => c.to_string(),
-        _ if is_unicode => format!("_u{unit:04x}"),
-        Ok(c) if c.is_ascii_digit() => format!("_{c}"),
-        _ => "_".into(),
-    };
-    name.encode_utf16().enumerate().map(adjust).collect()
 }

@@ -18,9 +18,7 @@ use crate::kafka::writers::TransactionalWriter;
 use crate::policy::{Oversize, Rule, Violation};
 use crate::protocol::fit::{self, Fitted, LargeRecord, TopicLimits};
 use crate::services::Services;
-use crate::wire::{
-    BATCH_HEADER_BYTES, Batch, Codec, Draft, Encoded, HeaderList, OwnedRecord, Records,
-};
+use crate::wire::{BATCH_HEADER_BYTES, Batch, Draft, Encoded, HeaderList, OwnedRecord, Records};
 
 const BATCH_BYTES: usize = 1 << 20;
 /// For the unwritten records of all partitions together.
@@ -99,13 +97,13 @@ impl Destination<'_> {
             let pointer = Pointer::read(content.headers.view(), self.topic)
                 .ok()
                 .flatten();
-            let batch = batch_of([content.draft()], limits.max_bytes);
+            let batch = Batch::transactional([content.draft()], limits.max_bytes);
             return Ok(Packed::Pointer(
                 batch.ok_or_else(|| no_room(content.len_bytes()))?,
                 pointer,
             ));
         }
-        if BATCH_HEADER_BYTES + len_bytes(&content) + labels.view().encoded_len()
+        if BATCH_HEADER_BYTES + content.most_bytes_in_batch() + labels.view().encoded_len()
             <= limits.max_bytes
         {
             content.headers.extend(labels.view());
@@ -123,22 +121,18 @@ impl Destination<'_> {
     }
 }
 
-/// The most that a record takes in a batch, with its lengths, timestamp and offset.
-fn len_bytes(content: &OwnedRecord) -> usize {
-    content.len_bytes() + 36
-}
-
-fn batch_of<'a>(drafts: impl IntoIterator<Item = Draft<'a>>, max_bytes: usize) -> Option<Encoded> {
-    Batch::blank(true).rebuild(Codec::None, drafts.into_iter(), max_bytes)
-}
-
 /// The record as its producer sent it, which is what chunks and claim checks are made from.
 fn as_sent(content: &OwnedRecord) -> Option<Records> {
     let sent = Draft {
         headers: reserved::unescape(content.headers.view()),
         ..content.draft()
     };
-    Records::index(batch_of([sent], usize::MAX)?.payload, content.timestamp, 1).ok()
+    Records::index(
+        Batch::transactional([sent], usize::MAX)?.payload,
+        content.timestamp,
+        1,
+    )
+    .ok()
 }
 
 /// A partition's next batch.
@@ -203,14 +197,14 @@ impl<'a> TopicWriter<'a> {
             .min(share);
         let queued_bytes = self.queued.get(&partition).map_or(0, |it| it.bytes);
         let joins = matches!(&packed, Packed::Plain(content)
-            if BATCH_HEADER_BYTES + queued_bytes + len_bytes(content) <= full_bytes);
+            if BATCH_HEADER_BYTES + queued_bytes + content.most_bytes_in_batch() <= full_bytes);
         if !joins {
             self.flush_partition(partition).await?;
         }
         match packed {
             Packed::Plain(content) => {
                 let queued = self.queued.entry(partition).or_default();
-                queued.bytes += len_bytes(&content);
+                queued.bytes += content.most_bytes_in_batch();
                 queued.highest = queued.highest.max(rank);
                 queued.records.push(content);
             }
@@ -232,7 +226,7 @@ impl<'a> TopicWriter<'a> {
                 for index in 0..cut.count() {
                     let chunk = cut.chunk(&records.get(0), index, previous, Some(labels.view()));
                     previous = self
-                        .write(partition, batch_of([chunk], usize::MAX), rank)
+                        .write(partition, Batch::transactional([chunk], usize::MAX), rank)
                         .await?;
                 }
             }
@@ -244,7 +238,7 @@ impl<'a> TopicWriter<'a> {
                     store.put(topic, check.id, body).await?;
                 }
                 let pointer = check.pointer(&record, Some(labels.view()));
-                self.write(partition, batch_of([pointer], usize::MAX), rank)
+                self.write(partition, Batch::transactional([pointer], usize::MAX), rank)
                     .await?;
             }
         }
@@ -260,7 +254,8 @@ impl<'a> TopicWriter<'a> {
 
     async fn flush_partition(&mut self, partition: i32) -> Result<(), ReplayError> {
         if let Some(queued) = self.queued.remove(&partition) {
-            let batch = batch_of(queued.records.iter().map(OwnedRecord::draft), usize::MAX);
+            let batch =
+                Batch::transactional(queued.records.iter().map(OwnedRecord::draft), usize::MAX);
             self.write(partition, batch, queued.highest).await?;
         }
         Ok(())

@@ -24,15 +24,13 @@ use crate::kafka::routes::Brokers;
 use crate::kafka::writers::TransactionalWriter;
 use crate::ops::connectors::Transforms;
 use crate::schema::Datum;
-use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, OwnedRecord};
+use crate::wire::{BATCH_HEADER_BYTES, Batch, OwnedRecord};
 
 /// Of one transaction.
 const ROUND_BYTES: usize = 8 << 20;
 const ATTEMPTS: usize = 5;
 /// A delete that would not fit its topic has a placeholder for each longer value.
 const LONG_VALUE_BYTES: usize = 256;
-/// The most that a record takes in a batch beside its content.
-const RECORD_BYTES: usize = 36;
 
 const NOT_ITS_KEY: &str =
     "the record's key is not the row's, or cannot be read, so a delete could hit another row";
@@ -45,7 +43,7 @@ struct Delete {
 
 impl Delete {
     fn len_bytes(&self) -> usize {
-        (self.records.iter().map(|it| it.len_bytes() + RECORD_BYTES)).sum()
+        (self.records.iter().map(OwnedRecord::most_bytes_in_batch)).sum()
     }
 }
 
@@ -161,7 +159,7 @@ impl Deletes<'_> {
             };
             let mut records = vec![record(Some([head, &encoded, tail].concat().into()))];
             records.extend((has_tombstone && has_key).then(|| record(None)));
-            let bytes: usize = records.iter().map(|it| it.len_bytes() + RECORD_BYTES).sum();
+            let bytes: usize = records.iter().map(OwnedRecord::most_bytes_in_batch).sum();
             if BATCH_HEADER_BYTES + bytes <= self.max_batch_bytes {
                 return Ok(Ok(records));
             }
@@ -234,7 +232,7 @@ impl Deletes<'_> {
         for (partition, batches) in batches {
             for (_, records) in batches {
                 let drafts = records.into_iter().map(OwnedRecord::draft);
-                let batch = Batch::blank(true).rebuild(Codec::None, drafts, usize::MAX);
+                let batch = Batch::transactional(drafts, usize::MAX);
                 let batch = batch.expect("a batch with a record and no limit can be built");
                 let offsets = writer.write(self.settle.topic, partition, batch).await?;
                 own.entry(partition).or_default().push(offsets);

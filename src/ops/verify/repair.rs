@@ -22,7 +22,7 @@ use crate::kafka::routes::Brokers;
 use crate::kafka::writers::TransactionalWriter;
 use crate::ops::connectors::Connector;
 use crate::ops::replay::{TRANSACTION_TIMEOUT, transactional_id};
-use crate::wire::{Batch, Codec, OwnedRecord};
+use crate::wire::{Batch, OwnedRecord};
 
 /// Debezium keeps a signal's filter in every offset that it commits. For more, the whole table is
 /// asked for.
@@ -225,11 +225,7 @@ impl<'a> Repair<'a> {
                     value: Some(signal.to_string().into()),
                     ..OwnedRecord::default()
                 };
-                let batch = Batch::blank(true).rebuild(
-                    Codec::None,
-                    [record.draft()].into_iter(),
-                    usize::MAX,
-                );
+                let batch = Batch::transactional([record.draft()], usize::MAX);
                 let batch = batch.expect("a batch with a record and no limit can be built");
                 // Debezium reads no other partition.
                 writer.write(&signal_topic, 0, batch).await?;

@@ -11,7 +11,7 @@ use super::newest::Sample;
 use super::order::{Verify, VerifyError};
 use super::report::{Remark, Report};
 use super::row::hash_of;
-use crate::cdc::{Codec, Column, Engine, Modes, Origin, Table, TableName};
+use crate::cdc::{Codec, Column, Engine, Modes, Origin, Table, TableName, adjusted_name};
 use crate::database::Session;
 use crate::ops::connectors::Connector;
 use crate::schema::Datum;
@@ -38,19 +38,7 @@ impl<T: Into<String>> From<T> for Refusal {
 
 /// A column's name as it is, and under each `field.name.adjustment.mode`.
 fn field_names(column: &str) -> [String; 3] {
-    let (mut avro, mut unicode) = (String::new(), String::new());
-    for (at, unit) in column.encode_utf16().enumerate() {
-        let kept = char::from_u32(unit.into()).filter(char::is_ascii_alphanumeric);
-        match kept.filter(|c| at > 0 || !c.is_ascii_digit()) {
-            Some(legal) => unicode.push(legal),
-            None => {
-                avro.push('_');
-                unicode += &format!("_u{unit:04x}");
-            }
-        }
-        avro.extend(kept);
-    }
-    [column.to_owned(), avro, unicode]
+    ["none", "avro", "avro_unicode"].map(|mode| adjusted_name(column, mode))
 }
 
 fn column_of_field<'t>(table: &'t Table, field: &str) -> Option<&'t Column> {
