@@ -34,6 +34,16 @@ use crate::tls::Acceptor;
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
+/// How clients are served.
+pub struct ProxySettings {
+    pub tls: Acceptor,
+    pub max_connections: usize,
+    /// The host that clients are told; by default, the one they connected to.
+    pub advertise: Option<String>,
+    pub reassemble: Reassemble,
+    pub on_damage: OnDamage,
+}
+
 /// What all connections share.
 pub struct Proxy {
     pub services: Arc<Services>,
@@ -45,7 +55,6 @@ pub struct Proxy {
     pub tls: Acceptor,
     /// A permit for each connection that may still be opened.
     pub connection_permits: Arc<Semaphore>,
-    /// The host that clients are told; by default, the one they connected to.
     pub advertise: Option<String>,
     pub reassemble: Reassemble,
     pub on_damage: OnDamage,
@@ -53,6 +62,33 @@ pub struct Proxy {
 }
 
 impl Proxy {
+    pub fn new(
+        services: Arc<Services>,
+        metrics: Arc<Metrics>,
+        ports: Ports,
+        settings: ProxySettings,
+        draining: CancellationToken,
+    ) -> Self {
+        Self {
+            metrics,
+            dead_letters: Arc::new(DeadLetterWriter::new(
+                &services.dead_letter_topic,
+                &services.cluster,
+                &services.budget,
+            )),
+            producers: Mutex::new(Producers::new(services.budget.caches.producers)),
+            pauses: Pauses::new(services.state.clone()),
+            ports,
+            tls: settings.tls,
+            connection_permits: Arc::new(Semaphore::new(settings.max_connections)),
+            advertise: settings.advertise,
+            reassemble: settings.reassemble,
+            on_damage: settings.on_damage,
+            draining,
+            services,
+        }
+    }
+
     /// Serves each port as it opens. Once draining, returns when every connection has ended.
     pub async fn serve(self: Arc<Self>, mut listeners: mpsc::UnboundedReceiver<Listener>) {
         let tasks = TaskTracker::new();
