@@ -6,9 +6,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -18,10 +17,8 @@ use self::own_record::OwnRecord;
 use crate::budget::Budget;
 use crate::database::postgres::Postgres;
 use crate::format::state::sidecar::SidecarId;
-use crate::kafka::writers::DeadLetterWriter;
 use crate::metrics::Metrics;
-use crate::protocol::Producers;
-use crate::proxy::{Listener, OnDamage, Pauses, Ports, Proxy, Reassemble};
+use crate::proxy::{Listener, OnDamage, Ports, Proxy, ProxySettings, Reassemble};
 use crate::registry::server::{RegistryPort, RegistryServer};
 use crate::services::{Options, Services};
 use crate::tls::{self, Acceptor};
@@ -218,24 +215,16 @@ async fn serve(
         config.schema_files,
     ));
     let (listeners, opened) = mpsc::unbounded_channel();
-    let proxy = Arc::new(Proxy {
-        services: services.clone(),
-        metrics: running.metrics.clone(),
-        dead_letters: Arc::new(DeadLetterWriter::new(
-            &services.dead_letter_topic,
-            &services.cluster,
-            &services.budget,
-        )),
-        producers: Mutex::new(Producers::new(services.budget.caches.producers)),
-        pauses: Pauses::new(services.state.clone()),
-        ports: Ports::new(config.listen, config.services.access, listeners.clone()),
+    let ports = Ports::new(config.listen, config.services.access, listeners.clone());
+    let settings = ProxySettings {
         tls: config.client_tls,
-        connection_permits: Arc::new(Semaphore::new(config.max_connections)),
+        max_connections: config.max_connections,
         advertise: config.advertise,
         reassemble: config.reassemble,
         on_damage: config.on_damage,
-        draining: draining.clone(),
-    });
+    };
+    let (metrics, stop) = (running.metrics.clone(), draining.clone());
+    let proxy = Arc::new(Proxy::new(services.clone(), metrics, ports, settings, stop));
     #[cfg(test)]
     running.proxy.get_or_init(|| proxy.clone());
     running.services.get_or_init(|| services.clone());
