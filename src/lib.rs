@@ -17,6 +17,7 @@
 //! | `kafka` | The login, admin calls, the reader of topics and the writers |
 //! | `metrics` | What is counted |
 //! | `database` | The source database and a sink's: sessions, catalogs, positions and slots |
+//! | `credentials` | Passwords and bearer tokens, and their renewal |
 //! | `aws` | AWS credentials, for S3 and for Amazon MSK |
 //! | `socket`, `origin` | Reads and writes that give up on a stalled peer; checks of an HTTP request's origin |
 //! | `budget`, `tls`, `clock` | The memory that may be used; certificates and encrypted streams; the time |
@@ -39,6 +40,7 @@ mod budget;
 mod cdc;
 mod cli;
 mod clock;
+mod credentials;
 mod database;
 mod format;
 mod gate;

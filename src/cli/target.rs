@@ -11,6 +11,7 @@ use super::defaulted::{Defaulted, DefaultedParser};
 use super::security::{self, KafkaSecurity};
 use super::sizes::DEFAULT_CHUNK_BYTES;
 use crate::budget::Budget;
+use crate::credentials::HttpLogin;
 use crate::kafka::{Access, ReadBound};
 use crate::policy::Policies;
 use crate::protocol::topic::check_name;
@@ -63,9 +64,13 @@ impl Target {
         security::authorities("--registry-ca", &self.registry_ca)
     }
 
+    pub fn registry_login(&self) -> anyhow::Result<HttpLogin> {
+        self.registry_ca()
+    }
+
     fn remote_registry(&self) -> anyhow::Result<Option<Remote>> {
-        let ca = self.registry_ca()?;
-        Ok(self.registry.clone().map(|url| Remote { url, ca }))
+        let login = self.registry_login()?;
+        Ok(self.registry.clone().map(|url| Remote::new(url, login)))
     }
 
     pub fn own_topics(&self) -> [&str; 2] {

@@ -8,6 +8,7 @@ use reqwest::{Certificate, Url};
 
 use super::RegistryError;
 use super::api::{Answer, Call, MAX_BODY_BYTES, MEDIA_TYPE};
+use crate::credentials::HttpLogin;
 use crate::tls::{self, Certificates};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,9 +48,15 @@ pub struct Remote {
     pub ca: Option<Certificates>,
 }
 
+impl Remote {
+    pub fn new(url: Url, login: HttpLogin) -> Self {
+        Self { url, ca: login }
+    }
+}
+
 impl From<Url> for Remote {
     fn from(url: Url) -> Self {
-        Self { url, ca: None }
+        Self::new(url, HttpLogin::default())
     }
 }
 
