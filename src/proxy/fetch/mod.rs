@@ -5,6 +5,7 @@
 //! Whatever cannot be delivered now is cut from the response, and the consumer asks for it again.
 
 mod error;
+mod kept;
 mod memory;
 mod partition;
 mod restore;
@@ -19,6 +20,8 @@ use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::messages::fetch_response::FetchableTopicResponse;
 use tokio::time::{Instant, sleep};
 
+#[allow(unused_imports)]
+pub use self::kept::KeptProgress;
 use self::memory::FetchMemory;
 use super::Proxy;
 use super::connection::{Connection, ConnectionError};
