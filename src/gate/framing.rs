@@ -3,43 +3,35 @@
 //! A header outranks a prefix, as it does for Confluent's readers. The framings cannot be told
 //! apart by their bytes, so a policy names the one that its topics use.
 
-use super::{Event, Side};
+use super::{Event, Rule, Side, Violation};
 use crate::policy::Framing;
 use crate::schema::binary::{take, varint, zigzag};
 use crate::schema::{SchemaId, Selector};
 
 /// Deeper than any Protobuf compiler lets messages nest.
 const MAX_INDEXES: i64 = 100;
+const MAX_NAME_BYTES: usize = 1024;
 
 pub struct Frame<'e> {
     pub id: SchemaId,
     pub is_in_header: bool,
-    /// What follows the id in Confluent's header.
-    header_rest: Option<&'e [u8]>,
+    /// The indexes that follow the id in Confluent's header, or the name in a header of Apicurio's.
+    naming: Option<&'e [u8]>,
     pub payload: &'e [u8],
 }
 
 impl<'e> Frame<'e> {
     #[inline(always)]
     pub fn of(framing: Framing, side: Side, event: &Event<'e>, bytes: &'e [u8]) -> Option<Self> {
-        let names: &[&str] = match (framing, side) {
-            (Framing::Confluent, Side::Key) => &["__key_schema_id"],
-            (Framing::Confluent, Side::Value) => &["__value_schema_id"],
-            (_, Side::Key) => &["apicurio.key.contentId", "apicurio.key.globalId"],
-            (_, Side::Value) => &["apicurio.value.contentId", "apicurio.value.globalId"],
-        };
-        let in_header = names
-            .iter()
-            .find_map(|name| event.headers.last(name))
-            .and_then(|header| match framing {
-                Framing::Confluent => confluent(header).map(|(id, rest)| (id, Some(rest))),
-                _ => long_id(header).map(|(id, _)| (id, None)),
-            });
-        if let Some((id, header_rest)) = in_header {
+        let in_header = id_header(framing, side, event).and_then(|header| match framing {
+            Framing::Confluent => confluent(header).map(|(id, rest)| (id, Some(rest))),
+            _ => long_id(header).map(|(id, _)| (id, name_header(side, event))),
+        });
+        if let Some((id, naming)) = in_header {
             return Some(Self {
                 id,
                 is_in_header: true,
-                header_rest,
+                naming,
                 payload: bytes,
             });
         }
@@ -51,35 +43,97 @@ impl<'e> Frame<'e> {
         Some(Self {
             id,
             is_in_header: false,
-            header_rest: None,
+            naming: None,
             payload,
         })
     }
 
     /// For Protobuf: the bytes that name the message, and the message itself.
     pub fn split_message(&self, framing: Framing) -> Option<(&'e [u8], &'e [u8])> {
-        if let Some(indexes) = self.header_rest {
-            return Some((indexes, self.payload));
-        }
-        let mut rest = self.payload;
         if framing == Framing::Confluent {
-            read_indexes(&mut rest, |_| {})?;
-        } else {
-            delimited(&mut rest)?;
+            return match self.naming {
+                Some(indexes) => Some((indexes, self.payload)),
+                None => split_indexes(self.payload),
+            };
         }
-        Some(self.payload.split_at(self.payload.len() - rest.len()))
+        // Apicurio's settings put a name, indexes, both or neither before the message.
+        let (name, rest) = match split_name(self.payload) {
+            Some((name, rest)) if self.naming.is_none_or(|named| named == name) => {
+                (Some(name), rest)
+            }
+            _ => (self.naming, self.payload),
+        };
+        let (indexes, message) = match starts_with_indexes(rest) {
+            true => split_indexes(rest)?,
+            false => (&[][..], rest),
+        };
+        Some((name.unwrap_or(indexes), message))
     }
+}
+
+#[inline(always)]
+fn id_header<'e>(framing: Framing, side: Side, event: &Event<'e>) -> Option<&'e [u8]> {
+    let names: &[&str] = match (framing, side) {
+        (Framing::Confluent, Side::Key) => &["__key_schema_id"],
+        (Framing::Confluent, Side::Value) => &["__value_schema_id"],
+        (_, Side::Key) => &["apicurio.key.contentId", "apicurio.key.globalId"],
+        (_, Side::Value) => &["apicurio.value.contentId", "apicurio.value.globalId"],
+    };
+    names.iter().find_map(|name| event.headers.last(name))
+}
+
+fn name_header<'e>(side: Side, event: &Event<'e>) -> Option<&'e [u8]> {
+    event.headers.last(match side {
+        Side::Key => "apicurio.protobuf.type.key",
+        Side::Value => "apicurio.protobuf.type",
+    })
+}
+
+/// Adds the way out, if a record that could not be read looks framed otherwise than its policy
+/// says. It is not read that way unasked: a stream processor passes on headers that no longer hold.
+#[allow(dead_code)]
+pub fn with_advice(
+    mut violation: Violation,
+    framing: Framing,
+    side: Side,
+    event: &Event<'_>,
+) -> Violation {
+    let bytes = match side {
+        Side::Key => event.key,
+        Side::Value => event.value,
+    };
+    let frame = bytes.and_then(|bytes| Frame::of(framing, side, event, bytes));
+    let has_header_of = |other| id_header(other, side, event).is_some();
+    let likely = match (violation.rule, framing, &frame) {
+        (_, _, Some(frame)) if frame.is_in_header => return violation,
+        (_, Framing::Confluent, _) if has_header_of(Framing::Apicurio) => "apicurio",
+        (_, Framing::Apicurio | Framing::Apicurio2, _) if has_header_of(Framing::Confluent) => {
+            "confluent"
+        }
+        // The first half of an id of eight bytes.
+        (Rule::UnknownSchema, Framing::Confluent | Framing::Apicurio, Some(frame))
+            if frame.id == SchemaId::Id(0) =>
+        {
+            "apicurio-2"
+        }
+        (Rule::PayloadMismatch, Framing::Confluent, Some(frame))
+            if split_name(frame.payload).is_some() =>
+        {
+            "apicurio"
+        }
+        _ => return violation,
+    };
+    violation.reason += &format!(
+        ". The {side} looks framed by another serializer than the policy expects; if it is, set \
+         framing = \"{likely}\" in the topic's policy"
+    );
+    violation
 }
 
 /// Reads the first part of [`Frame::split_message`].
 pub fn selector(framing: Framing, mut bytes: &[u8]) -> Option<Selector> {
-    if framing != Framing::Confluent {
-        // A message whose field 1 is the name.
-        let name = delimited(&mut delimited(&mut bytes)?.strip_prefix(&[0x0a])?)?;
-        return str::from_utf8(name)
-            .ok()
-            .filter(|name| name.len() <= 1024)
-            .map(|name| Selector::Name(name.into()));
+    if framing != Framing::Confluent && !bytes.is_empty() && !starts_with_indexes(bytes) {
+        return is_name(bytes).then(|| Selector::Name(String::from_utf8_lossy(bytes).into()));
     }
     let mut indexes = Vec::new();
     if !bytes.is_empty() {
@@ -91,6 +145,31 @@ pub fn selector(framing: Framing, mut bytes: &[u8]) -> Option<Selector> {
     } else {
         indexes
     }))
+}
+
+/// A count of up to three would be a tag of field 0, so no message starts with one.
+fn starts_with_indexes(bytes: &[u8]) -> bool {
+    bytes.first().is_some_and(|first| *first < 8)
+}
+
+fn split_indexes(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut rest = bytes;
+    read_indexes(&mut rest, |_| {})?;
+    Some(bytes.split_at(bytes.len() - rest.len()))
+}
+
+/// Apicurio's type reference is a delimited message, whose one field is the name.
+fn split_name(mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut reference = delimited(&mut bytes)?.strip_prefix(&[0x0a])?;
+    let name = delimited(&mut reference)?;
+    (reference.is_empty() && is_name(name)).then_some((name, bytes))
+}
+
+fn is_name(bytes: &[u8]) -> bool {
+    let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.".contains(byte);
+    bytes.first().is_some_and(|first| !first.is_ascii_digit())
+        && bytes.len() <= MAX_NAME_BYTES
+        && bytes.iter().all(is_allowed)
 }
 
 fn read_indexes(rest: &mut &[u8], mut each: impl FnMut(usize)) -> Option<()> {
