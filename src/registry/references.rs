@@ -5,14 +5,14 @@ use std::vec::IntoIter;
 
 use super::api::{MAX_BODY_BYTES, in_context, split_context};
 use crate::format::state::registry::{Document, SchemaReference};
-use crate::schema::{Reference, SchemaType, Source};
+use crate::schema::{Definition, Reference, SchemaType, Source};
 
 const MAX_REFERENCES: usize = 1000;
 pub const TOO_LARGE: &str = "with its references it is larger than 8 MiB";
 
 /// Every error says why the schema cannot be used.
 pub struct Gathering {
-    source: Source,
+    definition: Definition,
     bytes: usize,
     seen: HashSet<SchemaReference>,
     /// Depth first, so that each reference follows those that it needs.
@@ -25,11 +25,8 @@ impl Gathering {
         let schema_type = SchemaType::from_registry(root.schema_type.as_deref())
             .ok_or("its type is none of AVRO, JSON and PROTOBUF")?;
         Ok(Self {
-            source: Source {
-                schema_type,
-                text: root.schema.clone(),
-                references: Vec::new(),
-            },
+            definition: Definition::new(schema_type.into(), root.schema.clone())
+                .under_rules(root.rule_set.as_ref()),
             bytes: root.schema.len(),
             seen: HashSet::new(),
             path: vec![(None, links(subject, root))],
@@ -43,7 +40,7 @@ impl Gathering {
             if let Some(link) = links.find(|link| self.seen.insert(link.clone())) {
                 return Some(link);
             }
-            self.source.references.extend(self.path.pop()?.0);
+            self.definition.references.extend(self.path.pop()?.0);
         }
     }
 
@@ -68,8 +65,15 @@ impl Gathering {
         Ok(())
     }
 
+    #[allow(dead_code)]
+    pub fn definition(self) -> Definition {
+        self.definition
+    }
+
+    #[allow(dead_code)]
     pub fn finish(self) -> Source {
-        self.source
+        let source = self.definition.source();
+        source.expect("its format is a registry's")
     }
 }
 

@@ -13,7 +13,7 @@ pub enum BaselineValidator {
 
 impl BaselineValidator {
     pub fn of(schema: &Schema) -> Option<Self> {
-        match &schema.compiled.as_ref().ok()?.1 {
+        match &schema.codec().ok()?.1 {
             Validator::Avro(program) => Some(Self::Avro(program.clone())),
             Validator::JsonSchema(program) => program.fast_path.clone().map(Self::JsonSchema),
             _ => None,

@@ -1,12 +1,13 @@
 //! A schema as text: what the state topic stores, and how two texts are known to be one schema.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{SchemaType, Source};
+use super::{SchemaType, Source, json};
 
 /// The serialised names are part of the state topic's format.
 #[derive(Copy, Clone, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
@@ -48,6 +49,10 @@ pub struct Definition {
     /// The full name of a Protobuf message, unless it is the file's first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// Serializers encrypt or otherwise transform the payloads of this id, so nothing can be read
+    /// from them. That is no part of the schema's identity, and is not stored with a baseline.
+    #[serde(skip)]
+    pub is_opaque: bool,
 }
 
 /// Identifies a definition. It is never stored, but computed again from the stored text.
@@ -65,7 +70,40 @@ impl Definition {
             text,
             references: Vec::new(),
             message: None,
+            is_opaque: false,
         }
+    }
+
+    /// Takes note of the `ruleSet` that a registry gives with the schema. Only its encoding rules,
+    /// such as `ENCRYPT_PAYLOAD`, act on the serialised bytes. The others leave a valid payload.
+    pub fn under_rules(self, rule_set: Option<&Value>) -> Self {
+        let transforms_writes = |rule: &Value| {
+            rule["disabled"] != true
+                && matches!(rule["kind"].as_str(), None | Some("TRANSFORM"))
+                && matches!(rule["mode"].as_str(), None | Some("WRITE" | "WRITEREAD"))
+        };
+        let rules = rule_set
+            .filter(|set| set["enableAt"] != "NONE")
+            .and_then(|set| set["encodingRules"].as_array());
+        Self {
+            is_opaque: rules.is_some_and(|rules| rules.iter().any(transforms_writes)),
+            ..self
+        }
+    }
+
+    /// With U+FFFD for each half of a surrogate pair, which JSON parsers in Rust refuse.
+    pub(super) fn parseable(&self) -> Cow<'_, Self> {
+        let texts = self.references.iter().map(|it| &it.text);
+        let is_mended = |text: &String| matches!(json::mended(text.as_bytes()), Cow::Owned(_));
+        if self.format == Format::Protobuf || !texts.chain([&self.text]).any(is_mended) {
+            return Cow::Borrowed(self);
+        }
+        let mut copy = self.clone();
+        let texts = copy.references.iter_mut().map(|it| &mut it.text);
+        for text in texts.chain([&mut copy.text]) {
+            *text = String::from_utf8_lossy(&json::mended(text.as_bytes())).into_owned();
+        }
+        Cow::Owned(copy)
     }
 
     /// The schema as a registry would hold it. Embedded and learned schemas have no such form.

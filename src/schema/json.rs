@@ -57,6 +57,30 @@ pub fn utf8(bytes: &[u8]) -> Result<(), Box<Fault>> {
     }
 }
 
+/// The text with `\ufffd` in place of each escape that is half a surrogate pair.
+///
+/// Such an escape is legal JSON, and Java writes one for a string that was cut inside an emoji. No
+/// Rust string can hold it.
+pub fn mended(text: &[u8]) -> Cow<'_, [u8]> {
+    let unit = |at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (Cow::Borrowed(text), 0);
+    while let Some(skipped) = text.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += skipped;
+        at += match unit(at) {
+            Some(0xd800..0xdc00) if matches!(unit(at + 6), Some(0xdc00..0xe000)) => 12,
+            Some(0xd800..0xe000) => {
+                mended.to_mut()[at + 2..at + 6].copy_from_slice(b"fffd");
+                6
+            }
+            _ => 2,
+        };
+    }
+    mended
+}
+
 /// About how many names and values a text has, and how deep they nest.
 pub fn measure(payload: &[u8]) -> (usize, usize) {
     let mut cursor = Cursor::new(payload);
@@ -144,9 +168,9 @@ impl<'a> Text<'a> {
         &self.quoted[1..self.quoted.len() - 1]
     }
 
-    /// Half a surrogate pair is legal JSON but no Rust string, and stays as it was written.
     fn unescape(self) -> String {
         serde_json::from_slice(self.quoted)
+            .or_else(|_| serde_json::from_slice(&mended(self.quoted)))
             .unwrap_or_else(|_| String::from_utf8_lossy(self.raw()).into_owned())
     }
 }

@@ -19,7 +19,7 @@ pub struct Member<'a> {
 impl Schema {
     /// The whole payload, which is valid if its members can be had.
     pub fn root<'a>(&'a self, payload: &'a [u8]) -> Option<Member<'a>> {
-        let (model, slot, avro) = match self.readable().ok()? {
+        let (model, slot, avro) = match self.codec().ok()? {
             (model, Validator::Avro(program)) => (model, true, Some((&**program, program.root))),
             (_, Validator::Protobuf(..)) => return None,
             (model, validator) => {

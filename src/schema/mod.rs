@@ -32,6 +32,8 @@ pub use self::baseline_validator::BaselineValidator;
 pub use self::columns::Columns;
 pub use self::connect::Program as ConnectCheck;
 pub use self::definition::{Definition, Fingerprint, Format, Reference};
+#[allow(unused_imports)]
+pub use self::diff::around_rows;
 pub use self::diff::{Change, ChangeKind, diff};
 pub use self::fault::Fault;
 pub use self::members::Member;
@@ -130,12 +132,13 @@ impl Schema {
                 compiled: Err(format!("it is larger than the limit of {limit} MiB")),
             };
         }
+        let parseable = definition.parseable();
         let compiled = match definition.format {
-            Format::Avro => avro::compile(&definition)
+            Format::Avro => avro::compile(&parseable)
                 .map(|(model, program)| (model, Validator::Avro(program.into()))),
-            Format::ConnectJson => connect::compile(&definition.text)
+            Format::ConnectJson => connect::compile(&parseable.text)
                 .map(|(model, program)| (model, Validator::Connect(program))),
-            Format::JsonSchema => json_schema::compile(&definition)
+            Format::JsonSchema => json_schema::compile(&parseable)
                 .map(|(model, program)| (model, Validator::JsonSchema(Box::new(program)))),
             Format::Protobuf => protobuf::compile(&definition)
                 .map(|(model, program, outline)| (model, Validator::Protobuf(program, outline))),
@@ -215,6 +218,16 @@ impl Schema {
             .map_err(|why| Fault::malformed(format!("its {format} schema cannot be read: {why}")))
     }
 
+    /// What reads and writes payloads, unless they are opaque.
+    fn codec(&self) -> Result<&(Model, Validator), Box<Fault>> {
+        match self.definition.is_opaque {
+            true => Err(Fault::mismatch(
+                "is encrypted or encoded by a rule of its schema",
+            )),
+            false => self.readable(),
+        }
+    }
+
     /// Roughly the memory that this holds, for caches that are bounded in bytes.
     pub fn weight_bytes(&self) -> usize {
         let compiled = match &self.compiled {
@@ -228,10 +241,11 @@ impl Schema {
         size_of::<Self>() + self.definition.text_bytes() + compiled
     }
 
-    /// Checks that the whole of `payload` is one value of this schema.
+    /// Checks that the whole of `payload` is one value of this schema. Any opaque payload passes.
     #[inline]
     pub fn validate(&self, payload: &[u8]) -> Result<(), Box<Fault>> {
         match &self.compiled {
+            Ok(_) if self.definition.is_opaque => Ok(()),
             Ok((_, Validator::Avro(program))) => program.validate(payload),
             Ok((_, Validator::Connect(program))) => program.validate(payload),
             Ok((_, Validator::JsonSchema(program))) => program.validate(payload),
@@ -243,7 +257,7 @@ impl Schema {
 
     /// The integer or text under a path of field names, in a payload that is valid.
     pub fn leaf(&self, payload: &[u8], path: &[&str]) -> Option<Leaf> {
-        match &self.compiled.as_ref().ok()?.1 {
+        match &self.codec().ok()?.1 {
             Validator::Avro(program) => program.leaf(payload, path),
             Validator::Protobuf(program, _) => program.leaf(payload, path),
             _ => json::leaf(payload, path),

@@ -5,9 +5,10 @@ use serde_json::Value;
 use super::json;
 use super::row::{Allowance, Datum};
 
-/// Parses JSON whose tree is within the bound.
+/// Parses JSON whose tree is within the bound. Half a surrogate pair becomes U+FFFD.
 pub fn parse_json(text: &[u8]) -> Option<Value> {
-    (json::measure(text).0 <= Allowance::MAX_VALUES).then(|| serde_json::from_slice(text).ok())?
+    let parse = || serde_json::from_slice(&json::mended(text)).ok();
+    (json::measure(text).0 <= Allowance::MAX_VALUES).then(parse)?
 }
 
 /// Unlike [`Datum::to_json`], it gives every integer as a number.

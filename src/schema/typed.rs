@@ -18,7 +18,7 @@ impl Schema {
     /// Text and JSON documents stand in for each other. Apart from that, the payload decodes to a
     /// value that equals `datum`, or the fault names the column that does not fit.
     pub fn encode(&self, datum: &Datum) -> Result<Vec<u8>, Box<Fault>> {
-        let payload = match self.readable()? {
+        let payload = match self.codec()? {
             (model, Validator::Avro(program)) => avro::encode(program, model, datum),
             (model, Validator::Protobuf(program, _)) => protobuf::encode(program, model, datum),
             (_, Validator::PlainJson(_)) => write_json(None, datum),
@@ -74,7 +74,7 @@ impl Schema {
 
     /// The payload as JSON, with its values as they are written. A binary one has to be valid.
     pub fn show(&self, payload: &[u8]) -> Option<Value> {
-        self.model().ok()?;
+        self.codec().ok()?;
         match self.format() {
             Format::Avro | Format::Protobuf => self.read(payload, false).ok().map(show::as_written),
             _ => show::parse_json(payload),
@@ -82,7 +82,7 @@ impl Schema {
     }
 
     fn read(&self, payload: &[u8], by_meaning: bool) -> Fitted {
-        match self.readable()? {
+        match self.codec()? {
             (model, Validator::Avro(program)) => {
                 program.validate(payload)?;
                 avro::decode(program, Reading::new(model, by_meaning), payload)

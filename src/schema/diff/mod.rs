@@ -62,27 +62,31 @@ impl std::fmt::Display for Change {
 /// The changes from one place in `old` to one in `new`, gravest first. Whether those two places
 /// themselves take null is left to the caller.
 pub fn diff(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
-    let mut differ = Differ {
-        old: old.0,
-        new: new.0,
-        queue: VecDeque::new(),
-        queued: HashSet::new(),
-        places: Vec::new(),
-        steps: 0,
-        sorts: HashSet::new(),
-        changes: Vec::new(),
-    };
-    differ.enqueue(old.1.node, new.1.node, Location::default());
-    while let Some((old, new, place)) = differ.queue.pop_front() {
-        if differ.steps > MAX_STEPS {
-            let what = || "is too intricate to prove that the change is additive".into();
-            differ.note(ChangeKind::TypeChanged, Location::default(), true, what);
-            break;
-        }
-        differ.types(old, new, place);
+    Differ::new(old.0, new.0).run(old.1, new.1)
+}
+
+/// The changes to two envelopes, outside their rows, that make a reader misread them.
+///
+/// Only Protobuf has any: its readers find a field by its number, and a converter numbers fields by
+/// their position. In the other formats, the rest of an envelope is free to change.
+#[allow(dead_code)]
+pub fn around_rows(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
+    if new.0.format != Format::Protobuf {
+        return Vec::new();
     }
-    differ.changes.sort_by_key(|change| change.kind);
-    differ.changes
+    let mut differ = Differ::new(old.0, new.0);
+    differ.queued.insert((old.1.node, new.1.node, false));
+    let mut changes = differ.run(old.0.root, new.0.root);
+    changes.retain(|it| {
+        matches!(
+            it.kind,
+            ChangeKind::TypeChanged | ChangeKind::MeaningChanged
+        )
+    });
+    for change in &mut changes {
+        change.what += " in the envelope";
+    }
+    changes
 }
 
 #[derive(Copy, Clone, Default)]
@@ -105,6 +109,33 @@ struct Differ<'a> {
 }
 
 impl<'a> Differ<'a> {
+    fn new(old: &'a Model, new: &'a Model) -> Self {
+        Self {
+            old,
+            new,
+            queue: VecDeque::new(),
+            queued: HashSet::new(),
+            places: Vec::new(),
+            steps: 0,
+            sorts: HashSet::new(),
+            changes: Vec::new(),
+        }
+    }
+
+    fn run(mut self, old: Slot, new: Slot) -> Vec<Change> {
+        self.enqueue(old.node, new.node, Location::default());
+        while let Some((old, new, place)) = self.queue.pop_front() {
+            if self.steps > MAX_STEPS {
+                let what = || "is too intricate to prove that the change is additive".into();
+                self.note(ChangeKind::TypeChanged, Location::default(), true, what);
+                break;
+            }
+            self.types(old, new, place);
+        }
+        self.changes.sort_by_key(|change| change.kind);
+        self.changes
+    }
+
     fn enqueue(&mut self, old: NodeId, new: NodeId, place: Location) {
         self.steps += 1;
         if self.queued.insert((old, new, place.in_condition)) {

@@ -11,9 +11,9 @@ mod model;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use jsonschema::error::ValidationErrorKind;
+use jsonschema::error::{TypeKind, ValidationErrorKind};
 use jsonschema::json::JsonText;
-use jsonschema::{PatternOptions, ValidationError};
+use jsonschema::{JsonType, PatternOptions, ValidationError};
 use referencing::{Draft, Registry, Retrieve, Uri};
 use serde_json::Value;
 
@@ -208,7 +208,8 @@ impl Program {
         }
         let stack_bytes = (nested + 64) * STACK_BYTES_PER_SUBSCHEMA;
         stacker::maybe_grow(stack_bytes, stack_bytes, || {
-            let document = JsonText::parse(payload)
+            let mended = json::mended(payload);
+            let document = JsonText::parse(&mended)
                 .map_err(|error| Fault::malformed(format!("its JSON cannot be read: {error}")))?;
             let root = Metered(document.root());
             let steps = MAX_STEPS.min(BASE_STEPS + payload.len() * STEPS_PER_BYTE);
@@ -234,12 +235,21 @@ impl Program {
 
     /// The crate's own messages quote the payload.
     fn fault(&self, error: &ValidationError<'_>) -> Box<Fault> {
+        let mut error = error;
+        while let Some(inner) = in_the_only_fitting_branch(error) {
+            error = inner;
+        }
         let mut fault = match error.kind() {
             ValidationErrorKind::Required { property } => {
                 Fault::mismatch("is required but missing")
                     .under(property.as_str().unwrap_or_default())
             }
             ValidationErrorKind::FalseSchema => Fault::mismatch("is not allowed by the schema"),
+            ValidationErrorKind::Type {
+                kind: TypeKind::Single(wanted),
+            } => Fault::mismatch(format!(
+                "does not satisfy the schema's `type`, which is {wanted}"
+            )),
             kind => Fault::mismatch(format!(
                 "does not satisfy the schema's `{}`",
                 kind.keyword()
@@ -263,6 +273,28 @@ impl Program {
         }
         fault
     }
+}
+
+/// The failure inside the one branch of a union that the value was meant for, if that is plain: no
+/// other is of its JSON type, or all others are null. Converters make each optional type a union.
+fn in_the_only_fitting_branch<'e>(
+    error: &'e ValidationError<'_>,
+) -> Option<&'e ValidationError<'static>> {
+    let (ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context }) =
+        error.kind()
+    else {
+        return None;
+    };
+    let only_branch_without = |is_ruled_out: fn(&TypeKind) -> bool| {
+        let rules_out = |inner: &ValidationError<'_>| {
+            inner.instance_path().as_str() == error.instance_path().as_str()
+                && matches!(inner.kind(), ValidationErrorKind::Type { kind } if is_ruled_out(kind))
+        };
+        let mut left = context.iter().filter(|all| !all.iter().any(rules_out));
+        left.next().filter(|_| left.next().is_none())?.first()
+    };
+    only_branch_without(|_| true)
+        .or_else(|| only_branch_without(|kind| matches!(kind, TypeKind::Single(JsonType::Null))))
 }
 
 /// The crate decides validity without repeating itself, but explains a failure by trying every
