@@ -59,6 +59,8 @@ pub struct Proxy {
     pub reassemble: Reassemble,
     pub on_damage: OnDamage,
     pub draining: CancellationToken,
+    #[allow(dead_code)]
+    fetch_progress: fetch::KeptProgress,
 }
 
 impl Proxy {
@@ -85,6 +87,7 @@ impl Proxy {
             reassemble: settings.reassemble,
             on_damage: settings.on_damage,
             draining,
+            fetch_progress: fetch::KeptProgress::default(),
             services,
         }
     }
