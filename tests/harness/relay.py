@@ -11,7 +11,7 @@ import socketserver
 import struct
 import threading
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -74,8 +74,10 @@ class Fault:
         times: float,
         nodes: Container[int] | None,
         once: Callable[[], object],
+        partition: int | None,
     ) -> None:
         self.topic = topic
+        self.partition = partition
         self.action = action
         self.hits = 0
         # The broker that the last spoiled request was for.
@@ -89,10 +91,10 @@ class Fault:
     def wait_until_hit(self, hits: int = 1) -> None:
         wait_for(f"{self.action} on {self.topic}", lambda: self.hits >= hits)
 
-    def claims_next(self, topics: Container[str], node: int) -> bool:
-        if self.topic not in topics or (self._nodes is not None and node not in self._nodes):
+    def claims_next(self, targets: Iterable[tuple[str, int]], node: int) -> bool:
+        if not any(topic == self.topic and self.partition in (None, at) for topic, at in targets):
             return False
-        if not self._once():
+        if (self._nodes is not None and node not in self._nodes) or not self._once():
             return False
         self._skip -= 1
         return -self._times <= self._skip < 0
@@ -127,12 +129,14 @@ class Relay:
         times: float = float("inf"),
         nodes: Container[int] | None = None,
         once: Callable[[], object] = lambda: True,
+        partition: int | None = None,
     ) -> Iterator[Fault]:
         """An `ErrorCode` as the action answers in the broker's place, writing nothing.
 
         Requests pass uncounted until `once`, which is asked before each, gives something true.
+        With `partition`, only requests that hold it count, and an `ErrorCode` refuses it alone.
         """
-        fault = Fault(topic, action, skip, times, nodes, once)
+        fault = Fault(topic, action, skip, times, nodes, once, partition)
         with self._lock:
             self._faults.append(fault)
         try:
@@ -199,9 +203,9 @@ class Relay:
         self, client: socket.socket, upstream: socket.socket, node: int, frame: bytes, version: int
     ) -> bytes | None:
         header, request = wire.decode(load_request_schema(_PRODUCE, version), frame)
-        topics = {topic.name for topic in request.topic_data}
+        targets = [(it.name, part.index) for it in request.topic_data for part in it.partition_data]
         with self._lock:
-            fault = next((it for it in self._faults if it.claims_next(topics, node)), None)
+            fault = next((it for it in self._faults if it.claims_next(targets, node)), None)
 
         def strike(peer: socket.socket, passing: bytes, *actions: Spoil) -> None:
             if fault and fault.action in actions:
@@ -215,7 +219,12 @@ class Relay:
 
         if fault and isinstance(error := fault.action, ErrorCode):
             fault.hits += 1
-            return wire.encode({"correlation_id": header.correlation_id}, _refusal(request, error))
+            if fault.partition is None:
+                response = _refusal(request, error)
+            else:
+                target = (fault.topic, fault.partition)
+                response = _refuse_one(upstream, header, request, target, error)
+            return wire.encode({"correlation_id": header.correlation_id}, response)
         strike(upstream, frame, Spoil.CUT, Spoil.TEAR, Spoil.HOLD)
         upstream.sendall(wire.sized(frame))
         answer = wire.read_frame(upstream) if request.acks else None
@@ -243,3 +252,32 @@ def _refusal(request: Any, error: ErrorCode) -> Any:
         for topic in request.topic_data
     ]
     return wire.build(load_response_from_request(request), {"responses": responses})
+
+
+def _refuse_one(
+    upstream: socket.socket, header: Any, request: Any, target: tuple[str, int], error: ErrorCode
+) -> Any:
+    """Forwards the request's other partitions, and adds the refusal to the broker's answer."""
+
+    def part(is_target: bool) -> Any:
+        topics = []
+        for topic in request.topic_data:
+            kept = [
+                it for it in topic.partition_data if ((topic.name, it.index) == target) == is_target
+            ]
+            if kept:
+                topics.append(dataclasses.replace(topic, partition_data=tuple(kept)))
+        return dataclasses.replace(request, topic_data=tuple(topics))
+
+    refusal, others = _refusal(part(True), error), part(False)
+    if not others.topic_data:
+        return refusal
+    upstream.sendall(wire.sized(wire.encode(dataclasses.asdict(header), others)))
+    _, response = wire.decode(load_response_from_request(request), wire.read_frame(upstream))
+    [refused] = refusal.responses
+    by_name = {topic.name: topic for topic in response.responses}
+    if written := by_name.get(refused.name):
+        both = written.partition_responses + refused.partition_responses
+        refused = dataclasses.replace(written, partition_responses=both)
+    by_name[refused.name] = refused
+    return dataclasses.replace(response, responses=tuple(by_name.values()))
