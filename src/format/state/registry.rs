@@ -1,5 +1,5 @@
 //! The records about schema registries: edits of the built-in one, compatibility levels that are
-//! overridden in an outside one, and schemas in quarantine.
+//! overridden in an outside one, the subjects that gave out its ids, and schemas in quarantine.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -146,6 +146,16 @@ impl CompatibilityOverride {
     }
 }
 
+/// A subject of an outside registry that gave out an id. Each context counts its own ids, and a
+/// record tells neither its subject nor its context.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SubjectUsed {
+    pub subject: String,
+    pub id: u32,
+    /// A subject that is named after a record type need not tell its topic.
+    pub topic: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quarantine {
     /// Where the producer meant to register it.
@@ -195,6 +205,11 @@ impl Kind for RegistryEdit {
 
 impl Kind for CompatibilityOverride {
     const KIND: &'static str = "lift";
+}
+
+impl Kind for SubjectUsed {
+    const KIND: &'static str = "subject";
+    const IS_OPTIONAL: bool = true;
 }
 
 impl Kind for QuarantineOpened {
