@@ -37,6 +37,13 @@ pub struct Listener {
     pub node: Option<i32>,
 }
 
+impl Listener {
+    #[allow(dead_code)]
+    pub fn node(&self) -> Option<i32> {
+        self.node
+    }
+}
+
 pub struct Ports {
     listen: SocketAddr,
     access: Arc<Access>,

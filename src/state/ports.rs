@@ -32,13 +32,7 @@ mod tests {
             .apply(br#"{"version":1,"nodes":[1001,1003]}"#)
             .unwrap();
         order
-            .apply(
-                &BrokersSeen {
-                    nodes: vec![7, 1002, 1003],
-                }
-                .encode()
-                .value,
-            )
+            .apply(br#"{"version":1,"nodes":[7,1002,1003]}"#)
             .unwrap();
         assert_eq!(order.nodes(), [1001, 1003, 7, 1002]);
     }
