@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from harness.client_cases import case
 from harness.driver import CLIENTS, Driver
 from harness.fake_registry import Registry
 from harness.migration import Migration
@@ -18,6 +19,7 @@ from harness.relay import Relay
 from harness.shop import Shop
 from harness.tables import Table
 from harness.topics import Cluster, unique
+from rig import clients
 from rig.connect import Connect, Database
 from rig.headgate import Headgate
 from rig.mysql import Mysql
@@ -27,6 +29,9 @@ from rig.postgres import Postgres
 _GATES = pytest.StashKey[list[Headgate]]()
 # A worker takes a whole file at a time. These start first, so that none is left running alone.
 _SLOWEST_FILES = (
+    "test_clients_records.py",
+    "test_clients_restarts.py",
+    "test_clients_retries.py",
     "test_verify_live.py",
     "test_verify_tables.py",
     "test_release_pipeline.py",
@@ -235,11 +240,19 @@ def _drivers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[[str
         yield started
 
 
-@pytest.fixture(
-    params=[pytest.param(it, marks=[pytest.mark.go] if it == "franz-go" else []) for it in CLIENTS]
-)
+@pytest.fixture(params=[case(it) for it in CLIENTS])
 def client(request: pytest.FixtureRequest, _drivers: Callable[[str], Driver]) -> Iterator[Driver]:
-    """Each stock client in turn. `@pytest.mark.parametrize(..., indirect=True)` picks some."""
+    """Java, librdkafka and franz-go in turn. `parametrize(..., indirect=True)` picks by name."""
+    driver = _drivers(request.param)
+    yield driver
+    driver.reset()
+
+
+@pytest.fixture(params=[case(it) for it in clients.ALL])
+def any_client(
+    request: pytest.FixtureRequest, _drivers: Callable[[str], Driver]
+) -> Iterator[Driver]:
+    """Like `client`, but every stock client in turn, the two old releases included."""
     driver = _drivers(request.param)
     yield driver
     driver.reset()

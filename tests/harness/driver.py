@@ -1,39 +1,32 @@
-"""One interface to the three stock clients, each of which runs as a program in tests/clients.
+"""One interface to the stock clients, each of which runs as a program in tests/clients.
 
 A driver reads one JSON command a line and answers `{"ok": ...}` or `{"error": "..."}`. Bytes travel
 as base64. It holds at most one producer and one consumer, and the methods below are its commands.
+Only the drivers of `CLIENTS` have `seek` and `admin`.
 """
 
 import json
 import select
 import subprocess
-import sys
 import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from harness.records import Record
-from rig import downloads
-from rig.jvm import java
+from rig import clients
 from rig.process import PATIENCE_S, wait_for
 
+# Most tests run on these three. Those in tests/e2e/clients run on all of `rig.clients.ALL`.
 CLIENTS = ("java", "librdkafka", "franz-go")
-MODES = ("plain", "idempotent", "transactional")
-CODECS = ("gzip", "snappy", "lz4", "zstd")
+MODES = clients.MODES
+CODECS = clients.CODECS
 
 
 class ClientError(Exception):
     """What the client library reported to its application."""
-
-
-def _command_line(client: str) -> list[str]:
-    if client == "java":
-        return java(downloads.java_driver_class_path(), "Driver", heap="2g")
-    if client == "franz-go":
-        return [str(downloads.franz_go_driver())]
-    return [sys.executable, str(downloads.TESTS / "clients/librdkafka/main.py")]
 
 
 def _encode(data: bytes | None) -> str | None:
@@ -47,6 +40,7 @@ def _decode(text: str | None) -> bytes | None:
 class Driver:
     def __init__(self, client: str, log: Path) -> None:
         self.client = client
+        self.abilities = clients.ALL[client]
         self._log = log
         self._transactional = False
         self._start()
@@ -61,6 +55,7 @@ class Driver:
         transactional_id: str | None = None,
     ) -> None:
         """Opens the producer. `native` holds further settings; franz-go's is `AlwaysRetryEOF`."""
+        assert mode in self.abilities.modes, f"{self.client} has no {mode} producer"
         self._transactional = mode == "transactional"
         self._call(
             "open",
@@ -72,12 +67,22 @@ class Driver:
             native=native or {},
         )
 
-    def send(self, topic: str, records: Iterable[Record]) -> None:
+    def writable(self, records: Iterable[Record]) -> list[Record]:
+        """The records, without their null headers if this client cannot write those."""
+        if self.abilities.writes_null_headers:
+            return list(records)
+        return [
+            replace(it, headers=tuple(header for header in it.headers if header[1] is not None))
+            for it in records
+        ]
+
+    def send(self, topic: str, records: Iterable[Record], timestamps: bool = True) -> None:
+        """Without `timestamps`, it is left to the client to set them."""
         described = [
             {
                 "topic": topic,
                 "partition": record.partition,
-                "timestamp": record.timestamp,
+                "timestamp": record.timestamp if timestamps else None,
                 "key": _encode(record.key),
                 "value": _encode(record.value),
                 "headers": [{"key": key, "value": _encode(data)} for key, data in record.headers],
@@ -121,20 +126,43 @@ class Driver:
             return "we are in an error state" in str(error)
         raise AssertionError("no transaction was open")
 
-    def produce(self, topic: str, records: Iterable[Record]) -> None:
+    def produce(self, topic: str, records: Iterable[Record], timestamps: bool = True) -> None:
         """Sends and flushes, in a transaction of its own if the producer is transactional."""
         if self._transactional:
             self.begin()
-        self.send(topic, records)
+        self.send(topic, records, timestamps)
         self.flush()
         if self._transactional:
             self.commit()
 
     def join(
-        self, bootstrap: str, topic: str, group: str, native: Mapping[str, object] | None = None
+        self,
+        bootstrap: str,
+        topic: str,
+        group: str,
+        native: Mapping[str, object] | None = None,
+        committed: bool = True,
     ) -> None:
-        """Opens a `read_committed` consumer in a group."""
-        self._call("join", bootstrap=bootstrap, topic=topic, group=group, native=native or {})
+        """Opens a consumer in a group. It is `read_committed` if `committed`."""
+        self._call(
+            "join",
+            bootstrap=bootstrap,
+            topic=topic,
+            group=group,
+            native=native or {},
+            committed=committed,
+        )
+
+    def assign(self, bootstrap: str, topic: str, offset: int = 0, committed: bool = True) -> None:
+        """Opens a consumer of partition 0, in no group."""
+        self._call(
+            "assign",
+            bootstrap=bootstrap,
+            topic=topic,
+            offset=offset,
+            native={},
+            committed=committed,
+        )
 
     def poll(self, count: int) -> list[Record]:
         """Waits for at least `count` records."""
@@ -149,6 +177,13 @@ class Driver:
             )
             for record in self._call("poll", count=count)
         ]
+
+    def poll_through(self, last: Record) -> list[Record]:
+        """All that the consumer gets until it has had the key of `last`."""
+        received: list[Record] = []
+        while last.key not in [record.key for record in received]:
+            received += self.poll(1)
+        return received
 
     def seek(self, topic: str, offset: int) -> None:
         """Moves within partition 0, which the consumer must have polled."""
@@ -178,7 +213,7 @@ class Driver:
         self._busy = False
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                _command_line(self.client),
+                self.abilities.command_line(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -121,27 +121,54 @@ def java_driver_class_path() -> str:
 
 
 @functools.cache
-def franz_go_driver() -> Path:
-    module = TESTS / "clients/franz-go"
-    build = ["go", "build", "-buildvcs=false", "-o"]
+def go_driver(client: str, modfile: str = "go.mod") -> Path:
+    """`modfile` names the file that pins the client's version."""
+    module = TESTS / "clients/go"
+    build = ["go", "build", "-buildvcs=false", f"-modfile={modfile}", "-o"]
     home = _built(
-        "franz-go-driver",
-        list(module.iterdir()),
-        lambda into: subprocess.run([*build, into / "driver"], cwd=module, check=True),
+        f"{client}-driver",
+        [module / modfile, *module.glob("driver/*.go"), *module.glob(f"{client}/*.go")],
+        lambda into: subprocess.run(
+            [*build, into / "driver", f"./{client}"], cwd=module, check=True
+        ),
     )
     return home / "driver"
 
 
 @functools.cache
-def chdb() -> Path:
-    """A folder for Python's path. It is half a gigabyte, which the quick tests can do without."""
-    requirement = TESTS / "rig/clickhouse.txt"
+def kafkajs_driver() -> Path:
+    package = TESTS / "clients/kafkajs"
+    sources = [package / name for name in ("main.js", "package.json", "package-lock.json")]
+
+    def build(into: Path) -> None:
+        for source in sources:
+            shutil.copy(source, into)
+        install = ["npm", "ci", "--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund"]
+        subprocess.run(install, cwd=into, check=True, stdout=sys.stderr)
+
+    return _built("kafkajs-driver", sources, build) / "main.js"
+
+
+def _python_packages(name: str, requirement: Path, *included: Path) -> Path:
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     return _built(
-        "chdb",
-        [requirement],
+        name,
+        [requirement, *included],
         lambda into: subprocess.run([*install, "-r", requirement, "--target", into], check=True),
     )
+
+
+@functools.cache
+def python_client(client: str) -> Path:
+    """A folder for Python's path. Each client has its own, so that two releases can be tested."""
+    pins = TESTS / "clients/python"
+    return _python_packages(client, pins / f"{client}.txt", pins / "codecs.txt")
+
+
+@functools.cache
+def chdb() -> Path:
+    """A folder for Python's path. It is half a gigabyte, which the quick tests can do without."""
+    return _python_packages("chdb", TESTS / "rig/clickhouse.txt")
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
-from rig import downloads, jvm, mysql, s3, validators
+from rig import clients, downloads, jvm, mysql, s3, validators
 from rig.connect import Connect
 from rig.kafka import Kafka
 
@@ -20,7 +20,8 @@ def everything() -> None:
     quick()
     downloads.connect_plugins()
     downloads.chdb()
-    downloads.franz_go_driver()
+    for client in clients.ALL.values():
+        client.command_line()
     validators.from_pypi("hadolint")
     validators.compose()
     s3.program()

@@ -61,6 +61,7 @@ public final class Driver {
       case "commit" -> producer.commitTransaction();
       case "abort" -> producer.abortTransaction();
       case "join" -> join(command);
+      case "assign" -> assign(command);
       case "poll" -> {
         return poll(command.get("count").asInt());
       }
@@ -112,7 +113,7 @@ public final class Driver {
           new ProducerRecord<>(
               given.get("topic").asText(),
               given.get("partition").asInt(),
-              given.get("timestamp").asLong(),
+              given.hasNonNull("timestamp") ? given.get("timestamp").asLong() : null,
               given.get("key").binaryValue(),
               given.get("value").binaryValue());
       for (var header : given.get("headers")) {
@@ -137,16 +138,30 @@ public final class Driver {
   }
 
   private void join(JsonNode command) {
+    openConsumer(command);
+    consumer.subscribe(List.of(command.get("topic").asText()));
+  }
+
+  private void assign(JsonNode command) {
+    openConsumer(command);
+    var partition = new TopicPartition(command.get("topic").asText(), 0);
+    consumer.assign(List.of(partition));
+    consumer.seek(partition, command.get("offset").asLong());
+  }
+
+  private void openConsumer(JsonNode command) {
     var config = connection(command);
-    config.put("group.id", command.get("group").asText());
+    if (command.has("group")) {
+      config.put("group.id", command.get("group").asText());
+    }
     config.put("auto.offset.reset", "earliest");
     config.put("enable.auto.commit", false);
-    config.put("isolation.level", "read_committed");
+    var committed = command.get("committed").asBoolean();
+    config.put("isolation.level", committed ? "read_committed" : "read_uncommitted");
     config.put("fetch.max.wait.ms", 100);
     command.get("native").properties().forEach(e -> config.put(e.getKey(), e.getValue().asText()));
     consumer =
         new KafkaConsumer<>(config, new ByteArrayDeserializer(), new ByteArrayDeserializer());
-    consumer.subscribe(List.of(command.get("topic").asText()));
   }
 
   record Header(String key, byte[] value) {}

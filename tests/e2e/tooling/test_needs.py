@@ -34,6 +34,7 @@ class Machine:
             self.stand_in(tool)
         self.stand_in("javac", "echo javac 17.0.1")
         self.stand_in("go", "echo go version go1.26.0 linux/amd64")
+        self.stand_in("node", "echo v18.19.0")
         self.stand_in("id", "echo 0")
         self.stand_in(
             "cargo", f'[[ $1 != test ]] || {{ echo cargo test >> "{self._log}"; exit 7; }}'
@@ -107,7 +108,11 @@ def test_without_apt_it_names_all_that_is_missing(machine):
 
 @pytest.mark.parametrize(
     ("tool", "version", "needed"),
-    [("go", "go version go1.19.8 linux/amd64", "Go 1.21"), ("javac", "javac 11.0.2", "JDK 17")],
+    [
+        ("go", "go version go1.19.8 linux/amd64", "Go 1.21"),
+        ("javac", "javac 11.0.2", "JDK 17"),
+        ("node", "v16.20.2", "Node.js 18"),
+    ],
 )
 def test_a_package_that_is_too_old_stops_it_before_the_build(machine, tool, version, needed):
     machine.stand_in(tool, f"echo {version}")
@@ -131,7 +136,7 @@ def test_without_rust_it_says_how_to_get_it(machine):
     assert "rustup" in said
 
 
-def test_the_quick_tier_needs_no_other_server_and_no_go(machine):
-    machine.lacks("go", "initdb", "prometheus", "promtool", "chromium", "curl", "npm")
+def test_the_quick_tier_needs_no_other_server_and_no_go_or_node(machine):
+    machine.lacks("go", "initdb", "prometheus", "promtool", "chromium", "curl", "node", "npm")
     machine.lacks("mariadbd", "my_print_defaults", "micromamba")
     assert machine.run_tests("--quick") == (7, "", ["cargo test"])

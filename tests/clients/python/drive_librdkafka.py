@@ -1,38 +1,20 @@
 """Drives librdkafka by the commands that tests/harness/driver.py describes."""
 
-import json
-import sys
-from base64 import b64decode, b64encode
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
-Command = dict[str, Any]
+from commands import Command, Described, content, describe, serve
 
 
 def _connection(command: Command) -> dict[str, Any]:
     return {"bootstrap.servers": command["bootstrap"], "client.id": command["client_id"]}
 
 
-def _decode(text: str | None) -> bytes | None:
-    return None if text is None else b64decode(text)
-
-
-def _encode(data: Any) -> str | None:
-    return None if data is None else b64encode(data).decode()
-
-
-def _describe(message: Message) -> dict[str, Any]:
-    headers: Any = message.headers() or []
-    return {
-        "partition": message.partition(),
-        "offset": message.offset(),
-        "timestamp": message.timestamp()[1],
-        "key": _encode(message.key()),
-        "value": _encode(message.value()),
-        "headers": [{"key": key, "value": _encode(value)} for key, value in headers],
-    }
+def _describe(message: Any) -> Described:
+    place = message.partition(), message.offset(), message.timestamp()[1]
+    return describe(*place, message.key(), message.value(), message.headers() or [])
 
 
 class Driver:
@@ -60,14 +42,10 @@ class Driver:
 
     def send(self, command: Command) -> None:
         for record in command["records"]:
+            # 0 stands for "now".
+            timestamp = record["timestamp"] or 0
             self._producer.produce(
-                record["topic"],
-                partition=record["partition"],
-                timestamp=record["timestamp"],
-                key=_decode(record["key"]),
-                value=_decode(record["value"]),
-                headers=[(header["key"], _decode(header["value"])) for header in record["headers"]],
-                on_delivery=self._delivered,
+                **content(record), timestamp=timestamp, on_delivery=self._delivered
             )
 
     def _delivered(self, error: KafkaError | None, _: Message) -> None:
@@ -89,8 +67,18 @@ class Driver:
         self._producer.abort_transaction()
 
     def join(self, command: Command) -> None:
+        self._open_consumer(command, command["group"])
+        self._consumer.subscribe([command["topic"]])
+
+    def assign(self, command: Command) -> None:
+        # The binding demands a group's name, although this consumer joins none.
+        self._open_consumer(command, "unused")
+        self._consumer.assign([TopicPartition(command["topic"], 0, command["offset"])])
+
+    def _open_consumer(self, command: Command, group: str) -> None:
         config = _connection(command) | {
-            "group.id": command["group"],
+            "group.id": group,
+            "isolation.level": "read_committed" if command["committed"] else "read_uncommitted",
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
             "fetch.wait.max.ms": 100,
@@ -98,10 +86,9 @@ class Driver:
             "check.crcs": True,
         }
         self._consumer = Consumer(config | command["native"])
-        self._consumer.subscribe([command["topic"]])
 
-    def poll(self, command: Command) -> list[dict[str, Any]]:
-        received: list[dict[str, Any]] = []
+    def poll(self, command: Command) -> list[Described]:
+        received: list[Described] = []
         while len(received) < command["count"]:
             if (message := self._consumer.poll(1)) is not None:
                 if message.error():
@@ -144,16 +131,5 @@ class Driver:
         admin.delete_topics([command["topic"]])[command["topic"]].result()
 
 
-def main() -> None:
-    driver = Driver()
-    for line in sys.stdin:
-        command = json.loads(line)
-        try:
-            reply = {"ok": getattr(driver, command["op"])(command)}
-        except KafkaException as error:
-            reply = {"error": str(error)}
-        print(json.dumps(reply), flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    serve(Driver(), KafkaException)

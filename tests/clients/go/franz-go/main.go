@@ -3,52 +3,19 @@ package main
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"log"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"headgate/tests/clients/go/driver"
 )
 
-type header struct {
-	Key   string `json:"key"`
-	Value []byte `json:"value"`
-}
-
-type record struct {
-	Topic     string   `json:"topic"`
-	Partition int32    `json:"partition"`
-	Offset    int64    `json:"offset"`
-	Timestamp int64    `json:"timestamp"`
-	Key       []byte   `json:"key"`
-	Value     []byte   `json:"value"`
-	Headers   []header `json:"headers"`
-}
-
-type command struct {
-	Op, Bootstrap, Mode, Codec, Acks, Topic, Group string
-
-	ClientID        string `json:"client_id"`
-	TransactionalID string `json:"transactional_id"`
-	RetentionMs     string `json:"retention_ms"`
-	Records         []record
-	Count           int
-	Offset          int64
-	Partitions      int32
-	Native          struct{ AlwaysRetryEOF bool }
-}
-
-type driver struct {
+type client struct {
 	producer, consumer *kgo.Client
-
-	failuresLock sync.Mutex
-	failures     []string
+	deliveries         *driver.Deliveries
 }
 
 var (
@@ -64,27 +31,10 @@ var (
 )
 
 func main() {
-	commands, replies := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
-	var d driver
-	for {
-		var c command
-		if err := commands.Decode(&c); errors.Is(err, io.EOF) {
-			return
-		} else if err != nil {
-			log.Fatal(err)
-		}
-		result, err := d.run(c)
-		reply := map[string]any{"ok": result}
-		if err != nil {
-			reply = map[string]any{"error": err.Error()}
-		}
-		if err := replies.Encode(reply); err != nil {
-			log.Fatal(err)
-		}
-	}
+	driver.Serve(new(client).run)
 }
 
-func (d *driver) run(c command) (any, error) {
+func (d *client) run(c driver.Command) (any, error) {
 	switch c.Op {
 	case "open":
 		return nil, d.open(c)
@@ -93,7 +43,7 @@ func (d *driver) run(c command) (any, error) {
 		return nil, nil
 	case "flush":
 		err := d.producer.Flush(ctx)
-		return d.takeFailures(), err
+		return d.deliveries.Wait(), err
 	case "begin":
 		return nil, d.producer.BeginTransaction()
 	case "commit":
@@ -104,7 +54,10 @@ func (d *driver) run(c command) (any, error) {
 		}
 		return nil, d.producer.EndTransaction(ctx, kgo.TryAbort)
 	case "join":
-		return nil, d.join(c)
+		return nil, d.consume(c, kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topic), kgo.DisableAutoCommit())
+	case "assign":
+		start := map[string]map[int32]kgo.Offset{c.Topic: {0: kgo.NewOffset().At(c.Offset)}}
+		return nil, d.consume(c, kgo.ConsumePartitions(start))
 	case "poll":
 		return d.poll(c.Count)
 	case "seek":
@@ -123,7 +76,7 @@ func (d *driver) run(c command) (any, error) {
 	return administer(c)
 }
 
-func connect(c command, options ...kgo.Opt) (*kgo.Client, error) {
+func connect(c driver.Command, options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(options,
 		kgo.SeedBrokers(c.Bootstrap),
 		kgo.ClientID(c.ClientID),
@@ -140,7 +93,7 @@ func closeClient(client **kgo.Client) {
 	}
 }
 
-func (d *driver) open(c command) (err error) {
+func (d *client) open(c driver.Command) (err error) {
 	options := []kgo.Opt{
 		kgo.RequiredAcks(acks[c.Acks]),
 		kgo.ProducerBatchCompression(codecs[c.Codec]),
@@ -158,73 +111,66 @@ func (d *driver) open(c command) (err error) {
 	if c.Native.AlwaysRetryEOF {
 		options = append(options, kgo.AlwaysRetryEOF())
 	}
-	d.takeFailures()
+	d.deliveries = new(driver.Deliveries)
 	d.producer, err = connect(c, options...)
 	return err
 }
 
-func (d *driver) send(records []record) {
+func (d *client) send(records []driver.Record) {
+	deliveries := d.deliveries
 	for _, given := range records {
 		r := &kgo.Record{
 			Topic:     given.Topic,
 			Partition: given.Partition,
-			Timestamp: time.UnixMilli(given.Timestamp),
+			Timestamp: given.Time(),
 			Key:       given.Key,
 			Value:     given.Value,
 		}
 		for _, h := range given.Headers {
 			r.Headers = append(r.Headers, kgo.RecordHeader(h))
 		}
-		d.producer.Produce(ctx, r, func(_ *kgo.Record, err error) {
-			if err != nil {
-				d.failuresLock.Lock()
-				defer d.failuresLock.Unlock()
-				d.failures = append(d.failures, err.Error())
-			}
-		})
+		deliveries.Start()
+		d.producer.Produce(ctx, r, func(_ *kgo.Record, err error) { deliveries.Finish(err) })
 	}
 }
 
-func (d *driver) takeFailures() []string {
-	d.failuresLock.Lock()
-	defer d.failuresLock.Unlock()
-	failures := d.failures
-	d.failures = []string{}
-	return failures
-}
-
-func (d *driver) join(c command) (err error) {
-	d.consumer, err = connect(c,
-		kgo.ConsumerGroup(c.Group),
-		kgo.ConsumeTopics(c.Topic),
-		kgo.DisableAutoCommit(),
+func (d *client) consume(c driver.Command, options ...kgo.Opt) (err error) {
+	if c.Committed {
+		options = append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	}
+	d.consumer, err = connect(c, append(options,
 		kgo.BrokerMaxReadBytes(200_000_000),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxWait(100*time.Millisecond),
-	)
+	)...)
 	return err
 }
 
-func (d *driver) poll(count int) ([]record, error) {
-	received := []record{}
+func (d *client) poll(count int) ([]driver.Record, error) {
+	received := []driver.Record{}
 	for len(received) < count {
 		fetches := d.consumer.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			return nil, err
 		}
 		for _, r := range fetches.Records() {
-			headers := []header{}
+			headers := []driver.Header{}
 			for _, h := range r.Headers {
-				headers = append(headers, header(h))
+				headers = append(headers, driver.Header(h))
 			}
-			received = append(received,
-				record{r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), r.Key, r.Value, headers})
+			received = append(received, driver.Record{
+				Partition: r.Partition,
+				Offset:    r.Offset,
+				Timestamp: r.Timestamp.UnixMilli(),
+				Key:       r.Key,
+				Value:     r.Value,
+				Headers:   headers,
+			})
 		}
 	}
 	return received, nil
 }
 
-func administer(c command) (any, error) {
+func administer(c driver.Command) (any, error) {
 	client, err := connect(c)
 	if err != nil {
 		return nil, err

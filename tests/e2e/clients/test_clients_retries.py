@@ -1,0 +1,66 @@
+"""A stock client's retry is written once, through headgate as on Kafka alone.
+
+The application sets no timestamp, so a client that encodes a retry anew sends other bytes.
+"""
+
+from dataclasses import replace
+
+import pytest
+from kio.schema.errors import ErrorCode
+
+from harness.client_cases import each_client_in
+from harness.driver import MODES
+from harness.events import MIB, bad, good
+from harness.records import first_copies, originals
+from harness.relay import Spoil
+
+
+@pytest.fixture(params=["headgate", "kafka-alone"])
+def server(request, relay, new_gate):
+    return new_gate(relay) if request.param == "headgate" else relay
+
+
+def untimed(records):
+    return [replace(record, timestamp=0) for record in records]
+
+
+def assert_written(kafka, topic, sent, mode):
+    written = untimed(kafka.records(topic))
+    assert (first_copies(written) if mode == "plain" else written) == untimed(sent)
+
+
+@each_client_in(*MODES)
+def test_an_ack_is_dropped(kafka, relay, server, topic, any_client, mode):
+    sent = any_client.writable(good(number) for number in range(4))
+    any_client.open(server.bootstrap, mode)
+    any_client.produce(topic, sent[:1], timestamps=False)
+    with relay.fault(topic, Spoil.DROP_ACK, times=1) as fault:
+        any_client.produce(topic, sent[1:3], timestamps=False)
+    assert fault.hits == 1
+    any_client.produce(topic, sent[3:], timestamps=False)
+    assert_written(kafka, topic, sent, mode)
+
+
+@each_client_in(*MODES)
+def test_one_of_two_partitions_is_refused(kafka, relay, server, name, any_client, mode):
+    topic = kafka.create_topic(name, partitions=2)
+    sent = any_client.writable(good(number, partition=number % 2) for number in range(6))
+    any_client.open(server.bootstrap, mode)
+    with relay.fault(topic, ErrorCode.not_enough_replicas, times=2, partition=1) as fault:
+        any_client.produce(topic, sent[:4], timestamps=False)
+    assert fault.hits == 2
+    any_client.produce(topic, sent[4:], timestamps=False)
+    assert_written(kafka, topic, sent[0::2] + sent[1::2], mode)
+
+
+@each_client_in(*MODES)
+def test_an_ack_is_dropped_among_a_records_chunks(kafka, relay, new_gate, topic, any_client, mode):
+    gate = new_gate(relay)
+    sent = any_client.writable([good(1), good(2, 7 * MIB // 2), bad(3), good(4)])
+    any_client.open(gate.bootstrap, mode)
+    with relay.fault(topic, Spoil.DROP_ACK, skip=2, times=1) as fault:
+        any_client.produce(topic, sent, timestamps=False)
+    assert fault.hits == 1
+    letters = untimed(originals(kafka.dead_letters(gate, topic)))
+    assert first_copies(letters) == untimed([sent.pop(2)])
+    assert_written(kafka, topic, sent, mode)
