@@ -28,7 +28,7 @@ pub use self::source::{LogEnd, Source, SourceTable};
 pub use self::table::{Column, Engine, SqlType, Table, TableName, adjusted_name};
 pub use self::types::Codec;
 use crate::schema::{
-    Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, diff, json,
+    Change, ChangeKind, Fault, Format, Kind, Leaf, Model, Schema, Slot, around_rows, diff, json,
 };
 
 /// The default of `topic.heartbeat.prefix`.
@@ -165,7 +165,12 @@ pub fn changes(old: &Schema, new: &Schema) -> Vec<Change> {
         }
     };
     match (row(old), row(new)) {
-        (Some(was), Some(is)) => diff((old, was), (new, is)),
+        (Some(was), Some(is)) => {
+            let mut changes = diff((old, was), (new, is));
+            changes.extend(around_rows((old, was), (new, is)));
+            changes.sort_by_key(|change| change.kind);
+            changes
+        }
         (Some(_), None) => whole(
             ChangeKind::FormatChanged,
             "is no longer a Debezium envelope".into(),

@@ -35,11 +35,11 @@ pub struct PostgresArguments {
 
     /// A file with that user's password; HEADGATE_POSTGRES_PASSWORD can hold the password instead
     #[arg(long, env = "HEADGATE_POSTGRES_PASSWORD_FILE", value_name = "FILE")]
-    postgres_password_file: Option<PathBuf>,
+    pub postgres_password_file: Option<PathBuf>,
 
     /// The authorities that sign its certificate, as PEM; implies TLS [default: the system's]
     #[arg(long, env = "HEADGATE_POSTGRES_CA", value_name = "FILE")]
-    postgres_ca: Option<PathBuf>,
+    pub postgres_ca: Option<PathBuf>,
 }
 
 /// The URL can hold a password.

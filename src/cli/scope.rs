@@ -42,7 +42,7 @@ impl Scope {
         };
         let given = Given {
             has_dead_letter_topic: target.dead_letter_topic.is_given,
-            registry_ca: target.registry_ca()?,
+            registry_login: target.registry_login()?,
             host: host_name(),
             ..files
         };

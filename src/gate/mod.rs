@@ -104,7 +104,7 @@ pub enum Verdict {
 pub struct Gate {
     embedded: Cache<Box<[u8]>, Arc<Schema>>,
     learned: Cache<String, Arc<Schema>>,
-    messages: Cache<(Fingerprint, String), Arc<Schema>>,
+    messages: Cache<(Fingerprint, bool, String), Arc<Schema>>,
     diffs: Cache<(Fingerprint, Fingerprint), Arc<[Change]>>,
 }
 
@@ -205,7 +205,11 @@ impl Gate {
     }
 
     fn later_message(&self, file: &Schema, name: &str) -> Arc<Schema> {
-        let key = (file.fingerprint(), name.to_owned());
+        let key = (
+            file.fingerprint(),
+            file.definition().is_opaque,
+            name.to_owned(),
+        );
         self.messages.get(&key).unwrap_or_else(|| {
             let message = Some(name.to_owned());
             let schema = Arc::new(Schema::new(Definition {
@@ -273,7 +277,9 @@ impl BatchJudge<'_> {
         }
         let unless_allowed = |side, stop| match stop {
             Stop::Invalid(violation) if policy.allows(violation.rule) => Ok(None),
-            Stop::Invalid(violation) => Err(Verdict::Violation(violation.into())),
+            Stop::Invalid(violation) => Err(Verdict::Violation(
+                framing::with_advice(*violation, policy.framing, side, event).into(),
+            )),
             Stop::NeedsSchema(id) => Err(Verdict::NeedsSchema(id, side)),
             Stop::NeedsStateRecord(record) => Err(Verdict::NeedsStateRecord(*record)),
         };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, ensure};
 use reqwest::Url;
 
+use crate::credentials::HttpLogin;
 use crate::format::state::sidecar::{SidecarRecord, Texts};
 use crate::policy::Policies;
 use crate::protocol::topic::check_name;
@@ -13,7 +14,6 @@ use crate::registry::Remote;
 use crate::services::{Options, Services};
 use crate::state::{KnownSidecar, LivePolicies, Setting, State, differences};
 use crate::text::printable;
-use crate::tls::Certificates;
 
 /// Below this, a chunk's headers leave little room for content.
 pub const MIN_MESSAGE_BYTES: usize = 4096;
@@ -86,7 +86,7 @@ pub struct Given {
     pub stray_policies: Option<Result<Texts, String>>,
     /// Whether that option is more than its default.
     pub has_dead_letter_topic: bool,
-    pub registry_ca: Option<Certificates>,
+    pub registry_login: HttpLogin,
     /// This machine's name.
     pub host: String,
 }
@@ -225,9 +225,9 @@ impl Command<'_> {
             self.options.dead_letter_topic = name.context("the sidecars' --dead-letter-topic")?;
         }
         if self.takes(Setting::Registry) {
-            let ca = self.given.registry_ca.take();
+            let login = std::mem::take(&mut self.given.registry_login);
             match registry_url(record, &self.given.host) {
-                Ok(url) => self.options.remote_registry = url.map(|url| Remote { url, ca }),
+                Ok(url) => self.options.remote_registry = url.map(|url| Remote::new(url, login)),
                 // A command that meets no schema id does without.
                 Err(cause) => (self.warn)(cause),
             }

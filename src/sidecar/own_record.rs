@@ -207,8 +207,8 @@ mod tests {
     #[test]
     fn no_part_of_a_url_that_can_hold_a_secret_is_recorded() {
         let recorded = |url: &str| {
-            let (url, ca) = (url.parse().unwrap(), Default::default());
-            let OutsideRegistry { url, needs_login } = without_secrets(&Remote { url, ca });
+            let remote = Remote::new(url.parse().unwrap(), Default::default());
+            let OutsideRegistry { url, needs_login } = without_secrets(&remote);
             (url, needs_login)
         };
         let plain = "https://registry:8081/apis/ccompat/v7";

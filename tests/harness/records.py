@@ -65,7 +65,11 @@ def join_chunks(stored: Iterable[Record]) -> list[Record]:
             continue
         group = groups[record.header(_CHUNK + "group")]
         assert record.header(_CHUNK + "version") == "1"
-        assert int(record.header(_CHUNK + "index")) == len(group), f"{record} is out of order"
+        index = int(record.header(_CHUNK + "index"))
+        if index < len(group):
+            assert record.value == group[index].value, f"{record} differs from its first copy"
+            continue
+        assert index == len(group), f"{record} is out of order"
         group.append(record)
         if len(group) == int(record.header(_CHUNK + "count")):
             whole.append(_join(group))
@@ -78,9 +82,12 @@ def _join(chunks: list[Record]) -> Record:
     assert len(body) == int(last.header(_CHUNK + "length"))
     assert hashlib.sha256(body).hexdigest() == last.header(_CHUNK + "checksum")
     shells = {
-        replace(chunk, value=None, headers=_without(_CHUNK, chunk.headers)) for chunk in chunks
+        replace(
+            chunk, value=None, headers=_without(_CHUNK, chunk.headers), timestamp=last.timestamp
+        )
+        for chunk in chunks
     }
-    assert len(shells) == 1, "chunks of one group differ in key, headers, timestamp or partition"
+    assert len(shells) == 1, "chunks of one group differ in key, headers or partition"
     shell = replace(shells.pop(), offset=last.offset)
     if (_CHUNK + "layout", b"record") in last.headers:
         return _unpack(body, shell)

@@ -15,7 +15,7 @@ use crate::format::state::StateRecord;
 use crate::gate::{Baselines, Gate, Lookup, Side, TopicBaselines, Violation};
 use crate::ops::baselines::export;
 use crate::registry::Client;
-use crate::schema::{Reference, Schema, SchemaId, SchemaType, Source};
+use crate::schema::{Definition, Reference, Schema, SchemaId, SchemaType, Source};
 use crate::services::{GateSource, Judge};
 use crate::text::{counted, printable};
 
@@ -34,7 +34,7 @@ pub struct Arguments {
     #[arg(long, env = "HEADGATE_REGISTRY", value_name = "URL")]
     registry: Option<reqwest::Url>,
     /// Schemas as a registry gives them, one JSON object with `id` and `schema` a line
-    /// [default: X.avro-schemas.jsonl, beside X.avro.jsonl]
+    /// [default: X.FORMAT-schemas.jsonl, beside X.FORMAT.jsonl]
     #[arg(long, value_name = "FILE")]
     registry_dump: Option<PathBuf>,
     /// Write the baselines that these records leave, for `check database --baselines`
@@ -49,13 +49,12 @@ pub struct Arguments {
 
 pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<bool> {
     let policies = args.policy_files.load(OWN_TOPICS)?;
-    let beside = args
+    let beside = (args
         .file
         .to_str()
-        .and_then(|name| name.strip_suffix(".avro.jsonl"));
-    let beside = beside
-        .map(|stem| PathBuf::from(format!("{stem}.avro-schemas.jsonl")))
-        .filter(|path| path.exists());
+        .and_then(|name| name.strip_suffix(".jsonl")))
+    .map(|stem| PathBuf::from(format!("{stem}-schemas.jsonl")))
+    .filter(|path| path.exists());
     let dump = args.registry_dump.clone().or(beside);
     let source = Offline {
         schemas: dump
@@ -225,6 +224,7 @@ struct DumpedVersion {
     schema_type: Option<String>,
     subject: Option<String>,
     version: Option<i64>,
+    rule_set: Option<serde_json::Value>,
     #[serde(default)]
     references: Vec<DumpedReference>,
 }
@@ -279,9 +279,10 @@ fn read_registry_dump(path: &Path) -> anyhow::Result<HashMap<SchemaId, Lookup>> 
                 .zip(version.version)
                 .map(|name| (name, source.clone())),
         );
+        let definition = Definition::from(source).under_rules(version.rule_set.as_ref());
         schemas.insert(
             SchemaId::Id(version.id),
-            Lookup::Found(Schema::compile(source).into()),
+            Lookup::Found(Schema::new(definition).into()),
         );
     }
     Ok(schemas)

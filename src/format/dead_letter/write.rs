@@ -64,13 +64,15 @@ impl<'a> Sender<'a> {
         let mut hash = blake3::Hasher::new();
         let (producer_id, epoch, sequence) =
             (self.batch).map_or((-1, -1, -1), |it| (it.producer_id, it.epoch, it.sequence));
+        // Some clients give a retry new timestamps, and sequence numbers tell batches apart.
+        let timestamp = self.batch.map_or(record.timestamp, |_| 0);
         hash.update(&producer_id.to_be_bytes())
             .update(&epoch.to_be_bytes())
             .update(&sequence.to_be_bytes())
             .update(self.origin.topic.as_bytes())
             .update(&[0])
             .update(&self.origin.partition.to_be_bytes())
-            .update(&record.timestamp.to_be_bytes())
+            .update(&timestamp.to_be_bytes())
             .update(record.body);
         let digest = hash.finalize();
         let content = u128::from_be_bytes(std::array::from_fn(|index| digest.as_bytes()[index]));
