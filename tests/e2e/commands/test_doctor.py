@@ -114,6 +114,7 @@ def test_a_connectors_file_in_each_shape(kafka, idle, registry, tmp_path, shape)
         return Report(idle, *files, "--connect-heap", "1GiB")
 
     avro = {f"{it}.converter": "io.confluent.connect.avro.AvroConverter" for it in ("key", "value")}
+    avro |= {f"{it}.converter.max.retries": "100" for it in ("key", "value")}
     sound = DEBEZIUM | as_the_readme_says(idle) | ADVISED | avro
     report = examine(sound)
     assert (report.serious, report.of("connector")) == (set(), {})

@@ -42,6 +42,7 @@ fn connector_with(changes: &Value) -> Connector {
         "value.converter": AVRO,
         "value.converter.ignore.default.for.nullables": true,
         "value.converter.schema.registry.url": "http://127.0.0.1:9191",
+        "value.converter.max.retries": "100",
     });
     (settings.as_object_mut().unwrap()).extend(changes.as_object().unwrap().clone());
     Connector::new("shop", Properties::from_json(&settings).unwrap())
