@@ -36,6 +36,7 @@
 //! | `text` | Outside text made safe to show |
 
 mod admin;
+mod aws;
 mod budget;
 mod cdc;
 mod cli;
