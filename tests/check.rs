@@ -83,6 +83,103 @@ fn events_finds_schemas_and_their_references_in_a_registry_dump() {
     );
 }
 
+/// The paths and the reasons of a dump's violations.
+fn violations(files: &[(&str, &str)], dump: &str) -> Vec<(String, String)> {
+    let (code, printed) = check(files, &format!("events --json {dump}"));
+    assert_eq!(code, i32::from(!printed.is_empty()), "{printed}");
+    let violation = |line| {
+        let found: serde_json::Value = serde_json::from_str(line).expect(line);
+        let text = |key: &str| found[key].as_str().unwrap().to_owned();
+        (text("path"), text("reason"))
+    };
+    printed.lines().map(violation).collect()
+}
+
+#[test]
+fn events_names_the_column_that_a_converter_wrote_against_its_own_schema() {
+    for (name, paths) in [
+        ("converter_decimal", &["after.price"][..]),
+        ("converter_nan", &["after.v", "after.v"]),
+        ("half_an_emoji", &[]),
+    ] {
+        let dump = format!("$REPO/tests/captures/field/{name}.jsonschema.jsonl");
+        let found = violations(&[], &dump);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| &it.0)), paths);
+        assert!(found.iter().all(|(path, reason)| reason.contains(path)));
+    }
+}
+
+#[test]
+fn events_takes_half_a_surrogate_pair_in_connect_json_plain_json_and_under_a_named_schema() {
+    let field = r#"{"field":"a","type":"string","default":"\ud83d"}"#;
+    let row = r#"{"a":"abc\ud83d"}"#;
+    let connect = format!(r#"{{"schema":{{"type":"struct","fields":[{field}]}},"payload":{row}}}"#);
+    let plain = format!(r#"{{"before":null,"after":{row},"source":{{}},"op":"c"}}"#);
+    let records = [("connect", &*connect), ("plain", &plain), ("named", row)];
+    let line = |(topic, text)| serde_json::json!({"topic": topic, "key": text, "value": text});
+    let dump = records
+        .map(|it| format!("{}\n", line(it)))
+        .concat()
+        .repeat(2);
+    let files = [
+        ("dump", &*dump),
+        ("policies/all.toml", "topics = ['*']"),
+        ("policies/n.toml", "topics = ['named']\nschema = 'n.json'"),
+        ("s/n.json", r#"{"properties":{"a":{"maxLength":4}}}"#),
+    ];
+    let expected = (0, "6 records, 0 violations\n".into());
+    assert_eq!(check(&files, "events dump --schemas s"), expected);
+}
+
+#[test]
+fn events_reads_apicurios_records_under_their_framing_and_names_it_otherwise() {
+    let dump = "$REPO/tests/captures/apicurio/notes.protobuf.jsonl";
+    let policies = [
+        (
+            "policies/2.toml",
+            "topics = ['*-2']\nframing = 'apicurio-2'",
+        ),
+        ("policies/3.toml", "topics = ['*-3']\nframing = 'apicurio'"),
+    ];
+    let expected = (0, "9 records, 0 violations\n".into());
+    assert_eq!(check(&policies, &format!("events {dump}")), expected);
+
+    // With indexes alone, the last record is framed as Confluent's are.
+    let found = violations(&[], dump);
+    assert_eq!(found.len(), 8);
+    for (at, (_, reason)) in found.iter().enumerate() {
+        let framing = if at == 1 { "apicurio-2" } else { "apicurio" };
+        assert!(
+            reason.contains(&format!("framing = \"{framing}\"")),
+            "{reason}"
+        );
+    }
+}
+
+#[test]
+fn events_judges_only_the_schema_of_an_encrypted_payload() {
+    let version = |id, of, rules: &str| {
+        let rules = serde_json::json!({rules: [{"kind": "TRANSFORM", "mode": "WRITEREAD"}]});
+        let schema = format!(r#""{of}""#);
+        serde_json::json!({"id": id, "schema": schema, "ruleSet": rules}).to_string()
+    };
+    let registry = [
+        version(1, "int", "encodingRules"),
+        version(2, "string", "encodingRules"),
+        version(3, "int", "domainRules"),
+    ];
+    let dump =
+        ["AAAAAAH/", "AAAAAAL/", "AAAAAAP/"].map(|it| format!(r#"{{"value_base64":"{it}"}}"#));
+    let (registry, dump) = (registry.join("\n"), dump.join("\n"));
+    let files = [("registry", &*registry), ("dump", &dump)];
+    let printed = check(&files, "events dump --topic t --registry-dump registry").1;
+    assert!(
+        printed.starts_with("dump:2: t: type-changed: ")
+            && printed.contains("\ndump:3: t: payload-mismatch: "),
+        "{printed}"
+    );
+}
+
 #[test]
 fn what_cannot_be_checked_exits_2_and_says_why() {
     let files = [
@@ -158,6 +255,53 @@ fn schemas_compares_every_protobuf_message_and_follows_imports() {
         code == 1 && printed.starts_with("meaning-changed: `B.n` changed its field number"),
         "{printed}"
     );
+}
+
+#[test]
+fn schemas_refuses_what_breaks_a_reader_and_takes_a_reordered_all_of() {
+    for (name, extension, code, start) in [
+        (
+            "oneof_merge",
+            "proto",
+            1,
+            "type-narrowed: `phone` now shares a oneof with `iban`",
+        ),
+        (
+            "typed_extras",
+            "json",
+            1,
+            "type-changed: `retries` no longer fits",
+        ),
+        (
+            "envelope_renumbered",
+            "proto",
+            1,
+            "type-changed: `Envelope.",
+        ),
+        ("all_of", "json", 0, "0 changes"),
+    ] {
+        let stem = format!("$REPO/tests/captures/field/{name}");
+        let found = check(
+            &[],
+            &format!("schemas {stem}.old.{extension} {stem}.new.{extension}"),
+        );
+        assert!(found.0 == code && found.1.starts_with(start), "{found:?}");
+    }
+}
+
+#[test]
+fn schemas_takes_a_json_schema_that_names_no_type() {
+    for (old, code) in [
+        ("{}", 1),
+        ("true", 1),
+        (r#"{"description":"anything"}"#, 1),
+        (r#"{"not":{"maximum":1}}"#, 1),
+        ("\u{feff}{\r\n\"required\": [\"a\"]\r\n}\r\n", 0),
+    ] {
+        let files = [("old.json", old), ("new.json", r#"{"required":["a"]}"#)];
+        let found = check(&files, "schemas old.json new.json");
+        assert_eq!(found.0, code, "{old}: {}", found.1);
+    }
 }
 
 #[test]

@@ -91,7 +91,6 @@ fn name_header<'e>(side: Side, event: &Event<'e>) -> Option<&'e [u8]> {
 
 /// Adds the way out, if a record that could not be read looks framed otherwise than its policy
 /// says. It is not read that way unasked: a stream processor passes on headers that no longer hold.
-#[allow(dead_code)]
 pub fn with_advice(
     mut violation: Violation,
     framing: Framing,

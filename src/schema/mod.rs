@@ -32,10 +32,9 @@ pub use self::baseline_validator::BaselineValidator;
 pub use self::columns::Columns;
 pub use self::connect::Program as ConnectCheck;
 pub use self::definition::{Definition, Fingerprint, Format, Reference};
-#[allow(unused_imports)]
-pub use self::diff::around_rows;
-pub use self::diff::{Change, ChangeKind, diff};
+pub use self::diff::{Change, ChangeKind, around_rows, diff};
 pub use self::fault::Fault;
+pub use self::json_schema::is_json_schema;
 pub use self::members::Member;
 pub use self::model::{Kind, Model, Node, Slot};
 pub use self::protobuf::Selector;
@@ -265,9 +264,8 @@ impl Schema {
     }
 }
 
-/// Whether `reader` can read whatever `writer` writes, by the format's own rules, as a registry's
-/// compatibility levels ask. These are laxer than an additive policy: a dropped field or another
-/// scale is no obstacle. BACKWARD is `can_read(new, old)`, and FORWARD is `can_read(old, new)`.
+/// Whether `reader` can read whatever `writer` writes, by the format's own rules. These are laxer
+/// than an additive policy: a dropped field or another scale is no obstacle.
 ///
 /// The error has one line for each obstacle, worded as a change from `writer` to `reader`.
 pub fn can_read(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
@@ -280,16 +278,27 @@ pub fn can_read(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
             return Err(vec![format!("a schema cannot be read: {why}")]);
         }
     };
-    let changes = diff((old, old.root), (new, new.root));
-    let breaking = changes.iter().filter(|change| change.breaks_reader);
-    let mut obstacles: Vec<_> = breaking.map(ToString::to_string).collect();
-    if old.root.nullable && !new.root.nullable {
-        obstacles.push("the schema no longer takes null".into());
+    unless_any(&diff::obstacles(old, new))
+}
+
+/// As [`can_read`], but by the rules of Confluent's registry, which compares whole Protobuf files.
+/// BACKWARD is `is_compatible(new, old)`, and FORWARD is `is_compatible(old, new)`.
+#[allow(dead_code)]
+pub fn is_compatible(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
+    let file = |schema: &Schema| {
+        schema.outline()?;
+        protobuf::file_model(schema.definition()).ok()
+    };
+    match (file(writer), file(reader)) {
+        (Some(old), Some(new)) => unless_any(&diff::obstacles_in_files(&old, &new)),
+        _ => can_read(reader, writer),
     }
-    if obstacles.is_empty() {
-        Ok(())
-    } else {
-        Err(obstacles)
+}
+
+fn unless_any(obstacles: &[Change]) -> Result<(), Vec<String>> {
+    match obstacles {
+        [] => Ok(()),
+        some => Err(some.iter().map(ToString::to_string).collect()),
     }
 }
 

@@ -73,6 +73,8 @@ pub struct Field {
     pub aliases: Box<[String]>,
     /// Protobuf's field number.
     pub number: Option<u32>,
+    /// The name of the Protobuf oneof that it is in.
+    pub oneof: Option<Box<str>>,
 }
 
 impl Field {
@@ -84,6 +86,7 @@ impl Field {
             default: None,
             aliases: Box::default(),
             number: None,
+            oneof: None,
         }
     }
 }
@@ -311,6 +314,7 @@ impl Model {
             size_of::<Field>()
                 + field.name.len()
                 + field.default.as_ref().map_or(0, |text| text.len())
+                + field.oneof.as_ref().map_or(0, |name| name.len())
                 + aliases.sum::<usize>()
         };
         let node = |node: &Node| {

@@ -12,7 +12,9 @@ use crate::cdc;
 use crate::cli::files;
 use crate::cli::policy_files::{self, PolicyFiles};
 use crate::policy::Side;
-use crate::schema::{Change, ChangeKind, Definition, Format, Schema, SchemaType, folder};
+use crate::schema::{
+    Change, ChangeKind, Definition, Format, Schema, SchemaType, folder, is_json_schema, json,
+};
 use crate::text::counted;
 
 #[derive(clap::Args)]
@@ -146,7 +148,7 @@ fn read(path: &Path) -> anyhow::Result<Schema> {
 /// Goes by content where it can, since `.json` may be any of three formats.
 fn recognise(path: &Path, text: &str) -> anyhow::Result<Definition> {
     let by_name = folder::type_of(&path.to_string_lossy());
-    let value = match serde_json::from_str::<Value>(text) {
+    let value = match serde_json::from_slice::<Value>(&json::mended(text.as_bytes())) {
         _ if text.trim().is_empty() => bail!("it is empty"),
         Ok(value) => value,
         Err(_) if by_name == Some(SchemaType::Protobuf) => Value::Null,
@@ -176,24 +178,8 @@ fn recognise(path: &Path, text: &str) -> anyhow::Result<Definition> {
         // Any object is a valid JSON Schema, so the wrong file would compare as no change.
         _ if is_json_schema(&value) => (Format::JsonSchema, text.to_owned()),
         _ => {
-            bail!("it is JSON but no schema; a JSON Schema needs `$schema`, `type` or `properties`")
+            bail!("it is JSON but no schema; if it is meant as a JSON Schema, give it a `$schema`")
         }
     };
     Ok(Definition::new(format, text))
-}
-
-fn is_json_schema(value: &Value) -> bool {
-    let keywords = [
-        "$schema",
-        "$ref",
-        "type",
-        "properties",
-        "items",
-        "allOf",
-        "anyOf",
-        "oneOf",
-        "enum",
-        "const",
-    ];
-    keywords.iter().any(|keyword| value.get(keyword).is_some())
 }

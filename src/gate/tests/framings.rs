@@ -106,6 +106,24 @@ fn apicurios_framings_are_read_where_a_policy_sets_them() {
 }
 
 #[test]
+fn a_message_that_apicurio_does_not_name_is_the_first() {
+    let mut scene = Scene::with_protobuf("framing = 'apicurio'");
+    assert_eq!(scene.rule(&framed(1, NUMBER)), "pass");
+    assert_eq!(scene.rule(&framed(1, b"")), "pass");
+    assert_eq!(scene.rule(&framed(1, TEXT)), "payload-mismatch");
+}
+
+#[test]
+fn an_encrypted_message_leaves_its_clear_twin_checked() {
+    let mut scene = Scene::with_protobuf("");
+    let rules = json!({"encodingRules": [{"type": "ENCRYPT_PAYLOAD"}]});
+    let opaque = Definition::new(Format::Protobuf, FILE.into()).under_rules(Some(&rules));
+    (scene.registry).insert(SchemaId::Id(2), Schema::new(opaque).into());
+    let rules = [1, 2, 1].map(|id| scene.rule(&framed(id, b"\x04\x02\x02\xff")));
+    assert_eq!(rules, ["payload-mismatch", "pass", "payload-mismatch"]);
+}
+
+#[test]
 fn a_registered_file_is_judged_by_the_message_that_the_topic_carries() {
     let mut scene = Scene::with_protobuf("");
     scene.register(

@@ -262,14 +262,11 @@ impl Parser {
                 record.steps.push(Step::of(op, &self.program.unions));
                 record.names.push(field_name.into());
             }
-            let default = field.get("default").map(|value| value.to_string().into());
+            let default = field.get("default");
             fields.push(Field {
-                name: field_name.to_owned(),
-                slot,
-                may_be_absent: default.is_some(),
-                default,
+                default: default.map(|value| value.to_string().into()),
                 aliases: aliases(field).into(),
-                number: None,
+                ..Field::new(field_name, slot, default.is_some())
             });
         }
         self.nodes[slot.node].kind = Kind::Record(fields);

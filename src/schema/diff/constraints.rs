@@ -6,40 +6,53 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
+use bigdecimal::{BigDecimal, Zero};
 use serde_json::Number;
 
-use super::{ChangeKind, Differ, Location};
+use super::subschemas::list_of;
+use super::{ChangeKind, Differ, Location, Purpose};
 use crate::schema::model::{Constraint, Kind, Model, Node, Slot, Test};
 use crate::text::printable;
+
+/// JSON's numbers have at most some 600 digits between them.
+const STEPS_PER_DIVISION: usize = 100;
 
 impl<'a> Differ<'a> {
     pub(super) fn constraints(&mut self, old: &'a Node, new: &'a Node, place: Location) {
         let (before, after) = (&old.traits().constraints, &new.traits().constraints);
         self.steps += before.len() + after.len();
-        let mut unmatched: HashMap<_, _> = before.iter().map(|c| (&c.keyword, &c.test)).collect();
-        for Constraint { keyword, test } in after {
+        self.lists(old, new, place);
+        let single = |all: &'a [Constraint]| all.iter().filter(|it| list_of(it).is_none());
+        let mut unmatched: HashMap<_, _> = single(before).map(|c| (&c.keyword, &c.test)).collect();
+        for Constraint { keyword, test } in single(after) {
             match unmatched.remove(keyword) {
                 Some(was) => self.same_constraint(keyword, was, test, place),
                 None if let Some(was) = fallback(old, keyword) => {
                     self.same_constraint(keyword, &Test::Schema(was), test, place);
                 }
-                None => self.note(ChangeKind::TypeNarrowed, place, true, || {
-                    format!("gained the constraint `{}`", printable(keyword, 80))
-                }),
+                None => self.gained(keyword, place),
             }
         }
-        for gone in before
-            .iter()
-            .filter(|constraint| unmatched.contains_key(&constraint.keyword))
-        {
-            if let Some(is) = fallback(new, &gone.keyword) {
-                self.same_constraint(&gone.keyword, &gone.test, &Test::Schema(is), place);
-                continue;
+        for gone in single(before).filter(|it| unmatched.contains_key(&it.keyword)) {
+            match fallback(new, &gone.keyword) {
+                Some(is) => {
+                    self.same_constraint(&gone.keyword, &gone.test, &Test::Schema(is), place);
+                }
+                None => self.lost(&gone.keyword, place),
             }
-            self.note(loosened(&gone.keyword), place, false, || {
-                format!("lost the constraint `{}`", printable(&gone.keyword, 80))
-            });
         }
+    }
+
+    pub(super) fn gained(&mut self, keyword: &str, place: Location) {
+        self.note(ChangeKind::TypeNarrowed, place, true, || {
+            format!("gained the constraint `{}`", printable(keyword, 80))
+        });
+    }
+
+    pub(super) fn lost(&mut self, keyword: &str, place: Location) {
+        self.note(loosened(keyword), place, false, || {
+            format!("lost the constraint `{}`", printable(keyword, 80))
+        });
     }
 
     fn same_constraint(&mut self, keyword: &'a str, old: &Test, new: &Test, place: Location) {
@@ -48,6 +61,15 @@ impl<'a> Differ<'a> {
             (Test::Schema(old), Test::Schema(new)) => {
                 let inside = self.step(place, keyword);
                 self.slots(*old, *new, inside);
+            }
+            (Test::Condition(old), Test::Condition(new))
+                if keyword == "not" && self.purpose != Purpose::Changes =>
+            {
+                if !self.admits_all((self.new, *new), (self.old, *old)) {
+                    self.note(ChangeKind::TypeNarrowed, place, true, || {
+                        "may rule out more with its `not`".into()
+                    });
+                }
             }
             (Test::Condition(old), Test::Condition(new)) => {
                 let inside = Location {
@@ -77,6 +99,19 @@ impl<'a> Differ<'a> {
                 });
             }
             (Test::Is(old), Test::Is(new)) if old == new => self.steps += old.len() / 64,
+            (Test::Is(from), Test::Is(to)) if keyword == "multipleOf" => {
+                self.steps += STEPS_PER_DIVISION;
+                let kind = match (divides(to, from), divides(from, to)) {
+                    (true, true) => return,
+                    (true, false) => ChangeKind::TypeWidened,
+                    (false, true) => ChangeKind::TypeNarrowed,
+                    (false, false) => ChangeKind::TypeChanged,
+                };
+                self.note(kind, place, kind != ChangeKind::TypeWidened, || {
+                    let [from, to] = [from, to].map(|number| printable(number, 80));
+                    format!("changed its `multipleOf` from {from} to {to}")
+                });
+            }
             _ => self.note(ChangeKind::TypeChanged, place, true, || {
                 format!("changed its `{name}` in a way that cannot be proved additive")
             }),
@@ -90,6 +125,14 @@ fn loosened(keyword: &str) -> ChangeKind {
         ChangeKind::CapacityRaised
     } else {
         ChangeKind::TypeWidened
+    }
+}
+
+/// In decimal, where 0.1 divides 0.3.
+fn divides(divisor: &str, number: &str) -> bool {
+    match (divisor.parse::<BigDecimal>(), number.parse::<BigDecimal>()) {
+        (Ok(divisor), Ok(number)) => !divisor.is_zero() && (number % divisor).is_zero(),
+        _ => false,
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::constraints::{admits_anything, admits_nothing, unlisted_members};
-use super::{ChangeKind, Differ, Location};
+use super::constraints::{admits_anything, admits_nothing};
+use super::unlisted::Unlisted;
+use super::{ChangeKind, Differ, Location, Purpose};
 use crate::schema::Format;
 use crate::schema::model::{Field, Node};
 
@@ -16,11 +17,9 @@ impl<'a> Differ<'a> {
             .map(|(at, f)| (&f.name, at))
             .collect();
         let by_number: HashMap<_, _> = old.iter().filter_map(|f| Some((f.number?, f))).collect();
-        // JSON Schema lets an object hold members that it does not list, unless it says otherwise.
-        let is_json_schema = self.new.format == Format::JsonSchema;
-        let was_open = is_json_schema
-            && unlisted_members(old_record).is_none_or(|slot| !admits_nothing(self.old, slot));
-        let is_restricted = unlisted_members(new_record).is_some();
+        let added = new.iter().filter(|it| !by_name.contains_key(&it.name));
+        let added: Vec<_> = added.map(|it| it.name.as_str()).collect();
+        let mut while_unlisted = self.unlisted(self.old, old_record, &added).into_iter();
 
         let mut kept = vec![false; old.len()];
         let mut order = Vec::new();
@@ -49,26 +48,77 @@ impl<'a> Differ<'a> {
                     self.same_field(&old[at], field, here);
                 }
                 None => {
-                    let may_clash = was_open && !admits_anything(self.new, field.slot);
-                    self.added(
-                        field,
-                        here,
-                        may_clash || (!field.may_be_absent && read_as.is_none()),
-                    );
+                    let was = while_unlisted.next().unwrap_or(Unlisted::Closed);
+                    let breaks = self.may_clash(field, &was, here)
+                        || (self.is_needed(field) && read_as.is_none());
+                    self.added(field, here, breaks);
                 }
             }
         }
-        for (field, _) in old.iter().zip(kept).filter(|(_, kept)| !kept) {
-            let here = self.step(place, &field.name);
-            let was = self.old.node(field.slot);
-            let breaks = is_restricted && !admits_nothing(self.old, field.slot);
-            self.note(ChangeKind::FieldRemoved, here, breaks, || {
-                format!("was removed (it was {})", was.describe())
-            });
+        let removed: Vec<_> = old.iter().zip(kept).filter(|(_, kept)| !kept).collect();
+        self.removed(
+            removed.into_iter().map(|(field, _)| field).collect(),
+            new_record,
+            place,
+        );
+        if self.new.format == Format::Protobuf {
+            self.oneofs(old_record, new_record, place);
         }
         if !order.is_sorted() {
             self.note(ChangeKind::FieldsReordered, place, false, || {
                 "has its fields in another order".into()
+            });
+        }
+    }
+
+    /// Whether a reader fails on data that lacks the field. A registry takes a JSON Schema's default
+    /// to fill it in.
+    fn is_needed(&self, field: &Field) -> bool {
+        !field.may_be_absent && (self.new.format != Format::JsonSchema || field.default.is_none())
+    }
+
+    /// Whether old data may hold something else under the name of a new property. The other way
+    /// round, a new value that the old schema refuses there is a change of type.
+    fn may_clash(&mut self, field: &Field, was: &Unlisted, place: Location) -> bool {
+        let (old, is) = (self.old, (self.new, field.slot));
+        match was {
+            Unlisted::Open => !admits_anything(self.new, field.slot),
+            Unlisted::Closed => false,
+            Unlisted::Covered(slots) if self.purpose != Purpose::Changes => {
+                !slots.iter().any(|was| self.admits_all((old, *was), is))
+            }
+            Unlisted::Covered(slots) => {
+                if let Some(was) = slots.iter().find(|was| !self.admits_all(is, (old, **was))) {
+                    self.note(ChangeKind::TypeChanged, place, true, || {
+                        let was = old.node(*was).describe();
+                        format!("no longer fits the type that it had while unlisted ({was})")
+                    });
+                }
+                true
+            }
+        }
+    }
+
+    fn removed(&mut self, fields: Vec<&'a Field>, new_record: &'a Node, place: Location) {
+        let is_checked = self.new.format == Format::JsonSchema && self.purpose != Purpose::Changes;
+        let names = fields
+            .iter()
+            .filter(|_| is_checked)
+            .map(|it| it.name.as_str());
+        let names: Vec<_> = names.collect();
+        let mut once_unlisted = self.unlisted(self.new, new_record, &names).into_iter();
+        for field in fields {
+            let here = self.step(place, &field.name);
+            let (was, new) = ((self.old, field.slot), self.new);
+            let breaks = match once_unlisted.next() {
+                None | Some(Unlisted::Open) => false,
+                Some(Unlisted::Closed) => !admits_nothing(self.old, field.slot),
+                Some(Unlisted::Covered(slots)) => {
+                    !slots.iter().all(|is| self.admits_all(was, (new, *is)))
+                }
+            };
+            self.note(ChangeKind::FieldRemoved, here, breaks, || {
+                format!("was removed (it was {})", was.0.node(was.1).describe())
             });
         }
     }
@@ -111,7 +161,7 @@ impl<'a> Differ<'a> {
                     "could be left out and is now required",
                 ),
             };
-            self.note(kind, place, !new.may_be_absent, || what.into());
+            self.note(kind, place, self.is_needed(new), || what.into());
             if self.new.format == Format::Protobuf {
                 return self.enqueue(old.slot.node, new.slot.node, place);
             }

@@ -2,12 +2,17 @@
 //!
 //! It lists every difference, harmless ones too; a policy decides which of them matter. Each pair
 //! of types is compared once, from a queue and within a budget, so recursive and shared types cost
-//! no stack and bounded time.
+//! bounded stack and time.
 
 mod constraints;
 mod fields;
+mod messages;
+mod subschemas;
+mod unlisted;
 
+use std::cell::OnceCell;
 use std::collections::{HashSet, VecDeque};
+use std::rc::Rc;
 
 use super::Format;
 use super::fault::{ITEMS, join_path};
@@ -18,6 +23,8 @@ use crate::text::printable;
 const MAX_STEPS: usize = 2_000_000;
 /// Past this many changes, only the first of each sort is kept.
 const MAX_CHANGES: usize = 2_000;
+/// Calls of [`Differ::admits`], one inside another.
+const MAX_TRIALS: usize = 16;
 
 /// Sorted with the gravest first.
 #[derive(Copy, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
@@ -46,7 +53,8 @@ pub struct Change {
     pub path: String,
     /// Continues a sentence that starts with the path: "was removed".
     pub what: String,
-    /// By the format's own rules, a reader with the new schema may fail on old data.
+    /// By the format's own rules, a reader with the new schema may fail on old data. Under JSON
+    /// Schema, only [`obstacles`] does the work that it takes to tell.
     pub breaks_reader: bool,
 }
 
@@ -62,21 +70,37 @@ impl std::fmt::Display for Change {
 /// The changes from one place in `old` to one in `new`, gravest first. Whether those two places
 /// themselves take null is left to the caller.
 pub fn diff(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
-    Differ::new(old.0, new.0).run(old.1, new.1)
+    let mut differ = Differ::new(old.0, new.0, Purpose::Changes);
+    differ.enqueue(old.1.node, new.1.node, Location::default());
+    differ.run()
+}
+
+/// The changes that keep a reader with `new` from reading what `old` writes.
+pub fn obstacles(old: &Model, new: &Model) -> Vec<Change> {
+    let mut differ = Differ::new(old, new, Purpose::Obstacles);
+    differ.slots(old.root, new.root, Location::default());
+    differ.run()
+}
+
+/// The same for models of whole Protobuf files, by the rules of Confluent's registry.
+pub fn obstacles_in_files(old: &Model, new: &Model) -> Vec<Change> {
+    let mut differ = Differ::new(old, new, Purpose::ObstaclesInFiles);
+    differ.files(old.node(old.root), new.node(new.root));
+    differ.run()
 }
 
 /// The changes to two envelopes, outside their rows, that make a reader misread them.
 ///
 /// Only Protobuf has any: its readers find a field by its number, and a converter numbers fields by
 /// their position. In the other formats, the rest of an envelope is free to change.
-#[allow(dead_code)]
 pub fn around_rows(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
     if new.0.format != Format::Protobuf {
         return Vec::new();
     }
-    let mut differ = Differ::new(old.0, new.0);
+    let mut differ = Differ::new(old.0, new.0, Purpose::Changes);
     differ.queued.insert((old.1.node, new.1.node, false));
-    let mut changes = differ.run(old.0.root, new.0.root);
+    differ.enqueue(old.0.root.node, new.0.root.node, Location::default());
+    let mut changes = differ.run();
     changes.retain(|it| {
         matches!(
             it.kind,
@@ -87,6 +111,15 @@ pub fn around_rows(old: (&Model, Slot), new: (&Model, Slot)) -> Vec<Change> {
         change.what += " in the envelope";
     }
     changes
+}
+
+#[derive(Copy, Clone, PartialEq)]
+enum Purpose {
+    /// Every difference, for a policy.
+    Changes,
+    /// Only those that break a reader.
+    Obstacles,
+    ObstaclesInFiles,
 }
 
 #[derive(Copy, Clone, Default)]
@@ -100,6 +133,11 @@ struct Location {
 struct Differ<'a> {
     old: &'a Model,
     new: &'a Model,
+    purpose: Purpose,
+    /// Of the old and the new model's types, worked out if a list of subschemas is met.
+    shapes: [Rc<OnceCell<Vec<u64>>>; 2],
+    /// The pairs that enclosing calls of [`Differ::admits`] are asking about.
+    trials: Vec<[*const Node; 2]>,
     queue: VecDeque<(NodeId, NodeId, Location)>,
     queued: HashSet<(NodeId, NodeId, bool)>,
     places: Vec<(Option<usize>, &'a str)>,
@@ -109,10 +147,13 @@ struct Differ<'a> {
 }
 
 impl<'a> Differ<'a> {
-    fn new(old: &'a Model, new: &'a Model) -> Self {
+    fn new(old: &'a Model, new: &'a Model, purpose: Purpose) -> Self {
         Self {
             old,
             new,
+            purpose,
+            shapes: Default::default(),
+            trials: Vec::new(),
             queue: VecDeque::new(),
             queued: HashSet::new(),
             places: Vec::new(),
@@ -122,18 +163,55 @@ impl<'a> Differ<'a> {
         }
     }
 
-    fn run(mut self, old: Slot, new: Slot) -> Vec<Change> {
-        self.enqueue(old.node, new.node, Location::default());
+    fn run(&mut self) -> Vec<Change> {
         while let Some((old, new, place)) = self.queue.pop_front() {
-            if self.steps > MAX_STEPS {
+            self.types(old, new, place);
+            if self.is_spent() {
                 let what = || "is too intricate to prove that the change is additive".into();
                 self.note(ChangeKind::TypeChanged, Location::default(), true, what);
                 break;
             }
-            self.types(old, new, place);
+            // A trial needs only one obstacle.
+            if !self.trials.is_empty() && !self.changes.is_empty() {
+                break;
+            }
         }
         self.changes.sort_by_key(|change| change.kind);
-        self.changes
+        std::mem::take(&mut self.changes)
+    }
+
+    fn is_spent(&self) -> bool {
+        self.steps > MAX_STEPS
+    }
+
+    /// Whether every value of one type, null aside, is proved to be a value of the other. Either of
+    /// them may be the old model's.
+    fn admits(&mut self, writer: (&'a Model, NodeId), reader: (&'a Model, NodeId)) -> bool {
+        let pair = [writer, reader].map(|(model, id)| std::ptr::from_ref(&model.nodes[id]));
+        // A recursive type fits if all the rest of it does.
+        if self.trials.contains(&pair) {
+            return true;
+        }
+        if self.trials.len() == MAX_TRIALS || self.is_spent() {
+            return false;
+        }
+        let shapes =
+            |model: &Model| Rc::clone(&self.shapes[usize::from(std::ptr::eq(model, self.new))]);
+        let mut trial = Self {
+            shapes: [writer.0, reader.0].map(shapes),
+            trials: [&self.trials[..], &[pair]].concat(),
+            steps: self.steps + MAX_TRIALS,
+            ..Self::new(writer.0, reader.0, Purpose::Obstacles)
+        };
+        trial.enqueue(writer.1, reader.1, Location::default());
+        let obstacles = trial.run();
+        self.steps = trial.steps;
+        obstacles.is_empty()
+    }
+
+    /// As [`Self::admits`], with null.
+    fn admits_all(&mut self, (from, was): (&'a Model, Slot), (to, is): (&'a Model, Slot)) -> bool {
+        (is.nullable || !was.nullable) && self.admits((from, was.node), (to, is.node))
     }
 
     fn enqueue(&mut self, old: NodeId, new: NodeId, place: Location) {
@@ -165,6 +243,9 @@ impl<'a> Differ<'a> {
         } else {
             (kind, breaks)
         };
+        if !breaks && self.purpose != Purpose::Changes {
+            return;
+        }
         if !self.sorts.insert((kind, breaks)) && self.changes.len() >= MAX_CHANGES {
             return;
         }
@@ -201,6 +282,9 @@ impl<'a> Differ<'a> {
 
     fn types(&mut self, old_id: NodeId, new_id: NodeId, place: Location) {
         let (old, new) = (&self.old.nodes[old_id], &self.new.nodes[new_id]);
+        if self.new.format == Format::JsonSchema && self.all_of_with_one(old_id, new_id, place) {
+            return;
+        }
         match (&old.kind, &new.kind) {
             // A kind not yet seen in plain JSON may turn out to be any.
             (Kind::Any, _) | (_, Kind::Any) if self.new.format == Format::PlainJson => return,
@@ -209,6 +293,9 @@ impl<'a> Differ<'a> {
             }
             (Kind::Union(_), other) | (other, Kind::Union(_)) if !matches!(other, Kind::Any) => {
                 return self.unions(old_id, new_id, place);
+            }
+            (Kind::Record(_), Kind::Record(_)) if self.purpose == Purpose::ObstaclesInFiles => {
+                self.messages(old, new, place);
             }
             (Kind::Record(_), Kind::Record(_)) => self.fields(old, new, place),
             (Kind::Array(old), Kind::Array(new)) => {
@@ -263,8 +350,8 @@ impl<'a> Differ<'a> {
         let (old, new) = (self.old, self.new);
         let (before, after) = (branches(old, old_id), branches(new, new_id));
         self.steps += before.len() * after.len();
-        if self.steps > MAX_STEPS {
-            return self.queue.push_front((old_id, new_id, place));
+        if self.is_spent() {
+            return;
         }
         // What a union demands of all its branches.
         static NOTHING: Node = Node {

@@ -78,6 +78,24 @@ impl Retrieve for References {
     }
 }
 
+/// Any JSON object is a valid schema, so this goes by whether it says anything that a schema would.
+pub fn is_json_schema(value: &Value) -> bool {
+    let is_structure = |name: &str| {
+        model::is_assertion(name) || matches!(name, "$schema" | "$id" | "$defs" | "definitions")
+    };
+    let is_note = |(name, value): (&String, &Value)| match name.as_str() {
+        "id" | "title" | "description" | "$comment" | "$anchor" => value.is_string(),
+        "default" | "examples" | "deprecated" | "readOnly" | "writeOnly" => true,
+        _ => false,
+    };
+    match value {
+        Value::Object(members) => {
+            members.keys().any(|name| is_structure(name)) || members.iter().all(is_note)
+        }
+        other => other.is_boolean(),
+    }
+}
+
 pub fn compile(definition: &Definition) -> Result<(Model, Program), String> {
     // Sorted, because texts that differ only in key order are one schema.
     let parse = |text: &str| {

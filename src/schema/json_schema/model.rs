@@ -93,6 +93,16 @@ pub fn is_in_place(keyword: &str) -> bool {
         .is_some_and(|keyword| IN_PLACE.contains(&keyword))
 }
 
+/// Whether a member of this name can make a schema refuse a value.
+pub fn is_assertion(keyword: &str) -> bool {
+    typed_keywords().chain(IN_PLACE).any(|it| *it == keyword)
+}
+
+fn typed_keywords() -> impl Iterator<Item = &'static &'static str> {
+    let of_one_type = KEYWORDS.iter().flat_map(|(_, keywords)| *keywords);
+    of_one_type.chain(&["type", "enum", "const", "format"])
+}
+
 /// What the validator has to know of a schema.
 #[derive(Default)]
 pub struct Survey {
@@ -256,11 +266,7 @@ impl<'r> Builder<'r> {
         }
         self.survey.longest_chain = self.survey.longest_chain.max(chain);
 
-        let typed = KEYWORDS
-            .iter()
-            .flat_map(|(_, keywords)| *keywords)
-            .chain(&["type", "enum", "const", "format"]);
-        let is_bare = is_only_ref || !typed.into_iter().any(|keyword| sub.has(keyword));
+        let is_bare = is_only_ref || !typed_keywords().any(|keyword| sub.has(keyword));
         let all_are = |wanted| applied.iter().all(|(keyword, ..)| *keyword == wanted);
         let slot = match (sub.value, &applied[..]) {
             (Value::Bool(false), _) => self.union(&[]),
@@ -306,6 +312,7 @@ impl<'r> Builder<'r> {
             Value::Array(names) => names.iter().filter_map(Value::as_str).take(7).collect(),
             _ => Vec::new(),
         };
+        let all_take_null = take_null(&applied);
         let constraints: Vec<_> = (applied.into_iter())
             .map(|(keyword, label, slot)| Constraint {
                 keyword: label,
@@ -332,6 +339,7 @@ impl<'r> Builder<'r> {
         let listed = value["enum"].as_array().map(Vec::as_slice);
         let values = value.get("const").map(std::slice::from_ref).or(listed);
         let nullable = (is_untyped || type_names.contains(&"null"))
+            && all_take_null
             && values.is_none_or(|values| values.contains(&Value::Null));
 
         self.survey.has_inexact_null |= nullable && !constraints.is_empty();
@@ -472,6 +480,21 @@ impl<'r> Builder<'r> {
             .extend(fields.iter().map(|field| field.name.clone()));
         Ok(fields)
     }
+}
+
+/// Whether null passes the subschemas that are applied in place.
+fn take_null(applied: &[(&str, String, Slot)]) -> bool {
+    let under = |wanted: &'static str| {
+        let found = applied.iter().filter(move |it| it.0 == wanted);
+        found.map(|(.., slot)| slot.nullable)
+    };
+    let takers = |keyword| under(keyword).map(usize::from).reduce(|a, b| a + b);
+    let outcome = |holds| under(if holds { "then" } else { "else" });
+    let mut needed = (under("allOf").chain(under("$ref"))).chain(under("if").flat_map(outcome));
+    needed.all(|takes| takes)
+        && takers("anyOf") != Some(0)
+        && takers("oneOf").is_none_or(|count| count == 1)
+        && takers("not") != Some(1)
 }
 
 /// Confluent's converter puts the Connect type in `connect.type` and the Connect name in `title`.

@@ -105,7 +105,15 @@ fn name_bytes(scope: usize, messages: &[DescriptorProto], enums: &[EnumDescripto
     let of_message = |message: &DescriptorProto| {
         let inner = scope + message.name().len();
         let members = 1 + message.field.len() + message.extension.len() + message.oneof_decl.len();
-        inner * members + name_bytes(inner, &message.nested_type, &message.enum_type)
+        // The model gives each field of a oneof that oneof's name.
+        let longest_oneof = message.oneof_decl.iter().map(|it| it.name().len()).max();
+        let in_oneofs = message
+            .field
+            .iter()
+            .filter(|it| it.oneof_index.is_some() && !it.proto3_optional());
+        inner * members
+            + longest_oneof.unwrap_or(0) * in_oneofs.count()
+            + name_bytes(inner, &message.nested_type, &message.enum_type)
     };
     let of_enums = enums
         .iter()

@@ -9,7 +9,7 @@ mod encode;
 mod file;
 mod walk;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use protox::prost_reflect::{
     Cardinality, FieldDescriptor, Kind as Type, MessageDescriptor, Syntax,
@@ -126,27 +126,46 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program, Outline), Str
         // A file of only enums is a valid import, though no record can be of it.
         None => builder.add(Kind::Record(Vec::new()), Traits::default()),
     };
-    let mut program = Program::default();
-    while let Some((node, message)) = builder.met.get(program.messages.len()).cloned() {
-        let mut descriptors: Vec<_> = message.fields().collect();
-        descriptors.sort_by_key(FieldDescriptor::number);
-        let (fields, steps) = descriptors.iter().map(|field| builder.field(field)).unzip();
-        builder.nodes[node].kind = Kind::Record(fields);
-        program.messages.push(walk::Message::new(steps));
-    }
-    let root = Slot {
-        node,
-        nullable: false,
+    let (model, program) = builder.finish(node);
+    Ok((model, program, outline))
+}
+
+/// A whole file, as a registry compares it. Its root is named after the package, and has a field for
+/// each message that the file declares. Messages are named without their package.
+pub fn file_model(definition: &Definition) -> Result<Model, String> {
+    let file = descriptor(definition)?;
+    let mut builder = Builder {
+        has_local_names: true,
+        ..Builder::default()
     };
-    Ok((
-        Model {
-            format: Format::Protobuf,
-            nodes: builder.nodes,
-            root,
-        },
-        program,
-        outline,
-    ))
+    let (mut unseen, mut fields) = (VecDeque::from_iter(file.messages()), Vec::new());
+    while let Some(message) = unseen.pop_front() {
+        unseen.extend(message.child_messages().filter(|it| !it.is_map_entry()));
+        let (node, nullable) = (builder.message(&message).0, false);
+        fields.push(Field::new(
+            local_name(&message),
+            Slot { node, nullable },
+            true,
+        ));
+    }
+    let package = Traits {
+        name: file
+            .file_descriptor_proto()
+            .package
+            .clone()
+            .filter(|it| !it.is_empty()),
+        ..Traits::default()
+    };
+    let root = builder.add(Kind::Record(fields), package);
+    Ok(builder.finish(root).0)
+}
+
+fn local_name(message: &MessageDescriptor) -> &str {
+    match message.is_map_entry() {
+        // Its own name is made from that of its field.
+        true => "a map's entry",
+        false => message.full_name()[message.package_name().len()..].trim_start_matches('.'),
+    }
 }
 
 #[derive(Default)]
@@ -155,9 +174,35 @@ struct Builder {
     /// Messages in the order that they were met, which is their order in the program.
     met: Vec<(NodeId, MessageDescriptor)>,
     by_name: HashMap<String, (NodeId, usize)>,
+    has_local_names: bool,
 }
 
 impl Builder {
+    /// Reads the fields of every message that has been met, and of those that they lead to.
+    fn finish(mut self, root: NodeId) -> (Model, Program) {
+        let mut program = Program::default();
+        while let Some((node, message)) = self.met.get(program.messages.len()).cloned() {
+            let mut descriptors: Vec<_> = message.fields().collect();
+            descriptors.sort_by_key(FieldDescriptor::number);
+            let (fields, steps) = descriptors.iter().map(|field| self.field(field)).unzip();
+            self.nodes[node].kind = Kind::Record(fields);
+            if self.has_local_names {
+                let traits = self.nodes[node].traits.get_or_insert_default();
+                traits.name = Some(local_name(&message).to_owned());
+            }
+            program.messages.push(walk::Message::new(steps));
+        }
+        let model = Model {
+            format: Format::Protobuf,
+            nodes: self.nodes,
+            root: Slot {
+                node: root,
+                nullable: false,
+            },
+        };
+        (model, program)
+    }
+
     fn add(&mut self, kind: Kind, traits: Traits) -> NodeId {
         self.nodes.push(Node::new(kind, traits));
         self.nodes.len() - 1
@@ -206,9 +251,13 @@ impl Builder {
             nullable: field.supports_presence() && !is_required,
         };
         let number = field.number();
+        // proto3's `optional` is compiled to a oneof of one field.
+        let oneof = (field.containing_oneof())
+            .filter(|_| !field.field_descriptor_proto().proto3_optional());
         (
             Field {
                 number: Some(number),
+                oneof: oneof.map(|it| it.name().into()),
                 ..Field::new(field.name(), slot, !is_required)
             },
             walk::Field {

@@ -116,6 +116,49 @@ fn a_fault_names_declared_properties_and_hides_other_keys() {
 }
 
 #[test]
+fn a_fault_inside_optional_types_names_its_column_however_wide_the_table() {
+    let optional = |of: Value| json!({"oneOf": [{"type": "null"}, of]});
+    for width in [1, 1600] {
+        let names = || (0..width).map(|n| format!("c{n}"));
+        let column = |name| (name, optional(json!({"type": "number"})));
+        let row = json!({"type": "object", "properties": names().map(column).collect::<Value>()});
+        let envelope = schema(&json!({"type": "object", "properties": {"after": optional(row)}}));
+        let mut after: Value = names().map(|name| (name, 1)).collect();
+        let last = names().next_back().unwrap();
+        after[&last] = "NaN".into();
+        let payload = json!({"after": after}).to_string();
+        let fault = envelope.validate(payload.as_bytes()).unwrap_err();
+        assert_eq!(fault.path(), format!("after.{last}"));
+        assert!(fault.what.ends_with("`type`, which is number"), "{fault:?}");
+    }
+    let either = schema(&json!({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}));
+    assert!(
+        either
+            .validate(b"{}")
+            .unwrap_err()
+            .what
+            .ends_with("`anyOf`")
+    );
+}
+
+#[test]
+fn half_a_surrogate_pair_is_one_character_in_a_payload_and_in_a_schema() {
+    let text = r#"{"properties":{"\udc00":{"maxLength":2,"default":"\ud83d"}}}"#;
+    let schema = Schema::new(Definition::new(Format::JsonSchema, text.into()));
+    for (value, shown, is_valid) in [
+        (r"a\ud83d", "a\u{fffd}", true),
+        (r"\uDE42\uD83D", "\u{fffd}\u{fffd}", true),
+        (r"\ud83d\ud83d\ude42", "\u{fffd}🙂", true),
+        (r"ab\ud83d", "ab\u{fffd}", false),
+        (r"\\ud83d", r"\ud83d", false),
+    ] {
+        let payload = format!(r#"{{"\udc00":"{value}"}}"#).into_bytes();
+        assert_eq!(schema.validate(&payload).is_ok(), is_valid, "{value}");
+        assert_eq!(schema.show(&payload), Some(json!({"\u{fffd}": shown})));
+    }
+}
+
+#[test]
 fn chains_and_sharing_cannot_exhaust_time_or_stack() {
     let linked = |length: usize, link: &dyn Fn(Value) -> Value, last: Value| {
         let next = |n: usize| json!({"$ref": format!("#/definitions/{}", n + 1)});

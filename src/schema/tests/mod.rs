@@ -1,10 +1,12 @@
 //! Holds the validators against independent decoders, and the diff against the additive rules.
 
 mod avro;
+mod compatibility;
 mod diff;
 mod json;
 mod json_schema;
 mod limits;
+mod opaque;
 mod protobuf;
 mod row;
 
