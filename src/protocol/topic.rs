@@ -50,7 +50,7 @@ impl TopicSettings {
                 .min(MAX_BATCH_BYTES),
             compacted: cleanup.contains("compact"),
             expires: cleanup.contains("delete")
-                && (limited("retention.ms") || limited("retention.bytes")),
+                && (number("retention.ms").is_none_or(|ms| ms >= 0) || limited("retention.bytes")),
             stores_uncompressed: setting("compression.type") == Some("uncompressed"),
             delete_retention_ms: number("delete.retention.ms").unwrap_or(i64::MAX),
             retention_ms: number("retention.ms")

@@ -113,7 +113,7 @@ impl Proxy {
                 Ok((client, peer)) => {
                     if let Ok(permit) = self.connection_permits.clone().try_acquire_owned() {
                         let serving =
-                            dispatch::serve_client(self.clone(), client, peer, listener.node);
+                            dispatch::serve_client(self.clone(), client, peer, listener.node());
                         tasks.spawn(serving.map(|()| drop(permit)));
                     } else if warned.is_none_or(|then| then.elapsed() > WARN_EVERY) {
                         warned = Some(Instant::now());

@@ -13,7 +13,7 @@ use crate::budget::{Pool, Reserved};
 use crate::protocol::versions;
 use crate::socket::{BUFFER_BYTES, read_holding, read_more};
 use crate::wire::produce::{Cursor, ProduceRequest};
-use crate::wire::{BATCH_HEADER_BYTES, Reader, Request, RequestHeader, WireError};
+use crate::wire::{BATCH_HEADER_BYTES, Reader, Request, RequestHeader, WireError, api_of};
 
 /// A frame's length, API key and version.
 const PREFIX_BYTES: usize = 8;
@@ -69,10 +69,8 @@ pub async fn read(
     };
     read_more(socket, &mut frame, PREFIX_BYTES - 4).await?;
     let mut prefix = Reader::new(&frame[4..], false);
-    let (api, version) = (
-        ApiKey::try_from(prefix.i16()?).map_err(|()| ReadRequestError::NotKafka)?,
-        prefix.i16()?,
-    );
+    let (key, version) = (prefix.i16()?, prefix.i16()?);
+    let api = api_of(key, version).ok_or(ReadRequestError::NotKafka)?;
     versions::check(api, version)
         .map_err(|cause| ReadRequestError::Unsupported(api, version, cause))?;
 

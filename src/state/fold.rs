@@ -15,10 +15,11 @@ use super::overrides::CompatibilityOverrides;
 use super::ports::PortOrder;
 use super::quarantines::Quarantines;
 use super::sidecars::Sidecars;
+use super::subjects::Subjects;
 use super::verifications::Verifications;
 use crate::format::state::mark::Mark;
 use crate::format::state::registry::{
-    CompatibilityOverride, QuarantineOpened, QuarantineReleased, RegistryEdit,
+    CompatibilityOverride, QuarantineOpened, QuarantineReleased, RegistryEdit, SubjectUsed,
 };
 use crate::format::state::{BrokersSeen, Kind, StoreInUse, Unreadable, kind_of};
 use crate::gate::Baselines;
@@ -34,6 +35,7 @@ pub struct Fold {
     pub ports: Mutex<PortOrder>,
     pub catalog: RwLock<Catalog>,
     pub quarantines: RwLock<Quarantines>,
+    pub subjects: RwLock<Subjects>,
     pub overrides: Mutex<CompatibilityOverrides>,
     pub has_store: Mutex<bool>,
     pub policies: watch::Sender<Stored>,
@@ -90,6 +92,7 @@ impl Fold {
             QuarantineOpened::KIND => self.quarantines.write().open(value)?,
             QuarantineReleased::KIND => self.quarantines.write().release(value)?,
             CompatibilityOverride::KIND => self.overrides.lock().apply(at_ms, value)?,
+            SubjectUsed::KIND => self.subjects.write().apply(value),
             StoreInUse::KIND => {
                 StoreInUse::decode(value)?;
                 *self.has_store.lock() = true;

@@ -13,6 +13,7 @@ mod policies;
 mod ports;
 mod quarantines;
 mod sidecars;
+mod subjects;
 mod verifications;
 
 use std::collections::HashMap;
@@ -36,6 +37,7 @@ use self::overrides::CompatibilityOverrides;
 pub use self::policies::LivePolicies;
 use self::quarantines::Quarantines;
 pub use self::sidecars::{KnownSidecar, Sidecars};
+use self::subjects::Subjects;
 pub use self::verifications::TopicVerifications;
 use crate::budget::Pool;
 use crate::format::state::{BrokersSeen, Kind, StateRecord, StoreInUse};
@@ -228,6 +230,10 @@ impl State {
         self.fold.quarantines.read()
     }
 
+    pub fn subjects(&self) -> RwLockReadGuard<'_, Subjects> {
+        self.fold.subjects.read()
+    }
+
     pub fn overrides(&self) -> CompatibilityOverrides {
         self.fold.overrides.lock().clone()
     }
@@ -238,9 +244,17 @@ impl State {
     }
 
     /// Gives each of these brokers a place in the order, unless it has one by then.
+    #[allow(dead_code)]
     pub async fn assign_ports(&self, mut nodes: Vec<i32>) -> Result<(), StateError> {
         nodes.sort_unstable();
-        self.append(&BrokersSeen { nodes }.encode()).await
+        self.append(
+            &BrokersSeen {
+                nodes,
+                gone: Vec::new(),
+            }
+            .encode(),
+        )
+        .await
     }
 
     /// Whether any sidecar has ever set a store up.

@@ -178,6 +178,15 @@ impl Batch {
         }
     }
 
+    /// A well-formed batch that holds no record.
+    #[allow(dead_code)]
+    pub fn empty() -> Bytes {
+        let mut encoded = Self::blank(false).encoded;
+        (&mut encoded.header[LENGTH..]).put_i32((BATCH_HEADER_BYTES - LENGTH - 4) as i32);
+        encoded.seal();
+        encoded.to_bytes()
+    }
+
     pub fn verify(&self) -> Result<(), BatchError> {
         if self.len() != self.encoded.len() {
             return Err(WireError::Invalid("a partition must hold exactly one whole batch").into());

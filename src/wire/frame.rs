@@ -14,15 +14,25 @@ pub struct RequestHeader {
     pub client_id: Option<Bytes>,
 }
 
+/// `kafka-protocol` lacks the two APIs of Streams groups (KIP-1071). They pass as bytes, behind the
+/// same header as their twins for consumer groups, and so go by those names here.
+pub fn api_of(key: i16, version: i16) -> Option<ApiKey> {
+    match (key, version) {
+        (88, 0) => Some(ApiKey::ConsumerGroupHeartbeat),
+        (89, 0) => Some(ApiKey::ConsumerGroupDescribe),
+        _ => ApiKey::try_from(key).ok(),
+    }
+}
+
 impl RequestHeader {
     /// Returns the header and the offset of the body in `frame`.
     pub fn decode(frame: &[u8]) -> Result<(Self, usize), WireError> {
         let mut reader = Reader::new(frame, false);
         reader.i32()?;
+        let (key, version) = (reader.i16()?, reader.i16()?);
         let header = Self {
-            api: ApiKey::try_from(reader.i16()?)
-                .map_err(|()| WireError::Invalid("its API key is unknown"))?,
-            version: reader.i16()?,
+            api: api_of(key, version).ok_or(WireError::Invalid("its API key is unknown"))?,
+            version,
             correlation_id: reader.i32()?,
             client_id: reader.string()?.map(Bytes::copy_from_slice),
         };

@@ -18,7 +18,7 @@ mod stored;
 
 pub use batch::{BATCH_HEADER_BYTES, Batch, BatchError, Encoded, ProducerSequence};
 pub use compression::{Codec, InflateError};
-pub use frame::{Request, RequestHeader, decode_response, encode_response};
+pub use frame::{Request, RequestHeader, api_of, decode_response, encode_response};
 pub use headers::{HeaderList, Headers};
 pub use owned::{OwnedRecord, Place, StoredRecord};
 pub use reader::{Reader, WireError};

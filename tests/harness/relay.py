@@ -28,6 +28,7 @@ SASL_CLIENT_ID = "needs-sasl"
 
 _PRODUCE = 0
 _METADATA = 3
+_API_VERSIONS = 18
 
 
 class Spoil(enum.Enum):
@@ -115,6 +116,8 @@ class Relay:
         self.bootstrap = f"{HOST}:{kafka.brokers[1].relay_port}"
         # What the brokers themselves have answered to writes, by topic and error code.
         self.answers: Counter[tuple[str, ErrorCode]] = Counter()
+        # By API key, the highest version that brokers seem to speak. -1 hides the API.
+        self.max_versions: dict[int, int] = {}
         self._faults: list[Fault] = []
         self._edits: list[MetadataEdit] = []
         self._lock = threading.Lock()
@@ -182,9 +185,21 @@ class Relay:
                     answer = wire.read_frame(upstream)
                     if api_key == _METADATA and self._edits:
                         answer = self._edit_metadata(answer, version)
+                    elif api_key == _API_VERSIONS and self.max_versions:
+                        answer = self._cap_versions(answer, version)
                 if answer is not None:
                     client.sendall(wire.sized(answer))
                 frame = wire.read_frame(client)
+
+    def _cap_versions(self, answer: bytes, version: int) -> bytes:
+        header, response = wire.decode(load_response_schema(_API_VERSIONS, version), answer)
+        capped = (
+            dataclasses.replace(it, max_version=self.max_versions.get(it.api_key, it.max_version))
+            for it in response.api_keys
+        )
+        offered = tuple(it for it in capped if it.max_version >= it.min_version)
+        response = dataclasses.replace(response, api_keys=offered)
+        return wire.encode({"correlation_id": header.correlation_id}, response)
 
     def _edit_metadata(self, answer: bytes, version: int) -> bytes:
         def edited(entry: Any) -> Any:

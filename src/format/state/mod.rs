@@ -119,6 +119,9 @@ impl Kind for Revision {
 #[derive(Serialize, Deserialize)]
 pub struct BrokersSeen {
     pub nodes: Vec<i32>,
+    /// Brokers that have left. Their ports are taken first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gone: Vec<i32>,
 }
 
 impl Kind for BrokersSeen {
