@@ -1,7 +1,7 @@
 //! The one comparison of two schemas, whatever their format.
 //!
-//! It lists every difference, harmless ones too; a policy decides which of them matter. Each pair
-//! of types is compared once, from a queue and within a budget, so recursive and shared types cost
+//! It lists every difference, harmless ones too; a policy decides which of them matter. Pairs
+//! of types are compared from a queue and within a budget, so recursive and shared types cost
 //! bounded stack and time.
 
 mod constraints;

@@ -60,7 +60,8 @@ impl<'a> Differ<'a> {
         if self.is_spent() {
             return;
         }
-        // With more subschemas than before, Confluent's registry looks no further.
+        // A new subschema is harmless if an old one admits no more. Confluent's registry refuses a
+        // list that has grown even so, and with one left on each side there is nothing to choose.
         if is_all && self.purpose != Purpose::Changes && gone.len() >= come.len().max(2) {
             come.retain(|(_, is)| {
                 let mut old = before.iter().map(|(_, was)| was.node);
