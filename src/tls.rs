@@ -15,6 +15,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tls_listener::{AsyncTls, TlsListener};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_util::either::Either;
 
@@ -121,6 +122,14 @@ pub fn http_client() -> reqwest::ClientBuilder {
     reqwest::Client::builder()
 }
 
+/// As `http_client`, with the authorities and the certificate of `client`.
+pub fn https_client(
+    ca: Option<&Certificates>,
+    identity: Option<&Identity>,
+) -> Result<reqwest::ClientBuilder, TlsError> {
+    Ok(http_client().tls_backend_preconfigured(client(ca, identity)?))
+}
+
 /// Trusts `ca` alone, or else what the system trusts.
 pub fn client(
     ca: Option<&Certificates>,
@@ -136,6 +145,21 @@ pub fn client(
         Some(own) => builder.with_client_auth_cert(own.chain.list.clone(), own.key.clone_key())?,
         None => builder.with_no_client_auth(),
     })
+}
+
+/// With `client_ca`, takes only clients that have a certificate from it.
+pub fn server(own: &Identity, client_ca: Option<&Certificates>) -> Result<TlsAcceptor, TlsError> {
+    let verifier = match client_ca {
+        Some(ca) => {
+            WebPkiClientVerifier::builder_with_provider(ca.roots()?.into(), provider()).build()?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(own.chain.list.clone(), own.key.clone_key())?;
+    Ok(Arc::new(config).into())
 }
 
 /// Connects to `host:port`, whose certificate must name that host.
@@ -165,24 +189,15 @@ pub fn socket_of(stream: &Stream) -> Option<&TcpStream> {
 
 /// What a port does with a new connection. The default is plain text.
 #[derive(Clone, Default)]
-pub struct Acceptor(Option<TlsAcceptor>);
+pub struct Acceptor(Option<watch::Receiver<TlsAcceptor>>);
 
 /// An HTTP port. Tapped, since that is how axum learns a peer's address from any listener.
 pub type Listener = TapIo<TlsListener<TcpListener, Acceptor>, fn(&mut Stream)>;
 
 impl Acceptor {
-    /// With `client_ca`, takes only clients that have a certificate from it.
-    pub fn new(own: &Identity, client_ca: Option<&Certificates>) -> Result<Self, TlsError> {
-        let verifier = match client_ca {
-            Some(ca) => WebPkiClientVerifier::builder_with_provider(ca.roots()?.into(), provider())
-                .build()?,
-            None => WebPkiClientVerifier::no_client_auth(),
-        };
-        let config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(own.chain.list.clone(), own.key.clone_key())?;
-        Ok(Self(Some(Arc::new(config).into())))
+    /// Each connection gets the settings that are the latest when it is made.
+    pub fn new(server: watch::Receiver<TlsAcceptor>) -> Self {
+        Self(Some(server))
     }
 
     pub fn listener(self, port: TcpListener) -> Listener {
@@ -191,7 +206,7 @@ impl Acceptor {
 
     pub async fn greet(self, socket: TcpStream) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
-        let Some(tls) = self.0 else {
+        let Some(tls) = self.0.map(|server| server.borrow().clone()) else {
             return Ok(Either::Left(socket));
         };
         let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await?;

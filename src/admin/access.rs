@@ -96,7 +96,7 @@ pub async fn admit(
     let headers = request.headers();
     origin::check(headers, admin.address)
         .map_err(|why| Problem::new(StatusCode::FORBIDDEN, why))?;
-    let role = admin.tokens.role(headers);
+    let role = admin.tokens.borrow().role(headers);
     let role = role.map_err(|why| Problem::new(StatusCode::UNAUTHORIZED, why))?;
     // That shuts out dry runs too, whose verdicts on a schema would give rows away bit by bit.
     if role == Role::ReadOnly && ![Method::GET, Method::HEAD].contains(request.method()) {

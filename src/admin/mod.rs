@@ -26,7 +26,7 @@ use std::time::Duration;
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 pub use self::access::{Token, Tokens};
@@ -42,13 +42,17 @@ const SCAN_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Admin {
     address: SocketAddr,
-    tokens: Tokens,
+    tokens: watch::Receiver<Tokens>,
     sidecar: Arc<Running>,
     backend: OnceLock<Arc<Backend>>,
 }
 
 impl Admin {
-    pub fn new(address: SocketAddr, tokens: Tokens, sidecar: Arc<Running>) -> Arc<Self> {
+    pub fn new(
+        address: SocketAddr,
+        tokens: watch::Receiver<Tokens>,
+        sidecar: Arc<Running>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             address,
             tokens,

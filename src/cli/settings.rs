@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 
 use super::database::PostgresArguments;
 use super::policy_files::PolicyFiles;
-use super::security::PortSecurity;
+use super::security::{PortSecurity, basic_user};
 use super::sizes::{BatchSizes, size};
 use super::target::Target;
 use crate::budget;
@@ -49,10 +49,22 @@ pub struct Settings {
     #[arg(long, env = "HEADGATE_REGISTRY_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_REGISTRY_LISTEN, value_parser = local_address)]
     pub registry_listen: SocketAddr,
 
+    /// The user that clients of the built-in registry log in as
+    #[arg(long, env = "HEADGATE_REGISTRY_LISTEN_USER", value_name = "NAME", default_value = "headgate", value_parser = basic_user)]
+    pub registry_listen_user: String,
+
+    /// A file with the password that the built-in registry asks for, or HEADGATE_REGISTRY_LISTEN_PASSWORD
+    #[arg(
+        long,
+        env = "HEADGATE_REGISTRY_LISTEN_PASSWORD_FILE",
+        value_name = "FILE"
+    )]
+    pub registry_listen_password_file: Option<PathBuf>,
+
     #[command(flatten)]
     pub tls: PortSecurity,
 
-    /// Listen beyond loopback even though brokers will take every client for --kafka-cert
+    /// Listen beyond loopback even though every client then acts under --kafka-cert or --registry-cert
     #[arg(long, env = "HEADGATE_LEND_CERTIFICATE", value_name = "BOOL", action = Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub lend_certificate: bool,
 

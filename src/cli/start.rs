@@ -6,18 +6,21 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::security::{Port, is_loopback};
+use super::files::reloading;
+use super::security::{Port, is_loopback, password};
 use super::settings::Settings;
 use super::target::host_name;
 use crate::admin::{Admin, Tokens};
 use crate::budget::Budget;
+use crate::credentials::Account;
 use crate::kafka::ReadBound;
 use crate::policy::Policies;
 use crate::registry::server::is_at;
 use crate::services::Options;
-use crate::sidecar::{Config, Sidecar};
+use crate::sidecar::{Config, RegistrySocket, Sidecar};
 use crate::state::LivePolicies;
 
 pub struct Started {
@@ -32,7 +35,7 @@ pub struct Started {
 pub async fn start(
     settings: &Settings,
     policies: Policies,
-    tokens: Tokens,
+    tokens: watch::Receiver<Tokens>,
 ) -> anyhow::Result<Started> {
     check_lending(settings)?;
     let budget = Arc::new(Budget::new(settings.memory_budget));
@@ -56,7 +59,13 @@ pub async fn start(
     };
     let admin_tls = settings.tls.acceptor(Port::Admin)?;
     let registry_tls = settings.tls.acceptor(Port::Registry)?;
-    let postgres = settings.database.load()?;
+    let account = registry_account(settings)?;
+    let database = settings.database.clone();
+    let files = [
+        &settings.database.postgres_password_file,
+        &settings.database.postgres_ca,
+    ];
+    let postgres = reloading("PostgreSQL's login", &files, move || database.load())?;
 
     let (address, bootstrap) = bind("--listen", settings.listen).await?;
     let (admin, admin_listener) = bind("--admin", settings.admin).await?;
@@ -71,12 +80,12 @@ pub async fn start(
     );
     tracing::info!(listen = %address, registry_listen = %registry, %admin, kafka = settings.target.kafka.join(","), "starting");
 
-    let sidecar = Sidecar::start(
-        config,
-        bootstrap,
-        (registry, registry_tls.listener(registry_listener)),
-        postgres,
-    );
+    let registry = RegistrySocket {
+        address: registry,
+        listener: registry_tls.listener(registry_listener),
+        account,
+    };
+    let sidecar = Sidecar::start(config, bootstrap, registry, postgres);
     let serving = Admin::new(admin, tokens, sidecar.running.clone())
         .serve(admin_tls.listener(admin_listener));
     Ok(Started {
@@ -92,11 +101,40 @@ fn check_lending(settings: &Settings) -> anyhow::Result<()> {
     let is_lent = settings.target.security.lends_certificate();
     anyhow::ensure!(
         !is_lent || is_loopback(settings.listen) || settings.lend_certificate,
-        "with --kafka-cert and no --kafka-sasl, whoever reaches --listen {} has headgate's own \
-         rights in Kafka; listen on loopback, or accept that with --lend-certificate",
+        "unless the listener of --kafka has SASL, whoever reaches --listen {} has the rights of \
+         --kafka-cert; listen on loopback, or accept that with --lend-certificate",
         settings.listen
     );
+    let is_lent = settings.target.registry_security.registry_cert.is_some();
+    anyhow::ensure!(
+        !is_lent || is_loopback(settings.registry_listen) || settings.lend_certificate,
+        "whoever reaches --registry-listen {} has the rights of --registry-cert; listen on \
+         loopback, or accept that with --lend-certificate",
+        settings.registry_listen
+    );
     Ok(())
+}
+
+/// What the built-in registry asks its clients for.
+fn registry_account(settings: &Settings) -> anyhow::Result<Option<Account>> {
+    let target = &settings.target;
+    anyhow::ensure!(
+        target.registry.is_some() || !target.registry_security.is_login_given(),
+        "--registry-cert, --registry-user, --registry-token-file and --registry-oidc are for an \
+         outside registry, and need --registry; to have the built-in one ask for a password, set \
+         --registry-listen-password-file"
+    );
+    let password = password(
+        "the built-in registry's password",
+        &settings.registry_listen_password_file,
+        "HEADGATE_REGISTRY_LISTEN_PASSWORD",
+    )?;
+    anyhow::ensure!(
+        password.is_none() || target.registry.is_none(),
+        "only the built-in registry can ask for a password; --registry checks its clients itself"
+    );
+    let user = settings.registry_listen_user.clone();
+    Ok(password.map(|password| Account { user, password }))
 }
 
 /// The address that is returned has the port that the system chose, if `address` left that open.

@@ -1,14 +1,13 @@
 //! The settings that say which pipeline is meant. A sidecar and every operating command take them
 //! alike, so one `--config` file or one environment serves all.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use reqwest::Url;
 
 use super::defaulted::{Defaulted, DefaultedParser};
-use super::security::{self, KafkaSecurity};
+use super::security::{HttpUrl, KafkaSecurity, Oidc, RegistrySecurity, broker};
 use super::sizes::DEFAULT_CHUNK_BYTES;
 use crate::budget::Budget;
 use crate::credentials::HttpLogin;
@@ -19,7 +18,6 @@ use crate::registry::Remote;
 use crate::services::Options;
 use crate::state::LivePolicies;
 use crate::store::Location;
-use crate::tls::Certificates;
 
 /// Only sizes the caches, and the largest response that is taken from a broker; nothing is set aside.
 const COMMAND_BUDGET_BYTES: usize = 1 << 30;
@@ -35,10 +33,6 @@ pub struct Target {
     #[arg(long, env = "HEADGATE_REGISTRY", hide_env_values = true, value_name = "URL", value_parser = HttpUrl)]
     pub registry: Option<Url>,
 
-    /// The authorities that sign that registry's certificate, as PEM [default: the system's]
-    #[arg(long, env = "HEADGATE_REGISTRY_CA", value_name = "FILE")]
-    registry_ca: Option<PathBuf>,
-
     /// Object storage for claim checks: s3://BUCKET/PREFIX, or a directory that all sidecars share
     #[arg(long, env = "HEADGATE_STORE", value_name = "LOCATION")]
     pub store: Option<Location>,
@@ -53,24 +47,33 @@ pub struct Target {
 
     #[command(flatten)]
     pub security: KafkaSecurity,
+
+    #[command(flatten)]
+    pub registry_security: RegistrySecurity,
+
+    #[command(flatten)]
+    oidc: Oidc,
 }
 
 impl Target {
     pub fn access(&self) -> anyhow::Result<Arc<Access>> {
-        self.security.load(&self.kafka).map(Arc::new)
-    }
-
-    pub fn registry_ca(&self) -> anyhow::Result<Option<Certificates>> {
-        security::authorities("--registry-ca", &self.registry_ca)
+        ensure!(
+            !self.oidc.is_given()
+                || self.security.takes_oidc()
+                || self.registry_security.registry_oidc,
+            "--oidc-token-url and --oidc-client-id need --registry-oidc, or --kafka-sasl \
+             oauthbearer with no other token"
+        );
+        self.security.load(&self.kafka, &self.oidc).map(Arc::new)
     }
 
     pub fn registry_login(&self) -> anyhow::Result<HttpLogin> {
-        self.registry_ca()
+        (self.registry_security).load(self.registry.as_ref(), &self.oidc)
     }
 
     fn remote_registry(&self) -> anyhow::Result<Option<Remote>> {
-        let login = self.registry_login()?;
-        Ok(self.registry.clone().map(|url| Remote::new(url, login)))
+        let remote = |url| Ok(Remote::new(url, self.registry_login()?));
+        self.registry.clone().map(remote).transpose()
     }
 
     pub fn own_topics(&self) -> [&str; 2] {
@@ -105,38 +108,4 @@ pub fn host_name() -> String {
     let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
     let name = name.or_else(|| std::env::var("HOSTNAME").ok());
     name.as_deref().unwrap_or("unknown").trim().to_owned()
-}
-
-fn broker(text: &str) -> Result<String, &'static str> {
-    let text = text.trim();
-    match text.rsplit_once(':') {
-        Some((host, port))
-            if !host.is_empty() && !host.contains(['/', ' ']) && port.parse::<u16>().is_ok() =>
-        {
-            Ok(text.to_owned())
-        }
-        _ => Err("expected HOST:PORT, such as kafka:9092"),
-    }
-}
-
-/// Parses a URL without quoting it in the error, since it can hold a password.
-#[derive(Clone)]
-struct HttpUrl;
-
-impl clap::builder::TypedValueParser for HttpUrl {
-    type Value = Url;
-
-    fn parse_ref(
-        &self,
-        _: &clap::Command,
-        _: Option<&clap::Arg>,
-        value: &std::ffi::OsStr,
-    ) -> Result<Url, clap::Error> {
-        let url = value
-            .to_str()
-            .and_then(|text| Url::parse(text).ok())
-            .filter(|url| ["http", "https"].contains(&url.scheme()));
-        let message = "--registry expects one http or https URL, such as http://registry:8081\n";
-        url.ok_or_else(|| clap::Error::raw(clap::error::ErrorKind::ValueValidation, message))
-    }
 }

@@ -3,12 +3,20 @@
 use std::path::Path;
 
 use anyhow::{anyhow, ensure};
+use tokio::sync::watch;
 
+use super::files::reloading;
 use super::security::{is_loopback, secret};
 use super::settings::Settings;
 use crate::admin::{Token, Tokens};
 
-pub fn load(settings: &Settings) -> anyhow::Result<Tokens> {
+pub fn load(settings: &Settings) -> anyhow::Result<watch::Receiver<Tokens>> {
+    let files = [&settings.admin_token_file, &settings.admin_read_token_file];
+    let settings = settings.clone();
+    reloading("the admin's tokens", &files, move || read_both(&settings))
+}
+
+fn read_both(settings: &Settings) -> anyhow::Result<Tokens> {
     let tokens = Tokens {
         operator: read(settings.admin_token_file.as_deref(), "HEADGATE_ADMIN_TOKEN")?,
         read_only: read(

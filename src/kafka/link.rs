@@ -8,8 +8,11 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::budget::{Pool, Reserved};
+use crate::credentials::TokenError;
 use crate::protocol::versions::BrokerVersions;
 use crate::socket::{self, BUFFER_BYTES};
 use crate::tls::Stream;
@@ -28,6 +31,8 @@ pub enum LinkError {
     NotKafka,
     #[error("the broker refuses headgate's login: {0}")]
     Login(String),
+    #[error("headgate has no token to log in with: {0}")]
+    NoToken(#[from] TokenError),
     #[error("the broker hangs up on a request; its listener may need {0}")]
     HungUp(&'static str),
     #[error("a response of {0} bytes can never fit in memory; raise --memory-budget")]
@@ -55,10 +60,24 @@ impl Node {
     }
 }
 
+/// The header of headgate's own requests, which `Link::call` completes.
+pub fn own_header() -> RequestHeader {
+    RequestHeader {
+        api: ApiKey::ApiVersions,
+        version: 0,
+        correlation_id: 1,
+        client_id: Some("headgate".into()),
+    }
+}
+
 pub struct Link {
     stream: BufReader<Stream>,
     responses: Pool,
     pub versions: BrokerVersions,
+    /// A while before the broker ends the session of headgate's own login.
+    pub(super) due: Option<Instant>,
+    /// For a link that stands in for one to another broker. Once cancelled, it counts as closed.
+    pub superseded: Option<CancellationToken>,
 }
 
 impl Link {
@@ -67,7 +86,14 @@ impl Link {
             stream: BufReader::with_capacity(BUFFER_BYTES, stream),
             responses: responses.clone(),
             versions: BrokerVersions::default(),
+            due: None,
+            superseded: None,
         }
+    }
+
+    /// Whether another link should take this one's place, before the broker closes it.
+    pub fn is_due(&self) -> bool {
+        self.due.is_some_and(|due| Instant::now() >= due)
     }
 
     pub async fn send(&mut self, parts: &[Bytes]) -> io::Result<()> {
@@ -142,6 +168,10 @@ impl Link {
     /// With no request outstanding, resolves when the broker hangs up.
     pub async fn closed(&mut self) {
         // Bytes that answer nothing are as final as the end of the stream, or an error.
-        let _ = self.stream.fill_buf().await;
+        let hung_up = self.stream.fill_buf();
+        match &self.superseded {
+            Some(superseded) => drop(superseded.run_until_cancelled(hung_up).await),
+            None => drop(hung_up.await),
+        }
     }
 }

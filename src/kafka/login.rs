@@ -1,33 +1,37 @@
 //! How the cluster is reached: where, over what, and as whom when headgate speaks for itself.
 //!
-//! Raw connections use rustls and rsasl, and librdkafka its own OpenSSL, from the same settings.
+//! Raw connections use rustls and `sasl`, and librdkafka its own OpenSSL, from the same settings.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::messages::{
-    ApiKey, ApiVersionsRequest, MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
-};
+use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
 use rdkafka::ClientConfig;
-use rsasl::prelude::{Mechname, SASLClient, SASLConfig};
-use tokio::time::timeout;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 
 #[cfg(test)]
 use super::in_memory::Process;
-use super::{Link, LinkError};
+use super::link::{Link, LinkError, own_header};
+use super::sasl::Login;
 use crate::budget::Pool;
-use crate::text::printable;
 use crate::tls::{self, Certificates, Identity, TlsError};
-use crate::wire::RequestHeader;
+use crate::wire::Codec;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Access {
+    /// For headgate's own connections.
     pub seeds: Vec<String>,
-    pub tls: Option<Encryption>,
+    pub tls: Option<watch::Receiver<Encryption>>,
     pub login: Option<Login>,
+    /// For the connections that headgate makes for its clients.
+    pub client_seeds: Vec<String>,
+    pub client_tls: Option<watch::Receiver<Encryption>>,
+    /// For what headgate writes to its own topics. With none, each writer chooses.
+    pub codec: Option<Codec>,
     /// Set in a simulation, where it takes the place of the network.
     #[cfg(test)]
     pub in_memory: Option<Process>,
@@ -48,31 +52,30 @@ impl Encryption {
             connector,
         })
     }
-}
 
-pub struct Login {
-    /// As Kafka writes it.
-    pub mechanism: &'static str,
-    pub user: String,
-    pub password: String,
-}
-
-/// The header of headgate's own requests, which `Link::call` completes.
-pub fn own_header() -> RequestHeader {
-    RequestHeader {
-        api: ApiKey::ApiVersions,
-        version: 0,
-        correlation_id: 1,
-        client_id: Some("headgate".into()),
+    pub(super) fn configure(&self, config: &mut ClientConfig) {
+        match &self.ca {
+            Some(ca) => config.set("ssl.ca.pem", &ca.pem),
+            None => config.set("ssl.ca.location", "probe"),
+        };
+        if let Some(own) = &self.identity {
+            config
+                .set("ssl.certificate.pem", &own.chain.pem)
+                .set("ssl.key.pem", &own.key_pem);
+        }
     }
 }
 
 impl Access {
-    pub fn new(seeds: Vec<String>, tls: Option<Encryption>, login: Option<Login>) -> Self {
+    /// One listener for clients and headgate alike, with no login.
+    pub fn new(seeds: Vec<String>, tls: Option<watch::Receiver<Encryption>>) -> Self {
         Self {
+            client_seeds: seeds.clone(),
+            client_tls: tls.clone(),
             seeds,
             tls,
-            login,
+            login: None,
+            codec: None,
             #[cfg(test)]
             in_memory: Process::current(),
         }
@@ -80,34 +83,52 @@ impl Access {
 
     #[cfg(test)]
     pub fn plain(seed: String) -> Arc<Self> {
-        Arc::new(Self::new(vec![seed], None, None))
+        Arc::new(Self::new(vec![seed], None))
+    }
+
+    /// If so, the addresses that brokers give headgate are not those for its clients.
+    pub fn has_own_listener(&self) -> bool {
+        self.seeds != self.client_seeds
     }
 
     /// A connection on which nothing has been said, so that a client can authenticate as itself.
     pub async fn dial(&self, address: &str, responses: &Pool) -> io::Result<Link> {
+        self.open(address, &self.client_tls, responses).await
+    }
+
+    async fn open(
+        &self,
+        address: &str,
+        tls: &Option<watch::Receiver<Encryption>>,
+        responses: &Pool,
+    ) -> io::Result<Link> {
         #[cfg(test)]
         if let Some(process) = &self.in_memory {
             return Ok(Link::new(process.connect(), responses));
         }
-        let connector = self.tls.as_ref().map(|tls| &tls.connector);
-        let stream = timeout(CONNECT_TIMEOUT, tls::connect(address, connector)).await??;
+        let connector = tls.as_ref().map(|tls| tls.borrow().connector.clone());
+        let stream = timeout(CONNECT_TIMEOUT, tls::connect(address, connector.as_ref())).await??;
         Ok(Link::new(stream, responses))
     }
 
-    /// A connection under headgate's own identity. It never authenticates again: when its session
-    /// ends the broker closes it, and the caller opens another.
+    /// A connection under headgate's own identity. Once `Link::is_due` the caller opens another.
+    /// Logging in again on the same one would fail whenever a new token names a new principal, as
+    /// AWS's do.
     pub async fn link(&self, address: &str, responses: &Pool) -> Result<Link, LinkError> {
-        self.introduce(self.dial(address, responses).await?).await
+        let link = self.open(address, &self.tls, responses).await?;
+        self.introduce(link).await
     }
 
     /// As `link`, but says what is likely wrong when a broker only hangs up, as it does on a client
     /// that lacks a certificate or a login.
     pub async fn probe(&self, address: &str, responses: &Pool) -> Result<Link, LinkError> {
-        let lacks_certificate = self.tls.as_ref().is_some_and(|tls| tls.identity.is_none());
-        let mut link = match self.introduce(self.dial(address, responses).await?).await {
-            Err(LinkError::Io(_)) if lacks_certificate => Err(LinkError::HungUp("--kafka-cert")),
-            link => link,
-        }?;
+        let link = self.open(address, &self.tls, responses).await?;
+        let flag = match self.has_own_listener() {
+            true => "--own-kafka-cert",
+            false => "--kafka-cert",
+        };
+        let introduced = self.introduce(link).await;
+        let mut link = introduced.map_err(|error| blame_certificate(error, &self.tls, flag))?;
         let no_topics = |_| MetadataRequest::default().with_topics(Some(Vec::new()));
         match link.call(&own_header(), 4, no_topics).await {
             Err(LinkError::Io(_)) if self.login.is_none() => Err(LinkError::HungUp("--kafka-sasl")),
@@ -115,18 +136,35 @@ impl Access {
         }
     }
 
+    /// Asks the clients' listener for its versions, which is all that it says with no login.
+    pub async fn probe_for_clients(&self, responses: &Pool) -> Result<(), LinkError> {
+        let ask = async |seed: &String| {
+            let mut link = self.dial(seed, responses).await?;
+            let greeted = timeout(CONNECT_TIMEOUT, learn_versions(&mut link)).await;
+            let greeted = greeted.map_err(io::Error::from)?;
+            greeted.map_err(|error| blame_certificate(error, &self.client_tls, "--kafka-cert"))
+        };
+        let mut outcome = Ok(());
+        for seed in &self.client_seeds {
+            outcome = ask(seed).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
     async fn introduce(&self, mut link: Link) -> Result<Link, LinkError> {
-        let hello = own_header();
-        link.send(&[hello.encode_request(&ApiVersionsRequest::default())?])
-            .await?;
-        let (frame, _) = link.receive(&hello).await?;
-        link.versions.learn(&hello, &frame)?;
+        learn_versions(&mut link).await?;
         if let Some(login) = &self.login {
-            login.authenticate(&mut link).await?;
+            let began = Instant::now();
+            let session = login.authenticate(&mut link).await?;
+            link.due = session.and_then(|life| began.checked_add(life / 5 * 4));
         }
         Ok(link)
     }
 
+    /// With the certificates and the password as they are now. `OwnClient` keeps up with them.
     pub fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         let protocol = match (&self.login, &self.tls) {
@@ -139,62 +177,38 @@ impl Access {
             .set("bootstrap.servers", self.seeds.join(","))
             .set("security.protocol", protocol);
         if let Some(tls) = &self.tls {
-            match &tls.ca {
-                Some(ca) => config.set("ssl.ca.pem", &ca.pem),
-                None => config.set("ssl.ca.location", "probe"),
-            };
-            if let Some(own) = &tls.identity {
-                config
-                    .set("ssl.certificate.pem", &own.chain.pem)
-                    .set("ssl.key.pem", &own.key_pem);
-            }
+            tls.borrow().configure(&mut config);
         }
         if let Some(login) = &self.login {
+            config.set("sasl.mechanism", login.mechanism());
+        }
+        if let Some(Login::Password { account, .. }) = &self.login {
             config
-                .set("sasl.mechanism", login.mechanism)
-                .set("sasl.username", &login.user)
-                .set("sasl.password", &login.password);
+                .set("sasl.username", &account.user)
+                .set("sasl.password", &*account.password.borrow());
         }
         config
     }
 }
 
-impl Login {
-    async fn authenticate(&self, link: &mut Link) -> Result<(), LinkError> {
-        let header = own_header();
-        let hello = |_| SaslHandshakeRequest::default().with_mechanism(self.mechanism.into());
-        let answer = link.call(&header, 1, hello).await?;
-        if answer.error_code != 0 {
-            let offered: Vec<_> = answer.mechanisms.iter().map(|it| it.as_str()).collect();
-            return Err(refused(match offered.join(", ") {
-                none if none.is_empty() => "its listener takes no SASL".to_owned(),
-                offered => format!("its listener takes only {offered}"),
-            }));
-        }
-        let config = SASLConfig::with_credentials(None, self.user.clone(), self.password.clone());
-        let mechanism = Mechname::parse(self.mechanism.as_bytes()).map_err(refused)?;
-        let mut session = SASLClient::new(config.map_err(refused)?)
-            .start_suggested(&[mechanism])
-            .map_err(refused)?;
-        let mut challenge = None;
-        loop {
-            let mut said = Vec::new();
-            let state = (session.step(challenge.as_deref(), &mut said)).map_err(refused)?;
-            if state.has_sent_message() {
-                let step = |_| SaslAuthenticateRequest::default().with_auth_bytes(said.into());
-                let answer = link.call(&header, 1, step).await?;
-                if answer.error_code != 0 {
-                    return Err(refused(answer.error_message.unwrap_or_default()));
-                }
-                challenge = Some(answer.auth_bytes);
-            }
-            if state.is_finished() {
-                return Ok(());
-            }
-        }
-    }
+async fn learn_versions(link: &mut Link) -> Result<(), LinkError> {
+    let hello = own_header();
+    link.send(&[hello.encode_request(&ApiVersionsRequest::default())?])
+        .await?;
+    let (frame, _) = link.receive(&hello).await?;
+    Ok(link.versions.learn(&hello, &frame).map(drop)?)
 }
 
-fn refused(cause: impl ToString) -> LinkError {
-    LinkError::Login(printable(&cause.to_string(), 300))
+fn blame_certificate(
+    error: LinkError,
+    tls: &Option<watch::Receiver<Encryption>>,
+    flag: &'static str,
+) -> LinkError {
+    let has_none = tls
+        .as_ref()
+        .is_some_and(|it| it.borrow().identity.is_none());
+    match error {
+        LinkError::Io(_) if has_none => LinkError::HungUp(flag),
+        other => other,
+    }
 }

@@ -11,16 +11,19 @@ mod link;
 pub mod log;
 mod login;
 mod offsets;
+mod own_client;
 mod rdkafka_client;
 mod reader;
 pub mod routes;
+mod sasl;
 pub mod writers;
 
 pub use self::admin::{Cluster, ClusterError, Configs, OneBroker};
 pub use self::joiner::{Item, ReadBound};
-pub use self::link::{Link, LinkError, Node};
-pub use self::login::{Access, Encryption, Login, own_header};
+pub use self::link::{Link, LinkError, Node, own_header};
+pub use self::login::{Access, Encryption};
 pub use self::reader::{Reading, Start, TopicReader};
+pub use self::sasl::Login;
 pub use crate::protocol::topic::{OwnTopic, TopicSettings};
 
 #[cfg(any(test, feature = "internals"))]

@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep, timeout};
 #[cfg(test)]
 use super::in_memory::Follower;
 use super::joiner::{Item, Joiner, ReadBound};
+use super::own_client::OwnClient;
 use super::rdkafka_client::RdkafkaClient;
 use super::{Cluster, ClusterError};
 use crate::wire::{HeaderList, OwnedRecord, StoredRecord};
@@ -57,6 +58,7 @@ pub struct Reading<'a> {
 
 /// Leaves errors to the caller of `recv`, who gets them too. The default context logs each one,
 /// even the end of a partition.
+#[derive(Default)]
 struct Quiet;
 
 impl ClientContext for Quiet {
@@ -67,7 +69,9 @@ impl ConsumerContext for Quiet {}
 
 pub struct TopicReader {
     topic: String,
-    consumer: RdkafkaClient<Arc<StreamConsumer<Quiet>>>,
+    consumer: RdkafkaClient<OwnClient<StreamConsumer<Quiet>>>,
+    /// Where this consumer began each partition.
+    starts: HashMap<i32, i64>,
     #[cfg(test)]
     in_memory: Option<Follower>,
     joiner: Joiner,
@@ -111,7 +115,8 @@ impl TopicReader {
         if !reading.follows || !cluster.has_admin_api() {
             config.set("fetch.wait.max.ms", "20");
         }
-        let consumer: Arc<StreamConsumer<_>> = Arc::new(config.create_with_context(Quiet)?);
+        let own = OwnClient::<StreamConsumer<Quiet>>::new(cluster.access(), config)?;
+        let consumer = own.client.clone();
         let ends = offsets(&consumer, reading, Offset::End).await?;
         let starts = match &reading.start {
             Start::Beginning => offsets(&consumer, reading, Offset::Beginning).await?,
@@ -128,23 +133,34 @@ impl TopicReader {
                 firsts.into_iter().map(last).collect()
             }
         };
-        let (mut assignment, mut unread) = (TopicPartitionList::new(), HashSet::new());
-        for (&partition, &end) in &ends {
-            let start = starts.get(&partition).copied().unwrap_or_default();
-            assignment.add_partition_offset(reading.topic, partition, Offset::Offset(start))?;
-            unread.extend((start < end).then_some(partition));
+        let start = |partition| starts.get(partition).copied().unwrap_or_default();
+        let unread = ends.iter().filter(|(it, end)| start(it) < **end);
+        let unread = unread.map(|(partition, _)| *partition).collect();
+        let starts = ends.keys().map(|it| (*it, start(it))).collect();
+        consumer.assign(&assignment(reading.topic, &starts)?)?;
+        Ok(Self {
+            starts,
+            ..Self::new(RdkafkaClient::Real(own), reading, ends, unread)
+        })
+    }
+
+    /// Goes on from the same offsets with a new consumer, if the certificates have changed.
+    fn follow_certificates(&mut self) -> KafkaResult<()> {
+        let Some(successor) = self.consumer.successor() else {
+            return Ok(());
+        };
+        for consumed in self.consumer.client.position()?.elements() {
+            if let Offset::Offset(next) = consumed.offset() {
+                self.starts.insert(consumed.partition(), next);
+            }
         }
-        consumer.assign(&assignment)?;
-        Ok(Self::new(
-            RdkafkaClient::Real(consumer),
-            reading,
-            ends,
-            unread,
-        ))
+        (successor.client).assign(&assignment(&self.topic, &self.starts)?)?;
+        *self.consumer = successor;
+        Ok(())
     }
 
     fn new(
-        consumer: RdkafkaClient<Arc<StreamConsumer<Quiet>>>,
+        consumer: RdkafkaClient<OwnClient<StreamConsumer<Quiet>>>,
         reading: &Reading<'_>,
         ends: HashMap<i32, i64>,
         unread: HashSet<i32>,
@@ -152,6 +168,7 @@ impl TopicReader {
         Self {
             topic: reading.topic.to_owned(),
             consumer,
+            starts: HashMap::new(),
             #[cfg(test)]
             in_memory: None,
             joiner: Joiner::new(&reading.bound),
@@ -174,16 +191,15 @@ impl TopicReader {
         if let Some(follower) = &self.in_memory {
             return follower.position();
         }
-        let positions = self.consumer.position().unwrap_or_default();
+        let positions = self.consumer.client.position().unwrap_or_default();
         let found = positions.find_partition(&self.topic, partition);
-        let consumed = found
-            .and_then(|it| it.offset().to_raw())
-            .unwrap_or_default();
+        let consumed = found.and_then(|it| it.offset().to_raw());
+        let consumed = consumed.max(self.starts.get(&partition).copied());
         let end = self
             .ends
             .get(&partition)
             .filter(|_| !self.unread.contains(&partition));
-        consumed.max(end.copied().unwrap_or_default())
+        consumed.max(end.copied()).unwrap_or_default()
     }
 
     /// `None` at the end. A reader that follows can be asked again, after an error too, and gives
@@ -194,14 +210,18 @@ impl TopicReader {
             return Ok(follower.next().await.map(Item::Whole));
         }
         loop {
+            let followed = self.follow_certificates();
+            followed.map_err(|error| ClusterError::Unreadable(self.topic.clone(), error))?;
+            let receiving = receive(&self.consumer);
             let received = if !self.unread.is_empty() {
-                let received = timeout(STALL_TIMEOUT, self.consumer.recv()).await;
+                let received = timeout(STALL_TIMEOUT, receiving).await;
                 received.map_err(|_| ClusterError::Stalled(self.topic.clone()))?
             } else if std::mem::replace(&mut self.has_reported_end, true) && self.follows {
-                self.consumer.recv().await
+                receiving.await
             } else {
                 return Ok(None);
             };
+            let Some(received) = received else { continue };
             let record = match received {
                 Ok(record) => record,
                 Err(KafkaError::PartitionEOF(_)) if self.has_reported_end => return Ok(None),
@@ -230,6 +250,25 @@ impl TopicReader {
             }
         }
     }
+}
+
+/// `None` when the consumer has to be replaced.
+async fn receive(
+    own: &OwnClient<StreamConsumer<Quiet>>,
+) -> Option<KafkaResult<BorrowedMessage<'_>>> {
+    tokio::select! {
+        biased;
+        received = own.client.recv() => Some(received),
+        () = own.outdated() => None,
+    }
+}
+
+fn assignment(topic: &str, starts: &HashMap<i32, i64>) -> KafkaResult<TopicPartitionList> {
+    let mut assignment = TopicPartitionList::new();
+    for (&partition, &start) in starts {
+        assignment.add_partition_offset(topic, partition, Offset::Offset(start))?;
+    }
+    Ok(assignment)
 }
 
 /// Where each partition begins or ends, at the consumer's own isolation level.

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Access, Cluster, Link, LinkError, Node, own_header};
 use crate::budget::Pool;
-use crate::wire::Encoded;
+use crate::wire::{Codec, Encoded};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a request is retried.
@@ -114,6 +114,11 @@ impl Brokers {
             routes: Mutex::default(),
             idle: Mutex::default(),
         }
+    }
+
+    /// The codec for headgate's own topics, if one is set.
+    pub fn codec(&self) -> Option<Codec> {
+        self.access.codec
     }
 
     /// Appends a batch with `acks=all`, and returns its first offset. Its stamp makes repeats safe.
@@ -223,7 +228,7 @@ impl Brokers {
     ) -> Result<R::Response, LinkError> {
         let exchange = async {
             let idle = self.idle.lock().remove(address);
-            let mut link = match idle {
+            let mut link = match idle.filter(|link| !link.is_due()) {
                 Some(link) => link,
                 None => self.access.link(address, &self.responses).await?,
             };

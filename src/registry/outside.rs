@@ -1,15 +1,17 @@
 //! HTTP to an outside registry. headgate's own credentials go only with its own calls, so that a
-//! caller can do nothing through headgate that the registry would refuse it.
+//! caller can do nothing through headgate that the registry would refuse it. A client
+//! certificate is the exception: it belongs to the connection, and no caller's can be passed on.
 
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
-use reqwest::{Certificate, Url};
+use reqwest::Url;
+use tokio::sync::watch;
 
 use super::RegistryError;
 use super::api::{Answer, Call, MAX_BODY_BYTES, MEDIA_TYPE};
 use crate::credentials::HttpLogin;
-use crate::tls::{self, Certificates};
+use crate::tls;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -37,20 +39,21 @@ impl From<reqwest::Error> for RegistryError {
 }
 
 pub struct Outside {
-    http: reqwest::Client,
+    http: watch::Receiver<reqwest::Client>,
     base: Url,
+    login: HttpLogin,
 }
 
-/// Where an outside registry is, and who signs its certificate if the system's authorities do not.
+/// Where an outside registry is, and how headgate logs in to it.
 #[derive(Clone)]
 pub struct Remote {
     pub url: Url,
-    pub ca: Option<Certificates>,
+    login: HttpLogin,
 }
 
 impl Remote {
     pub fn new(url: Url, login: HttpLogin) -> Self {
-        Self { url, ca: login }
+        Self { url, login }
     }
 }
 
@@ -61,14 +64,15 @@ impl From<Url> for Remote {
 }
 
 impl Outside {
-    pub fn new(Remote { url, ca }: Remote) -> Result<Self, RegistryError> {
-        let mut http = tls::http_client().timeout(TIMEOUT);
-        if let Some(ca) = ca {
-            http = http.tls_certs_only(Certificate::from_pem_bundle(ca.pem.as_bytes())?);
-        }
+    pub fn new(Remote { url, login }: Remote) -> Result<Self, RegistryError> {
+        let http = match login.client.clone() {
+            Some(http) => http,
+            None => watch::channel(tls::http_client().build()?).1,
+        };
         Ok(Self {
-            http: http.build()?,
+            http,
             base: url,
+            login,
         })
     }
 
@@ -81,12 +85,14 @@ impl Outside {
         }
         let url = self.url(call);
         let url = url.map_err(|()| RegistryError::Unreachable("its URL is not HTTP".into()))?;
-        let request = self.http.request(call.method.clone(), url);
-        let mut response = request
-            .headers(headers)
-            .body(call.body.clone())
-            .send()
-            .await?;
+        let request = self.http.borrow().request(call.method.clone(), url);
+        let mut request = request.headers(headers).timeout(TIMEOUT);
+        if call.caller.is_none() {
+            request = self.login.authorize(request).await.map_err(|error| {
+                RegistryError::Unreachable(format!("headgate has no token for it: {error}"))
+            })?;
+        }
+        let mut response = request.body(call.body.clone()).send().await?;
         let mut body = Vec::new();
         while let Some(part) = response.chunk().await? {
             if body.len() + part.len() > MAX_BODY_BYTES {

@@ -1,6 +1,7 @@
 //! A sidecar's life: it reaches Kafka, becomes ready, watches what that rests on, and drains.
 
 mod own_record;
+mod registry_password;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -15,8 +16,10 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::own_record::OwnRecord;
 use crate::budget::Budget;
+use crate::credentials::Account;
 use crate::database::postgres::Postgres;
 use crate::format::state::sidecar::SidecarId;
+use crate::kafka::ClusterError;
 use crate::metrics::Metrics;
 use crate::proxy::{Listener, OnDamage, Ports, Proxy, ProxySettings, Reassemble};
 use crate::registry::server::{RegistryPort, RegistryServer};
@@ -121,11 +124,19 @@ impl Running {
     }
 }
 
+/// The registry port, once it is bound.
+pub struct RegistrySocket {
+    pub address: SocketAddr,
+    pub listener: tls::Listener,
+    /// What its clients must log in with.
+    pub account: Option<Account>,
+}
+
 pub struct Sidecar {
     pub running: Arc<Running>,
     serving: JoinHandle<anyhow::Result<()>>,
     _registry: AbortOnDropHandle<std::io::Result<()>>,
-    _slots: Option<AbortOnDropHandle<()>>,
+    _slots: AbortOnDropHandle<()>,
 }
 
 impl Sidecar {
@@ -133,18 +144,16 @@ impl Sidecar {
     pub fn start(
         config: Config,
         bootstrap: TcpListener,
-        (registry_address, registry_listener): (SocketAddr, tls::Listener),
-        postgres: Option<Postgres>,
+        registry: RegistrySocket,
+        postgres: watch::Receiver<Option<Postgres>>,
     ) -> Self {
         let running = Running::new(&config);
-        let registry_port = RegistryPort::new(registry_address, running.tasks.clone());
-        let registry = axum::serve(registry_listener, registry_port.clone().router());
+        let registry_port = RegistryPort::new(registry.address, running.tasks.clone());
+        let router = registry_password::guard(registry_port.clone().router(), registry.account);
+        let registry = axum::serve(registry.listener, router);
+        let slots = watch_slots(postgres, running.metrics.clone());
         Self {
-            _slots: postgres.map(|postgres| {
-                let metrics = running.metrics.clone();
-                let watching = postgres.watch_slots(move |slots| metrics.set_slots(slots));
-                AbortOnDropHandle::new(tokio::spawn(watching))
-            }),
+            _slots: AbortOnDropHandle::new(tokio::spawn(slots)),
             _registry: AbortOnDropHandle::new(tokio::spawn(registry.into_future())),
             serving: tokio::spawn(serve(
                 config,
@@ -177,6 +186,19 @@ impl Sidecar {
             Err(_) => {
                 tracing::warn!("stopped with requests unanswered, which their clients will retry")
             }
+        }
+    }
+}
+
+/// Connects anew whenever the login's files change.
+async fn watch_slots(mut login: watch::Receiver<Option<Postgres>>, metrics: Arc<Metrics>) {
+    loop {
+        let Some(postgres) = login.borrow_and_update().clone() else {
+            return;
+        };
+        tokio::select! {
+            () = postgres.watch_slots(|slots| metrics.set_slots(slots)) => {}
+            Ok(()) = login.changed() => {}
         }
     }
 }
@@ -274,6 +296,9 @@ async fn serve(
 
 async fn connect(options: &Options, running: &Running) -> anyhow::Result<Arc<Services>> {
     let cluster = running.until_ok(|| options.cluster()).await;
+    if options.access.has_own_listener() {
+        running.until_ok(|| reach_clients_listener(options)).await;
+    }
     let state = running.until_ok(|| options.state(&cluster)).await;
     if timeout(INSPECT_EVERY, state.caught_up()).await.is_err() {
         running.report(Err(format!(
@@ -286,6 +311,13 @@ async fn connect(options: &Options, running: &Running) -> anyhow::Result<Arc<Ser
     let services = Services::new(options, cluster, state, store)?;
     services.registry.check_kind()?;
     Ok(Arc::new(services))
+}
+
+/// With a listener of its own, headgate would otherwise be ready with a mistake in `--kafka`.
+async fn reach_clients_listener(options: &Options) -> Result<(), ClusterError> {
+    let access = &options.access;
+    let reached = access.probe_for_clients(&options.budget.responses).await;
+    reached.map_err(|error| ClusterError::Unreachable(access.client_seeds.join(","), error))
 }
 
 /// Readiness rests on Kafka and on headgate's two topics, never on the registry.

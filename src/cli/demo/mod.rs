@@ -20,6 +20,7 @@ use tokio::time::timeout;
 
 use self::events::{DOCUMENTS, Event, Fate, ORDERS};
 use self::operator::Operator;
+use super::files::fixed;
 use super::settings::Settings;
 use super::start::{Started, start};
 use crate::admin::Tokens;
@@ -48,7 +49,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         broker.create_topic(topic, 1, 1)?;
     }
     let policies = Policies::parse(&[], &[dead_letters, &settings.target.state_topic])?;
-    let started = start(&settings, policies, Tokens::default()).await?;
+    let started = start(&settings, policies, fixed(Tokens::default())).await?;
     let played = timeout(TIME_LIMIT, play(&started, &settings)).await;
     let (producer, surprises) = played.context("the demo did not finish in time")??;
     if surprises > 0 {

@@ -95,7 +95,7 @@ impl Writing {
                 bytes += next.write.bytes;
                 group.push(next);
             }
-            let outcome = match encode(&mut group, bytes) {
+            let outcome = match encode(&mut group, bytes, self.brokers.codec()) {
                 Some(batch) => self.write(batch).await,
                 None => Err("a batch of them cannot be built".to_owned()),
             };
@@ -161,11 +161,11 @@ impl Brokers {
 }
 
 /// Stamps the records with the time now, and leaves the writes only their share of the budget.
-fn encode(group: &mut [Queued], bytes: usize) -> Option<Encoded> {
+fn encode(group: &mut [Queued], bytes: usize, codec: Option<Codec>) -> Option<Encoded> {
     let timestamp = crate::clock::now_ms();
     let codec = match bytes {
         ..COMPRESS_FROM_BYTES => Codec::None,
-        _ => Codec::Lz4,
+        _ => codec.unwrap_or(Codec::Lz4),
     };
     let writes = group.iter_mut().map(|queued| &mut queued.write.records);
     let mut records: Vec<OwnedRecord> = writes.flat_map(std::mem::take).collect();

@@ -8,11 +8,14 @@ use tokio::sync::oneshot;
 
 use crate::budget::{Pool, Reserved};
 use crate::kafka::Cluster;
+use crate::kafka::own_client::SharedClient;
 use crate::kafka::rdkafka_client::RdkafkaClient;
+use crate::wire::Codec;
 
 /// What librdkafka allocates beside a message's own bytes.
 const MESSAGE_OVERHEAD_BYTES: usize = 1024;
 
+#[derive(Default)]
 struct Reports;
 
 impl ClientContext for Reports {}
@@ -28,7 +31,7 @@ impl ProducerContext for Reports {
 }
 
 pub struct StateWriter {
-    producer: RdkafkaClient<ThreadedProducer<Reports>>,
+    producer: RdkafkaClient<SharedClient<ThreadedProducer<Reports>>>,
     topic: String,
     pool: Pool,
 }
@@ -44,17 +47,25 @@ impl StateWriter {
         if let Some(process) = &cluster.access().in_memory {
             return Ok(writer(RdkafkaClient::InMemory(process.clone())));
         }
-        let producer = (cluster.client_config())
+        let codec = match cluster.access().codec.unwrap_or(Codec::Zstd) {
+            Codec::None => "none",
+            Codec::Gzip => "gzip",
+            Codec::Snappy => "snappy",
+            Codec::Lz4 => "lz4",
+            Codec::Zstd => "zstd",
+        };
+        let mut config = cluster.client_config();
+        config
             .set("enable.idempotence", "true")
-            .set("compression.type", "zstd")
+            .set("compression.type", codec)
             .set("linger.ms", "0")
             .set("batch.size", "65536")
             .set("message.max.bytes", "1000000000")
             .set("message.timeout.ms", "10000")
             .set("request.timeout.ms", "10000")
             .set("queue.buffering.max.messages", "0")
-            .set("queue.buffering.max.kbytes", i32::MAX.to_string())
-            .create_with_context(Reports)?;
+            .set("queue.buffering.max.kbytes", i32::MAX.to_string());
+        let producer = SharedClient::new(cluster.access(), config)?;
         Ok(writer(RdkafkaClient::Real(producer)))
     }
 
@@ -71,7 +82,9 @@ impl StateWriter {
         let record = BaseRecord::with_opaque_to(&self.topic, waiting);
         let mut record = record.partition(0).key(key);
         record.payload = value;
-        self.producer.send(record).map_err(|(error, _)| error)?;
+        // Held until the receipt, since a producer that is dropped discards its queue.
+        let producer = self.producer.current();
+        producer.send(record).map_err(|(error, _)| error)?;
         receipt.await.unwrap_or(Err(KafkaError::Canceled))
     }
 
@@ -81,6 +94,6 @@ impl StateWriter {
         if let RdkafkaClient::InMemory(_) = self.producer {
             return false;
         }
-        self.producer.client().fatal_error().is_some()
+        self.producer.current().client().fatal_error().is_some()
     }
 }

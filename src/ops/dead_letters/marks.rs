@@ -211,7 +211,7 @@ impl<'a> Marks<'a> {
                     by: signature.by.to_owned(),
                     why: signature.why.map(str::to_owned),
                 };
-                let (key, batch) = batch_of(&mark, true);
+                let (key, batch) = batch_of(&mark, true, brokers.codec());
                 producer.write(&services.state_topic, 0, batch).await?;
                 keys.push(key);
             }
@@ -222,7 +222,7 @@ impl<'a> Marks<'a> {
         keys.extend(self.unconfirmed.iter().cloned());
         for keys in keys.chunks(MAX_NAMED) {
             let keys = keys.to_vec();
-            let (_, batch) = batch_of(&MarksCommitted { keys }, false);
+            let (_, batch) = batch_of(&MarksCommitted { keys }, false, brokers.codec());
             let written = brokers.produce(&services.state_topic, 0, &batch, None);
             if let Err(error) = written.await {
                 tracing::warn!(%error, "cannot note that marks have committed; the next job will");
@@ -242,7 +242,7 @@ impl<'a> Marks<'a> {
 }
 
 /// A batch of one state record, and its key.
-fn batch_of(record: &impl Kind, is_transactional: bool) -> (String, Encoded) {
+fn batch_of(record: &impl Kind, is_transactional: bool, codec: Option<Codec>) -> (String, Encoded) {
     let record = record.encode();
     let key = record.key(Uuid::new_v4());
     let draft = Draft {
@@ -252,7 +252,11 @@ fn batch_of(record: &impl Kind, is_transactional: bool) -> (String, Encoded) {
         headers: HeaderList::default(),
     };
     let batch = Batch::blank(is_transactional)
-        .rebuild(Codec::Zstd, [draft].into_iter(), usize::MAX)
+        .rebuild(
+            codec.unwrap_or(Codec::Zstd),
+            [draft].into_iter(),
+            usize::MAX,
+        )
         .expect("one record makes a batch");
     (String::from_utf8_lossy(&key).into_owned(), batch)
 }

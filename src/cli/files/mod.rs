@@ -1,10 +1,14 @@
 //! Reads the small text files that settings name.
 
+mod reload;
+
 use std::fs;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
+
+pub use self::reload::{fixed, reloading};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
