@@ -183,6 +183,22 @@ def gate(request: pytest.FixtureRequest, _shared_gate: Headgate) -> Headgate:
     return _shared_gate
 
 
+@pytest.fixture(scope="module")
+def _shared_relayed_gate(
+    tmp_path_factory: pytest.TempPathFactory, relay: Relay
+) -> Iterator[Headgate]:
+    with closing(_sidecar(tmp_path_factory.mktemp("relayed"), relay.bootstrap)) as gate:
+        gate.start()
+        yield gate
+
+
+@pytest.fixture
+def relayed_gate(request: pytest.FixtureRequest, _shared_relayed_gate: Headgate) -> Headgate:
+    """Like `gate`, but it reaches the broker through `relay`, and has no registry."""
+    request.node.stash.setdefault(_GATES, []).append(_shared_relayed_gate)
+    return _shared_relayed_gate
+
+
 @pytest.fixture
 def new_gate(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Callable[..., Headgate]]:
     """Starts a headgate of the test's own. `policy` applies to every topic named `test-*`."""

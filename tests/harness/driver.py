@@ -107,7 +107,10 @@ class Driver:
 
     def abort_after_refusal(self) -> None:
         """Java reports a failed send before noting it, and keeps its epoch if the transaction is
-        ending by then, by an abort or by a commit."""
+        ending by then, by an abort or by a commit. kafka-python aborts by itself, and takes no
+        command until it has a new epoch."""
+        if self.client == "kafka-python":
+            wait_for("the client's own abort", self._begins)
         if self.client == "java":
             wait_for("the client to note the failure", self._is_in_error_state)
             try:
@@ -117,6 +120,13 @@ class Driver:
             else:
                 raise AssertionError("a refused transaction was committed")
         self.abort()
+
+    def _begins(self) -> bool:
+        try:
+            self.begin()
+        except ClientError:
+            return False
+        return True
 
     def _is_in_error_state(self) -> bool:
         """Inside a transaction `begin` always fails, and changes nothing."""

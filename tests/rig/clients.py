@@ -54,7 +54,7 @@ ALL = {
     "kafka-python": Client(
         _python("drive_kafka_python.py", "kafka-python"), writes_null_headers=False
     ),
-    # Unlike later releases, this one gives a retried record a new timestamp.
+    # Unlike later releases, this one gives a record a new timestamp after a broken connection.
     "sarama-1.46": Client(_go("sarama", "sarama-1.46.mod"), needs_go=True),
     # Unlike later releases, this one gives transaction markers to the application as records.
     "kafka-python-2.0": Client(

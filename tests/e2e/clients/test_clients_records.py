@@ -1,18 +1,21 @@
 """Every stock client writes and reads through headgate exactly what it would without it."""
 
+import os
+import random
 from dataclasses import replace
 
-import pytest
 from kio.schema.errors import ErrorCode
 
 from harness.client_cases import each_client_in, each_client_with
 from harness.driver import MODES
-from harness.events import MIB, bad, good
+from harness.events import MIB, bad, good, record
 from harness.records import originals
 
 CODEC_BITS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 # The low byte of a batch's attributes.
 ATTRIBUTES = 22
+
+LARGEST_MIB = int(os.environ.get("LARGEST_RECORD_MIB", 8))
 
 each_isolation = each_client_with(
     "isolation", lambda client: ["uncommitted", *["committed"] * client.reads_committed]
@@ -20,7 +23,8 @@ each_isolation = each_client_with(
 
 
 def large(number):
-    return good(number, 7 * MIB // 2)
+    """Three chunks at the default limit."""
+    return good(number, 5 * MIB // 2)
 
 
 @each_client_in(*MODES)
@@ -31,7 +35,7 @@ def test_good_records_arrive_unchanged_and_bad_ones_become_dead_letters(
     passing = [good(1), keyless, large(4), tombstone, good(8)]
     violating = [bad(2), bad(5, 2 * MIB), bad(7)]
     passing, violating = any_client.writable(passing), any_client.writable(violating)
-    sent = sorted(passing + violating, key=lambda record: record.timestamp)
+    sent = sorted(passing + violating, key=lambda it: it.timestamp)
     any_client.open(gate.bootstrap, mode)
     any_client.produce(topic, sent[:-2])
     # A batch of which nothing is left, and one after it.
@@ -54,20 +58,30 @@ def test_a_batch_that_loses_a_record_keeps_its_codec(kafka, gate, topic, any_cli
     assert any_client.poll_through(sent[-1]) == sent
 
 
+def test_a_client_reads_back_its_largest_record(kafka, new_gate, topic, any_client):
+    gate = new_gate(kafka, {"format": "bytes"})
+    sent = any_client.writable([record(1, random.Random(1).randbytes(LARGEST_MIB * MIB))])
+    any_client.open(gate.bootstrap)
+    any_client.produce(topic, sent)
+    any_client.assign(gate.bootstrap, topic, committed=False)
+    assert any_client.poll_through(sent[-1]) == sent
+
+
 @each_isolation
-@pytest.mark.parametrize("start", ["first-record", "second-chunk"])
 def test_a_consumer_gets_large_records_whole_and_nothing_else(
-    kafka, gate, topic, raw, any_client, isolation, start
+    gate, topic, raw, any_client, isolation
 ):
     sent = [good(1), large(2), large(3), good(4), large(5)]
     raw(gate, topic).produce(sent)
-    offset, expected = (0, sent) if start == "first-record" else (2, sent[1:])
-    any_client.assign(gate.bootstrap, topic, offset, committed=isolation == "committed")
-    assert any_client.poll_through(sent[-1]) == expected
+    second_chunk = 2
+    for offset, expected in ((0, sent), (second_chunk, sent[1:])):
+        any_client.assign(gate.bootstrap, topic, offset, committed=isolation == "committed")
+        assert any_client.poll_through(sent[-1]) == expected
+        any_client.reset()
 
 
 @each_isolation
-def test_a_group_resumes_after_a_large_record(kafka, gate, topic, raw, any_client, isolation):
+def test_a_group_resumes_after_a_large_record(gate, topic, raw, any_client, isolation):
     producer = raw(gate, topic)
     for sent in ([good(1), large(2)], [large(3), good(4)]):
         producer.produce(sent)
@@ -89,7 +103,7 @@ def test_a_consumer_sees_of_transactions_what_it_sees_without_headgate(
             producer.retry(producer.batch([event(number)]))
             assert producer.end(commit=commit) == ErrorCode.none
         any_client.assign(server.bootstrap, topic, committed=isolation == "committed")
-        keys = [record.key for record in any_client.poll_through(good(2))]
+        keys = [it.key for it in any_client.poll_through(good(2))]
         any_client.reset()
         # The last marker may or may not have come with the last record.
         return keys[: keys.index(good(2).key)]

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"time"
@@ -45,15 +46,16 @@ func (d *client) run(c driver.Command) (any, error) {
 	case "poll":
 		return d.poll(c.Count)
 	case "leave":
-		defer d.closeReader()
-		return nil, d.reader.CommitMessages(ctx, d.polled...)
+		return nil, errors.Join(d.reader.CommitMessages(ctx, d.polled...), d.reader.Close())
 	case "close":
+		// Each Close waits for requests that no test needs any more.
 		if d.writer != nil {
-			// Close waits for every retry.
 			go d.writer.Close()
-			d.writer = nil
 		}
-		d.closeReader()
+		if d.reader != nil {
+			go d.reader.Close()
+		}
+		*d = client{}
 		return nil, nil
 	}
 	return nil, fmt.Errorf("unknown op %q", c.Op)
@@ -69,6 +71,7 @@ func (d *client) open(c driver.Command) error {
 		RequiredAcks: acks[c.Acks],
 		BatchTimeout: 100 * time.Millisecond,
 		BatchBytes:   160 << 20,
+		WriteTimeout: time.Minute,
 		MaxAttempts:  100,
 		ErrorLogger:  logger,
 		Async:        true,
@@ -102,13 +105,17 @@ func (d *client) send(records []driver.Record) {
 
 func (d *client) consume(c driver.Command) error {
 	config := kafka.ReaderConfig{
-		Brokers: []string{c.Bootstrap},
-		Dialer:  &kafka.Dialer{ClientID: c.ClientID},
-		GroupID: c.Group,
-		Topic:   c.Topic,
-		// This is also the time that the Reader allows for an answer to begin.
-		MaxWait:     time.Second,
+		Brokers:     []string{c.Bootstrap},
+		Dialer:      &kafka.Dialer{ClientID: c.ClientID},
+		GroupID:     c.Group,
+		Topic:       c.Topic,
 		ErrorLogger: logger,
+		// This is also the time within which an answer must begin.
+		MaxWait: time.Minute,
+	}
+	if c.Op == "join" {
+		// Leaving a group waits for the last fetch to end.
+		config.MaxWait = time.Second
 	}
 	if c.Committed {
 		config.IsolationLevel = kafka.ReadCommitted
@@ -142,13 +149,4 @@ func (d *client) poll(count int) ([]driver.Record, error) {
 		received = append(received, r)
 	}
 	return received, nil
-}
-
-func (d *client) closeReader() {
-	if d.reader != nil {
-		if err := d.reader.Close(); err != nil {
-			log.Print(err)
-		}
-		d.reader, d.polled = nil, nil
-	}
 }

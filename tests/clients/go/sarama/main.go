@@ -67,6 +67,7 @@ func newConfig(c driver.Command) *sarama.Config {
 	config := sarama.NewConfig()
 	config.ClientID = c.ClientID
 	config.Metadata.Full = false
+	config.Net.ReadTimeout = time.Minute
 	// By default sarama gives up within a second, which is less than a restart may take.
 	config.Metadata.Retry.Max = 100
 	config.Producer.Retry.Max = 100
@@ -81,6 +82,7 @@ func (d *client) open(c driver.Command) error {
 	config.Producer.Partitioner = sarama.NewManualPartitioner
 	config.Producer.Flush.Frequency = 100 * time.Millisecond
 	config.Producer.MaxMessageBytes = 160 << 20
+	config.Producer.Timeout = 30 * time.Second
 	config.Producer.Return.Successes = true
 	if c.Mode == "transactional" {
 		config.Producer.Transaction.ID = c.TransactionalID
