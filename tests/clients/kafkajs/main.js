@@ -82,7 +82,6 @@ class Writer {
       idempotent: command.mode !== "plain",
       transactionalId: command.mode === "transactional" ? command.transactional_id : undefined,
       maxInFlightRequests: 1,
-      retry: { retries: 100 },
       ...command.native,
     });
   }

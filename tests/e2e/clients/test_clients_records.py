@@ -8,12 +8,16 @@ from kio.schema.errors import ErrorCode
 
 from harness.client_cases import each_client_in, each_client_with
 from harness.driver import MODES
-from harness.events import MIB, bad, good, record
+from harness.events import KIB, MIB, bad, compressible, good, record
 from harness.records import originals
 
 CODEC_BITS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 # The low byte of a batch's attributes.
 ATTRIBUTES = 22
+
+# These give the application aborted records, and the brokers' own markers under these keys.
+BLIND_TO_TRANSACTIONS = ("kafka-go", "kafka-python-2.0")
+ABORT_MARKER, COMMIT_MARKER = b"\0\0\0\0", b"\0\0\0\1"
 
 LARGEST_MIB = int(os.environ.get("LARGEST_RECORD_MIB", 8))
 
@@ -47,9 +51,9 @@ def test_good_records_arrive_unchanged_and_bad_ones_become_dead_letters(
 
 @each_client_with("codec", lambda client: client.codecs)
 def test_a_batch_that_loses_a_record_keeps_its_codec(kafka, gate, topic, any_client, codec):
-    sent = any_client.writable(
-        [bad(number) if number == 5 else good(number) for number in range(9)]
-    )
+    # Some clients send a batch plain if the codec gains nothing.
+    events = [bad(number) if number == 5 else compressible(number, KIB) for number in range(9)]
+    sent = any_client.writable(events)
     any_client.open(gate.bootstrap, codec=codec)
     any_client.produce(topic, sent)
     assert originals(kafka.dead_letters(gate, topic)) == [sent.pop(5)]
@@ -94,8 +98,6 @@ def test_a_group_resumes_after_a_large_record(gate, topic, raw, any_client, isol
 def test_a_consumer_sees_of_transactions_what_it_sees_without_headgate(
     kafka, gate, name, raw, any_client, isolation
 ):
-    """Some clients give aborted records and the brokers' own markers to the application."""
-
     def keys_read(server, topic, event):
         producer = raw(server, kafka.create_topic(topic), "transactional")
         for number, commit in enumerate([True, False, True]):
@@ -108,4 +110,9 @@ def test_a_consumer_sees_of_transactions_what_it_sees_without_headgate(
         # The last marker may or may not have come with the last record.
         return keys[: keys.index(good(2).key)]
 
-    assert keys_read(gate, name, large) == keys_read(kafka, f"{name}.control", good)
+    if any_client.client in BLIND_TO_TRANSACTIONS:
+        expected = [good(0).key, COMMIT_MARKER, good(1).key, ABORT_MARKER]
+    else:
+        expected = [good(0).key] if isolation == "committed" else [good(0).key, good(1).key]
+    assert keys_read(kafka, f"{name}.control", good) == expected
+    assert keys_read(gate, name, large) == expected

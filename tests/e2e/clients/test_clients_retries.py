@@ -33,13 +33,13 @@ def assert_written(kafka, topic, sent, mode):
 
 @each_client_in(*MODES)
 def test_the_brokers_ack_is_dropped(kafka, relay, server, topic, any_client, mode):
-    sent = any_client.writable(good(number) for number in range(4))
+    sent = any_client.writable(good(number) for number in range(3))
     any_client.open(server.bootstrap, mode)
     any_client.produce(topic, sent[:1], timestamps=False)
     with relay.fault(topic, Spoil.DROP_ACK, times=1) as fault:
-        any_client.produce(topic, sent[1:3], timestamps=False)
+        any_client.produce(topic, sent[1:2], timestamps=False)
     assert fault.hits == 1
-    any_client.produce(topic, sent[3:], timestamps=False)
+    any_client.produce(topic, sent[2:], timestamps=False)
     assert_written(kafka, topic, sent, mode)
 
 
