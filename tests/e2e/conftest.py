@@ -37,6 +37,7 @@ _SLOWEST_FILES = (
     "test_release_pipeline.py",
     "test_types.py",
     "test_reassembly.py",
+    "test_slow_fetches.py",
     "test_campaign.py",
     "test_brokers.py",
     "test_replay_pipeline.py",

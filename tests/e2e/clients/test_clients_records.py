@@ -115,4 +115,7 @@ def test_a_consumer_sees_of_transactions_what_it_sees_without_headgate(
     else:
         expected = [good(0).key] if isolation == "committed" else [good(0).key, good(1).key]
     assert keys_read(kafka, f"{name}.control", good) == expected
+    if (any_client.client, isolation) == ("kafka-go", "committed"):
+        # headgate joins no aborted record for a consumer that has asked not to get it.
+        expected.remove(good(1).key)
     assert keys_read(gate, name, large) == expected
