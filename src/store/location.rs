@@ -5,12 +5,18 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::ObjectStore;
+use object_store::aws::AmazonS3ConfigKey;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 use reqwest::Url;
+
+use super::transfer::Connector;
+use crate::aws::{AwsError, Variables};
+
+/// How long a body may stand still on its way to or from S3.
+const STALL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
@@ -42,34 +48,36 @@ impl FromStr for Location {
 }
 
 impl Location {
-    /// Sends no request. S3's endpoint, region and credentials come from the `AWS_*` variables.
+    /// Sends no request. S3's endpoint, region and credentials are found as `aws` describes.
     pub fn open(&self) -> object_store::Result<Arc<dyn ObjectStore>> {
-        match self {
-            Self::Directory(path) => Ok(Arc::new(
-                LocalFileSystem::new_with_prefix(path)?.with_fsync(true),
-            )),
-            Self::S3 { bucket, prefix } => {
-                crate::tls::install_provider();
-                // Kafka clients retry for us, and must be answered within their own timeouts.
-                let retry = RetryConfig {
-                    max_retries: 2,
-                    retry_timeout: Duration::from_secs(2),
-                    ..RetryConfig::default()
-                };
-                let mut builder = AmazonS3Builder::from_env()
-                    .with_bucket_name(bucket)
-                    .with_retry(retry);
-                if builder
-                    .get_config_value(&AmazonS3ConfigKey::Endpoint)
-                    .is_some_and(|url| url.starts_with("http://"))
-                {
-                    builder = builder.with_config(
-                        AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp),
-                        "true",
-                    );
-                }
-                Ok(Arc::new(PrefixStore::new(builder.build()?, prefix.clone())))
+        self.open_with(&Variables::of_process(), STALL)
+    }
+
+    pub(super) fn open_with(
+        &self,
+        variables: &Variables,
+        stall: Duration,
+    ) -> object_store::Result<Arc<dyn ObjectStore>> {
+        let (bucket, prefix) = match self {
+            Self::Directory(path) => {
+                return Ok(Arc::new(
+                    LocalFileSystem::new_with_prefix(path)?.with_fsync(true),
+                ));
+            }
+            Self::S3 { bucket, prefix } => (bucket, prefix),
+        };
+        let mut client = (variables.client()?)
+            .with_bucket_name(bucket)
+            .with_http_connector(Connector { stall });
+        let endpoint = (client.get_config_value(&AmazonS3ConfigKey::S3Endpoint))
+            .or(client.get_config_value(&AmazonS3ConfigKey::Endpoint));
+        if let Some(endpoint) = endpoint {
+            match Url::parse(&endpoint).as_ref().map(Url::scheme) {
+                Ok("https") => {}
+                Ok("http") => client = client.with_allow_http(true),
+                _ => return Err(AwsError::Endpoint.into()),
             }
         }
+        Ok(Arc::new(PrefixStore::new(client.build()?, prefix.clone())))
     }
 }

@@ -4,15 +4,21 @@
 //! directory would look like a store that has lost its bodies, and a sweep for one cluster would
 //! delete another's. The marker is made only once, which the state topic records, so that a sidecar
 //! with a wrong `--store` cannot put bodies where no reader looks.
+//!
+//! S3 answers 403 for a missing object unless the caller may list the bucket. A body counts as
+//! missing only on proof, because a consumer then goes on without its record.
 
 mod location;
+#[cfg(test)]
+mod tests;
+mod transfer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -29,7 +35,11 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the store failed: {0}")]
-    Failed(#[from] object_store::Error),
+    Failed(#[from] Error),
+    #[error(
+        "the store refuses to read an object; allow s3:GetObject, and also s3:ListBucket to learn whether it is missing: {0}"
+    )]
+    Refused(Error),
     #[error("the store did not answer in time")]
     Timeout(#[from] tokio::time::error::Elapsed),
     #[error(
@@ -42,6 +52,27 @@ pub enum StoreError {
     OtherCluster(String),
     #[error(transparent)]
     State(#[from] StateError),
+}
+
+impl StoreError {
+    fn of_read(error: Error) -> Self {
+        match error {
+            Error::PermissionDenied { .. } => Self::Refused(error),
+            _ => Self::Failed(error),
+        }
+    }
+}
+
+/// Amazon names the right that a caller of the same organization lacks. A read needs ListBucket
+/// only if there is no such object.
+fn is_missing(error: &Error) -> bool {
+    match error {
+        Error::NotFound { .. } => true,
+        Error::PermissionDenied { source, .. } => {
+            (source.to_string()).contains("not authorized to perform: s3:ListBucket ")
+        }
+        _ => false,
+    }
 }
 
 pub struct Store {
@@ -67,8 +98,8 @@ impl Store {
                 .chars()
                 .take(100)
                 .collect()),
-            Err(object_store::Error::NotFound { .. }) => Err(StoreError::Unmarked),
-            Err(error) => Err(error.into()),
+            Err(error) if is_missing(&error) => Err(StoreError::Unmarked),
+            Err(error) => Err(StoreError::of_read(error)),
         }
     }
 
@@ -85,9 +116,12 @@ impl Store {
     pub async fn prepare(&self) -> Result<(), StoreError> {
         match self.check_cluster().await {
             Err(StoreError::Unmarked) if !self.state.has_store() => {
-                self.objects
-                    .put(&MARKER.into(), self.cluster_id.clone().into())
-                    .await?;
+                self.mark(PutMode::Overwrite).await?;
+            }
+            // It may be another cluster's marker. Not every server has conditional writes, so they
+            // are used only here.
+            Err(StoreError::Refused(_)) if !self.state.has_store() => {
+                self.mark(PutMode::Create).await?;
             }
             checked => checked?,
         }
@@ -95,6 +129,15 @@ impl Store {
             self.state.record_store().await?;
         }
         Ok(())
+    }
+
+    /// Reads the marker back, so that no body goes where it could not be read.
+    async fn mark(&self, mode: PutMode) -> Result<(), StoreError> {
+        let (name, id) = (MARKER.into(), self.cluster_id.clone().into());
+        match self.objects.put_opts(&name, id, mode.into()).await {
+            Ok(_) | Err(Error::AlreadyExists { .. }) => self.check_cluster().await,
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Returns once the body is durable. Call `prepare` just before.
@@ -120,51 +163,10 @@ impl Store {
         {
             Ok(found) if found.meta.size == pointer.length as u64 => Ok(Ok(found.bytes().await?)),
             Ok(_) => Ok(Err(Damage::Checksum)),
-            Err(object_store::Error::NotFound { .. }) => {
+            Err(error) if is_missing(&error) => {
                 self.check_cluster().await.map(|()| Err(Damage::Missing))
             }
-            Err(error) => Err(error.into()),
+            Err(error) => Err(StoreError::of_read(error)),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tempfile::{TempDir, tempdir};
-
-    use super::*;
-    use crate::registry::tests::Kafka;
-
-    async fn store(folder: &TempDir, cluster_id: &str, kafka: &Kafka) -> Store {
-        let objects = Location::Directory(folder.path().into()).open().unwrap();
-        Store::new(objects, cluster_id.into(), kafka.state().await)
-    }
-
-    #[tokio::test(flavor = "multi_thread")]
-    async fn a_body_is_missing_only_from_a_store_that_is_there() {
-        let (folder, kafka) = (tempdir().unwrap(), Kafka::start());
-        let pointer = Pointer {
-            id: Uuid::nil(),
-            length: 4,
-        };
-        let store = store(&folder, "a", &kafka).await;
-        assert!(matches!(
-            store.get("t", pointer).await,
-            Err(StoreError::Unmarked)
-        ));
-        store.prepare().await.unwrap();
-        assert_eq!(store.get("t", pointer).await.unwrap(), Err(Damage::Missing));
-        store.put("t", pointer.id, "body".into()).await.unwrap();
-        assert_eq!(store.get("t", pointer).await.unwrap(), Ok("body".into()));
-    }
-
-    #[tokio::test(flavor = "multi_thread")]
-    async fn a_pipeline_has_one_store_and_a_store_one_cluster() {
-        let (folder, unmounted, kafka) = (tempdir().unwrap(), tempdir().unwrap(), Kafka::start());
-        store(&folder, "a", &kafka).await.prepare().await.unwrap();
-        let astray = store(&unmounted, "a", &kafka).await.prepare().await;
-        assert!(matches!(astray, Err(StoreError::Unmarked)));
-        let intruder = store(&folder, "b", &Kafka::start()).await.prepare().await;
-        assert!(matches!(intruder, Err(StoreError::OtherCluster(id)) if id == "a"));
     }
 }

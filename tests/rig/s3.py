@@ -1,4 +1,4 @@
-"""A SeaweedFS server that speaks S3, with one bucket and one account."""
+"""A SeaweedFS server that speaks S3, with one bucket, its owner, and an account of few rights."""
 
 import json
 import shutil
@@ -13,6 +13,8 @@ from rig.process import Process
 BUCKET = "events"
 _VERSION = "4.18"
 _KEY, _SECRET = "rig-key", "rig-secret"
+# This account may get and put objects, and list nothing.
+WRITER_KEY, WRITER_SECRET = "writer-key", "writer-secret"
 
 
 def program() -> Path | None:
@@ -39,7 +41,12 @@ class S3:
             "credentials": [{"accessKey": _KEY, "secretKey": _SECRET}],
             "actions": ["Admin"],
         }
-        (home / "s3.json").write_text(json.dumps({"identities": [account]}))
+        writer = {
+            "name": "writer",
+            "credentials": [{"accessKey": WRITER_KEY, "secretKey": WRITER_SECRET}],
+            "actions": ["Read", "Write"],
+        }
+        (home / "s3.json").write_text(json.dumps({"identities": [account, writer]}))
         flags = {
             "dir": home,
             "ip": HOST,

@@ -76,6 +76,41 @@ def test_each_client_gets_the_record_back_from_s3(kafka, s3, s3_gate, compacted,
     assert client.poll(3) == sent
 
 
+def in_profile(home, settings):
+    """An environment whose only source of credentials is a profile with these settings."""
+    (home / ".aws").mkdir()
+    (home / ".aws/credentials").write_text(f"[shop]\n{settings}\n", "utf-8-sig", newline="\r\n")
+    unset = {name: "" for name in os.environ if name.startswith("AWS_")}
+    return unset | {"HOME": str(home), "AWS_PROFILE": "shop", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@pytest.mark.parametrize("client", ["librdkafka"], indirect=True)
+def test_a_profile_that_may_only_get_and_put_is_enough(
+    kafka, new_gate, s3, compacted, raw, client, tmp_path
+):
+    keys = (
+        f"aws_access_key_id={seaweedfs.WRITER_KEY}\naws_secret_access_key={seaweedfs.WRITER_SECRET}"
+    )
+    endpoint = {"AWS_ENDPOINT_URL_S3": s3.environment["AWS_ENDPOINT"]}
+    environment = in_profile(tmp_path, keys) | endpoint
+    gate = new_gate(kafka, start=False, store=f"s3://{seaweedfs.BUCKET}/{compacted}")
+    gate.launch(environment)
+    gate.wait_until_ready()
+    raw(gate, compacted).produce([LARGE])
+    assert s3.names(f"{compacted}/{compacted}") == {body_of(kafka.stored(compacted)[0])}
+    client.join(gate.bootstrap, compacted, compacted)
+    assert client.poll(1) == [LARGE]
+    with pytest.raises(AssertionError, match="403"):
+        sweep(gate, environment=environment)
+
+
+def test_a_profile_that_cannot_be_used_stops_the_start(kafka, new_gate, tmp_path):
+    gate = new_gate(kafka, start=False, store="s3://events")
+    gate.launch(in_profile(tmp_path, "sso_session = work"))
+    assert gate.process.wait() == 2
+    assert "profile `shop` uses SSO" in gate.log()
+
+
 @pytest.mark.parametrize("client", ["java"], indirect=True)
 def test_after_the_cleaner_has_run_each_key_has_its_newest_value_and_a_sweep_leaves_no_other(
     kafka, s3, s3_gate, name, raw, client
