@@ -171,7 +171,14 @@ impl Policy {
 
 /// Topics of Kafka, Connect and Debezium themselves, which hold no change events.
 fn is_infrastructure(topic: &str) -> bool {
-    topic.starts_with('_') || topic.starts_with("connect-") || topic.contains("schema-history")
+    // The names of schema histories in Debezium's manual. A table's topic has three parts or more.
+    let is_history = topic.split_once('.').is_some_and(|(prefix, rest)| {
+        matches!(prefix, "schemahistory" | "schema-changes" | "dbhistory") && !rest.contains('.')
+    });
+    topic.starts_with('_')
+        || topic.starts_with("connect-")
+        || topic.contains("schema-history")
+        || is_history
 }
 
 #[derive(Debug)]

@@ -31,6 +31,29 @@ fn with_no_files_the_default_governs_all_but_infrastructure() {
 }
 
 #[test]
+fn a_schema_history_passes_untouched_but_no_table_of_a_like_name() {
+    let all = [("all.toml", "topics = ['*']")];
+    let histories = [
+        "schemahistory.fullfillment",
+        "schema-changes.inventory",
+        "dbhistory.shop",
+    ];
+    assert_eq!(governors(&all, histories), ["-"; 3]);
+    let tables = [
+        "schemahistory.shop.orders",
+        "schema-changes.public.orders",
+        "shop.schemahistory.orders",
+        "shop.public.schema-changes",
+        "shop.dbhistory",
+        "shop.public.flyway_schema_history",
+        "dbhistory2.orders",
+    ];
+    assert_eq!(governors(&all, tables), ["all"; 7]);
+    let named = [("named.toml", "topics = ['dbhistory.*']")];
+    assert_eq!(governors(&named, histories), ["-", "-", "named"]);
+}
+
+#[test]
 fn the_most_specific_pattern_wins_in_any_file_order() {
     let mut files = [
         ("all.toml", "topics = ['*']"),
