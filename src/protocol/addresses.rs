@@ -1,6 +1,6 @@
 //! Finds every broker address in a response, so that no client learns a way around the proxy.
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     BrokerId, DescribeClusterResponse, DescribeConfigsResponse, FetchResponse,
@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use crate::wire::{RequestHeader, WireError, decode_response, encode_response};
+use crate::wire::{Reader, RequestHeader, WireError, decode_response, encode_response};
 
 /// Broker settings that spell out addresses. Clients see them as they do a password.
 const ADDRESS_SETTINGS: [&str; 4] = [
@@ -65,6 +65,9 @@ impl NamesBrokers for FindCoordinatorResponse {
 
 /// Blanks the addresses in a DescribeConfigs response.
 pub fn hide_in_settings(request: &RequestHeader, frame: &Bytes) -> Result<Bytes, WireError> {
+    if request.version == 0 {
+        return hide_in_version_0(frame);
+    }
     let mut response: DescribeConfigsResponse = decode_response(frame, request.version)?;
     for setting in response
         .results
@@ -79,11 +82,67 @@ pub fn hide_in_settings(request: &RequestHeader, frame: &Bytes) -> Result<Bytes,
     encode_response(request, &response)
 }
 
+/// `kafka-protocol` lacks this version, which brokers before Kafka 4 speak. Some clients send it
+/// without asking what is advertised.
+fn hide_in_version_0(frame: &[u8]) -> Result<Bytes, WireError> {
+    let mut reader = Reader::new(frame, false);
+    let (mut hidden, mut copied) = (Vec::with_capacity(frame.len()), 0);
+    // The length, the correlation id and the throttle time.
+    reader.take(12)?;
+    for _resource in 0..reader.len()? {
+        let (_error, _message) = (reader.i16()?, reader.string()?);
+        let (_type, _name) = (reader.u8()?, reader.string()?);
+        for _setting in 0..reader.len()? {
+            let (name, value_at) = (reader.string()?, reader.position());
+            reader.string()?;
+            let (read_only, is_default, _is_sensitive) = (reader.u8()?, reader.u8()?, reader.u8()?);
+            if (ADDRESS_SETTINGS.iter()).any(|it| name == Some(it.as_bytes())) {
+                hidden.put_slice(&frame[copied..value_at]);
+                hidden.put_i16(-1);
+                hidden.put_slice(&[read_only, is_default, 1]);
+                copied = reader.position();
+            }
+        }
+    }
+    hidden.put_slice(&frame[copied..]);
+    let len = hidden.len() as i32 - 4;
+    hidden[..4].copy_from_slice(&len.to_be_bytes());
+    Ok(hidden.into())
+}
+
 #[cfg(test)]
 mod tests {
     use kafka_protocol::messages::find_coordinator_response::Coordinator;
 
     use super::*;
+
+    #[test]
+    fn the_first_version_of_describe_configs_shows_no_address() {
+        let response = |listeners: &[u8]| {
+            let body = [
+                b"\0\0\0\x07\0\0\0\0\0\0\0\x02",
+                &b"\0\x1d\0\x02no\x02\0\x01t\0\0\0\0"[..],
+                b"\0\0\xff\xff\x04\0\x011\0\0\0\x02",
+                b"\0\x09listeners",
+                listeners,
+                b"\0\x07node.id\0\x011\x01\0\0",
+            ]
+            .concat();
+            Bytes::from([&(body.len() as i32).to_be_bytes()[..], &body].concat())
+        };
+        let request = RequestHeader {
+            api: kafka_protocol::messages::ApiKey::DescribeConfigs,
+            version: 0,
+            correlation_id: 7,
+            client_id: None,
+        };
+        let told = response(b"\0\x09SSL://a:1\x01\0\0");
+        let seen = hide_in_settings(&request, &told).unwrap();
+        assert_eq!(seen, response(b"\xff\xff\x01\0\x01"));
+        for end in 0..told.len() {
+            assert!(hide_in_settings(&request, &told.slice(..end)).is_err());
+        }
+    }
 
     #[test]
     fn a_coordinator_with_no_port_is_not_available() {

@@ -13,6 +13,12 @@ use crate::wire::{RequestHeader, WireError, decode_response, encode_response};
 const TRANSACTION_FEATURE: &str = "transaction.version";
 
 const MAX_API_VERSIONS_VERSION: i16 = 4;
+/// The first versions with record batches, in place of message sets.
+const MIN_PRODUCE_VERSION: i16 = 3;
+const MIN_FETCH_VERSION: i16 = 4;
+/// StreamsGroupHeartbeat and StreamsGroupDescribe (KIP-1071), which `kafka-protocol` lacks. Version
+/// 0 carries no records, and its only addresses are those of the application's own instances.
+const STREAMS_GROUP_KEYS: [i16; 2] = [88, 89];
 
 /// The highest version that is passed on, or `None` for an API that is hidden.
 ///
@@ -105,7 +111,7 @@ pub fn check(api: ApiKey, version: i16) -> Result<(), &'static str> {
     match (api, version) {
         (_, ..0) => Err("its version is negative"),
         (ApiKey::ApiVersions, _) => Ok(()),
-        (ApiKey::Produce, ..3) | (ApiKey::Fetch, ..4) => {
+        (ApiKey::Produce, ..MIN_PRODUCE_VERSION) | (ApiKey::Fetch, ..MIN_FETCH_VERSION) => {
             Err("message sets from before Kafka 0.11 are not supported")
         }
         (ApiKey::SaslHandshake, 0) => Err("SASL from before Kafka 1.0 is not supported"),
@@ -128,9 +134,28 @@ pub fn step_down(request: &RequestHeader) -> Result<Bytes, WireError> {
     )
 }
 
-/// What the broker behind one connection speaks.
-#[derive(Debug, Default)]
-pub struct BrokerVersions(Vec<ApiVersion>);
+/// The part of a broker's range that is passed on, if any.
+fn understood(mut range: ApiVersion) -> Option<ApiVersion> {
+    let max = match ApiKey::try_from(range.api_key) {
+        Ok(api) => max_version(api)?,
+        Err(()) if STREAMS_GROUP_KEYS.contains(&range.api_key) => 0,
+        Err(()) => return None,
+    };
+    range.max_version = range.max_version.min(max);
+    // Version 0 of Produce and of SaslHandshake is refused too. It stays listed, as Kafka 4 lists
+    // the former, because librdkafka would otherwise turn compression and SASL off.
+    if range.api_key == ApiKey::Fetch as i16 {
+        range.min_version = range.min_version.max(MIN_FETCH_VERSION);
+    }
+    (range.max_version >= range.min_version).then_some(range)
+}
+
+/// What a broker speaks, as far as it is understood here.
+#[derive(Clone, Debug, Default)]
+pub struct BrokerVersions {
+    ranges: Vec<ApiVersion>,
+    has_share_groups: bool,
+}
 
 impl BrokerVersions {
     /// Reads a broker's ApiVersions response, and returns the one that the client gets.
@@ -140,32 +165,40 @@ impl BrokerVersions {
             return step_down(request);
         }
         let mut response: ApiVersionsResponse = decode_response(frame, request.version)?;
-        response.api_keys.retain_mut(|range| {
-            let max = ApiKey::try_from(range.api_key)
-                .ok()
-                .and_then(max_version)
-                .unwrap_or(-1);
-            range.max_version = range.max_version.min(max);
-            range.max_version >= range.min_version
-        });
+        let offered = std::mem::take(&mut response.api_keys);
+        self.has_share_groups = (offered.iter()).any(|it| it.api_key == ApiKey::ShareFetch as i16);
+        response.api_keys = offered.into_iter().filter_map(understood).collect();
         response
             .supported_features
             .retain(|feature| feature.name.as_str() != TRANSACTION_FEATURE);
         response
             .finalized_features
             .retain(|feature| feature.name.as_str() != TRANSACTION_FEATURE);
-        self.0 = response.api_keys.clone();
+        self.ranges = response.api_keys.clone();
         encode_response(request, &response)
     }
 
+    fn range(&self, api: ApiKey) -> Option<&ApiVersion> {
+        self.ranges.iter().find(|range| range.api_key == api as i16)
+    }
+
     pub fn offers(&self, api: ApiKey) -> bool {
-        self.0.iter().any(|range| range.api_key == api as i16)
+        self.range(api).is_some()
+    }
+
+    /// Whether it speaks this version or a later one.
+    pub fn reaches(&self, api: ApiKey, version: i16) -> bool {
+        self.range(api).is_some_and(|it| it.max_version >= version)
+    }
+
+    /// Clients are not told of them.
+    pub fn has_share_groups(&self) -> bool {
+        self.has_share_groups
     }
 
     /// The version nearest to `wanted` that the broker speaks.
     pub fn nearest(&self, api: ApiKey, wanted: i16) -> i16 {
-        let range = self.0.iter().find(|range| range.api_key == api as i16);
-        range.map_or(wanted, |range| {
+        self.range(api).map_or(wanted, |range| {
             wanted.clamp(range.min_version, range.max_version)
         })
     }
@@ -219,7 +252,7 @@ mod tests {
             21:2 22:6 23:4 24:5 25:4 26:4 27:1 28:4 29:3 30:3 31:3 32:4 33:2 34:2 35:4 36:2 37:3 \
             38:3 39:2 40:2 41:3 42:2 43:2 44:1 45:1 46:0 47:0 48:1 49:1 50:0 51:0 55:1 57:2 60:2 \
             61:0 64:0 65:0 66:2 68:1 69:1 71:0 72:0 74:1 75:0 77:1 80:0 81:0 83:0 84:0 85:0 86:0 \
-            87:0 90:0 91:0 92:0";
+            87:0 88:0 89:0 90:0 91:0 92:0";
         let range = |key| ApiVersion::default().with_api_key(key).with_max_version(99);
         let offered = ApiVersionsResponse::default().with_api_keys((0..500).map(range).collect());
         let offered = encode_response(&header(3), &offered).unwrap();
@@ -235,13 +268,40 @@ mod tests {
     }
 
     #[test]
-    fn every_advertised_version_can_be_decoded() {
-        for api in ApiKey::iter() {
-            assert!(
-                max_version(api) <= Some(api.valid_versions().max),
-                "{api:?}"
-            );
+    fn every_advertised_version_is_served_but_those_that_librdkafka_must_see() {
+        use kafka_protocol::messages::*;
+        use kafka_protocol::protocol::Message;
+
+        let range = |key| ApiVersion::default().with_api_key(key).with_max_version(99);
+        let mut refused = Vec::new();
+        for range in (0..500).map(range).filter_map(understood) {
+            for version in range.min_version..=range.max_version {
+                let api = crate::wire::api_of(range.api_key, version).unwrap();
+                assert!(version <= api.valid_versions().max, "{api:?}");
+                // The responses that the proxy decodes with `kafka-protocol`.
+                let decoded = match (api, version) {
+                    _ if check(api, version).is_err() => {
+                        refused.push(format!("{api:?} {version}"));
+                        continue;
+                    }
+                    (ApiKey::Produce, _) => ProduceResponse::VERSIONS,
+                    (ApiKey::Fetch, _) => FetchResponse::VERSIONS,
+                    (ApiKey::Metadata, _) => MetadataResponse::VERSIONS,
+                    (ApiKey::FindCoordinator, _) => FindCoordinatorResponse::VERSIONS,
+                    (ApiKey::DescribeCluster, _) => DescribeClusterResponse::VERSIONS,
+                    (ApiKey::DescribeConfigs, 1..) => DescribeConfigsResponse::VERSIONS,
+                    (ApiKey::InitProducerId, _) => InitProducerIdResponse::VERSIONS,
+                    (ApiKey::AddPartitionsToTxn, _) => AddPartitionsToTxnResponse::VERSIONS,
+                    (ApiKey::EndTxn, _) => EndTxnResponse::VERSIONS,
+                    (ApiKey::ApiVersions, _) => ApiVersionsResponse::VERSIONS,
+                    _ => continue,
+                };
+                let is_decoded = (decoded.min..=decoded.max).contains(&version);
+                assert!(is_decoded, "{api:?} {version}");
+            }
         }
+        let expected = ["Produce 0", "Produce 1", "Produce 2", "SaslHandshake 0"];
+        assert_eq!(refused, expected);
     }
 
     #[test]

@@ -1,9 +1,11 @@
 """Clients work through headgate unchanged, and good records arrive as they were sent."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from kio.schema.errors import ErrorCode
+from kio.schema.streams_group_heartbeat.v0.request import Topology
 
 from harness import wire
 from harness.driver import CODECS, MODES, ClientError
@@ -150,6 +152,37 @@ def test_share_groups_are_not_offered_since_they_leak_addresses(kafka, gate):
     share_fetch_and_acknowledge = {78, 79}
     assert share_fetch_and_acknowledge <= offered_by(kafka)
     assert share_fetch_and_acknowledge.isdisjoint(offered_by(gate))
+
+
+def test_a_member_joins_a_streams_group_and_is_described(gate, topic):
+    with wire.Connection(gate.bootstrap) as connection:
+        offered = {it.api_key: it.max_version for it in connection.call("api_versions", 0).api_keys}
+        assert (offered[88], offered[89]) == (0, 0)
+        # Kafka makes the topic of its groups when it is first asked for a coordinator.
+        connection.call("find_coordinator", 3, key=topic)
+        topology = {
+            "epoch": 0,
+            "subtopologies": [{"subtopology_id": "0", "source_topics": [topic]}],
+        }
+        join = {
+            "group_id": topic,
+            "member_id": "member",
+            "member_epoch": 0,
+            "endpoint_information_epoch": 0,
+            "rebalance_timeout": timedelta(seconds=60),
+            "topology": wire.build(Topology, topology),
+            "process_id": "process",
+        }
+
+        def joined():
+            answer = connection.call("streams_group_heartbeat", 0, **join)
+            assert answer.error_code == ErrorCode.none or answer.error_code.retriable, answer
+            return answer.error_code == ErrorCode.none
+
+        wait_for("the group", joined)
+        [group] = connection.call("streams_group_describe", 0, group_ids=[topic]).groups
+        assert [it.member_id for it in group.members] == ["member"]
+        assert group.topology.subtopologies[0].source_topics == (topic,)
 
 
 def test_a_newer_api_versions_request_is_told_to_step_down(gate):
