@@ -1,6 +1,8 @@
 """Several brokers: no client learns a real address, whatever the cluster does."""
 
+import json
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from kio.schema.errors import ErrorCode
@@ -145,6 +147,36 @@ def test_a_frozen_broker_gets_its_client_a_retriable_answer(trio, new_gate, name
         assert producer.attempt(batch, timeout_s=2).error_code == ErrorCode.request_timed_out
     producer.retry(batch)
     assert trio.stored(topic) == [good(1), good(2)]
+
+
+def test_every_sidecar_follows_a_port_that_changes_hands(trio, new_gate, name, raw):
+    first = new_gate(trio)
+    second = new_gate(
+        trio, state_topic=first.state_topic, dead_letter_topic=first.dead_letter_topic
+    )
+    # Brokers 1 and 2 lose their ports to two others, and each comes back to the other's port.
+    changes = [
+        {"nodes": [7, 8], "gone": [1, 2]},
+        {"nodes": [2], "gone": [7]},
+        {"nodes": [1], "gone": [8]},
+    ]
+    records = [
+        replace(good(0), key=b"broker/%d" % index, value=json.dumps({"version": 1} | it).encode())
+        for index, it in enumerate(changes)
+    ]
+    raw(trio, first.state_topic).produce(records)
+    topic = trio.create_topic(name, replicas=[[2]])
+
+    def check(gate, number):
+        wait_for("the new order", lambda: listed_by(gate) == stand_ins(gate, [2, 1, 3]))
+        assert not accepts(gate.port + 4)
+        raw(gate, topic).produce([good(number)])
+
+    check(first, 1)
+    check(second, 2)
+    second.crash_and_restart()
+    check(second, 3)
+    assert trio.stored(topic) == [good(1), good(2), good(3)]
 
 
 def test_a_broker_that_joins_gets_a_port_that_outlasts_restarts(tmp_path, new_gate, name, raw):
