@@ -167,13 +167,11 @@ fn or_else(client: AmazonS3Builder, key: Key, value: Option<String>) -> AmazonS3
 
 /// Sends no request. The provider renews its credentials, so ask it each time. `region` is where a
 /// web identity is exchanged, if not in the environment's.
-#[allow(dead_code)]
 pub fn credentials(region: Option<&str>) -> Result<AwsCredentialProvider, AwsError> {
     Variables::of_process().credentials(region)
 }
 
 /// The region that the environment names, or else the profile.
-#[allow(dead_code)]
 pub fn region() -> Result<Option<String>, AwsError> {
     Variables::of_process().region()
 }

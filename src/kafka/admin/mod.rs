@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use lru::LruCache;
 use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
@@ -19,15 +19,20 @@ use tokio::time::{sleep, timeout};
 pub use self::one_broker::{Configs, OneBroker};
 #[cfg(test)]
 use super::in_memory::Process;
+use super::own_client::SharedClient;
 use super::rdkafka_client::RdkafkaClient;
-use super::{Access, LinkError, Node};
+use super::{Access, LinkError, Node, own_header};
 use crate::budget::Pool;
 use crate::protocol::topic::{OwnTopic, TopicSettings};
+use crate::protocol::versions::BrokerVersions;
+use crate::wire::Codec;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const OFFSETS_TIMEOUT: Duration = Duration::from_secs(15);
 const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
 const REMEMBERED_TOPICS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
+/// How the cluster id of librdkafka's mock broker begins.
+const EMBEDDED_ID: &str = "mockCluster";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
@@ -43,6 +48,12 @@ pub enum ClusterError {
         "the settings of topic `{0}` cannot be read; it is missing, or headgate may not DescribeConfigs on it"
     )]
     NoSettings(String),
+    #[error(
+        "the brokers have no DescribeConfigs, so headgate cannot prove that topic `{0}` keeps its records; it does not run on this cluster"
+    )]
+    NoDescribeConfigs(String),
+    #[error("topic `{0}` is missing and the brokers have no CreateTopics; create it with {1}")]
+    NoCreateTopics(String, String),
     #[error("partition {1} of `{0}` cannot be trimmed: {2}")]
     NotTrimmed(String, i32, KafkaError),
     #[error("topic `{0}` is missing and cannot be created: {1}")]
@@ -71,9 +82,10 @@ pub struct Cluster {
     access: Arc<Access>,
     responses: Pool,
     config: ClientConfig,
-    admin: RdkafkaClient<Arc<AdminClient<DefaultClientContext>>>,
-    /// False for a broker with no CreateTopics or DescribeConfigs, such as the embedded one.
-    has_admin_api: bool,
+    admin: RdkafkaClient<Arc<SharedClient<AdminClient<DefaultClientContext>>>>,
+    /// Those of the first broker that answered.
+    versions: Arc<BrokerVersions>,
+    is_embedded: bool,
     max_message_bytes: Option<usize>,
     settings: Arc<Mutex<LruCache<String, TopicSettings>>>,
 }
@@ -84,30 +96,36 @@ impl Cluster {
         max_message_bytes: Option<usize>,
         responses: &Pool,
     ) -> Result<Self, ClusterError> {
-        let cluster = |config, admin, has_admin_api| Self {
+        let cluster = |config, admin, versions, is_embedded| Self {
             access: access.clone(),
             responses: responses.clone(),
             config,
             admin,
-            has_admin_api,
+            versions: Arc::new(versions),
+            is_embedded,
             max_message_bytes,
             settings: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_TOPICS))),
         };
         #[cfg(test)]
         if let Some(process) = &access.in_memory {
             let admin = RdkafkaClient::InMemory(process.clone());
-            return Ok(cluster(ClientConfig::new(), admin, true));
+            return Ok(cluster(
+                ClientConfig::new(),
+                admin,
+                BrokerVersions::default(),
+                false,
+            ));
         }
         let seeds = &access.seeds;
         let probes = seeds
             .iter()
-            .map(|seed| Box::pin(has_admin_api(&access, seed, responses)));
-        let (has_admin_api, _) = futures_util::future::select_ok(probes)
+            .map(|seed| Box::pin(introduce(&access, seed, responses)));
+        let ((versions, is_embedded), _) = futures_util::future::select_ok(probes)
             .await
             .map_err(|error| ClusterError::Unreachable(seeds.join(","), error))?;
-        if !has_admin_api {
+        if is_embedded {
             tracing::info!(
-                "this broker has no admin API: topics create themselves, Kafka's default settings are assumed, \
+                "this is librdkafka's mock broker: topics create themselves, Kafka's default settings are assumed, \
                  and rights are taken as granted"
             );
         }
@@ -115,15 +133,15 @@ impl Cluster {
         config
             .set("client.id", "headgate")
             // A topic that created itself would get the broker's default retention.
-            .set("allow.auto.create.topics", (!has_admin_api).to_string())
+            .set("allow.auto.create.topics", is_embedded.to_string())
             .set("enable.metrics.push", "false")
             .set("socket.nagle.disable", "true")
             .set("reconnect.backoff.max.ms", "1000");
         // For `offsets`, which must see past an open transaction.
         let mut for_admin = config.clone();
         for_admin.set("isolation.level", "read_uncommitted");
-        let admin = RdkafkaClient::Real(Arc::new(for_admin.create()?));
-        Ok(cluster(config, admin, has_admin_api))
+        let admin = RdkafkaClient::Real(Arc::new(SharedClient::new(&access, for_admin)?));
+        Ok(cluster(config, admin, versions, is_embedded))
     }
 
     /// The settings that all of headgate's own clients share.
@@ -135,8 +153,26 @@ impl Cluster {
         &self.access
     }
 
+    pub fn versions(&self) -> &BrokerVersions {
+        &self.versions
+    }
+
+    /// Whether it is librdkafka's mock broker, which the demo embeds. That one has neither settings
+    /// nor rights. Of any other broker, nothing is assumed because an API is missing.
+    pub fn is_embedded(&self) -> bool {
+        self.is_embedded
+    }
+
     pub fn has_admin_api(&self) -> bool {
-        self.has_admin_api
+        !self.is_embedded
+    }
+
+    pub fn grants_every_right(&self) -> bool {
+        #[cfg(test)]
+        if self.access.in_memory.is_some() {
+            return true;
+        }
+        self.is_embedded
     }
 
     /// What was last heard of a topic, or else Kafka's defaults. The broker's refusal of a batch
@@ -164,13 +200,14 @@ impl Cluster {
         Ok(settings)
     }
 
-    fn capped(&self, settings: TopicSettings) -> TopicSettings {
+    fn capped(&self, mut settings: TopicSettings) -> TopicSettings {
+        settings.stores_uncompressed |= self.access.codec == Some(Codec::None);
         let cap = self.max_message_bytes.unwrap_or(usize::MAX);
         settings.with_max_batch_bytes(settings.max_batch_bytes.min(cap))
     }
 
     async fn describe(&self, topic: &str) -> Result<TopicSettings, ClusterError> {
-        if !self.has_admin_api {
+        if self.is_embedded {
             let max_batch_bytes = self
                 .max_message_bytes
                 .unwrap_or(TopicSettings::ASSUMED.max_batch_bytes);
@@ -181,8 +218,12 @@ impl Cluster {
             let settings = process.settings(topic).await;
             return settings.ok_or_else(|| ClusterError::NoSettings(topic.to_owned()));
         }
+        if !self.versions.offers(ApiKey::DescribeConfigs) {
+            return Err(ClusterError::NoDescribeConfigs(topic.to_owned()));
+        }
         let described = self
             .admin
+            .current()
             .describe_configs([&ResourceSpecifier::Topic(topic)], &options())
             .await?;
         // rdkafka reports a topic's own error only as an empty list of settings.
@@ -220,7 +261,7 @@ impl Cluster {
         &self,
         fetch_settings: impl FnOnce(&Client) -> Result<T, KafkaError> + Send + 'static,
     ) -> Result<T, KafkaError> {
-        let admin = self.admin.clone();
+        let admin = self.admin.current();
         tokio::task::spawn_blocking(move || fetch_settings(admin.inner()))
             .await
             .unwrap_or(Err(KafkaError::Canceled))
@@ -267,7 +308,7 @@ impl Cluster {
             let options = AdminOptions::new()
                 .request_timeout(within)
                 .operation_timeout(within);
-            let starts = self.admin.delete_records(&cut, &options).await?;
+            let starts = self.admin.current().delete_records(&cut, &options).await?;
             starts.elements().iter().try_for_each(|start| start.error())
         };
         delete
@@ -286,6 +327,7 @@ impl Cluster {
         let request = NewTopic::new(topic, 1, TopicReplication::Fixed(1));
         let answers = self
             .admin
+            .current()
             .create_topics([&request], &options().validate_only(true))
             .await;
         Ok(match answers?.pop() {
@@ -362,7 +404,7 @@ impl Cluster {
     /// As `inspect`, but creates the topic if it is missing.
     pub async fn ensure(&self, topic: &str, kind: OwnTopic) -> Result<OwnTopicInfo, ClusterError> {
         let mut info = self.inspect(topic, kind).await;
-        if self.has_admin_api && matches!(info, Err(ClusterError::NoSettings(_))) {
+        if !self.is_embedded && matches!(info, Err(ClusterError::NoSettings(_))) {
             self.create(topic, kind).await?;
         }
         // Brokers hear of a new topic a moment after the controller has made it.
@@ -377,11 +419,21 @@ impl Cluster {
     }
 
     async fn create(&self, topic: &str, kind: OwnTopic) -> Result<(), ClusterError> {
+        if !self.versions.offers(ApiKey::CreateTopics) {
+            let settings =
+                (kind.created_with().iter()).map(|(name, value)| format!("{name}={value}"));
+            let settings = Vec::from_iter(settings).join(", ");
+            return match self.partitions(topic).await? {
+                None => Err(ClusterError::NoCreateTopics(topic.to_owned(), settings)),
+                Some(_) => Ok(()),
+            };
+        }
         let replicas = self.nodes(topic).await?.len().min(3) as i32;
         let mut request = NewTopic::new(topic, 1, TopicReplication::Fixed(replicas));
         request.config = kind.created_with().to_vec();
         match self
             .admin
+            .current()
             .create_topics([&request], &options())
             .await?
             .pop()
@@ -400,9 +452,21 @@ fn options() -> AdminOptions {
         .operation_timeout(Some(TIMEOUT))
 }
 
-async fn has_admin_api(access: &Access, seed: &str, responses: &Pool) -> Result<bool, LinkError> {
-    let link = timeout(2 * TIMEOUT, access.probe(seed, responses)).await;
-    let link = link.map_err(std::io::Error::from)??;
-    let needed = [ApiKey::CreateTopics, ApiKey::DescribeConfigs];
-    Ok(needed.into_iter().all(|api| link.versions.offers(api)))
+/// What a broker speaks, and whether it is the embedded one.
+async fn introduce(
+    access: &Access,
+    seed: &str,
+    responses: &Pool,
+) -> Result<(BrokerVersions, bool), LinkError> {
+    let asked = async {
+        let mut link = access.probe(seed, responses).await?;
+        if link.versions.offers(ApiKey::DescribeConfigs) {
+            return Ok((link.versions, false));
+        }
+        let no_topics = |_| MetadataRequest::default().with_topics(Some(Vec::new()));
+        let id = link.call(&own_header(), 4, no_topics).await?.cluster_id;
+        let is_embedded = id.is_some_and(|id| id.starts_with(EMBEDDED_ID));
+        Ok((link.versions, is_embedded))
+    };
+    (timeout(2 * TIMEOUT, asked).await).map_err(std::io::Error::from)?
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{DescribeConfigsRequest, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{ApiKey, DescribeConfigsRequest, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::time::timeout;
 
@@ -27,7 +27,8 @@ pub type Configs = HashMap<String, String>;
 
 pub struct OneBroker {
     link: Link,
-    has_admin_api: bool,
+    cluster: Cluster,
+    address: String,
 }
 
 impl OneBroker {
@@ -35,7 +36,8 @@ impl OneBroker {
         let link = timeout(TIMEOUT, cluster.access.link(address, &cluster.responses)).await;
         Ok(Self {
             link: link.map_err(std::io::Error::from)??,
-            has_admin_api: cluster.has_admin_api,
+            cluster: cluster.clone(),
+            address: address.to_owned(),
         })
     }
 
@@ -77,7 +79,7 @@ impl OneBroker {
         kind: i8,
         names: &[String],
     ) -> Result<HashMap<String, Configs>, LinkError> {
-        if !self.has_admin_api {
+        if !(self.link.versions).reaches(ApiKey::DescribeConfigs, CONFIGS_VERSION) {
             return Ok(HashMap::new());
         }
         let resources = names.iter().map(|name| {
@@ -105,6 +107,9 @@ impl OneBroker {
         version: i16,
         body: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, LinkError> {
+        if self.link.is_due() {
+            *self = Self::at(&self.cluster, &self.address).await?;
+        }
         let answer = timeout(TIMEOUT, self.link.call(&own_header(), version, body)).await;
         answer.map_err(std::io::Error::from)?
     }

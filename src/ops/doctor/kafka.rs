@@ -15,6 +15,12 @@ pub struct Facts {
     pub cluster_rights: Rights,
 }
 
+impl Facts {
+    pub fn reports_rights(&self) -> bool {
+        self.cluster_rights.0.is_some()
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Broker {
     pub id: i32,
@@ -110,7 +116,7 @@ pub fn judge(facts: &Facts, has_store: bool, report: &mut Report) {
         Part::Kafka,
         format!("{brokers} and {}", counted(topics.count(), "topic")),
     );
-    if facts.cluster_rights.0.is_none() {
+    if !facts.reports_rights() {
         report.unchecked(
             Part::Kafka,
             "headgate's rights, which this cluster does not report",

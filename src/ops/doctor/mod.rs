@@ -4,6 +4,7 @@
 //! wait for nothing. A finding quotes names, numbers and addresses, and no other part of a
 //! configuration, so it cannot show a password.
 
+mod apis;
 mod binlog_position;
 mod connector;
 mod events;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::messages::ApiKey;
 use tokio::time::timeout;
 
 use super::Severity::{Serious, Warning};
@@ -12,7 +13,7 @@ use super::kafka::{self, Facts, Operation};
 use super::route::Address;
 use super::schema_history::{self, History};
 use super::survey::Survey;
-use super::{Part, Report, mysql, postgres, sidecars};
+use super::{Part, Report, apis, mysql, postgres, sidecars};
 use crate::budget::Budget;
 use crate::cdc::Engine;
 use crate::database::mysql::Mysql;
@@ -166,6 +167,7 @@ impl Doctor {
         let mut survey = Survey::open(&cluster, &self.kafka.seeds).await?;
         let (mut known, mut policies) = (survey.topic_names().await?, None);
         if known.contains(&self.state_topic)
+            && (cluster.is_embedded() || cluster.versions().offers(ApiKey::DescribeConfigs))
             && survey
                 .rights_to(&self.state_topic)
                 .await?
@@ -209,6 +211,9 @@ impl Doctor {
                 .chain(own_names.map(str::to_owned)),
         );
         let mut facts = survey.facts(&names, own).await?;
+        if !cluster.is_embedded() {
+            apis::judge(cluster.versions(), facts.reports_rights(), report);
+        }
         // The state topic and Connect both remember topics that have been deleted.
         facts
             .topics

@@ -2,28 +2,41 @@
 //!
 //! A batch with no good record never meets the broker's own check. Without this one, anybody could
 //! write dead letters and set baselines.
+//!
+//! A broker that reports no rights is sent a batch with no records, for a partition that no topic
+//! has. Kafka and Redpanda check the right to the topic before they look for the partition.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{MetadataRequest, ProduceRequest};
 use tokio::time::Instant;
 
 use super::ProduceDriver;
+use crate::kafka::routes::name;
 use crate::protocol::ProduceError;
 use crate::protocol::produce::RightsError;
+use crate::wire::Batch;
 
 /// The first Metadata version that reports authorized operations (KIP-430).
 const METADATA_VERSION: i16 = 8;
 const WRITE_BIT: i32 = 1 << 4;
 /// What a broker sends when it does not report them.
 const NOT_REPORTED: i32 = i32::MIN;
+const NO_PARTITION: i32 = i32::MAX;
 /// How long a right counts as current when headgate itself is about to write.
 const FRESH_FOR: Duration = Duration::from_secs(1);
+
+enum Right {
+    Granted,
+    Refused(ResponseError),
+    /// The broker's answer to an empty write, which it may have given before it looked at rights.
+    Unproved(Option<ResponseError>),
+}
 
 impl ProduceDriver<'_> {
     pub(super) async fn confirm_right(&mut self, topic: &Arc<str>) -> Result<(), ProduceError> {
@@ -50,19 +63,8 @@ impl ProduceDriver<'_> {
         if topics.is_empty() {
             return HashMap::new();
         }
-        let named = |topic: &Arc<str>| {
-            MetadataRequestTopic::default()
-                .with_name(Some(StrBytes::from(topic.to_string()).into()))
-        };
-        let request = |version| {
-            MetadataRequest::default()
-                .with_topics(Some(topics.iter().map(named).collect()))
-                // Versions before 4 cannot say no to creation.
-                .with_allow_auto_topic_creation(version < 4)
-                .with_include_topic_authorized_operations(version >= METADATA_VERSION)
-        };
-        let response = match self.call(METADATA_VERSION, request).await {
-            Ok(response) => response,
+        let rights = match self.ask_rights(&topics).await {
+            Ok(rights) => rights,
             Err(refusal) => {
                 return topics
                     .into_iter()
@@ -70,38 +72,103 @@ impl ProduceDriver<'_> {
                     .collect();
             }
         };
+        let mut errors = HashMap::new();
+        for (topic, right) in rights {
+            let may_write = &mut self.state.may_write;
+            may_write.remove(&topic);
+            let error = match right {
+                Right::Granted => {
+                    may_write.insert(topic, Instant::now());
+                    continue;
+                }
+                Right::Refused(error) => {
+                    ProduceError::new(error, format!("the broker says {error} of this topic"))
+                }
+                // Good records meet the broker's own check.
+                Right::Unproved(_) if max_age.is_none() => continue,
+                Right::Unproved(answer) => ProduceError::try_again(format!(
+                    "the broker does not tell whether this client may write the topic; it says {}",
+                    answer.map_or("nothing".into(), |error| error.to_string())
+                )),
+            };
+            errors.insert(topic, RightsError::Refused(error));
+        }
+        errors
+    }
+
+    async fn ask_rights(
+        &mut self,
+        topics: &BTreeSet<Arc<str>>,
+    ) -> Result<Vec<(Arc<str>, Right)>, ProduceError> {
+        let named = |topic: &Arc<str>| MetadataRequestTopic::default().with_name(Some(name(topic)));
+        let request = |version| {
+            MetadataRequest::default()
+                .with_topics(Some(topics.iter().map(named).collect()))
+                // Versions before 4 cannot say no to creation.
+                .with_allow_auto_topic_creation(version < 4)
+                .with_include_topic_authorized_operations(version >= METADATA_VERSION)
+        };
+        let response = self.call(METADATA_VERSION, request).await?;
         let found: HashMap<_, _> = response
             .topics
             .iter()
             .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)))
             .collect();
 
-        let mut errors = HashMap::new();
+        let (mut rights, mut unreported) = (Vec::new(), Vec::new());
         for topic in topics {
-            let error =
-                found
-                    .get(&*topic)
-                    .map_or(Some(ResponseError::UnknownTopicOrPartition), |found| {
-                        let operations = found.topic_authorized_operations;
-                        let denied = operations != NOT_REPORTED && operations & WRITE_BIT == 0;
-                        ResponseError::try_from_code(found.error_code)
-                            .or(denied.then_some(ResponseError::TopicAuthorizationFailed))
-                    });
-            let may_write = &mut self.state.may_write;
-            match error {
-                None => drop(may_write.insert(topic, Instant::now())),
-                Some(error) => {
-                    may_write.remove(&topic);
-                    errors.insert(
-                        topic,
-                        RightsError::Refused(ProduceError::new(
-                            error,
-                            format!("the broker says {error} of this topic"),
-                        )),
-                    );
+            let told = found.get(&**topic).map(|found| {
+                let error = ResponseError::try_from_code(found.error_code);
+                (error, found.topic_authorized_operations)
+            });
+            let right = match told {
+                None => Right::Refused(ResponseError::UnknownTopicOrPartition),
+                Some((Some(error), _)) => Right::Refused(error),
+                Some(_) if self.proxy.services.cluster.grants_every_right() => Right::Granted,
+                Some((None, NOT_REPORTED)) => {
+                    unreported.push(topic.clone());
+                    continue;
                 }
-            }
+                Some((None, operations)) if operations & WRITE_BIT != 0 => Right::Granted,
+                Some(_) => Right::Refused(ResponseError::TopicAuthorizationFailed),
+            };
+            rights.push((topic.clone(), right));
         }
-        errors
+        if !unreported.is_empty() {
+            rights.extend(self.write_nothing(unreported).await?);
+        }
+        Ok(rights)
+    }
+
+    async fn write_nothing(
+        &mut self,
+        topics: Vec<Arc<str>>,
+    ) -> Result<Vec<(Arc<str>, Right)>, ProduceError> {
+        let nothing = |topic: &Arc<str>| {
+            let partition = PartitionProduceData::default()
+                .with_index(NO_PARTITION)
+                .with_records(Some(Batch::empty()));
+            (TopicProduceData::default().with_name(name(topic)))
+                .with_partition_data(vec![partition])
+        };
+        let request = ProduceRequest::default()
+            .with_acks(1)
+            .with_timeout_ms(self.terms.timeout_ms)
+            .with_topic_data(topics.iter().map(nothing).collect());
+        let response = self.call(self.header.version, |_| request).await?;
+        let answers: HashMap<_, _> = (response.responses.iter())
+            .filter_map(|it| Some((it.name.as_str(), it.partition_responses.first()?.error_code)))
+            .collect();
+        let right = |topic: Arc<str>| {
+            use ResponseError::*;
+            let code = answers.get(&*topic).copied();
+            let right = match code.and_then(ResponseError::try_from_code) {
+                Some(UnknownTopicOrPartition | NotLeaderOrFollower) => Right::Granted,
+                Some(error @ TopicAuthorizationFailed) => Right::Refused(error),
+                other => Right::Unproved(other),
+            };
+            (topic, right)
+        };
+        Ok(topics.into_iter().map(right).collect())
     }
 }
