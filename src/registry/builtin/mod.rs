@@ -4,6 +4,7 @@
 //! has been read back. So every sidecar gives the same ids, whichever of them a client asks.
 
 mod identity;
+mod old_clients;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -39,20 +40,24 @@ impl BuiltIn {
     pub async fn call(&self, call: &Call) -> Result<Answer, RegistryError> {
         let call = call.with_context_in_subject();
         if let Some(body) = block_in_place(|| read::unchanging(&self.state.catalog(), &call)) {
-            return Ok(Answer::ok(&body));
+            return Ok(old_clients::answer(&call, body));
         }
-        self.carry_out(|catalog| route(catalog, &call)).await
+        self.carry_out(&call, |catalog| route(catalog, &call)).await
     }
 
     /// Registers with no regard to the subject's compatibility level.
     pub async fn force(&self, subject: &str, call: &Call) -> Result<Answer, RegistryError> {
-        self.carry_out(|catalog| write::register(catalog, subject, call, true))
-            .await
+        let call = &call.with_context_in_subject();
+        self.carry_out(call, |catalog| {
+            write::register(catalog, subject, call, true)
+        })
+        .await
     }
 
     /// Plans against the catalog as it is, again and again if another sidecar edits it first.
     async fn carry_out(
         &self,
+        call: &Call,
         plan: impl Fn(&Catalog) -> Reply<Plan>,
     ) -> Result<Answer, RegistryError> {
         self.state.refresh().await?;
@@ -73,7 +78,7 @@ impl BuiltIn {
                 Err(failure) => return Ok(failure.into()),
                 Ok((Some(_), _)) if turn.is_none() => turn = Some(self.turn.lock().await),
                 Ok((Some(record), _)) if !self.state.append_with_timeout(&record).await? => {}
-                Ok((_, body)) => return Ok(Answer::ok(&body)),
+                Ok((_, body)) => return Ok(old_clients::answer(call, body)),
             }
         }
     }

@@ -79,7 +79,7 @@ pub fn definition(catalog: &Catalog, subject: &str, document: &Document) -> Repl
         let document = &entry(catalog, version.id)?.document;
         gathering.supply(link, document).map_err(invalid)?;
     }
-    Ok(gathering.finish().into())
+    Ok(gathering.definition())
 }
 
 /// The schema in the body of a call, ready to be stored.
@@ -242,8 +242,16 @@ pub fn look_up(catalog: &Catalog, subject: &str, call: &Call) -> Reply {
             .iter()
             .rfind(|it| entry(catalog, it.id).is_ok_and(is_wanted))
     };
+    // A client may have been served the schema without its metadata.
+    let is_same_but_for_metadata = |it: &StoredSchema| {
+        it.document.metadata.is_some()
+            && definition(catalog, subject, &it.document)
+                .is_ok_and(|it| identity::guid(&it, None) == wanted.guid)
+    };
+    let version =
+        latest(&|it| it.guid == wanted.guid).or_else(|| latest(&is_same_but_for_metadata));
     // A descriptor drops custom options, so it is close enough to find a schema but not to be one.
-    let version = latest(&|it| it.guid == wanted.guid).or_else(|| {
+    let version = version.or_else(|| {
         let wanted = descriptor(catalog, &wanted.document)?;
         latest(&|it| descriptor(catalog, &it.document).as_ref() == Some(&wanted))
     });

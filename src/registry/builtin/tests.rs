@@ -1,3 +1,4 @@
+use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
 use crate::registry::tests::{Kafka, avro};
@@ -210,4 +211,57 @@ async fn a_version_is_found_by_its_metadata() {
         .ask("GET /subjects/x/metadata?key=release&value=old")
         .await;
     assert_eq!(found.unwrap()["version"], 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_old_java_client_gets_only_fields_that_it_knows_and_a_later_one_gets_all() {
+    let scene = Scene::new().await;
+    let plain = avro(&[("a", "int")]);
+    let mut tagged = plain.clone();
+    tagged["metadata"] = json!({"properties": {"owner": "shop"}});
+    scene.register("tagged", &tagged).await.unwrap();
+    let fields = async |line: &str, headers: &[(&str, &str)]| {
+        let header = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+        let headers: HeaderMap = headers.iter().map(header).collect();
+        let call = Call::parse(line)
+            .sending(&plain)
+            .on_behalf_of(Some(&headers));
+        let body: Value = scene
+            .registry
+            .call(&call)
+            .await
+            .unwrap()
+            .read(&call)
+            .unwrap();
+        let object = body.get(0).unwrap_or(&body).as_object().unwrap();
+        let mut names: Vec<_> = object.keys().map(String::as_str).collect();
+        names.sort_unstable();
+        names.join(" ")
+    };
+    let java = ("user-agent", "Java/1.8.0_292");
+    let later = ("confluent-accept-unknown-properties", "true");
+    let version = "id schema subject version";
+    for (line, expected) in [
+        ("POST /subjects/x/versions", "id"),
+        ("POST /subjects/x?deleted=true", version),
+        ("POST /subjects/tagged?deleted=true", version),
+        ("GET /subjects/x/versions/latest", version),
+        ("GET /subjects/x/versions/1", version),
+        ("GET /schemas?subjectPrefix=x", version),
+        ("GET /schemas/ids/1?fetchMaxId=false", "schema"),
+        ("GET /schemas/ids/2", "schema"),
+    ] {
+        assert_eq!(fields(line, &[java]).await, expected, "{line}");
+        for headers in [&[java, later][..], &[("user-agent", "curl/8")], &[]] {
+            assert!(fields(line, headers).await.contains("guid"), "{line}");
+        }
+    }
+    for (line, field) in [
+        ("POST /subjects/x/versions?normalize=false", "guid"),
+        ("POST /subjects/x?normalize=false", "guid"),
+        ("GET /schemas/ids/1?subject=tagged", "metadata"),
+        ("GET /subjects/tagged/versions/1", "metadata"),
+    ] {
+        assert!(fields(line, &[java]).await.contains(field), "{line}");
+    }
 }

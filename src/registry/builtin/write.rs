@@ -7,7 +7,7 @@ use super::Reply;
 use super::read::{self, invalid};
 use crate::format::state::registry::{Edit, Level, Mode};
 use crate::registry::{Call, Failure};
-use crate::schema::{MAX_SCHEMA_BYTES, Schema, can_read};
+use crate::schema::{MAX_SCHEMA_BYTES, Schema, is_compatible};
 use crate::state::catalog::{Catalog, Version};
 use crate::text::printable;
 
@@ -110,7 +110,7 @@ fn obstacles(
             (backward, schema, &old, "from"),
             (forward, &old, schema, "back to"),
         ] {
-            if applies && let Err(lines) = can_read(reader, writer) {
+            if applies && let Err(lines) = is_compatible(reader, writer) {
                 let lines = lines.iter().take(MAX_OBSTACLES);
                 found.extend(lines.map(|line| format!("{way} version {number}, {line}")));
             }
