@@ -119,20 +119,20 @@ pub struct CompatibilityOverride {
     pub subject: String,
     /// What to put back.
     pub config: SubjectConfig,
+    /// The level in force, if `config` has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<String>,
     pub is_over: bool,
-    /// When the state topic got it, in milliseconds since the epoch.
-    #[serde(skip)]
-    pub began_ms: i64,
 }
 
 impl CompatibilityOverride {
-    pub fn new(id: Uuid, subject: &str, config: SubjectConfig) -> Self {
+    pub fn new(id: Uuid, subject: &str, config: SubjectConfig, inherited: Option<String>) -> Self {
         Self {
             id: id.to_string(),
             subject: subject.to_owned(),
             config,
+            inherited,
             is_over: false,
-            began_ms: 0,
         }
     }
 

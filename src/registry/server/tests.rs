@@ -238,6 +238,7 @@ async fn a_quarantined_schema_inherits_metadata_and_cannot_be_deleted() {
 async fn an_approval_keeps_the_subjects_other_settings_and_tells_of_a_new_id() {
     let scene = Scene::new().await;
     scene.answers("GET /config/t-value", json!({"normalize": true}));
+    scene.answers("GET /config", json!({"compatibilityLevel": "FULL"}));
     scene.answers("PUT /config/t-value", json!({}));
     scene.answers("DELETE /config/t-value", json!({}));
     scene.register().await;
@@ -246,7 +247,11 @@ async fn an_approval_keeps_the_subjects_other_settings_and_tells_of_a_new_id() {
     assert_eq!((approval.registered[0].id, approval.warnings.len()), (8, 1));
     assert_eq!(
         scene.bodies("PUT /config/t-value"),
-        [json!({"compatibility": "NONE"}), json!({"normalize": true})]
+        [
+            json!({"compatibility": "NONE"}),
+            json!({"compatibility": "FULL", "normalize": true}),
+            json!({"normalize": true})
+        ]
     );
     assert!(scene.server.state.overrides().open.is_empty());
 }
