@@ -12,6 +12,10 @@ const LARGEST_ROW_BYTES: i64 = 128 << 20;
 const DEFAULT_REQUEST_BYTES: i64 = 1 << 20;
 const DEFAULT_BUFFER_BYTES: i64 = 32 << 20;
 
+/// How long a converter should go on asking a registry port that is closed.
+const RESTART_MS: i64 = 5 * 60 * 1000;
+const RELEASES_THAT_RETRY: &str = "7.4.9, 7.5.8, 7.6.5, 7.7.3, 7.8.2 or 7.9.0";
+
 /// Debezium's settings whose every value but `fail` skips events.
 const FAILURE_MODES: [&str; 3] = [
     "event.processing.failure.handling.mode",
@@ -102,8 +106,8 @@ impl Review<'_> {
             self.notes.add(
                 Warning,
                 "retry-timeout",
-                format!("errors.retry.timeout is {ms} ms. A converter that cannot reach the registry for longer fails the task."),
-                "Set errors.retry.timeout=-1.",
+                format!("errors.retry.timeout is {ms} ms. A registry that is down or busy for longer fails the task."),
+                "Set errors.retry.timeout=-1. That takes a converter from 7.0.16, 7.1.14, 7.2.12, 7.3.10, 7.4.7, 7.5.6, 7.6.3, 7.7.1 or 7.8.0 on.",
             );
         }
         if self
@@ -117,6 +121,53 @@ impl Review<'_> {
                 "Set errors.tolerance=none. headgate keeps bad events as dead letters instead.",
             );
         }
+    }
+
+    /// Connect retries no refused connection, whatever `errors.retry.timeout` says. Only the
+    /// converter's own client does.
+    fn converter_retries(&mut self, converter: &str) -> Option<()> {
+        let place = self.place_of(converter)?;
+        place
+            .get(converter)
+            .filter(|class| class.starts_with("io.confluent."))?;
+        let urls = format!("{converter}.schema.registry.url");
+        let urls = self.known(&urls, place.get(&urls)?)?;
+        // The client goes on to the next address by itself.
+        if urls.matches("://").count() > 1 {
+            return None;
+        }
+        let mut number = |name: &str, default: i64| {
+            let key = format!("{converter}.{name}");
+            match place.get(&key) {
+                Some(text) => self.known(&key, text)?.parse().ok(),
+                None => Some(default),
+            }
+        };
+        let retries = number("max.retries", 3)?;
+        let first_ms = number("retries.wait.ms", 1000)?;
+        let waits_ms = mean_wait_ms(retries, first_ms, number("retries.max.wait.ms", 20_000)?);
+        // The client adds one to it, in 32 bits, and then makes no call at all.
+        let (severity, problem) = if retries >= i32::MAX.into() {
+            let problem = format!(
+                "{converter}.max.retries is too large for the converter, so every call to the registry fails."
+            );
+            (Serious, problem)
+        } else if waits_ms < RESTART_MS {
+            let seconds = waits_ms / 1000;
+            let problem = format!(
+                "{converter} gives up on a closed registry port after about {seconds} s, so a new schema during a restart of headgate fails the task."
+            );
+            (Warning, problem)
+        } else {
+            return None;
+        };
+        self.notes.add(
+            severity,
+            "converter-retries",
+            problem,
+            format!("Set {converter}.max.retries=100, with the default waits. That takes a converter from {RELEASES_THAT_RETRY} on; give an older one two sidecars in {converter}.schema.registry.url."),
+        );
+        Some(())
     }
 
     fn failure_modes(&mut self) {
@@ -263,6 +314,9 @@ pub fn judge(connector: &Connector, around: &Surroundings, is_judged: bool, repo
     review.states();
     review.sizes();
     review.delivery();
+    for converter in ["key.converter", "value.converter"] {
+        review.converter_retries(converter);
+    }
     if connector.is_debezium() {
         review.failure_modes();
         review.heartbeats();
@@ -275,6 +329,14 @@ pub fn judge(connector: &Connector, around: &Surroundings, is_judged: bool, repo
     }
 }
 
+/// Confluent's client doubles a limit up to `longest_ms`, and waits for a random part of it.
+fn mean_wait_ms(retries: i64, first_ms: i64, longest_ms: i64) -> i64 {
+    let limit_ms = |retry: i64| first_ms.saturating_mul(1 << retry).min(longest_ms).max(0);
+    let doubling = (0..retries.min(30)).map(limit_ms);
+    let rest = limit_ms(30).saturating_mul(retries.max(30) - 30);
+    doubling.fold(rest, i64::saturating_add) / 2
+}
+
 /// The class of a trace's last cause. Its message is left out, as it can hold a password or a row.
 fn root_exception(trace: &str) -> Option<&str> {
     let mut causes = trace
@@ -284,4 +346,36 @@ fn root_exception(trace: &str) -> Option<&str> {
     let class = line.split(':').next()?.rsplit('.').next()?;
     let is_class = class.chars().all(|c| c.is_ascii_alphanumeric() || c == '$');
     (is_class && (class.ends_with("Exception") || class.ends_with("Error"))).then_some(class)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_converter_must_outlast_a_restart_or_have_another_sidecar() {
+        for (more, expected) in [
+            ("", Some(Warning)),
+            ("max.retries=30", Some(Warning)),
+            ("max.retries=100", None),
+            ("max.retries=100;retries.max.wait.ms=100", Some(Warning)),
+            ("retries.wait.ms=600000;retries.max.wait.ms=600000", None),
+            ("max.retries=-9223372036854775808", Some(Warning)),
+            ("max.retries=2147483647", Some(Serious)),
+            ("max.retries=${env:RETRIES}", None),
+            ("schema.registry.url=http://a:9191,http://b:9191", None),
+        ] {
+            let text = format!(
+                "connector.class=A\nkey.converter=io.confluent.connect.avro.AvroConverter\
+                 ;schema.registry.url=http://a:9191;{more}"
+            );
+            let text = text.replace(';', "\nkey.converter.");
+            let settings = Properties::parse(&text, "connector.class").unwrap();
+            let (connector, mut report) = (Connector::new("a", settings), Report::default());
+            judge(&connector, &Surroundings::default(), true, &mut report);
+            let mut findings = report.findings.iter();
+            let found = findings.find(|it| it.check == "converter-retries");
+            assert_eq!(found.map(|it| it.severity), expected, "{more}");
+        }
+    }
 }
