@@ -9,6 +9,8 @@ use super::RegistryError;
 use crate::text::printable;
 
 pub const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
+/// Stands between a subject and a hash in the name of a quarantine subject.
+pub const QUARANTINE_MARKER: &str = ".quarantine.";
 /// For a call's body and for an answer's.
 pub const MAX_BODY_BYTES: usize = 8 << 20;
 
@@ -41,6 +43,14 @@ impl Call {
     pub fn with(mut self, name: &str, value: &str) -> Self {
         self.query.push((name.to_owned(), value.to_owned()));
         self
+    }
+
+    /// Asks about an id of the context that `subject` is in, whichever subject has it there.
+    pub fn in_context_of(self, subject: &str) -> Self {
+        match split_context(subject).0 {
+            "" => self,
+            context => self.with("subject", context),
+        }
     }
 
     pub fn sending(mut self, body: &impl Serialize) -> Self {
@@ -110,10 +120,16 @@ pub fn in_context(context: &str, subject: &str) -> String {
     }
 }
 
-/// Whether asking again would get the same "no".
+/// The topic of a subject such as `orders-value` in the default context.
+pub fn topic_of(subject: &str) -> Option<&str> {
+    let topic = (subject.strip_suffix("-value")).or_else(|| subject.strip_suffix("-key"));
+    topic.filter(|_| split_context(subject).0.is_empty())
+}
+
+/// Whether asking again would get the same "no". Not every registry has every call.
 pub fn is_refusal(status: StatusCode) -> bool {
     let passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
-    status.is_client_error() && !passing.contains(&status)
+    status.is_client_error() && !passing.contains(&status) || status == StatusCode::NOT_IMPLEMENTED
 }
 
 fn json(value: &impl Serialize) -> Bytes {

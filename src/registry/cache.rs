@@ -113,7 +113,7 @@ impl Registry {
         loop {
             let turn = self.cache.turns.acquire().await;
             let asked = Instant::now();
-            match self.schema(key.id, &self.likely_subject(key)).await? {
+            match self.schema_on_topic(key).await? {
                 Some(schema) => return Ok(Cached::Found(Arc::new(schema))),
                 // The built-in registry reads the state topic to its end before it says no.
                 None if denied || self.is_built_in() => return Ok(Cached::Unknown { asked }),
@@ -122,13 +122,6 @@ impl Registry {
             drop(turn);
             sleep(SECOND_ASK_AFTER).await;
         }
-    }
-
-    /// The subject that a stock deserializer would name, unless the id came from quarantine.
-    fn likely_subject(&self, CacheKey { topic, side, id }: &CacheKey) -> String {
-        let quarantines = self.state.quarantines();
-        let quarantined = quarantines.subject_of(topic, *side, *id);
-        quarantined.map_or_else(|| format!("{topic}-{side}"), str::to_owned)
     }
 }
 
@@ -144,17 +137,19 @@ mod tests {
     /// Serves ids below 100, denies 404 as a registry does, and answers others as a stray web
     /// server.
     async fn registry(kafka: &Kafka) -> (Arc<Registry>, Stub) {
-        let stub = Stub::start(|call| match call.path[2].parse().unwrap() {
-            ..100_u32 if call.parameter("subject") == Some("eu-value") => {
-                Answer::ok(&json!({"schema": "\"int\""}))
-            }
-            ..100 => Answer::ok(&json!({"schema": "\"string\""})),
-            404 => Failure::new(40403, "Schema not found").into(),
-            _ => Answer {
-                status: StatusCode::NOT_FOUND,
-                ..Answer::ok(&"Not Found")
+        let stub = Stub::start(
+            |call| match call.path.get(2).map_or(0, |id| id.parse().unwrap()) {
+                1..100_u32 if call.parameter("subject") == Some("eu-value") => {
+                    Answer::ok(&json!({"schema": "\"int\""}))
+                }
+                1..100 => Answer::ok(&json!({"schema": "\"string\""})),
+                404 => Failure::new(40403, "Schema not found").into(),
+                _ => Answer {
+                    status: StatusCode::NOT_FOUND,
+                    ..Answer::ok(&"Not Found")
+                },
             },
-        })
+        )
         .await;
         let registry = Registry::new(Some(stub.url.clone().into()), kafka.state().await).unwrap();
         (Arc::new(registry), stub)
@@ -180,7 +175,8 @@ mod tests {
         let waiters = (0..50).map(|_| fetch(&registry, "t", 1));
         let found = futures_util::future::try_join_all(waiters).await.unwrap();
         assert!(found.iter().all(|it| matches!(it, Lookup::Found(_))));
-        assert_eq!(stub.calls().len(), 1);
+        let calls = stub.calls().into_iter();
+        assert_eq!(calls.filter(|it| it.path[0] == "schemas").count(), 1);
     }
 
     #[tokio::test]

@@ -7,6 +7,7 @@ mod api;
 mod builtin;
 mod cache;
 mod client;
+mod contexts;
 mod force;
 mod known;
 mod outside;
@@ -24,6 +25,7 @@ pub use self::api::{Answer, Call, Failure, MAX_BODY_BYTES, split_context};
 use self::builtin::BuiltIn;
 use self::cache::Cache;
 pub use self::client::Client;
+use self::contexts::Clues;
 pub use self::outside::Remote;
 use crate::format::state::registry::{Document, Edit};
 use crate::schema::{Registered, SchemaId};
@@ -125,6 +127,13 @@ impl Registry {
         }
     }
 
+    /// Whether this is the built-in registry, and nobody has set a level for `subject` or for all.
+    fn has_default_level(&self, subject: &str) -> bool {
+        let levels = &self.state.catalog().levels;
+        let is_set = |key| levels.contains_key(&key);
+        self.is_built_in() && !is_set(Some(subject.to_owned())) && !is_set(None)
+    }
+
     /// An error means that there is no answer; the registry's own errors are answers.
     pub async fn call(&self, call: &Call) -> Result<Answer, RegistryError> {
         self.check_kind()?;
@@ -132,13 +141,14 @@ impl Registry {
     }
 
     /// As [`Client::schema`], and notes that this registry's ids are in use.
-    pub async fn schema(
+    async fn schema(
         &self,
         id: SchemaId,
         subject: &str,
+        clues: Option<&Clues<'_>>,
     ) -> Result<Option<Registered>, RegistryError> {
         self.check_kind()?;
-        let schema = self.client.schema(id, subject).await?;
+        let schema = self.client.schema_by(id, subject, clues).await?;
         if schema.is_some() {
             self.note_use().await?;
         }
@@ -157,12 +167,10 @@ impl Registry {
         self.client.compile(subject, document, caller).await
     }
 
-    /// The body of a successful answer, or `None` if the registry refuses the call.
+    /// As [`Client::find`].
     pub async fn find<T: DeserializeOwned>(&self, call: &Call) -> Result<Option<T>, RegistryError> {
-        match self.call(call).await?.read(call) {
-            Err(error) if error.is_refusal() => Ok(None),
-            read => read.map(Some),
-        }
+        self.check_kind()?;
+        self.client.find(call).await
     }
 }
 

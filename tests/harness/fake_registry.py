@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from rig.ports import HOST, Ports
 
@@ -30,6 +30,8 @@ class Registry:
                 with suppress(ConnectionError):
                     answer(self)
 
+            do_POST = do_GET
+
             def log_message(self, *_: Any) -> None:
                 pass
 
@@ -37,12 +39,16 @@ class Registry:
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def register(
-        self, subject: str, schema: object, references: Sequence[dict[str, object]] = ()
+        self,
+        subject: str,
+        schema: object,
+        references: Sequence[dict[str, object]] = (),
+        **more: object,
     ) -> int:
         """Adds the subject's next version, under an id of its own."""
         self._versions[subject] += 1
         schema_id, version = self._versions.total(), self._versions[subject]
-        document: dict[str, Any] = {"schema": json.dumps(schema)}
+        document: dict[str, Any] = {"schema": json.dumps(schema), **more}
         if references:
             document["references"] = references
         self._documents[f"/schemas/ids/{schema_id}"] = document
@@ -69,8 +75,14 @@ class Registry:
         self._server.server_close()
         self._ports.release()
 
+    def _serve(self, path: str, query: dict[str, str], posted: bytes) -> Any:
+        """The body of the answer, or None for a 404."""
+        return None if posted else self._documents.get(path)
+
     def _answer(self, request: BaseHTTPRequestHandler) -> None:
-        path = unquote(urlsplit(request.path).path)
+        url = urlsplit(request.path)
+        path = unquote(url.path)
+        posted = request.rfile.read(int(request.headers.get("Content-Length", 0)))
         with self._lock:
             self.requests[path] += 1
         outage = self._outage
@@ -78,11 +90,11 @@ class Registry:
             return
         if outage == "silent":
             self._answering.wait()
-        document: dict[str, Any]
+        document: Any
         if outage and outage.isdigit():
             status, document = int(outage), {"error_code": int(outage), "message": "Unavailable"}
-        elif path in self._documents:
-            status, document = 200, self._documents[path]
+        elif (document := self._serve(path, dict(parse_qsl(url.query)), posted)) is not None:
+            status = 200
         else:
             code = 40403 if path.startswith("/schemas/") else 40401
             status, document = 404, {"error_code": code, "message": "Not found"}

@@ -65,4 +65,7 @@ def outside_registry(kafka: Cluster, home: Path) -> Iterator[RegistryPort]:
     with closing(Headgate(home, kafka.bootstrap, **own)) as gate:
         gate.write_policy("all", {"topics": ["*"], "mode": "observe"})
         gate.start()
-        yield RegistryPort(gate)
+        port = RegistryPort(gate)
+        # A level that nobody has set would give way to the policy.
+        port.call("PUT", "config", json={"compatibility": "BACKWARD"}).raise_for_status()
+        yield port

@@ -1,4 +1,4 @@
-"""Stands before a registry, and keeps back the answer to one chosen request."""
+"""Stands before a registry, and keeps back the answer to one chosen request or refuses them all."""
 
 import itertools
 import threading
@@ -12,9 +12,14 @@ from rig.ports import HOST, Ports
 
 
 class RegistryRelay:
-    """Request number `hold`, counting from 1, is carried out but never answered."""
+    """Request number `hold`, counting from 1, is carried out but never answered.
 
-    def __init__(self, upstream: str, hold: int) -> None:
+    While `refusing` is an error code, such as 429 or 50003, every request gets that.
+    """
+
+    def __init__(self, upstream: str, hold: int = 0) -> None:
+        self.refusing: int | None = None
+        self.refused = 0
         self.holding = threading.Event()
         self._closing = threading.Event()
         self._ports = Ports()
@@ -46,9 +51,13 @@ class RegistryRelay:
     def _relay(self, request: BaseHTTPRequestHandler) -> None:
         body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
         headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
-        answer = self._upstream.request(
-            request.command, request.path, content=body, headers=headers
-        )
+        if code := self.refusing:
+            self.refused += 1
+            answer = httpx.Response(int(str(code)[:3]), json={"error_code": code, "message": "No"})
+        else:
+            answer = self._upstream.request(
+                request.command, request.path, content=body, headers=headers
+            )
         if next(self._countdown) == 0:
             self.holding.set()
             self._closing.wait()

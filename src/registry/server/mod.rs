@@ -1,7 +1,8 @@
 //! The registry port. It passes the Confluent API on to the registry, and sees to it that a
 //! refused schema gets its producer an id instead of the 409 that would kill a Connect task.
 //!
-//! Whatever is down, the answer is 503: Connect retries that, but not a 502.
+//! Whatever is down or busy, the answer is 503. Confluent's converters have Connect retry that, but
+//! never a 429 or a 502, and a 500 only in their later releases.
 
 mod register;
 mod seed;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::HttpBody;
 use axum::extract::{self, Query, Request};
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{Method, Uri, header};
 use axum::response::{IntoResponse, Response};
 use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
@@ -24,6 +25,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use super::api::is_refusal;
 use super::{Answer, Call, Failure, MAX_BODY_BYTES, Registry, RegistryError};
 use crate::gate::Gate;
 use crate::origin;
@@ -67,13 +69,18 @@ impl RegistryServer {
 
     async fn answer(&self, call: &Call) -> Result<Answer, RegistryError> {
         if self.registry.is_built_in() {
-            let seed = || seed::seed(&self.registry, &self.schema_files);
+            let seed = || seed::seed(self, &self.schema_files);
             self.seeded.get_or_try_init(seed).await?;
         }
         let named = call.with_context_in_subject();
         match (&call.method, &named.segments()[..]) {
             (&Method::POST, ["subjects", subject, "versions"]) => {
-                self.register(call, subject).await
+                let answer = self.register(call, subject).await?;
+                self.note_id(call, subject, answer).await
+            }
+            (&Method::POST, ["subjects", subject]) => {
+                let answer = self.registry.call(call).await?;
+                self.note_id(call, subject, answer).await
             }
             (&Method::DELETE, ["subjects", subject, ..])
                 if self.state.quarantines().holds(subject) =>
@@ -182,9 +189,17 @@ fn path(uri: &Uri) -> Result<Vec<String>, Failure> {
 }
 
 fn respond(answer: Answer) -> Response {
-    let answer = match answer.status {
-        StatusCode::BAD_GATEWAY => unavailable("the registry's gateway answered 502").into(),
-        _ => answer,
-    };
-    (answer.status, answer.headers, answer.body).into_response()
+    let status = answer.status;
+    let is_retried = [408, 503, 504].contains(&status.as_u16());
+    if status.as_u16() < 400 || is_retried || is_refusal(status) {
+        return (status, answer.headers, answer.body).into_response();
+    }
+    let said = answer.message();
+    tracing::warn!(%status, said, "the registry is down or busy");
+    let cause = format!("the registry answered {}: {said}", status.as_u16());
+    let mut retriable = Answer::from(unavailable(cause));
+    if let Some(wait) = answer.headers.get(header::RETRY_AFTER) {
+        retriable.headers.insert(header::RETRY_AFTER, wait.clone());
+    }
+    respond(retriable)
 }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use axum::http::{Method, StatusCode};
+use axum::http::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use super::RegistryServer;
 use super::subject::{SubjectScope, quarantine_subject};
 use crate::cdc;
-use crate::format::state::registry::{Document, Quarantine};
+use crate::format::state::registry::{Document, Quarantine, SubjectUsed};
 use crate::gate::{Admission, Side, TopicBaselines};
 use crate::policy::{Expected, Mode, Policy};
 use crate::registry::{Answer, Call, RegistryError, split_context};
@@ -37,7 +37,7 @@ struct Registered {
     id: u32,
 }
 
-/// One registration under a policy that acts.
+/// One registration under a policy.
 struct Registration<'a> {
     server: &'a RegistryServer,
     call: &'a Call,
@@ -47,15 +47,26 @@ struct Registration<'a> {
     document: Document,
 }
 
+/// `None` for a body that is no schema, or a subject that no stock strategy would give it.
+fn offered<'a>(call: &Call, subject: &'a str) -> Option<(Document, SubjectScope<'a>)> {
+    let document = serde_json::from_slice(&call.body).ok()?;
+    let scope = SubjectScope::of(subject, &document)?;
+    Some((document, scope))
+}
+
 impl RegistryServer {
     pub(super) async fn register(
         &self,
         call: &Call,
         subject: &str,
     ) -> Result<Answer, RegistryError> {
-        let answer = match self.registration(call, subject) {
+        // Otherwise nothing would hold the records of a quarantined schema.
+        let acts = |it: &Registration| {
+            it.policy.mode != Mode::Observe && it.policy.format != Expected::Bytes
+        };
+        let answer = match self.registration(call, subject).filter(acts) {
             Some(registration) => registration.decide().await?,
-            None => self.registry.call(call).await?,
+            None => self.pass_on(call, subject).await?,
         };
         if answer.status.is_success() {
             self.registry.note_use().await?;
@@ -63,19 +74,54 @@ impl RegistryServer {
         Ok(answer)
     }
 
+    /// Registers with no quarantine. The built-in registry's default level still gives way to the
+    /// topic's policy, or to its having none.
+    pub(super) async fn pass_on(
+        &self,
+        call: &Call,
+        subject: &str,
+    ) -> Result<Answer, RegistryError> {
+        let answer = self.registry.call(call).await?;
+        if !answer.is_incompatible() || !self.registry.has_default_level(subject) {
+            return Ok(answer);
+        }
+        let is_accepted = match self.registration(call, subject) {
+            Some(registration) => registration.is_accepted().await?,
+            None => offered(call, subject).is_some(),
+        };
+        match is_accepted {
+            true => self.registry.force(subject, call).await,
+            false => Ok(answer),
+        }
+    }
+
+    /// Gives `answer` back once every sidecar can tell which context its id is from.
+    pub(super) async fn note_id(
+        &self,
+        call: &Call,
+        subject: &str,
+        answer: Answer,
+    ) -> Result<Answer, RegistryError> {
+        if !self.registry.is_built_in()
+            && let Ok(Registered { id }) = answer.read(call)
+            && let Some((_, SubjectScope { topic, .. })) = offered(call, subject)
+        {
+            let (subject, topic) = (subject.to_owned(), topic.map(str::to_owned));
+            let used = SubjectUsed { subject, id, topic };
+            self.registry.note_subject(&used).await?;
+        }
+        Ok(answer)
+    }
+
     fn registration<'a>(&'a self, call: &'a Call, subject: &'a str) -> Option<Registration<'a>> {
-        let document = serde_json::from_slice(&call.body).ok()?;
-        let scope = SubjectScope::of(subject, &document)?;
+        let (document, scope) = offered(call, subject)?;
         let name = scope.topic.unwrap_or(split_context(subject).1);
-        let policy = self.policies.read().governing(name)?;
-        // Otherwise nothing would hold the records of a quarantined schema.
-        let acts = policy.mode != Mode::Observe && policy.format != Expected::Bytes;
-        acts.then_some(Registration {
+        Some(Registration {
+            policy: self.policies.read().governing(name)?,
             server: self,
             call,
             subject,
             scope,
-            policy,
             document,
         })
     }
@@ -100,18 +146,44 @@ impl Registration<'_> {
         if !answer.is_incompatible() {
             return Ok(answer);
         }
-        if matches!(policy_answer, PolicyAnswer::Accepts)
-            && (self.policy.override_registry || self.is_approved(&schema))
-        {
-            match registry.force(self.subject, self.call).await {
-                Ok(forced) if forced.is_incompatible() => {}
-                Err(error) if error.is_refusal() => {
-                    self.warn(&error.to_string(), "cannot override the registry")
-                }
-                forced => return forced,
+        let mut reason = answer.message();
+        match policy_answer {
+            PolicyAnswer::Refuses(_) => {}
+            // What is undecided here is judged by the policy of each topic that gets its records.
+            _ if registry.has_default_level(self.subject) => {
+                return registry.force(self.subject, self.call).await;
+            }
+            PolicyAnswer::Undecided => {}
+            PolicyAnswer::Accepts if self.policy.override_registry || self.is_approved(&schema) => {
+                let why = match registry.force(self.subject, self.call).await {
+                    Ok(forced) if forced.is_incompatible() => forced.message(),
+                    Err(error) if error.is_refusal() => error.to_string(),
+                    forced => return forced,
+                };
+                self.warn(&why, "cannot override the registry");
+                let advice = format!("override-registry failed: {}", printable(&why, 250));
+                reason = advised(&reason, &advice);
+            }
+            PolicyAnswer::Accepts => {
+                let advice = format!(
+                    "Policy `{}` accepts it, and with override-registry = true would let such \
+                     changes flow",
+                    printable(&self.policy.name, 150)
+                );
+                reason = advised(&reason, &advice);
             }
         }
-        Ok(self.quarantine(&answer.message()).await?.unwrap_or(answer))
+        Ok(self.quarantine(&reason).await?.unwrap_or(answer))
+    }
+
+    async fn is_accepted(&self) -> Result<bool, RegistryError> {
+        if self.policy.format == Expected::Bytes {
+            return Ok(true);
+        }
+        Ok(match self.compile(&self.document).await? {
+            Some(schema) => matches!(self.policy_answer(&schema).await?, PolicyAnswer::Accepts),
+            None => false,
+        })
     }
 
     fn warn(&self, reason: &str, what: &str) {
@@ -240,7 +312,7 @@ impl Registration<'_> {
             read => read?,
         };
         // Records are judged by the text that the registry serves, which may not be the caller's.
-        let served = registry.schema(SchemaId::Id(id), &name).await?;
+        let served = registry.schema(SchemaId::Id(id), &name, None).await?;
         let schema = served.ok_or(RegistryError::Lagging(id))?;
         // Records under a schema that cannot be read are refused, and no approval would help them.
         if schema.model().is_ok() {
@@ -265,13 +337,8 @@ impl Registration<'_> {
     async fn obstacle(&self, latest: &Document) -> Result<Option<&'static str>, RegistryError> {
         let setting = async |kind| {
             let call = self.call(Method::GET, &[kind, self.subject]);
-            let answer = self.server.registry.call(&call).await?;
-            match answer.read(&call) {
-                Err(error) if error.is_refusal() => Ok(Value::Null),
-                // Not every registry has modes.
-                Err(_) if answer.status == StatusCode::NOT_IMPLEMENTED => Ok(Value::Null),
-                read => read,
-            }
+            let found = self.server.registry.find::<Value>(&call).await;
+            found.map(Option::unwrap_or_default)
         };
         let (config, mode) = tokio::try_join!(setting("config"), setting("mode"))?;
         let has_rules = |holder: &Value| {
@@ -323,4 +390,10 @@ impl Registration<'_> {
         }
         Ok(())
     }
+}
+
+/// The registry's words, cut so that the advice fits in a reason of 600 bytes.
+fn advised(said: &str, advice: &str) -> String {
+    let said = printable(said, 580_usize.saturating_sub(advice.len()));
+    format!("{}. {advice}", said.trim_end_matches('.'))
 }

@@ -9,8 +9,9 @@ use std::collections::HashMap;
 use axum::http::Method;
 use serde::Deserialize;
 
+use super::RegistryServer;
 use crate::format::state::registry::{Document, SchemaReference};
-use crate::registry::{Call, Registry, RegistryError};
+use crate::registry::{Call, RegistryError};
 use crate::schema::{SchemaType, folder};
 use crate::text::printable;
 
@@ -20,14 +21,17 @@ struct Registered {
 }
 
 /// `files` are paths with their text. One that the registry refuses is logged and left out.
-pub async fn seed(registry: &Registry, files: &[(String, String)]) -> Result<(), RegistryError> {
+pub async fn seed(
+    server: &RegistryServer,
+    files: &[(String, String)],
+) -> Result<(), RegistryError> {
     for (path, text) in files {
         let (Some(schema_type), Some((subject, _))) =
             (folder::type_of(path), path.rsplit_once('.'))
         else {
             continue;
         };
-        match seed_file(registry, files, subject, schema_type, text).await {
+        match seed_file(server, files, subject, schema_type, text).await {
             Err(error) if error.is_refusal() => {
                 tracing::error!(file = printable(path, 300), %error, "a schema file is not registered");
             }
@@ -39,7 +43,7 @@ pub async fn seed(registry: &Registry, files: &[(String, String)]) -> Result<(),
 
 /// What a file refers to comes first, under the name by which it does, as serializers have it.
 async fn seed_file(
-    registry: &Registry,
+    server: &RegistryServer,
     files: &[(String, String)],
     subject: &str,
     schema_type: SchemaType,
@@ -69,7 +73,7 @@ async fn seed_file(
             ..Document::default()
         };
         let call = Call::new(Method::POST, &["subjects", subject, "versions"]).sending(&document);
-        let Registered { version } = registry.call(&call).await?.read(&call)?;
+        let Registered { version } = server.pass_on(&call, subject).await?.read(&call)?;
         versions.insert(subject, version);
     }
     Ok(())

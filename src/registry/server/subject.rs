@@ -5,9 +5,7 @@ use sha2::{Digest, Sha256};
 
 use crate::format::state::registry::Document;
 use crate::gate::Side;
-use crate::registry::split_context;
-
-const MARKER: &str = ".quarantine.";
+use crate::registry::api::{QUARANTINE_MARKER, split_context};
 
 #[derive(Debug, PartialEq)]
 pub struct SubjectScope<'a> {
@@ -43,7 +41,8 @@ fn record_name(subject: &str, document: &Document) -> Option<String> {
     if document.schema_type.as_deref() == Some("PROTOBUF") {
         // Any message of the file may be meant.
         let name = subject.rsplit('-').next()?;
-        let is_file = name.contains('/') || name.ends_with(".proto") || name.contains(MARKER);
+        let is_file =
+            name.contains('/') || name.ends_with(".proto") || name.contains(QUARANTINE_MARKER);
         return (!is_file).then(|| name.to_owned());
     }
     let schema: Value = serde_json::from_str(&document.schema).ok()?;
@@ -61,7 +60,7 @@ fn record_name(subject: &str, document: &Document) -> Option<String> {
 /// the marker stays in the subject's context and under its prefixed ACLs.
 pub fn quarantine_subject(subject: &str, document: &Document) -> String {
     let hash = Sha256::digest(serde_json::json!(document).to_string());
-    format!("{subject}{MARKER}{}", hex::encode(&hash[..8]))
+    format!("{subject}{QUARANTINE_MARKER}{}", hex::encode(&hash[..8]))
 }
 
 #[cfg(test)]

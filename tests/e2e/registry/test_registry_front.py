@@ -211,12 +211,12 @@ def kill_an_approval(gate, outside, topic, at_request):
         return relay.holding.is_set()
 
 
-@pytest.mark.parametrize("level", [None, "FULL"])
+@pytest.mark.parametrize(("level", "requests"), [(None, 8), ("FULL", 7)])
 def test_an_approval_killed_at_any_request_is_finished_by_the_next(
-    kafka, gate, outside, name, level
+    kafka, gate, outside, name, level, requests
 ):
     front = RegistryPort(gate)
-    topics = [f"{name}-{step}" for step in range(1, 9)]
+    topics = [f"{name}-{step}" for step in range(1, requests + 2)]
     for topic in topics:
         front.register(f"{topic}-value", FIRST)
         if level:
@@ -231,8 +231,8 @@ def test_an_approval_killed_at_any_request_is_finished_by_the_next(
         changes(gate, "approve", topic=topic)
         assert outside.versions(f"{topic}-value") == [1, 2]
         assert outside.level(f"{topic}-value") == level
-    assert killed == [True] * 7 + [False]
-    assert left_lifted == 3
+    assert killed == [True] * requests + [False]
+    assert left_lifted == 2
     assert changes(gate, "list") == []
 
 
@@ -240,7 +240,7 @@ def test_a_sidecar_puts_back_the_level_that_a_killed_approval_lifted(gate, outsi
     send(gate, FIRST, 1)
     send(gate, RETYPED, 2)
     gate.process.stop()
-    assert kill_an_approval(gate, outside, topic, at_request=4)
+    assert kill_an_approval(gate, outside, topic, at_request=5)
     assert outside.level(f"{topic}-value") == "NONE"
     gate.start()
     wait_for("the repair", lambda: outside.level(f"{topic}-value") is None)
@@ -266,8 +266,8 @@ def test_a_mistaken_command_says_what_is_wrong_and_creates_nothing(kafka, gate, 
     assert kafka.config(name) == {}
 
 
-@pytest.mark.parametrize("outage", ["502", "hangs-up"])
-def test_a_registry_that_is_down_is_a_503(kafka, new_gate, registry, outage):
+@pytest.mark.parametrize("outage", ["429", "500", "502", "520", "hangs-up"])
+def test_a_registry_that_is_down_or_busy_is_a_503(kafka, new_gate, registry, outage):
     front = RegistryPort(new_gate(kafka, registry=registry.url))
     with registry.down(outage):
         for answer in (front.call("GET", "subjects"), front.offer("a-value", FIRST)):
@@ -298,6 +298,7 @@ def test_with_an_override_a_column_added_to_an_open_json_object_flows(
     flags = {"registry": outside.url} if kind == "outside" else {}
     gate = new_gate(kafka, {"override-registry": True}, **flags)
     front, subject, sent = RegistryPort(gate), f"{topic}-value", []
+    front.call("PUT", "config", json={"compatibility": "BACKWARD"}).raise_for_status()
     for row in ({"name": "Ada"}, {"name": "Ada", "phone": "555 0100"}):
         schema = {"type": "object", "properties": {column: {"type": "string"} for column in row}}
         schema_id = front.register(subject, schema, schemaType="JSON")
