@@ -9,9 +9,12 @@ pub mod heavy;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bytes::BytesMut;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 use self::allocator::{Spares, Trimmer};
 pub use self::allocator::{tune_allocator, tune_allocator_for_speed};
@@ -80,6 +83,8 @@ pub struct Pool {
     /// What large frames may still take, of all but an eighth of the pool.
     free_for_large: Arc<Semaphore>,
     waiting: Arc<AtomicUsize>,
+    /// When each wait for `free` began, oldest first.
+    waits: Arc<Mutex<Vec<Instant>>>,
     spares: Arc<Spares>,
     trimmer: Arc<Trimmer>,
     capacity_bytes: usize,
@@ -92,6 +97,7 @@ impl Pool {
             free: Arc::new(Semaphore::new(units)),
             free_for_large: Arc::new(Semaphore::new(units - units / 8)),
             waiting: Arc::default(),
+            waits: Arc::default(),
             spares: Arc::new(Spares::beside(bytes)),
             trimmer: Arc::new(Trimmer::of(bytes)),
             capacity_bytes: units * UNIT_BYTES,
@@ -120,18 +126,30 @@ impl Pool {
         self.waiting.load(Ordering::Relaxed) > 0
     }
 
+    /// How long the first in line has waited for bytes that others hold.
+    pub fn longest_wait(&self) -> Duration {
+        let waits = self.waits.lock();
+        waits.first().map(Instant::elapsed).unwrap_or_default()
+    }
+
     async fn take(&self, from: &Arc<Semaphore>, units: u32) -> Option<OwnedSemaphorePermit> {
-        struct Waiter<'a>(&'a AtomicUsize);
+        struct Waiter<'a>(&'a Pool, Option<Instant>);
         impl Drop for Waiter<'_> {
             fn drop(&mut self) {
-                self.0.fetch_sub(1, Ordering::Relaxed);
+                self.0.waiting.fetch_sub(1, Ordering::Relaxed);
+                let mut waits = self.0.waits.lock();
+                if let Some(place) = waits.iter().position(|began| Some(*began) == self.1) {
+                    waits.remove(place);
+                }
             }
         }
         if let Ok(permit) = from.clone().try_acquire_many_owned(units) {
             return Some(permit);
         }
+        let began = Arc::ptr_eq(from, &self.free).then(Instant::now);
         self.waiting.fetch_add(1, Ordering::Relaxed);
-        let _waiter = Waiter(&self.waiting);
+        self.waits.lock().extend(began);
+        let _waiter = Waiter(self, began);
         from.clone().acquire_many_owned(units).await.ok()
     }
 
@@ -180,6 +198,17 @@ pub struct Reserved {
 }
 
 impl Reserved {
+    /// Moves `bytes` into a reservation of their own.
+    pub fn split_off(&mut self, bytes: usize) -> Self {
+        let split = |permit: &mut OwnedSemaphorePermit| {
+            permit.split(bytes.div_ceil(UNIT_BYTES).min(permit.num_permits()))
+        };
+        Self {
+            bytes: self.bytes.as_mut().and_then(split),
+            _of_large: None,
+        }
+    }
+
     pub fn shrink_to(&mut self, bytes: usize) {
         if let Some(permit) = &mut self.bytes {
             drop(

@@ -43,7 +43,7 @@ impl ReadBound {
 
 pub enum Item {
     Whole(StoredRecord),
-    /// A chunk that is not its group's last, as it is stored.
+    /// A chunk that does not end its group, as it is stored. A retry can store the last one twice.
     Part(StoredRecord),
     /// The last chunk of a group that is not joined, as it is stored.
     Damaged(StoredRecord, Damage),
@@ -67,6 +67,8 @@ struct ChunkGroup {
 pub struct Joiner {
     pool: Option<Pool>,
     groups: LruCache<(i32, String), ChunkGroup>,
+    /// Where recent groups ended.
+    ended: LruCache<(i32, String), i64>,
     /// Covers the record that was last joined, until the caller comes for another.
     last_joined: Reserved,
 }
@@ -77,6 +79,7 @@ impl Joiner {
         Self {
             pool: (!bound.skips_content).then(pool),
             groups: LruCache::sparse(MAX_UNFINISHED_GROUPS),
+            ended: LruCache::sparse(MAX_UNFINISHED_GROUPS),
             last_joined: Reserved::default(),
         }
     }
@@ -114,8 +117,12 @@ impl Joiner {
             return Item::Part(stored);
         }
         if group.next != label.count {
-            return Item::Damaged(stored, Damage::Missing);
+            return match self.ended.peek(&key) {
+                Some(ended) if *ended < stored.place.offset => Item::Part(stored),
+                _ => Item::Damaged(stored, Damage::Missing),
+            };
         }
+        self.ended.put(key, stored.place.offset);
         let place = Place {
             first_offset: group.first_offset,
             ..stored.place
@@ -230,6 +237,15 @@ mod tests {
         assert_eq!(push_all(&mut joiner, &chunks(3)[1..]), Err(Damage::Missing));
         let mut small = Joiner::new(&ReadBound::within(&Pool::new(6400)));
         assert_eq!(push_all(&mut small, &older), Err(Damage::TooLarge));
+    }
+
+    #[test]
+    fn a_second_copy_of_a_last_chunk_is_no_damage() {
+        let (mut joiner, chunks) = (Joiner::new(&ReadBound::default()), chunks(1));
+        assert_eq!(push_all(&mut joiner, &chunks), Ok(10_000));
+        let copy = StoredRecord::at(0, 50, chunks[9].content.clone());
+        assert_eq!(push_all(&mut joiner, &[copy]), Ok(0));
+        assert_eq!(push_all(&mut joiner, &chunks[1..]), Err(Damage::Missing));
     }
 
     #[test]

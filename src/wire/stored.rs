@@ -1,4 +1,4 @@
-//! Batches as a broker hands them to a consumer, and the two kinds that replace them.
+//! Batches as a broker hands them to a consumer, and the batch of one record that replaces one.
 
 use bytes::{BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
@@ -8,9 +8,6 @@ use super::record::record_parts;
 use super::{Codec, HeaderList, Records, WireError};
 
 const LOG_APPEND_TIME_BIT: i16 = 0x08;
-/// A commit marker's key (version, type) and value (version, coordinator epoch).
-const COMMIT_KEY: &[u8] = &[0, 0, 0, 1];
-const COMMIT_VALUE: &[u8] = &[0; 6];
 
 /// One whole batch of magic 2.
 #[derive(Clone, Copy)]
@@ -19,6 +16,11 @@ pub struct StoredBatch<'a> {
 }
 
 impl<'a> StoredBatch<'a> {
+    /// Whether a partition's records start in a format from before Kafka had headers.
+    pub fn is_older_format(records: &[u8]) -> bool {
+        records.get(MAGIC).is_some_and(|magic| *magic < 2)
+    }
+
     /// Each whole batch of a partition's records, with where it starts. A broker may cut the last
     /// one short, and older formats have no headers; neither is listed.
     pub fn all(records: &'a [u8]) -> impl Iterator<Item = (usize, Self)> {
@@ -80,12 +82,20 @@ impl<'a> StoredBatch<'a> {
         i16::from_be_bytes(self.field(PRODUCER_EPOCH))
     }
 
+    pub fn leader_epoch(self) -> i32 {
+        i32::from_be_bytes(self.field(LENGTH + 4))
+    }
+
+    pub fn crc(self) -> u32 {
+        u32::from_be_bytes(self.field(CRC))
+    }
+
     pub fn payload(self) -> &'a [u8] {
         &self.bytes[BATCH_HEADER_BYTES..]
     }
 
     pub fn is_intact(self) -> bool {
-        crc_fast::crc32_iscsi(&self.bytes[ATTRIBUTES..]).to_be_bytes() == self.field(CRC)
+        crc_fast::crc32_iscsi(&self.bytes[ATTRIBUTES..]) == self.crc()
     }
 
     pub fn records(self, inflated_payload: Bytes) -> Result<Records, WireError> {
@@ -113,24 +123,6 @@ impl<'a> StoredBatch<'a> {
             timestamps.put_i64(timestamp);
         }
         finish(header, offset, record_parts(key, value, headers))
-    }
-
-    /// A batch that moves a consumer past `offset` and gives it nothing: a commit marker of no
-    /// producer. An empty batch would do that too, but each response of only those doubles
-    /// librdkafka's fetch size, until it reports an error.
-    pub fn filler(self, offset: i64) -> Vec<Bytes> {
-        let mut header = self.field(0);
-        (&mut header[ATTRIBUTES..]).put_i16(CONTROL_BIT);
-        header[PRODUCER_ID..COUNT].fill(0xff);
-        finish(
-            header,
-            offset,
-            record_parts(
-                Some(COMMIT_KEY.into()),
-                Some(COMMIT_VALUE.into()),
-                HeaderList::default(),
-            ),
-        )
     }
 }
 
@@ -166,20 +158,16 @@ mod tests {
         });
         let bytes = original.whole().to_bytes();
         let (_, batch) = StoredBatch::all(&bytes).next().unwrap();
-        let parts = [
-            batch.filler(40),
-            batch.single(41, 77, None, Some("whole".into()), HeaderList::default()),
-        ];
-        let sets =
-            RecordBatchDecoder::decode_all(&mut Bytes::from(parts.concat().concat())).unwrap();
+        let parts = batch.single(41, 77, None, Some("whole".into()), HeaderList::default());
+        let sets = RecordBatchDecoder::decode_all(&mut Bytes::from(parts.concat())).unwrap();
         let records: Vec<_> = sets.iter().flat_map(|set| &set.records).collect();
         let seen: Vec<_> = records
             .iter()
             .map(|record| (record.offset, record.control, record.producer_id))
             .collect();
-        assert_eq!(seen, [(40, true, -1), (41, false, 9)]);
+        assert_eq!(seen, [(41, false, 9)]);
         assert_eq!(
-            (records[1].timestamp, &records[1].key, &records[1].value),
+            (records[0].timestamp, &records[0].key, &records[0].value),
             (77, &None, &Some("whole".into()))
         );
     }

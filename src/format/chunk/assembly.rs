@@ -72,13 +72,13 @@ impl Assembly {
         })
     }
 
-    /// Takes a chunk if it is one that the group lacks.
-    pub fn offer(&mut self, label: &Label, value: &[u8]) {
+    /// Takes a chunk if it is one that the group lacks, and says whether it was.
+    pub fn offer(&mut self, label: &Label, value: &[u8]) -> bool {
         if label.group != self.group
             || value.len() != self.chunk_bytes
             || self.placed.get(label.index) != Some(&false)
         {
-            return;
+            return false;
         }
         self.content[label.index * self.chunk_bytes..][..value.len()].copy_from_slice(value);
         self.placed[label.index] = true;
@@ -86,6 +86,11 @@ impl Assembly {
             self.previous = label.previous;
         }
         while self.placed.pop_if(|placed| *placed).is_some() {}
+        true
+    }
+
+    pub fn chunk_bytes(&self) -> usize {
+        self.chunk_bytes
     }
 
     /// How many chunks there are up to the last one that is missing.

@@ -27,15 +27,15 @@ pub fn request(frame: &[u8]) -> bool {
     match request.header.api {
         ApiKey::Produce => produce_of(request).is_some_and(encodes_again),
         ApiKey::Fetch => {
-            let mut limit = || {
-                let mut offsets = Vec::new();
-                let visit = |topic: &[u8], index, at| offsets.push((topic.to_vec(), index, at));
-                Some((request.limit_fetch(1000, visit).ok()?, offsets))
-            };
-            let Some((asked, offsets)) = limit() else {
+            let Ok(asked) = fetch::Fetch::decode(&request) else {
                 return false;
             };
-            assert_eq!(limit(), Some((asked.min(1000), offsets)));
+            let message = asked.to_message(request.header.version);
+            let _ = request.header.encode_request(&message);
+            let max_bytes = 1000;
+            request.limit_fetch(max_bytes);
+            let limited = fetch::Fetch { max_bytes, ..asked };
+            assert_eq!(fetch::Fetch::decode(&request), Ok(limited));
             true
         }
         ApiKey::ApiVersions => versions::step_down(&request.header).is_ok(),
@@ -157,9 +157,6 @@ pub fn fetch_response(bytes: &[u8]) -> bool {
     let mut parts = Vec::new();
     for (_, batch) in StoredBatch::all(bytes) {
         let _ = (may_hold_chunk_or_pointer(batch, true), batch.is_intact());
-        let filler = batch.filler(batch.last_offset()).concat();
-        let (_, filler) = StoredBatch::all(&filler).next().unwrap();
-        assert!(filler.is_control() && filler.is_intact() && filler.transaction().is_none());
         let records = stored_records(batch).unwrap_or_default();
         for record in records.iter().take(16) {
             let _ = RecordRole::of(record.headers, "orders");

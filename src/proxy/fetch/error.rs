@@ -17,6 +17,9 @@ impl From<Damage> for RestoreError {
     fn from(damage: Damage) -> Self {
         match damage {
             Damage::Newer => Self::Fault(damage.to_string()),
+            Damage::TooLarge => Self::Fault(
+                "a batch can never fit in memory once inflated; raise --memory-budget".into(),
+            ),
             _ => Self::Damaged(damage),
         }
     }

@@ -3,6 +3,7 @@
 //! A pool serves its waiters in order, so one that waits while it holds bytes can wait behind
 //! another that needs those very bytes. Memory is therefore waited for only with none in hand.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,14 +23,17 @@ const RECORD_NOTE_BYTES: usize = 384;
 /// What one response holds of one pool.
 pub struct FetchMemory<'a> {
     pool: &'a Pool,
+    /// What slow records hold of the pool, which is not worth waiting for.
+    slow_bytes: usize,
     /// Until the response is sent.
-    kept: Vec<Reserved>,
+    kept: Vec<Arc<Reserved>>,
 }
 
 impl<'a> FetchMemory<'a> {
-    pub fn new(pool: &'a Pool) -> Self {
+    pub fn new(pool: &'a Pool, slow_bytes: usize) -> Self {
         Self {
             pool,
+            slow_bytes,
             kept: Vec::new(),
         }
     }
@@ -38,8 +42,8 @@ impl<'a> FetchMemory<'a> {
         self.pool.capacity_bytes()
     }
 
-    pub fn keep(&mut self, held: Reserved) {
-        self.kept.push(held);
+    pub fn keep(&mut self, held: impl Into<Arc<Reserved>>) {
+        self.kept.push(held.into());
     }
 
     pub fn try_reserve(&self, bytes: usize) -> Result<Reserved, RestoreError> {
@@ -55,9 +59,8 @@ impl<'a> FetchMemory<'a> {
         extra_bytes: usize,
     ) -> Result<(Records, Reserved), RestoreError> {
         let unreadable = |error| match error {
-            InflateError::TooLarge => RestoreError::Fault(
-                "a batch can never fit in memory once inflated; raise --memory-budget".into(),
-            ),
+            InflateError::TooLarge if self.slow_bytes > 0 => RestoreError::Later,
+            InflateError::TooLarge => Damage::TooLarge.into(),
             InflateError::Corrupt => RestoreError::Damaged(Damage::Label),
         };
         let codec = batch.codec().ok_or(Damage::Label)?;
@@ -66,8 +69,9 @@ impl<'a> FetchMemory<'a> {
             .saturating_mul(RECORD_NOTE_BYTES)
             .saturating_add(extra_bytes);
         let payload = bytes.slice_ref(batch.payload());
-        let mut inflation = Inflation::new(codec, payload, notes_bytes, self.capacity_bytes())
-            .map_err(unreadable)?;
+        let room = self.capacity_bytes().saturating_sub(self.slow_bytes);
+        let mut inflation =
+            Inflation::new(codec, payload, notes_bytes, room).map_err(unreadable)?;
         loop {
             let held = self.reserve(inflation.next_bytes()).await?;
             if let Some((payload, held)) = inflation.attempt(held).map_err(unreadable)? {
@@ -95,7 +99,7 @@ mod tests {
     #[tokio::test]
     async fn a_response_waits_for_a_pool_only_while_it_holds_none_of_it() {
         let pool = Pool::new(6400);
-        let mut memory = FetchMemory::new(&pool);
+        let mut memory = FetchMemory::new(&pool, 0);
         let held = pool.try_reserve(6400).unwrap();
         assert!(memory.reserve(64).now_or_never().is_none());
         memory.keep(held);

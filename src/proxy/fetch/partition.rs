@@ -1,33 +1,60 @@
-//! Rewrites one partition's records: ordinary batches stay as they are, earlier chunks become
-//! fillers, and a last chunk or a pointer becomes the record that it stands for.
+//! Rewrites one partition's records: ordinary batches stay as they are, earlier chunks are left
+//! out, and a last chunk or a pointer becomes the record that it stands for.
+//!
+//! Nothing stands in for what is left out. Some clients hand a transaction marker to their
+//! application, and some fail or stall at an empty batch.
+
+use std::sync::Weak;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 
 use super::error::RestoreError;
+use super::kept::{Gap, KeptRecord};
+use super::positions::FetchedPartition;
 use super::restore::{RecordLocation, restored_len};
-use super::{FetchedPartition, OnDamage, Reassemble, ResponseRewriter};
+use super::{OnDamage, Reassemble, ResponseRewriter};
 use crate::budget::Reserved;
-use crate::protocol::fetch::{RecordRole, may_hold_chunk_or_pointer};
+use crate::protocol::fetch::{BatchId, RecordRole, may_hold_chunk_or_pointer};
 use crate::proxy::connection::ConnectionError;
+use crate::wire::fetch::PartitionKey;
 use crate::wire::{HeaderList, OwnedRecord, Record, Records, StoredBatch};
 
 /// One partition's new records so far.
-struct PartitionOutput<'a> {
+pub struct PartitionOutput<'a> {
     location: RecordLocation<'a>,
     state: &'a mut FetchedPartition,
-    parts: Vec<Bytes>,
+    pub parts: Vec<Bytes>,
+    /// Records below this offset have been dealt with.
+    next_offset: i64,
+    has_skipped: bool,
+    /// Whether it stops at a record that cannot be delivered now.
+    pub is_cut: bool,
+    /// That record, if more of its chunks are to be read.
+    pub joining: Weak<KeptRecord>,
+}
+
+impl PartitionOutput<'_> {
+    /// What has been passed, with the gap `before` it. It is a gap only if there are no `parts`.
+    pub fn gap(&self, before: Option<Gap>) -> Option<Gap> {
+        (self.next_offset > self.state.asked.offset).then_some(Gap {
+            end: self.next_offset,
+            proof: self.location.batch,
+            skips_damage: self.has_skipped || before.is_some_and(|gap| gap.skips_damage),
+        })
+    }
 }
 
 impl ResponseRewriter<'_> {
-    /// `None` if nothing changes.
-    pub(super) async fn rewrite_partition(
+    /// Leaves out the records below `from`. `None` if nothing changes.
+    pub(super) async fn rewrite_partition<'a>(
         &mut self,
-        topic: &str,
+        (topic, key): (&'a str, &'a PartitionKey),
         data: &mut PartitionData,
-        state: &mut FetchedPartition,
-    ) -> Result<Option<Vec<Bytes>>, ConnectionError> {
+        state: &'a mut FetchedPartition,
+        from: i64,
+    ) -> Result<Option<PartitionOutput<'a>>, ConnectionError> {
         let bytes = data.records.clone().unwrap_or_default();
         // The dead-letter writer merges what has queued, so a letter's chunks may share a batch.
         let thorough = self.proxy.reassemble == Reassemble::Thorough
@@ -35,7 +62,9 @@ impl ResponseRewriter<'_> {
         let mut aborted = data.aborted_transactions.clone().unwrap_or_default();
         let location = RecordLocation {
             topic,
-            partition: data.partition_index,
+            key,
+            asked: state.asked,
+            batch: BatchId::default(),
             offset: 0,
             log_start: data.log_start_offset,
         };
@@ -43,10 +72,15 @@ impl ResponseRewriter<'_> {
             location,
             state,
             parts: Vec::new(),
+            next_offset: from,
+            has_skipped: false,
+            is_cut: false,
+            joining: Weak::new(),
         };
-        // Bytes up to here have been dealt with.
-        let (mut done, mut changed) = (0, false);
+        // Bytes up to `done` have been dealt with, and whole batches end at `whole`.
+        let (mut done, mut whole, mut changed) = (0, 0, false);
         for (start, batch) in StoredBatch::all(&bytes) {
+            whole = start + batch.len();
             let began = |producer_id: i64, first_offset| {
                 batch.transaction() == Some(producer_id) && first_offset <= batch.last_offset()
             };
@@ -55,36 +89,52 @@ impl ResponseRewriter<'_> {
                     !began(transaction.producer_id.0, transaction.first_offset)
                 });
             }
-            // A batch with a wrong CRC is left for the consumer to report.
-            if !may_hold_chunk_or_pointer(batch, thorough || output.state.in_group)
-                || !batch.is_intact()
-            {
+            // Such a batch is read again only to prove a gap.
+            let is_passed = from > location.asked.offset && batch.last_offset() < from;
+            let may_change = || {
+                // A batch with a wrong CRC is left for the consumer to report.
+                may_hold_chunk_or_pointer(batch, thorough || output.state.in_group)
+                    && batch.is_intact()
+            };
+            if !is_passed && !may_change() {
                 continue;
             }
             output
                 .parts
                 .extend((done < start).then(|| bytes.slice(done..start)));
             done = start;
+            output.location.batch = BatchId::of(batch);
             let is_aborted = aborted
                 .iter()
                 .any(|transaction| began(transaction.producer_id.0, transaction.first_offset));
-            match self
-                .rewrite_batch(&bytes, batch, is_aborted, &mut output)
-                .await
-            {
+            let replaced = match is_passed {
+                true => Ok(true),
+                false => {
+                    self.rewrite_batch(&bytes, batch, is_aborted, &mut output)
+                        .await
+                }
+            };
+            match replaced {
                 Ok(false) => {}
-                Ok(true) => (done, changed) = (done + batch.len(), true),
+                Ok(true) => {
+                    (done, changed) = (whole, true);
+                    output.next_offset = from.max(batch.last_offset().saturating_add(1));
+                }
                 Err(RestoreError::Link(error)) => return Err(error.into()),
                 Err(error) => {
                     if matches!(error, RestoreError::Damaged(_)) && output.parts.is_empty() {
                         data.error_code = ResponseError::CorruptMessage.code();
                     }
-                    return Ok(Some(output.parts));
+                    output.is_cut = true;
+                    return Ok(Some(output));
                 }
             }
         }
-        output.parts.push(bytes.slice(done..));
-        Ok(changed.then_some(output.parts))
+        // Alone, the start of a batch would tell the consumer that its limit is too low.
+        output
+            .parts
+            .extend((done < whole).then(|| bytes.slice(done..whole)));
+        Ok(changed.then_some(output))
     }
 
     /// Returns whether the batch was replaced.
@@ -120,11 +170,10 @@ impl ResponseRewriter<'_> {
         if records.len() > 1 {
             self.memory.keep(held);
         }
-        let mut last_written = None;
         // The consumer would drop an aborted record, so it is not worth putting together.
         for record in records.iter().filter(|_| !is_aborted) {
             let offset = batch.base_offset().saturating_add(record.offset_delta);
-            if offset < output.state.offset {
+            if offset < output.next_offset {
                 continue;
             }
             output.location.offset = offset;
@@ -132,19 +181,17 @@ impl ResponseRewriter<'_> {
                 .rewrite_record(&records, record, output)
                 .await
                 .or_else(|error| self.report(error, output).map(|()| None))?;
-            output.parts.extend(match restored {
-                Some(OwnedRecord {
-                    key,
-                    value,
-                    headers,
-                    ..
-                }) => batch.single(offset, record.timestamp, key, value, headers),
-                None => batch.filler(offset),
-            });
-            last_written = Some(offset);
-        }
-        if last_written != Some(batch.last_offset()) {
-            output.parts.extend(batch.filler(batch.last_offset()));
+            if let Some(OwnedRecord {
+                key,
+                value,
+                headers,
+                ..
+            }) = restored
+            {
+                let single = batch.single(offset, record.timestamp, key, value, headers);
+                output.parts.extend(single);
+            }
+            output.next_offset = offset.saturating_add(1);
         }
         Ok(true)
     }
@@ -164,26 +211,29 @@ impl ResponseRewriter<'_> {
         let first = read.0.iter().find_map(|record| {
             let offset = batch.base_offset().saturating_add(record.offset_delta);
             let length = restored_len(record.headers, output.location.topic)?;
-            (offset >= output.state.offset).then_some((offset, length))
+            (offset >= output.next_offset).then_some((offset, length))
         });
         let Some((offset, length)) = first.filter(|it| it.1 <= self.memory.capacity_bytes()) else {
             return Ok(read);
         };
+        output.location.offset = offset;
+        let progress = &self.proxy.fetch_progress;
+        if progress.record(&output.location.record_key()).is_some()
+            || !progress.has_room(length, self.memory.capacity_bytes())
+        {
+            return Ok(read);
+        }
         if let Ok(held) = self.memory.try_reserve(length) {
             self.first_record_memory = Some((length, held));
             return Ok(read);
         }
         drop(read);
         match self.memory.read_batch(bytes, batch, length).await {
-            Ok((records, held)) => {
-                self.memory.keep(held);
-                self.first_record_memory = Some((length, Reserved::default()));
-                Ok((records, Reserved::default()))
+            Ok((records, mut held)) => {
+                self.first_record_memory = Some((length, held.split_off(length)));
+                Ok((records, held))
             }
-            Err(error) => {
-                output.location.offset = offset;
-                self.report(error, output).and(Err(RestoreError::Later))
-            }
+            Err(error) => self.report(error, output).and(Err(RestoreError::Later)),
         }
     }
 
@@ -212,7 +262,9 @@ impl ResponseRewriter<'_> {
             }
             RecordRole::LastChunk(label) => {
                 output.state.in_group = true;
-                let restored = self.join_chunks(record, label, output.location).await?;
+                let restored = self
+                    .join_chunks(record, label, output.location, &mut output.joining)
+                    .await?;
                 output.state.in_group = false;
                 Ok(Some(restored))
             }
@@ -231,7 +283,7 @@ impl ResponseRewriter<'_> {
     ) -> Result<(), RestoreError> {
         let RecordLocation {
             topic,
-            partition,
+            key: &(_, partition),
             offset,
             ..
         } = output.location;
@@ -239,16 +291,7 @@ impl ResponseRewriter<'_> {
         match &error {
             RestoreError::Later | RestoreError::Link(_) => {}
             RestoreError::Fault(cause) => {
-                self.proxy.metrics.count_held_fetch(topic);
-                if output.state.waited_at.replace(offset) != Some(offset) {
-                    tracing::warn!(
-                        topic,
-                        partition,
-                        offset,
-                        cause,
-                        "a consumer waits for a large record"
-                    );
-                }
+                self.report_wait((topic, partition, offset), cause, output.state)
             }
             RestoreError::Damaged(damage) => {
                 if output.state.damaged_at.replace(offset) != Some(offset) {
@@ -257,10 +300,29 @@ impl ResponseRewriter<'_> {
                     tracing::error!(topic, partition, offset, cause = %damage, "a consumer {action} a damaged record");
                 }
                 if skips {
+                    output.has_skipped = true;
                     return Ok(());
                 }
             }
         }
         Err(error)
+    }
+
+    pub(super) fn report_wait(
+        &self,
+        (topic, partition, offset): (&str, i32, i64),
+        cause: &str,
+        state: &mut FetchedPartition,
+    ) {
+        self.proxy.metrics.count_held_fetch(topic);
+        if state.waited_at.replace(offset) != Some(offset) {
+            tracing::warn!(
+                topic,
+                partition,
+                offset,
+                cause,
+                "a consumer waits for a large record"
+            );
+        }
     }
 }

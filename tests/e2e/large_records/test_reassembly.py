@@ -121,7 +121,7 @@ def test_read_committed_sees_a_committed_record_and_no_aborted_one(gate, topic, 
 def test_unfinished_groups_stay_hidden_and_block_nothing(
     gate, topic, client, chunks_of, write_directly
 ):
-    # More responses of nothing but hidden chunks than librdkafka would bear of empty batches.
+    # More responses' worth of chunks than librdkafka would bear of empty batches.
     write_directly([good(1), *chunks_of(good(9, 16 * MIB))[:-1], good(2)])
     client.join(gate.bootstrap, topic, topic)
     assert client.poll(2) == [good(1), good(2)]
@@ -210,13 +210,13 @@ def test_a_consumer_can_be_stopped_at_a_damaged_group(
     kafka, new_gate, topic, chunks_of, write_directly
 ):
     gate, chunks = new_gate(kafka, on_damage="stop"), damage("checksum", chunks_of(LARGE))
-    write_directly([*chunks, good(3)])
+    write_directly([good(1), *chunks, good(3)])
     before = fetch(gate, topic, 0)
-    assert before.error_code == ErrorCode.none
-    assert good(3).value not in before.records
-    at = fetch(gate, topic, len(chunks) - 1)
-    assert (at.error_code, at.records) == (ErrorCode.corrupt_message, b"")
-    assert good(3).value in fetch(gate, topic, len(chunks)).records
+    assert (before.error_code, before.records) == (ErrorCode.none, kafka.first_batch(topic))
+    for offset in (1, len(chunks)):
+        at = fetch(gate, topic, offset)
+        assert (at.error_code, at.records) == (ErrorCode.corrupt_message, b"")
+    assert good(3).value in fetch(gate, topic, len(chunks) + 1).records
     assert "stopped at a damaged record" in gate.log()
 
 
