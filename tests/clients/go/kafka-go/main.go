@@ -110,11 +110,9 @@ func (d *client) consume(c driver.Command) error {
 		GroupID:     c.Group,
 		Topic:       c.Topic,
 		ErrorLogger: logger,
-		// This is also the time within which an answer must begin.
-		MaxWait: time.Minute,
 	}
 	if c.Op == "join" {
-		// Leaving a group waits for the last fetch to end.
+		// Leaving a group waits for the last fetch, which by default takes ten seconds.
 		config.MaxWait = time.Second
 	}
 	if c.Committed {
