@@ -182,7 +182,8 @@ fn parse(text: &str) -> Result<BTreeMap<String, Settings>, usize> {
     let mut section = None;
     // A key with no value, and its indent. Lines that are indented further belong to it.
     let mut outer: Option<(String, usize)> = None;
-    for (whole, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    for (whole, number) in lines.flat_map(|line| line.split('\r')).zip(1..) {
         let line = whole.trim();
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
@@ -196,7 +197,8 @@ fn parse(text: &str) -> Result<BTreeMap<String, Settings>, usize> {
         }
         let (key, value) = line.split_once('=').ok_or(number)?;
         let comment = [" #", " ;", "\t#", "\t;"].map(|start| value.find(start));
-        let value = value[..comment.into_iter().flatten().min().unwrap_or(value.len())].trim();
+        let value = value[..comment.into_iter().flatten().min().unwrap_or(value.len())];
+        let value = value.trim().trim_matches(['"', '\'']);
         if value.contains(char::is_control) {
             return Err(number);
         }

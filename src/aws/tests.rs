@@ -80,6 +80,8 @@ async fn a_file_as_people_save_it_gives_the_same_keys() {
     let utf16 = format!("\u{feff}{CREDENTIALS}");
     for saved in [
         CREDENTIALS.replace('\n', "\r\n").into_bytes(),
+        CREDENTIALS.replace('\n', "\r").into_bytes(),
+        CREDENTIALS.replace("shop-id", "\"shop-id\"").into_bytes(),
         format!("\u{feff}{CREDENTIALS}").into_bytes(),
         utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         CREDENTIALS.replace('\n', " \n\n\t").into_bytes(),
