@@ -172,12 +172,15 @@ def test_a_member_joins_a_streams_group_and_is_described(gate, topic):
             "rebalance_timeout": timedelta(seconds=60),
             "topology": wire.build(Topology, topology),
             "process_id": "process",
+            "task_offsets": None,
+            "task_end_offsets": None,
         }
 
         def joined():
             answer = connection.call("streams_group_heartbeat", 0, **join)
-            assert answer.error_code == ErrorCode.none or answer.error_code.retriable, answer
-            return answer.error_code == ErrorCode.none
+            error = answer.error_code
+            assert error == ErrorCode.none or error.retriable, answer.error_message
+            return error == ErrorCode.none
 
         wait_for("the group", joined)
         [group] = connection.call("streams_group_describe", 0, group_ids=[topic]).groups
