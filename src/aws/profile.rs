@@ -197,7 +197,7 @@ fn parse(text: &str) -> Result<BTreeMap<String, Settings>, usize> {
         }
         let (key, value) = line.split_once('=').ok_or(number)?;
         let comment = [" #", " ;", "\t#", "\t;"].map(|start| value.find(start));
-        let value = value[..comment.into_iter().flatten().min().unwrap_or(value.len())];
+        let value = &value[..comment.into_iter().flatten().min().unwrap_or(value.len())];
         let value = value.trim().trim_matches(['"', '\'']);
         if value.contains(char::is_control) {
             return Err(number);
