@@ -8,6 +8,7 @@ pub mod fetch;
 mod findings;
 pub mod fit;
 mod pieces;
+mod plain_plans;
 mod plan;
 pub mod produce;
 mod producers;
@@ -19,5 +20,5 @@ pub mod topic;
 pub mod versions;
 
 pub use self::findings::{Findings, PlannedLetter};
-pub use self::producers::Producers;
+pub use self::producers::{EndCheck, Producers};
 pub use self::result::ProduceError;

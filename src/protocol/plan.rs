@@ -235,6 +235,24 @@ impl Plan {
         self.first_write.is_some()
     }
 
+    /// Whether a whole record may be in the topic or among the dead letters.
+    pub fn may_have_stored_a_record(&self) -> bool {
+        match self.pieces.front() {
+            Some(Piece::Chunks { record, .. }) => {
+                good_in(0..*record, &self.findings.letters).next().is_some()
+            }
+            Some(_) => self.has_written(),
+            None => true,
+        }
+    }
+
+    /// Whether these records, which it was made for, take several writes or an upload for their
+    /// size.
+    pub fn is_large(&self, records: &Records) -> bool {
+        let exceeds = |limits: TopicLimits| records.len_bytes() > limits.fill_bytes();
+        self.has_pointers() || (!self.is_whole() && self.limits.is_some_and(exceeds))
+    }
+
     /// The offset after its last write, which is the position of any letter that has none.
     pub fn end_offset(&self) -> Option<i64> {
         self.end_offset

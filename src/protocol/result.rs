@@ -61,14 +61,15 @@ impl ProduceError {
 
     pub fn out_of_time() -> Self {
         Self::try_again(
-            "the request's timeout passed while it waited for memory or for earlier requests",
+            "the request's timeout passed while it was received and worked on, or while it waited \
+             for memory or for earlier requests; if this goes on, raise the client's timeout",
         )
     }
 
-    /// Makes a transactional client abort and take a new epoch. The Java client would retry with a
-    /// log start offset of -1, and start over in the same epoch with a higher one.
-    pub fn abort_transaction() -> Self {
-        let reason = "this transaction's sequence numbers are not known here, as after a restart; abort it and send it again";
+    /// Makes a transactional client abort, and most take a new epoch. The Java client would retry
+    /// with a log start offset of -1, and start over in the same epoch with a higher one.
+    pub fn abort_transaction(cause: &str) -> Self {
+        let reason = format!("abort the transaction and send it again: {cause}");
         let mut refusal = Self::new(ResponseError::UnknownProducerId, reason);
         refusal.0.log_start_offset = -2;
         refusal

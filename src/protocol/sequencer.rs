@@ -4,16 +4,21 @@
 //! apart. Brokers compare ranges and never content, which makes two rules vital:
 //!
 //! - An upstream range never carries two contents, unless every earlier attempt was definitely
-//!   rejected. A piece in doubt is given up only by moving to a new epoch.
+//!   rejected. A piece in doubt is given up only by moving to a new epoch, or by an abort.
 //! - A batch is admitted only when every earlier one is settled, because librdkafka takes an ack
 //!   as proof of all before it.
 
+mod transaction;
+
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::num::NonZeroU64;
 
 use kafka_protocol::ResponseError;
 
+use self::transaction::Transactional;
+pub use self::transaction::{
+    BrokerProducerState, ConnectionId, ProducerDescription, TransactionState,
+};
 use super::plan::Plan;
 use super::result::{Ack, ProduceError};
 use crate::wire::{Batch, ProducerSequence};
@@ -24,22 +29,39 @@ const REMEMBERED_BATCHES: usize = 5;
 /// between has become the oldest.
 const TRIES_ACROSS_A_GAP: u8 = 3;
 
-/// A batch's range and content. franz-go reuses a failed batch's range for other records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A batch's range and content. franz-go reuses a failed batch's range for other records, while
+/// kafkajs and sarama give the same records new timestamps in a retry.
+#[derive(Clone, Copy, Debug)]
 struct BatchId {
     first: i32,
     end: i32,
+    /// This and `len` stay the same when all timestamps move together, and cost no reading.
     crc: u32,
-    len: usize,
+    len: u32,
+    /// Of the records, if they were read for it. It stays the same under any timestamps.
+    digest: Option<NonZeroU64>,
 }
 
 impl BatchId {
-    fn of(batch: &Batch, client: ProducerSequence) -> Self {
+    fn of(batch: &Batch, client: ProducerSequence, digest: Option<NonZeroU64>) -> Self {
         Self {
             first: client.sequence,
             end: client.after(batch.count() as i32).sequence,
-            crc: batch.crc(),
-            len: batch.len(),
+            crc: batch.crc_without_timestamps(),
+            len: batch.len() as u32,
+            digest,
+        }
+    }
+
+    /// `None` if only the digest of `other` could tell.
+    fn is_repeated_by(&self, other: &Self) -> Option<bool> {
+        if (self.first, self.end) != (other.first, other.end) {
+            return Some(false);
+        }
+        match (self.digest, other.digest) {
+            _ if (self.crc, self.len) == (other.crc, other.len) => Some(true),
+            (None, _) => Some(false),
+            (Some(own), other) => other.map(|other| own == other),
         }
     }
 
@@ -57,6 +79,8 @@ pub enum SequenceCheck {
     Resume(Box<Plan>),
     /// The batch is settled already.
     Duplicate(Ack),
+    /// It may be a retry with new timestamps, and must be admitted again with its digest.
+    NeedsDigest,
 }
 
 #[derive(Debug)]
@@ -66,12 +90,8 @@ enum UpstreamIdentity {
         producer_id: Option<i64>,
         epoch: i16,
     },
-    /// The client's id and epoch. The flag is shared by its sequencers, and cleared to force an
-    /// abort.
-    Client {
-        producer_id: i64,
-        trusted: Arc<AtomicBool>,
-    },
+    /// The client's id and epoch.
+    Client(Transactional),
 }
 
 #[derive(Debug)]
@@ -83,6 +103,8 @@ pub struct PartitionSequencer {
     /// Whether an attempt at `upstream_next` may have been written.
     in_doubt: bool,
     in_doubt_before_this_attempt: bool,
+    /// How many records the last attempt had.
+    sent_count: i32,
     current: Option<BatchId>,
     unfinished: Option<Box<Plan>>,
     results: VecDeque<(BatchId, Ack)>,
@@ -103,18 +125,6 @@ impl PartitionSequencer {
         )
     }
 
-    /// For an epoch that this process saw issued, in which nothing can have been written yet.
-    pub fn transactional(producer_id: i64, epoch: i16, trusted: Arc<AtomicBool>) -> Self {
-        Self::new(
-            UpstreamIdentity::Client {
-                producer_id,
-                trusted,
-            },
-            epoch,
-            0,
-        )
-    }
-
     fn new(identity: UpstreamIdentity, client_epoch: i16, client_next: i32) -> Self {
         Self {
             identity,
@@ -123,6 +133,7 @@ impl PartitionSequencer {
             upstream_next: 0,
             in_doubt: false,
             in_doubt_before_this_attempt: false,
+            sent_count: 0,
             current: None,
             unfinished: None,
             results: VecDeque::new(),
@@ -134,6 +145,7 @@ impl PartitionSequencer {
         &mut self,
         batch: &Batch,
         client: ProducerSequence,
+        digest: Option<NonZeroU64>,
     ) -> Result<SequenceCheck, ProduceError> {
         if client.epoch < self.client_epoch {
             return Err(ProduceError::new(
@@ -146,54 +158,96 @@ impl PartitionSequencer {
                 (client.epoch, 0, None, None);
             self.results.clear();
         }
-        let id = BatchId::of(batch, client);
+        let id = BatchId::of(batch, client, digest);
         let ahead = ProducerSequence::distance(self.client_next, id.first);
         if ahead > 0 {
-            return Err(self.refuse_across_gap(id.first));
+            self.cross_gap(id.first)?;
         }
         self.gap = None;
-        if let Some((_, ack)) = self.results.iter().find(|(known, _)| *known == id) {
-            return Ok(SequenceCheck::Duplicate(*ack));
-        }
-        if ahead < 0 {
-            if let Some(reused) = self
-                .results
-                .iter()
-                .position(|(known, _)| known.overlaps(&id))
-            {
-                self.results.truncate(reused);
-            } else if self.results.len() == REMEMBERED_BATCHES {
-                let reason = "the batch is older than any that its producer can be waiting for";
-                return Err(ProduceError::new(
-                    ResponseError::OutOfOrderSequenceNumber,
-                    reason,
-                ));
+        for (known, ack) in &self.results {
+            match known.is_repeated_by(&id) {
+                Some(true) => return Ok(SequenceCheck::Duplicate(*ack)),
+                Some(false) => {}
+                None => return Ok(SequenceCheck::NeedsDigest),
             }
-            self.client_next = id.first;
         }
-        let is_retry = self.current.replace(id) == Some(id);
-        if let Some(plan) = self.unfinished.take().filter(|_| is_retry) {
+        let unfinished = self.current.filter(|_| self.unfinished.is_some());
+        let Some(is_retry) = unfinished.map_or(Some(false), |it| it.is_repeated_by(&id)) else {
+            return Ok(SequenceCheck::NeedsDigest);
+        };
+        if ahead < 0 {
+            self.go_back_to(id)?;
+        }
+        if is_retry && let Some(plan) = self.unfinished.take() {
             return Ok(SequenceCheck::Resume(plan));
         }
+        // Half of a batch that its client has given up must not be committed.
+        if let Some(transaction) = self.transaction().filter(|_| self.is_half_written()) {
+            transaction.shared.force_abort();
+            return Err(ProduceError::abort_transaction(
+                "an earlier batch was given up when part of it may have been written",
+            ));
+        }
+        (self.current, self.unfinished) = (Some(id), None);
         self.give_up_piece()?;
         Ok(SequenceCheck::New)
     }
 
-    fn refuse_across_gap(&mut self, first: i32) -> ProduceError {
+    /// Lets a retry of the admitted batch be known whatever its timestamps.
+    pub fn note_digest(&mut self, digest: NonZeroU64) {
+        if let Some(current) = &mut self.current {
+            current.digest = Some(digest);
+        }
+    }
+
+    /// For new content under sequence numbers that the client has used before.
+    fn go_back_to(&mut self, id: BatchId) -> Result<(), ProduceError> {
+        let mut known = self.results.iter().map(|(known, _)| known);
+        match (known.position(|it| it.overlaps(&id)), self.transaction()) {
+            // sarama can cut a retry into other batches, whose records would be committed twice.
+            (Some(_), Some(transaction)) => {
+                transaction.shared.force_abort();
+                return Err(ProduceError::abort_transaction(
+                    "the batch has the sequence numbers of another that is written already",
+                ));
+            }
+            (Some(reused), None) => self.results.truncate(reused),
+            (None, _) if self.results.len() == REMEMBERED_BATCHES => {
+                return Err(ProduceError::new(
+                    ResponseError::OutOfOrderSequenceNumber,
+                    "the batch is older than any that its producer can be waiting for",
+                ));
+            }
+            (None, _) => {}
+        }
+        self.client_next = id.first;
+        Ok(())
+    }
+
+    /// Refuses a batch that is ahead of its turn, unless those before it ended with an abort.
+    fn cross_gap(&mut self, first: i32) -> Result<(), ProduceError> {
         let (lowest, tries) = match self.gap {
             Some((lowest, tries)) if lowest == first => (lowest, tries.saturating_add(1)),
             Some(gap) if ProducerSequence::distance(gap.0, first) > 0 => gap,
             _ => (first, 1),
         };
         self.gap = Some((lowest, tries));
-        if lowest == first && tries >= TRIES_ACROSS_A_GAP {
+        if lowest != first || tries < TRIES_ACROSS_A_GAP {
+            let reason = "an earlier batch of this partition is not settled yet";
+            return Err(ProduceError::try_again(reason));
+        }
+        if !self.transaction().is_some_and(|it| it.may_skip) {
             let reason = format!(
                 "sequence {first} keeps coming, but {} never did",
                 self.client_next
             );
-            return ProduceError::new(ResponseError::OutOfOrderSequenceNumber, reason);
+            return Err(ProduceError::new(
+                ResponseError::OutOfOrderSequenceNumber,
+                reason,
+            ));
         }
-        ProduceError::try_again("an earlier batch of this partition is not settled yet")
+        self.client_next = first;
+        Ok(())
     }
 
     /// Frees the next upstream sequence for other content.
@@ -208,9 +262,12 @@ impl PartitionSequencer {
     /// Leaves the upstream epoch. A transaction cannot, and must abort.
     fn start_over(&mut self) -> Result<(), ProduceError> {
         match &mut self.identity {
-            UpstreamIdentity::Client { trusted, .. } => {
-                trusted.store(false, Ordering::Relaxed);
-                return Err(ProduceError::abort_transaction());
+            UpstreamIdentity::Client(transaction) => {
+                transaction.is_upstream_known = false;
+                transaction.shared.force_abort();
+                return Err(ProduceError::abort_transaction(
+                    "it is not known what the broker has made of an earlier write",
+                ));
             }
             // With no epoch left, `upstream_sequence` asks for another id.
             UpstreamIdentity::Own { epoch, .. } => *epoch = epoch.saturating_add(1),
@@ -220,21 +277,26 @@ impl PartitionSequencer {
     }
 
     pub fn is_transactional(&self) -> bool {
-        matches!(self.identity, UpstreamIdentity::Client { .. })
+        self.transaction().is_some()
     }
 
     /// Whether it would take any sequence for its producer's oldest.
     pub fn is_guessing(&self) -> bool {
-        !self.is_transactional() && self.current.is_none() && self.results.is_empty()
+        self.transaction().is_none_or(|it| !it.is_upstream_known)
+            && self.current.is_none()
+            && self.results.is_empty()
     }
 
-    /// What the next piece is sent under, or `None` until `adopt` has given the sequencer an id.
+    /// What the next piece is sent under. It is `None` until `adopt` has given the sequencer an id,
+    /// or the broker has described its transactional producer, and for a batch that outlives its
+    /// transaction.
     pub fn upstream_sequence(&self) -> Option<ProducerSequence> {
-        let (producer_id, epoch) = match self.identity {
+        let (producer_id, epoch) = match &self.identity {
             UpstreamIdentity::Own { producer_id, epoch } => {
-                (producer_id.filter(|_| epoch < i16::MAX)?, epoch)
+                (producer_id.filter(|_| *epoch < i16::MAX)?, *epoch)
             }
-            UpstreamIdentity::Client { producer_id, .. } => (producer_id, self.client_epoch),
+            UpstreamIdentity::Client(it) if !it.is_upstream_known || it.is_behind() => return None,
+            UpstreamIdentity::Client(it) => (it.producer_id, self.client_epoch),
         };
         Some(ProducerSequence {
             producer_id,
@@ -254,14 +316,17 @@ impl PartitionSequencer {
         }
     }
 
-    /// Called before a piece is sent.
-    pub fn sending(&mut self) {
+    /// Called before a piece of `count` records is sent.
+    pub fn sending(&mut self, count: i32) {
         self.in_doubt_before_this_attempt = std::mem::replace(&mut self.in_doubt, true);
+        self.sent_count = count;
     }
 
-    pub fn confirmed(&mut self, count: i32) {
-        (self.upstream_next, self.in_doubt) =
-            (ProducerSequence::advance(self.upstream_next, count), false);
+    /// Takes in the broker's ack of the piece that was sent last.
+    pub fn confirmed(&mut self, ack: Ack) -> Result<(), ProduceError> {
+        self.upstream_next = ProducerSequence::advance(self.upstream_next, self.sent_count);
+        self.in_doubt = false;
+        self.check_own_write(ack)
     }
 
     /// Takes in the broker's refusal of a piece. If it disputes the sequence numbers, the sequencer
@@ -298,6 +363,9 @@ impl PartitionSequencer {
             return;
         };
         self.client_next = id.end;
+        if let UpstreamIdentity::Client(transaction) = &mut self.identity {
+            transaction.may_skip = false;
+        }
         // A batch that reached a new sequencer late is followed by some that are settled already.
         while let Some((later, _)) = self
             .results
@@ -313,15 +381,6 @@ impl PartitionSequencer {
         if self.results.len() > REMEMBERED_BATCHES {
             self.results.pop_front();
         }
-    }
-
-    /// Whether the log may hold part of a batch that was never acknowledged.
-    pub fn is_half_written(&self) -> bool {
-        self.in_doubt
-            || self
-                .unfinished
-                .as_ref()
-                .is_some_and(|plan| plan.has_written())
     }
 
     pub fn unfinished_bytes(&self) -> usize {

@@ -12,6 +12,8 @@ pub struct TopicSettings {
     /// Whether retention deletes its records.
     pub expires: bool,
     pub stores_uncompressed: bool,
+    /// Whether the broker gives each batch the time of its append.
+    pub is_restamped: bool,
     /// How long compaction keeps a tombstone.
     pub delete_retention_ms: i64,
     /// How long retention keeps a record, if it deletes by age.
@@ -28,6 +30,7 @@ impl TopicSettings {
         compacted: false,
         expires: false,
         stores_uncompressed: false,
+        is_restamped: false,
         delete_retention_ms: i64::MAX,
         retention_ms: None,
         timestamp_before_max_ms: i64::MAX,
@@ -52,6 +55,7 @@ impl TopicSettings {
             expires: cleanup.contains("delete")
                 && (number("retention.ms").is_none_or(|ms| ms >= 0) || limited("retention.bytes")),
             stores_uncompressed: setting("compression.type") == Some("uncompressed"),
+            is_restamped,
             delete_retention_ms: number("delete.retention.ms").unwrap_or(i64::MAX),
             retention_ms: number("retention.ms")
                 .filter(|ms| *ms >= 0 && cleanup.contains("delete")),

@@ -80,7 +80,9 @@ async fn serve_stream(
         .ports
         .connect(node, &proxy.services.budget.responses)
         .await;
-    let broker = broker.map_err(ConnectionError::of_handshake)?;
+    let mut broker = broker.map_err(ConnectionError::of_handshake)?;
+    // Until the client asks this broker, which not every client does.
+    broker.versions = proxy.services.cluster.versions().clone();
     let mut socket = BufReader::with_capacity(BUFFER_BYTES, client.clone());
     let last_read = proxy.draining.child_token();
     let mut connection = Connection {

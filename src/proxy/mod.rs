@@ -2,6 +2,7 @@
 //! requests are served in order, one at a time.
 //!
 //! `requests` reads them, and `dispatch` hands each to `produce`, `fetch` or `relay`.
+//! `transactions` has what concerns a transaction as a whole.
 
 mod client;
 mod connection;
@@ -12,6 +13,7 @@ mod ports;
 mod produce;
 mod relay;
 mod requests;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,13 +21,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::fetch::{OnDamage, Reassemble};
 pub use self::pauses::Pauses;
 pub use self::ports::{Listener, Ports};
+use crate::kafka::routes::Brokers;
 use crate::kafka::writers::DeadLetterWriter;
 use crate::metrics::Metrics;
 use crate::protocol::Producers;
@@ -33,6 +36,8 @@ use crate::services::Services;
 use crate::tls::Acceptor;
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
+/// How long connections have to end before producers are saved. A sidecar drains for 25 seconds.
+const SAVE_AFTER: Duration = Duration::from_secs(20);
 
 /// How clients are served.
 pub struct ProxySettings {
@@ -59,7 +64,11 @@ pub struct Proxy {
     pub reassemble: Reassemble,
     pub on_damage: OnDamage,
     pub draining: CancellationToken,
-    #[allow(dead_code)]
+    /// Held while a producer's saved sequence numbers are taken up.
+    restoring: tokio::sync::Mutex<()>,
+    /// Connections in headgate's own name, once a client's rights have not been enough.
+    own_brokers: Mutex<Option<Arc<Brokers>>>,
+    uploads: produce::Uploads,
     fetch_progress: fetch::KeptProgress,
 }
 
@@ -87,18 +96,28 @@ impl Proxy {
             reassemble: settings.reassemble,
             on_damage: settings.on_damage,
             draining,
+            restoring: Default::default(),
+            own_brokers: Mutex::default(),
+            uploads: Default::default(),
             fetch_progress: fetch::KeptProgress::default(),
             services,
         }
     }
 
-    /// Serves each port as it opens. Once draining, returns when every connection has ended.
+    /// Serves each port as it opens. Once draining, saves the transactional producers, and returns
+    /// when every connection has ended.
     pub async fn serve(self: Arc<Self>, mut listeners: mpsc::UnboundedReceiver<Listener>) {
         let tasks = TaskTracker::new();
-        while let Some(Some(listener)) = self.draining.run_until_cancelled(listeners.recv()).await {
-            tasks.spawn(self.clone().accept(listener, tasks.clone()));
-        }
+        let accept_all = async {
+            while let Some(listener) = listeners.recv().await {
+                tasks.spawn(self.clone().accept(listener, tasks.clone()));
+            }
+        };
+        let serving = async { tokio::join!(accept_all, self.remove_saved_producers()) };
+        self.draining.run_until_cancelled(serving).await;
         tasks.close();
+        let _ = timeout(SAVE_AFTER, tasks.wait()).await;
+        self.save_producers().await;
         tasks.wait().await;
     }
 

@@ -2,20 +2,21 @@
 //! with no broker's address in it.
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
-    ApiKey, DescribeClusterResponse, EndTxnResponse, FindCoordinatorResponse,
-    InitProducerIdResponse, MetadataResponse,
+    ApiKey, DescribeClusterResponse, FindCoordinatorResponse, InitProducerIdResponse,
+    MetadataResponse,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 
 use super::connection::{Connection, ConnectionError};
+use super::transactions;
+use crate::format::state::sequencers::ProducerEpoch;
 use crate::protocol::addresses::{self, NamesBrokers};
 use crate::wire::{Request, RequestHeader, WireError, decode_response, encode_response};
 
 pub async fn serve(connection: &mut Connection, request: Request) -> Result<(), ConnectionError> {
     let is_transactional = match request.header.api {
-        ApiKey::EndTxn => return end_transaction(connection, request).await,
+        ApiKey::EndTxn => return transactions::end(connection, request).await,
         ApiKey::InitProducerId => request.body().string()?.is_some(),
         _ => false,
     };
@@ -26,8 +27,14 @@ pub async fn serve(connection: &mut Connection, request: Request) -> Result<(), 
         ApiKey::InitProducerId if is_transactional => {
             let issued: InitProducerIdResponse = decode_response(&frame, header.version)?;
             if issued.error_code == 0 {
-                let mut producers = connection.proxy.producers.lock();
-                producers.epoch_issued(issued.producer_id.0, issued.producer_epoch);
+                connection
+                    .proxy
+                    .producers
+                    .lock()
+                    .epoch_issued(ProducerEpoch {
+                        producer_id: issued.producer_id.0,
+                        epoch: issued.producer_epoch,
+                    });
             }
         }
         ApiKey::Metadata => {
@@ -40,39 +47,6 @@ pub async fn serve(connection: &mut Connection, request: Request) -> Result<(), 
             frame = readdress::<DescribeClusterResponse>(connection, &header, &frame).await?
         }
         _ => {}
-    }
-    Ok(connection.reply(&[frame]).await?)
-}
-
-/// Only the coordinator knows whether this client owns the transaction, so nothing is noted until
-/// it has accepted the request.
-async fn end_transaction(
-    connection: &mut Connection,
-    request: Request,
-) -> Result<(), ConnectionError> {
-    let mut body = request.body();
-    body.string()?;
-    let (producer_id, epoch, is_commit) = (body.i64()?, body.i16()?, body.u8()? != 0);
-    let may_commit = connection
-        .proxy
-        .producers
-        .lock()
-        .may_commit(producer_id, epoch);
-    if is_commit && !may_commit {
-        tracing::warn!(
-            producer_id,
-            epoch,
-            "refused a commit whose sequence numbers are not known here; the producer must abort"
-        );
-        let refusal =
-            EndTxnResponse::default().with_error_code(ResponseError::UnknownProducerId.code());
-        let frame = encode_response(&request.header, &refusal)?;
-        return Ok(connection.reply(&[frame]).await?);
-    }
-    let (header, frame, _held) = connection.exchange(request).await?;
-    if decode_response::<EndTxnResponse>(&frame, header.version)?.error_code == 0 {
-        let mut producers = connection.proxy.producers.lock();
-        producers.transaction_ended(producer_id, epoch, may_commit);
     }
     Ok(connection.reply(&[frame]).await?)
 }

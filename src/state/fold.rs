@@ -14,6 +14,7 @@ use super::not_understood::{NotUnderstood, Stops};
 use super::overrides::CompatibilityOverrides;
 use super::ports::PortOrder;
 use super::quarantines::Quarantines;
+use super::sequencers::SavedSequencers;
 use super::sidecars::Sidecars;
 use super::subjects::Subjects;
 use super::verifications::Verifications;
@@ -42,6 +43,7 @@ pub struct Fold {
     pub holds: watch::Sender<Holds>,
     pub sidecars: watch::Sender<Sidecars>,
     pub verifications: RwLock<Verifications>,
+    pub sequencers: RwLock<SavedSequencers>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
     /// The same for those that stop no sidecar.
@@ -55,6 +57,7 @@ impl Fold {
         let (at_ms, value) = (record.timestamp.max(0), record.value.as_deref());
         if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value))
             || self.verifications.write().apply(offset, key, value)
+            || self.sequencers.write().apply((offset, at_ms), key, value)
         {
             return Ok(true);
         }
@@ -185,6 +188,7 @@ mod tests {
         assert!(!stops_the_fold("baseline/1", "hello"));
         assert!(!stops_the_fold("", r#"{"a":1}"#));
         assert!(!stops_the_fold("resolved/1", r#"{"version":2}"#));
+        assert!(!stops_the_fold("sequencers/1/0", r#"{"version":2}"#));
         assert!(!stops_the_fold("verification/t", r#"{"version":2}"#));
         assert!(!stops_the_fold(
             "note/1",

@@ -12,6 +12,7 @@ mod overrides;
 mod policies;
 mod ports;
 mod quarantines;
+mod sequencers;
 mod sidecars;
 mod subjects;
 mod verifications;
@@ -40,7 +41,7 @@ pub use self::sidecars::{KnownSidecar, Sidecars};
 use self::subjects::Subjects;
 pub use self::verifications::TopicVerifications;
 use crate::budget::Pool;
-use crate::format::state::{BrokersSeen, Kind, StateRecord, StoreInUse};
+use crate::format::state::{Kind, StateRecord, StoreInUse};
 use crate::gate::{Baselines, TopicBaselines};
 use crate::kafka::writers::StateWriter;
 use crate::kafka::{Cluster, ClusterError, OwnTopic, ReadBound, Reading, TopicReader};
@@ -241,20 +242,6 @@ impl State {
     /// Brokers' node ids, in the order of their ports.
     pub fn port_order(&self) -> Vec<i32> {
         self.fold.ports.lock().nodes().to_vec()
-    }
-
-    /// Gives each of these brokers a place in the order, unless it has one by then.
-    #[allow(dead_code)]
-    pub async fn assign_ports(&self, mut nodes: Vec<i32>) -> Result<(), StateError> {
-        nodes.sort_unstable();
-        self.append(
-            &BrokersSeen {
-                nodes,
-                gone: Vec::new(),
-            }
-            .encode(),
-        )
-        .await
     }
 
     /// Whether any sidecar has ever set a store up.

@@ -179,7 +179,6 @@ impl Batch {
     }
 
     /// A well-formed batch that holds no record.
-    #[allow(dead_code)]
     pub fn empty() -> Bytes {
         let mut encoded = Self::blank(false).encoded;
         (&mut encoded.header[LENGTH..]).put_i32((BATCH_HEADER_BYTES - LENGTH - 4) as i32);
@@ -210,8 +209,18 @@ impl Batch {
         self.codec
     }
 
-    pub fn crc(&self) -> u32 {
-        u32::from_be_bytes(self.encoded.field(CRC))
+    /// The CRC that it would have with zero for its header's two timestamps. Records hold only
+    /// their distance from the first, so this stays the same when all move together.
+    pub fn crc_without_timestamps(&self) -> u32 {
+        let stated = u32::from_be_bytes(self.encoded.field(CRC));
+        let timestamps = &self.encoded.header[BASE_TIMESTAMP..PRODUCER_ID];
+        let following = self.len().saturating_sub(PRODUCER_ID);
+        crc::patch(
+            stated,
+            timestamps,
+            &[0; PRODUCER_ID - BASE_TIMESTAMP],
+            following,
+        )
     }
 
     pub fn payload(&self) -> &Bytes {
@@ -406,6 +415,27 @@ mod tests {
             let mut encoded = Batch::of_values(Codec::None, [&vec![7; len][..]]).whole();
             encoded.restamp(stamp);
             assert_eq!(encoded.checksum(), encoded.field(CRC));
+        }
+    }
+
+    #[test]
+    fn new_timestamps_leave_a_batch_recognisable_and_new_content_does_not() {
+        for codec in Codec::ALL {
+            let known_by = |timestamps: [i64; 2], value: &'static [u8]| {
+                let draft = |timestamp| Draft {
+                    timestamp,
+                    key: None,
+                    value: Some(value),
+                    headers: HeaderList::default(),
+                };
+                let batch = Batch::of(codec, timestamps.map(draft));
+                (batch.crc_without_timestamps(), batch.inflated().digest())
+            };
+            let first = known_by([1000, 1002], b"a");
+            assert_eq!(known_by([7000, 7002], b"a"), first);
+            assert_eq!(known_by([7000, 9000], b"a").1, first.1);
+            let other = known_by([1000, 1002], b"b");
+            assert!(other.0 != first.0 && other.1 != first.1);
         }
     }
 

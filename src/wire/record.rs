@@ -1,8 +1,10 @@
 //! Records inside a batch.
 
 use std::io::{self, Write};
+use std::num::NonZeroU64;
 
 use bytes::Bytes;
+use crc_fast::{CrcAlgorithm, Digest};
 
 use super::headers::Names;
 use super::reader::{length_of, put_varint, varint_len};
@@ -204,6 +206,13 @@ impl Records {
 
     pub fn len_bytes(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// Of every key, value and header, and of no timestamp. It reads all the records.
+    pub fn digest(&self) -> NonZeroU64 {
+        let mut digest = Digest::new(CrcAlgorithm::Crc64Nvme);
+        self.iter().for_each(|record| digest.update(record.body));
+        NonZeroU64::new(digest.finalize()).unwrap_or(NonZeroU64::MAX)
     }
 
     #[inline(always)]

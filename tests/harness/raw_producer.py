@@ -15,6 +15,7 @@ class RawProducer:
     """`mode` is `plain`, `idempotent` or `transactional`; the last needs a lone broker."""
 
     def __init__(self, bootstrap: str, topic: str, mode: str = "plain") -> None:
+        self.produce_version = 11
         self._bootstrap = bootstrap
         self._topic = topic
         self.identity = wire.PLAIN
@@ -26,6 +27,10 @@ class RawProducer:
     def reconnect(self) -> None:
         self.close()
         self._connect()
+
+    def move_to(self, bootstrap: str) -> None:
+        self._bootstrap = bootstrap
+        self.reconnect()
 
     def close(self) -> None:
         self.connection.socket.close()
@@ -43,7 +48,7 @@ class RawProducer:
         request = wire.produce_request(
             {(self._topic, 0): batch}, acks, timeout_s, self.identity.transactional_id
         )
-        self.connection.send("produce", 11, **request)
+        self.connection.send("produce", self.produce_version, **request)
 
     def answer(self) -> Any:
         return self.connection.receive().responses[0].partition_responses[0]

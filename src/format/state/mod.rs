@@ -7,6 +7,7 @@ pub mod baselines;
 pub mod holds;
 pub mod mark;
 pub mod registry;
+pub mod sequencers;
 pub mod sidecar;
 pub mod verification;
 

@@ -10,11 +10,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
 
 use super::response::Response;
+use crate::format::state::sequencers::ProducerEpoch;
 use crate::policy::Policy;
 use crate::protocol::findings::Findings;
 use crate::protocol::fit::TopicLimits;
 use crate::protocol::plan::Plan;
 use crate::protocol::result::ProduceError;
+use crate::protocol::sequencer::ProducerDescription;
 use crate::wire::produce::TopicPartition;
 use crate::wire::{Encoded, Records};
 
@@ -35,6 +37,9 @@ pub struct Pieces<M> {
 pub enum Action<M> {
     /// Find out whether the client may write each of [`topics`](super::RequestMachine::topics).
     CheckRights,
+    /// Take what a sidecar has saved of this transactional producer, if anything, and give it to
+    /// [`Producers::restore`](crate::protocol::Producers::restore).
+    RestoreProducer(ProducerEpoch),
     Batch(BatchIndex, BatchAction),
     /// Reserve the memory, and call [`build_pieces`](super::RequestMachine::build_pieces).
     BuildPieces {
@@ -62,6 +67,7 @@ pub enum Action<M> {
 pub enum Event<M> {
     /// With the topics that cannot be written.
     RightsChecked(HashMap<Arc<str>, RightsError>),
+    ProducerRestored(Result<(), ProduceError>),
     Batch(BatchIndex, Result<BatchEvent<M>, ProduceError>),
     PiecesBuilt(RoundId, Result<Pieces<M>, ProduceError>),
     /// With the broker's response, or `None` for `acks=0`.
@@ -72,6 +78,8 @@ pub enum Event<M> {
 }
 
 pub enum BatchAction {
+    /// Ask the partition's leader about the batch's producer.
+    DescribeProducer,
     /// Unless it `may_wait`, the driver answers `OutOfMemory` when the memory is not free now.
     Inflate {
         may_wait: bool,
@@ -97,6 +105,8 @@ pub enum BatchAction {
 
 /// The successful end of each [`BatchAction`] in turn, and of [`Action::WriteDeadLetters`].
 pub enum BatchEvent<M> {
+    /// `None` if the broker does not tell.
+    ProducerDescribed(Option<ProducerDescription>),
     Inflated(Records, M),
     OutOfMemory,
     Judged(Findings),
@@ -105,6 +115,8 @@ pub enum BatchEvent<M> {
     DeadLetterTopicWritable,
     RightConfirmed,
     BodiesStored,
+    /// The request's time is over, but the storing goes on.
+    BodiesUnderWay,
     ProducerIdIssued(i64),
     EndOffsetListed(i64),
     DeadLettersDurable,

@@ -1,4 +1,7 @@
-//! Reads a batch, and gives it its turn among the batches of its producer and partition.
+//! Reads a batch, gives it its turn among the batches of its producer and partition, and finds out
+//! whether it is a retry.
+
+use std::num::NonZeroU64;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -6,9 +9,23 @@ use kafka_protocol::ResponseError;
 use super::actions::RightsError;
 use super::batch::BatchMachine;
 use super::environment::{CloseReason, Environment};
+use crate::protocol::plain_plans::PlainBatch;
+use crate::protocol::plan::Plan;
 use crate::protocol::result::{Ack, ProduceError};
-use crate::protocol::sequencer::SequenceCheck;
+use crate::protocol::sequencer::{ProducerDescription, SequenceCheck};
 use crate::wire::{Batch, ProducerSequence};
+
+/// What a batch's sequencer still needs before it can admit the batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Missing {
+    Description,
+    Digest,
+}
+
+/// Whether a batch reaches its sequencer in spite of this error.
+pub(super) fn takes_its_turn(rights: &RightsError) -> bool {
+    matches!(rights, RightsError::Refused(it) if it.error() != ResponseError::TopicAuthorizationFailed)
+}
 
 /// Of a request that `is_oversize`, `bytes` is only the batch's header.
 pub fn read_batch(
@@ -72,7 +89,7 @@ impl<M> BatchMachine<M> {
         client: ProducerSequence,
         env: &mut impl Environment,
     ) -> Result<Option<Ack>, ProduceError> {
-        let was_refused = env.connection().was_refused;
+        let (was_refused, connection) = (env.connection().was_refused, env.connection().id);
         let mut producers = env.producers().lock();
         let sequencer = producers.sequencer(client, self.batch.is_transactional(), &self.target)?;
         let sequencer = self.sequencer.insert(sequencer);
@@ -82,11 +99,88 @@ impl<M> BatchMachine<M> {
             env.connection().close(CloseReason::ProducerForgotten);
             return Err(ProduceError::try_again(CloseReason::ProducerForgotten));
         }
-        match sequencer.admit(&self.batch, client)? {
+        if sequencer.needs_description(client, connection) {
+            self.missing = Some(Missing::Description);
+            return Ok(None);
+        }
+        self.check_sequence(None)
+    }
+
+    /// Returns the first ack of a batch that is a duplicate.
+    fn check_sequence(&mut self, digest: Option<NonZeroU64>) -> Result<Option<Ack>, ProduceError> {
+        self.missing = None;
+        let Some((sequencer, client)) = self.sequencer.as_mut().zip(self.batch.stamp()) else {
+            return Ok(None);
+        };
+        match sequencer.admit(&self.batch, client, digest)? {
             SequenceCheck::New => {}
             SequenceCheck::Resume(plan) => self.plan = Some(*plan),
             SequenceCheck::Duplicate(ack) => return Ok(Some(ack)),
+            SequenceCheck::NeedsDigest => self.missing = Some(Missing::Digest),
         }
         Ok(None)
+    }
+
+    /// Leaves the batch admitted or finished.
+    pub(super) fn admit_as_described(
+        &mut self,
+        description: Option<ProducerDescription>,
+        env: &mut impl Environment,
+    ) -> Result<(), ProduceError> {
+        if let Some(sequencer) = &mut self.sequencer {
+            sequencer.described(description, env.connection().id)?;
+        }
+        if let Some(ack) = self.check_sequence(None)? {
+            self.finish(Ok(ack), env);
+        }
+        Ok(())
+    }
+
+    /// Whether its records must be read in order to know it, or a later retry of it.
+    pub(super) fn needs_digest(&self) -> bool {
+        self.missing == Some(Missing::Digest) || (self.may_be_restamped && self.sequencer.is_some())
+    }
+
+    /// Once the records are at hand, finds the plan that an earlier attempt has left. Returns the
+    /// first ack of a batch that is a duplicate.
+    pub(super) fn recognise_records(
+        &mut self,
+        env: &mut impl Environment,
+    ) -> Result<Option<Ack>, ProduceError> {
+        if self.sequencer.is_none() {
+            let (count, now) = (self.records.len(), env.now());
+            if (env.producers().lock().plain_plans).may_have(&self.target, count, now) {
+                let batch = self.as_plain();
+                self.plan = env.producers().lock().plain_plans.take(&batch);
+            }
+        } else if self.needs_digest() {
+            let digest = self.records.digest();
+            if self.missing.is_some() {
+                return self.check_sequence(Some(digest));
+            }
+            if let Some(sequencer) = &mut self.sequencer {
+                sequencer.note_digest(digest);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Keeps what a plain producer's retry could not do again within its time.
+    pub(super) fn keep_plain_plan(&self, plan: Plan, env: &mut impl Environment) {
+        if self.timing.client_awaits_response
+            && (plan.has_written() || plan.has_pointers())
+            && plan.is_large(&self.records)
+        {
+            let (batch, now) = (self.as_plain(), env.now());
+            env.producers().lock().plain_plans.keep(batch, plan, now);
+        }
+    }
+
+    fn as_plain(&self) -> PlainBatch {
+        PlainBatch {
+            target: self.target.clone(),
+            count: self.records.len(),
+            digest: self.records.digest(),
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::actions::{Action, BatchAction, BatchEvent, BatchIndex, Freshness, PlanBasis, Report};
+use super::admit::Missing;
 use super::environment::{Environment, Timing};
 use crate::policy::Policy;
 use crate::protocol::plan::Plan;
@@ -20,6 +21,7 @@ pub(super) type Poll<M> = ControlFlow<Option<Action<M>>>;
 /// event. In the others, it waits for its request to give it a turn.
 pub(super) enum BatchState {
     Admitted,
+    DescribingProducer,
     Inflating,
     OutOfMemory,
     Judging,
@@ -52,6 +54,9 @@ pub struct BatchMachine<M> {
     pub(super) state: BatchState,
     /// `None` for a producer that is not idempotent.
     pub(super) sequencer: Option<SequencerGuard>,
+    pub(super) missing: Option<Missing>,
+    /// Whether its client may send it again with other distances between its timestamps.
+    pub(super) may_be_restamped: bool,
     /// The plan in force, which a retry resumes.
     pub(super) plan: Option<Plan>,
     /// A new or revised plan that is not in force yet. A failure discards it.
@@ -79,6 +84,8 @@ impl<M> BatchMachine<M> {
             timing,
             state: BatchState::Admitted,
             sequencer: None,
+            missing: None,
+            may_be_restamped: false,
             plan: None,
             proposed_plan: None,
             action: None,
@@ -92,11 +99,11 @@ impl<M> BatchMachine<M> {
 
     /// Continues if the batch is finished or waits for its turn.
     pub(super) fn poll(&mut self, env: &mut impl Environment) -> Poll<M> {
-        use BatchAction::{ConfirmRight, InitProducerId, ListEndOffset};
+        use BatchAction::{ConfirmRight, DescribeProducer, InitProducerId, ListEndOffset};
         use BatchState::*;
         if matches!(
             self.action,
-            Some(ConfirmRight | InitProducerId | ListEndOffset)
+            Some(ConfirmRight | DescribeProducer | InitProducerId | ListEndOffset)
         ) && let Err(error) = self.timing.may_proceed(env)
         {
             self.finish(Err(error), env);
@@ -123,9 +130,14 @@ impl<M> BatchMachine<M> {
         event: Result<BatchEvent<M>, ProduceError>,
         env: &mut impl Environment,
     ) {
-        if !self.is_finished()
-            && let Err(error) = event.and_then(|event| self.advance(event, env))
-        {
+        if self.is_finished() {
+            return;
+        }
+        let advanced = match event {
+            Ok(event) => self.advance(event, env),
+            Err(error) => self.step_failed(error, env),
+        };
+        if let Err(error) = advanced {
             self.finish(Err(error), env);
         }
     }
@@ -137,10 +149,16 @@ impl<M> BatchMachine<M> {
     ) -> Result<(), ProduceError> {
         use {BatchEvent as Event, BatchState as State};
         match (std::mem::replace(&mut self.state, State::Admitted), event) {
+            (State::DescribingProducer, Event::ProducerDescribed(description)) => {
+                self.admit_as_described(description, env)?;
+            }
             (State::Inflating, Event::OutOfMemory) => self.state = State::OutOfMemory,
             (State::Inflating, Event::Inflated(records, memory)) => {
                 (self.records, self.memory) = (records, Some(memory));
-                self.judge_or_resume(env)?;
+                match self.recognise_records(env)? {
+                    Some(ack) => self.finish(Ok(ack), env),
+                    None => self.judge_or_resume(env)?,
+                }
             }
             (State::Judging, Event::Judged(findings)) => self.read_limits_for(findings),
             (State::ReadingLimits(basis, freshness), Event::LimitsRead(limits)) => {
@@ -154,6 +172,13 @@ impl<M> BatchMachine<M> {
                 self.start(BatchAction::StoreBodies, State::StoringBodies);
             }
             (State::StoringBodies, Event::BodiesStored) => self.accept_plan(env)?,
+            (State::StoringBodies, Event::BodiesUnderWay) => {
+                // The retry must name the same bodies.
+                self.plan = self.plan.take().or(self.proposed_plan.take());
+                return Err(ProduceError::try_again(
+                    "the store is still taking a record's body",
+                ));
+            }
             (State::GettingProducerId, Event::ProducerIdIssued(id)) => {
                 self.assign_upstream_id(Some(id), env);
                 self.begin_writing();
@@ -202,7 +227,9 @@ impl<M> BatchMachine<M> {
                 sequencer.suspend(plan);
             }
             let mut producers = env.producers().lock();
-            producers.release(client.producer_id, &self.target, sequencer);
+            producers.release(client, &self.target, sequencer);
+        } else if let Some(plan) = plan {
+            self.keep_plain_plan(plan, env);
         }
         (self.records, self.memory) = (Records::default(), None);
         (self.proposed_plan, self.action) = (None, None);

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::policy::Policy;
 use crate::protocol::producers::Producers;
 use crate::protocol::result::ProduceError;
+use crate::protocol::sequencer::ConnectionId;
 use crate::wire::produce::{Terms, TopicPartition};
 
 /// Stands in for a request's timeout where it has none, or where nobody waits for an answer.
@@ -44,6 +45,7 @@ pub enum CloseReason {
 /// What a client's connection remembers from one Produce request to the next.
 #[derive(Clone, Default)]
 pub struct ConnectionState {
+    pub(super) id: ConnectionId,
     /// The end of the last write with `acks=1`, which the high watermark may not have reached.
     pub(super) unreplicated_ends: HashMap<TopicPartition, i64>,
     /// When each partition last had a batch refused that its client will send again.

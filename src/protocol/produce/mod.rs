@@ -6,7 +6,8 @@
 //!
 //! Each batch goes through these steps:
 //!
-//! 1. It is admitted to its sequencer (`admit`).
+//! 1. It is admitted to its sequencer, which may first need the broker's description of a
+//!    transactional producer, or the digest of the batch's records (`admit`).
 //! 2. It is inflated, judged and planned. Its claim checks' bodies are stored, and its sequencer
 //!    gets a producer id (`prepare`).
 //! 3. Its pieces are written one at a time. If the broker refuses one for its size or content,
@@ -34,5 +35,6 @@ pub use self::actions::{
 };
 pub use self::batch::BatchMachine;
 pub use self::environment::{CloseReason, ConnectionState, Environment, Timing};
-pub use self::request::RequestMachine;
+pub use self::request::{RequestMachine, RequestTraits};
 pub use self::response::Response;
+pub use super::sequencer::{BrokerProducerState, ProducerDescription};

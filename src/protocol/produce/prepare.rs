@@ -5,6 +5,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::actions::{BatchAction, Freshness, PlanBasis, Report};
+use super::admit::Missing;
 use super::batch::{BatchMachine, BatchState};
 use super::environment::Environment;
 use crate::policy::Mode;
@@ -15,10 +16,14 @@ use crate::protocol::result::ProduceError;
 
 impl<M> BatchMachine<M> {
     pub(super) fn prepare(&mut self, may_wait_for_memory: bool, env: &mut impl Environment) {
-        let needs_records =
-            self.policy.is_some() || self.plan.as_ref().is_some_and(|plan| !plan.is_whole());
+        if self.missing == Some(Missing::Description) {
+            return self.start(
+                BatchAction::DescribeProducer,
+                BatchState::DescribingProducer,
+            );
+        }
         let begun = self.timing.may_proceed(env).and_then(|()| {
-            if !needs_records {
+            if !self.plan_needs_records() && !self.needs_digest() {
                 return self.judge_or_resume(env);
             }
             self.inflate(may_wait_for_memory);
@@ -27,6 +32,36 @@ impl<M> BatchMachine<M> {
         if let Err(error) = begun {
             self.finish(Err(error), env);
         }
+    }
+
+    fn plan_needs_records(&self) -> bool {
+        self.policy.is_some() || self.plan.as_ref().is_some_and(|plan| !plan.is_whole())
+    }
+
+    /// Returns the error unless the batch can do without the step.
+    pub(super) fn step_failed(
+        &mut self,
+        error: ProduceError,
+        env: &mut impl Environment,
+    ) -> Result<(), ProduceError> {
+        match self.state {
+            // On a topic with no policy, it is for the broker to refuse a batch.
+            BatchState::Inflating
+                if !self.plan_needs_records()
+                    && self.missing.is_none()
+                    && !error.error().is_retriable() =>
+            {
+                return self.judge_or_resume(env);
+            }
+            // A plan that has written nothing must not tie its retry to a store that is down.
+            BatchState::StoringBodies
+                if !self.sequencer.as_ref().is_some_and(|it| it.is_in_doubt()) =>
+            {
+                self.plan.take_if(|plan| !plan.has_written());
+            }
+            _ => {}
+        }
+        Err(error)
     }
 
     pub(super) fn inflate(&mut self, may_wait: bool) {
@@ -210,7 +245,7 @@ impl<M> BatchMachine<M> {
 
     fn lacks_producer_id(&self) -> bool {
         let sequencer = self.sequencer.as_ref();
-        sequencer.is_some_and(|it| it.upstream_sequence().is_none())
+        sequencer.is_some_and(|it| !it.is_transactional() && it.upstream_sequence().is_none())
     }
 
     pub(super) fn assign_upstream_id(&mut self, issued: Option<i64>, env: &mut impl Environment) {

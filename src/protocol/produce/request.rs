@@ -14,21 +14,38 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
 
 use super::actions::{Action, BatchIndex, Event, Pieces, RightsError, RoundId};
-use super::admit::read_batch;
+use super::admit::{read_batch, takes_its_turn};
 use super::batch::{BatchMachine, BatchState, Poll};
 use super::environment::{CloseReason, Environment, Timing};
 use super::response::Response;
+use crate::format::state::sequencers::ProducerEpoch;
 use crate::protocol::result::{Ack, ProduceError};
+use crate::wire::Batch;
 use crate::wire::produce::TopicPartition;
 
 /// What one round may carry, unless a single piece is larger. Brokers hang up on a request over
 /// 100 MiB.
 const ROUND_BYTES: usize = 16 << 20;
 
+/// kafkajs, and sarama up to 1.47, give a retry new timestamps. Neither speaks a later version of
+/// Produce than this, so no newer client's batch pays for a digest of its records.
+const LAST_RESTAMPING_VERSION: i16 = 7;
+
+/// What is known of a request besides its batches.
+#[derive(Clone, Copy)]
+pub struct RequestTraits {
+    pub version: i16,
+    pub acks: i16,
+    /// Whether it could never fit in memory, so that only its batches' headers were kept.
+    pub is_oversize: bool,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Start,
     CheckingRights,
+    Admitting,
+    RestoringProducer,
     Preparing,
     StartingRound,
     BuildingPieces,
@@ -48,14 +65,14 @@ struct Round {
 }
 
 pub struct RequestMachine<M> {
-    acks: i16,
+    traits: RequestTraits,
     timing: Timing,
-    /// Whether the request could never fit in memory, so that only its batches' headers were kept.
-    is_oversize: bool,
     /// The most that one round may build, unless a single piece takes more.
     max_built_bytes: usize,
     /// The request's batches, until they are admitted.
     entries: Vec<(TopicPartition, Bytes)>,
+    /// What stands in the way of each topic that cannot be written.
+    rights: HashMap<Arc<str>, RightsError>,
     /// Those that could be read, and the others with their places in the request.
     batches: Vec<BatchMachine<M>>,
     unread: Vec<(usize, TopicPartition, ProduceError)>,
@@ -75,17 +92,16 @@ pub struct RequestMachine<M> {
 impl<M> RequestMachine<M> {
     pub fn new(
         entries: Vec<(TopicPartition, Bytes)>,
-        acks: i16,
+        traits: RequestTraits,
         timing: Timing,
-        is_oversize: bool,
         max_built_bytes: usize,
     ) -> Self {
         Self {
-            acks,
+            traits,
             timing,
-            is_oversize,
             max_built_bytes,
             entries,
+            rights: HashMap::new(),
             batches: Vec::new(),
             unread: Vec::new(),
             phase: Phase::Start,
@@ -104,13 +120,23 @@ impl<M> RequestMachine<M> {
         loop {
             let polled = match self.phase {
                 Phase::Start => self.issue(Action::CheckRights, Phase::CheckingRights),
+                Phase::Admitting => match self.unknown_producer(env) {
+                    Some(it) => self.issue(Action::RestoreProducer(it), Phase::RestoringProducer),
+                    None => {
+                        self.admit(env);
+                        Continue(())
+                    }
+                },
                 Phase::Preparing => self.prepare_group(env),
                 Phase::StartingRound => self.start_round(env),
                 Phase::BuildingPieces => self.send_pieces(env),
                 Phase::PlacingLetters => self.place_letters(env),
                 Phase::StartingDeadLetters => self.start_dead_letters(),
                 Phase::AwaitingDeadLetters => self.await_dead_letters(env),
-                Phase::CheckingRights | Phase::SendingPieces | Phase::Responded => Break(None),
+                Phase::CheckingRights
+                | Phase::RestoringProducer
+                | Phase::SendingPieces
+                | Phase::Responded => Break(None),
             };
             if let Break(action) = polled {
                 return action;
@@ -123,7 +149,16 @@ impl<M> RequestMachine<M> {
         let is_now = |phase, round| (self.phase, self.round.id) == (phase, round);
         match event {
             Event::RightsChecked(errors) if self.phase == Phase::CheckingRights => {
-                self.admit(&errors, env)
+                self.rights = errors;
+                self.enter(Phase::Admitting);
+            }
+            Event::ProducerRestored(restored) if self.phase == Phase::RestoringProducer => {
+                if let Err(error) = restored {
+                    let refusal = RightsError::Unanswered(error);
+                    let topics = self.entries.iter().map(|(target, _)| target.topic.clone());
+                    self.rights.extend(topics.map(|it| (it, refusal.clone())));
+                }
+                self.admit(env);
             }
             Event::Batch(BatchIndex(index), event) => {
                 if let Some(batch) = self.batches.get_mut(index) {
@@ -182,11 +217,25 @@ impl<M> RequestMachine<M> {
         Break(Some(action))
     }
 
-    fn admit(&mut self, errors: &HashMap<Arc<str>, RightsError>, env: &mut impl Environment) {
+    /// The request's transactional producer, if it is not known here. A request has one producer.
+    fn unknown_producer(&self, env: &impl Environment) -> Option<ProducerEpoch> {
+        let (_, bytes) = (self.entries.iter())
+            .find(|(target, _)| self.rights.get(&target.topic).is_none_or(takes_its_turn))?;
+        let batch = Batch::parse(bytes).ok()?;
+        let client = batch.stamp().filter(|_| batch.is_transactional())?;
+        let producer = ProducerEpoch {
+            producer_id: client.producer_id,
+            epoch: client.epoch,
+        };
+        (!env.producers().lock().knows(producer)).then_some(producer)
+    }
+
+    fn admit(&mut self, env: &mut impl Environment) {
+        let (errors, traits) = (take(&mut self.rights), self.traits);
         self.batches.reserve_exact(self.entries.len());
         for (place, (target, bytes)) in take(&mut self.entries).into_iter().enumerate() {
             let rights = errors.get(&target.topic);
-            match read_batch(&bytes, self.acks, self.is_oversize, rights) {
+            match read_batch(&bytes, traits.acks, traits.is_oversize, rights) {
                 Ok(batch) => {
                     let (index, policy) = (self.batches.len(), env.policy(&target.topic));
                     self.batches.push(BatchMachine::new(
@@ -196,12 +245,14 @@ impl<M> RequestMachine<M> {
                         policy,
                         self.timing,
                     ));
+                    self.batches[index].may_be_restamped =
+                        traits.version <= LAST_RESTAMPING_VERSION;
                     self.batches[index].admit(rights, env);
                 }
                 Err(error) => self.unread.push((place, target, error)),
             }
         }
-        if self.is_oversize {
+        if traits.is_oversize {
             self.refuse_oversize(env);
         }
         self.enter(Phase::Preparing);
@@ -270,7 +321,7 @@ impl<M> RequestMachine<M> {
         let mut round = Round {
             id: RoundId(self.round.id.0 + 1),
             len: 0,
-            acks: self.acks,
+            acks: self.traits.acks,
         };
         let (mut built_bytes, mut sent_bytes, mut later) = (0, 0, Vec::new());
         self.writing.retain(|&index| {

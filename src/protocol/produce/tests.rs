@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::policy::Policy;
-use crate::protocol::plan::tests::{LIMITS, plan_of};
+use crate::protocol::plan::tests::{LIMITS, noise, plan_of};
 use crate::protocol::result::{Ack, produce_response};
 use crate::protocol::{ProduceError, Producers};
 use crate::wire::produce::{Terms, TopicPartition};
@@ -80,7 +80,12 @@ impl Scene {
             )
         });
         let timing = Timing::new(&terms, self.now, self.now);
-        RequestMachine::new(entries.collect(), acks, timing, false, usize::MAX)
+        let traits = RequestTraits {
+            version: 11,
+            acks,
+            is_oversize: false,
+        };
+        RequestMachine::new(entries.collect(), traits, timing, usize::MAX)
     }
 
     /// Lets every step succeed, up to the next write or the response.
@@ -138,6 +143,7 @@ impl Scene {
 
 fn succeed(batch: &BatchMachine<()>, action: BatchAction) -> BatchEvent<()> {
     match action {
+        BatchAction::DescribeProducer => BatchEvent::ProducerDescribed(None),
         BatchAction::Inflate { .. } => BatchEvent::Inflated(batch.batch.inflated(), ()),
         BatchAction::Judge(_) => BatchEvent::Judged(plan_of(&batch.batch, LIMITS).findings),
         BatchAction::ReadLimits(_) => BatchEvent::LimitsRead(LIMITS),
@@ -248,6 +254,35 @@ fn no_further_piece_is_sent_once_the_client_has_hung_up() {
         scene.connection.close_reason(),
         Some(CloseReason::ClientHungUp)
     );
+}
+
+#[test]
+fn a_plain_producers_retry_goes_on_where_its_time_ran_out_and_a_repeat_starts_afresh() {
+    let mut scene = Scene::new();
+    let large = Batch::of_values(Codec::None, [&noise(1, 6000)[..]]);
+    let mut chunks_in = |rounds: usize| {
+        let mut machine = scene.request(-1, std::slice::from_ref(&large));
+        let mut written = 0;
+        loop {
+            match scene.next_write(&mut machine) {
+                Some(Action::SendPieces { round, pieces, .. }) => {
+                    let acks = pieces.batches.into_iter().map(|it| (it.0, Ok(ACK)));
+                    machine.handle(
+                        Event::PiecesSent(round, Some(produce_response(acks))),
+                        &mut scene,
+                    );
+                    written += 1;
+                    if written == rounds {
+                        scene.now += Duration::from_secs(30);
+                    }
+                }
+                Some(Action::Respond(response)) => break (written, response.errors().count() == 0),
+                _ => panic!("the batch has no dead letter"),
+            }
+        }
+    };
+    let attempts = [2, 2, 2, 9].map(&mut chunks_in);
+    assert_eq!(attempts, [(2, false), (2, false), (1, true), (5, true)]);
 }
 
 #[test]

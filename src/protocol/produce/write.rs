@@ -39,7 +39,7 @@ impl<M> BatchMachine<M> {
     /// From here on the piece may be in the log.
     pub(super) fn send_piece(&mut self, piece: &Encoded) {
         if let Some(sequencer) = &mut self.sequencer {
-            sequencer.sending();
+            sequencer.sending(piece.count());
         }
         self.state = BatchState::WritingPiece {
             count: piece.count(),
@@ -62,8 +62,8 @@ impl<M> BatchMachine<M> {
         match result {
             Ok(ack) => {
                 plan.confirm(ack, &self.batch, count);
-                if let Some(sequencer) = &mut self.sequencer {
-                    sequencer.confirmed(count);
+                if let Some(Err(error)) = self.sequencer.as_mut().map(|it| it.confirmed(ack)) {
+                    return self.finish(Err(error), env);
                 }
                 if acks == 1 {
                     let end = ack.base_offset.saturating_add(count.into());
@@ -88,7 +88,10 @@ impl<M> BatchMachine<M> {
             .as_ref()
             .is_some_and(|plan| plan.can_revise(&error));
         if let Some(instead) = self.sequencer.as_mut().and_then(|it| it.refused(&error)) {
-            self.report = Some(Report::SequenceDisputed(error.error()));
+            // A late write that has taken its place is no sign of lost records.
+            if !self.sequencer.as_ref().is_some_and(|it| it.is_contested()) {
+                self.report = Some(Report::SequenceDisputed(error.error()));
+            }
             self.finish(Err(instead), env);
         } else if can_revise && !self.records.is_empty() {
             self.read_limits(PlanBasis::Refusal { error, sent_bytes }, Freshness::Fetched);

@@ -9,8 +9,9 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse,
 };
 
-use super::{ClientEvent, EventKind, PARTITIONS};
+use super::{CLIENT_ID, ClientEvent, EventKind, PARTITIONS};
 use crate::format::chunk::HEADERS;
+use crate::protocol::produce::BrokerProducerState;
 use crate::protocol::result::{Ack, BatchResult};
 use crate::wire::{Batch, Encoded, ProducerSequence, Records};
 
@@ -39,6 +40,12 @@ impl Write {
         records.filter_map(|record| record.headers.last("headgate.claim.id"))
     }
 
+    /// Whatever their timestamps, which a client may change in a retry.
+    pub fn has_the_records_of(&self, other: &Self) -> bool {
+        let bodies = self.records.iter().map(|it| it.body);
+        self.upstream == other.upstream && bodies.eq(other.records.iter().map(|it| it.body))
+    }
+
     pub fn shares_a_sequence_with(&self, other: &Self) -> bool {
         let owner = |it: &Self| (it.partition, it.upstream.producer_id, it.upstream.epoch);
         let ends_after =
@@ -52,11 +59,15 @@ struct ProducerState {
     epoch: i16,
     /// The first sequence, count and offset of its last batches.
     batches: Vec<(i32, i32, i64)>,
+    /// The transaction that was open at its last write.
+    transaction: Option<usize>,
 }
 
 #[derive(Default)]
 pub struct Partition {
     pub end_offset: i64,
+    /// The last transaction that it was added to. A broker verifies that before a write.
+    pub added_to: Option<usize>,
     producers: BTreeMap<i64, ProducerState>,
     /// Each group's parts, by index.
     groups: BTreeMap<Vec<u8>, BTreeMap<usize, Vec<u8>>>,
@@ -85,6 +96,17 @@ impl Broker {
         }
     }
 
+    /// What DescribeProducers says of the client.
+    pub fn describe(&self, partition: usize) -> Option<BrokerProducerState> {
+        let producer = self.partitions[partition].producers.get(&CLIENT_ID)?;
+        let (first, count, _) = producer.batches.last()?;
+        Some(BrokerProducerState {
+            epoch: producer.epoch.into(),
+            last_sequence: first + count - 1,
+            has_open_transaction: producer.transaction == Some(self.transaction),
+        })
+    }
+
     pub fn append(&mut self, write: &Write, events: &[ClientEvent]) -> BatchResult {
         if write.piece.len() > self.max_bytes {
             return error(ResponseError::MessageTooLarge);
@@ -109,20 +131,24 @@ impl Broker {
         if upstream.epoch < producer.epoch.max(self.fence) {
             return error(ResponseError::InvalidProducerEpoch);
         }
+        if upstream.producer_id == CLIENT_ID && log.added_to != Some(self.transaction) {
+            return error(ResponseError::InvalidTxnState);
+        }
         let remembered = match upstream.epoch == producer.epoch {
             true => &producer.batches[producer.batches.len().saturating_sub(5)..],
             false => &[],
         };
-        let ack = |base_offset| {
+        let ack = |base_offset, log_append_time_ms| {
             Ok(Ack {
                 base_offset,
+                log_append_time_ms,
                 ..Ack::NOTHING_WRITTEN
             })
         };
         if let Some(same) =
             (remembered.iter()).find(|it| (it.0, it.1) == (upstream.sequence, count))
         {
-            return ack(same.2);
+            return ack(same.2, 1000);
         }
         if upstream.sequence != remembered.last().map_or(0, |last| last.0 + last.1) {
             return error(ResponseError::OutOfOrderSequenceNumber);
@@ -134,6 +160,7 @@ impl Broker {
         producer
             .batches
             .push((upstream.sequence, count, base_offset));
+        producer.transaction = Some(self.transaction);
         log.end_offset += i64::from(count);
 
         for (index, record) in records.iter().enumerate() {
@@ -158,6 +185,6 @@ impl Broker {
             );
             log.events.push((number, self.transaction));
         }
-        ack(base_offset)
+        ack(base_offset, -1)
     }
 }

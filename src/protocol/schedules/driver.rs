@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::broker::{Write, error};
-use super::{EventKind, World};
+use super::{CLIENT_ID, EventKind, World};
+use crate::format::state::sequencers::ProducerEpoch;
 use crate::policy::{Mode, Policy, Rule, Violation};
 use crate::protocol::fit::{Overflow, TopicLimits};
 use crate::protocol::produce::{
     Action, BatchAction, BatchEvent, BatchMachine, ConnectionState, Environment, Event, Freshness,
-    Pieces, Report, RequestMachine, RightsError, Timing,
+    Pieces, ProducerDescription, Report, RequestMachine, RequestTraits, RightsError, Timing,
 };
 use crate::protocol::result::{BatchResult, produce_response};
 use crate::protocol::{Findings, PlannedLetter, ProduceError, Producers};
@@ -144,13 +145,12 @@ impl World {
             .map(|(partition, batch)| (target(*partition), batch.whole().to_bytes()));
         let max_built_bytes = self.dice.usize(500..4000);
         self.rules.blocks = self.faults_left > 0 && self.dice.u8(..32) == 0;
-        let mut machine = RequestMachine::new(
-            entries.collect(),
-            terms.acks,
-            timing,
-            false,
-            max_built_bytes,
-        );
+        let traits = RequestTraits {
+            version: if self.restamps { 7 } else { 11 },
+            acks: terms.acks,
+            is_oversize: false,
+        };
+        let mut machine = RequestMachine::new(entries.collect(), traits, timing, max_built_bytes);
         let (mut letter_writes, mut settled) = (Vec::new(), 0);
         loop {
             let event = match machine.next_action(self) {
@@ -159,6 +159,9 @@ impl World {
                     Event::RightsChecked(
                         error.map(|it| (target(0).topic, it)).into_iter().collect(),
                     )
+                }
+                Some(Action::RestoreProducer(producer)) => {
+                    Event::ProducerRestored(Fault::survive(self.restore(producer))?)
                 }
                 Some(Action::Batch(index, action)) => {
                     match action {
@@ -257,6 +260,18 @@ impl World {
         }
     }
 
+    /// What was saved is gone once it is taken, even if its taker gets no further.
+    fn restore(&mut self, producer: ProducerEpoch) -> Result<(), Fault> {
+        self.abandon_unwritten_pieces();
+        let saved = self.saved.remove(&producer);
+        self.wait()?;
+        if saved.is_some() {
+            self.saw("producers restored");
+        }
+        self.sidecar.producers.lock().restore(producer, saved);
+        Ok(())
+    }
+
     fn check_rights(&mut self) -> Result<Option<RightsError>, Killed> {
         let error = Fault::survive(self.wait_seldom())?.err();
         Ok(error.map(match self.dice.bool() {
@@ -278,6 +293,22 @@ impl World {
             _ => self.wait_seldom()?,
         }
         Ok(match action {
+            BatchAction::DescribeProducer => {
+                let description = ProducerDescription {
+                    state: self.broker.describe(batch.target.partition as usize),
+                    marks_duplicates: true,
+                };
+                // This is the worst moment for it.
+                if self.dice.bool() {
+                    self.land_a_delayed_write();
+                }
+                BatchEvent::ProducerDescribed(self.can_describe.then_some(description))
+            }
+            BatchAction::StoreBodies if self.faults_left > 0 && self.dice.bool() => {
+                self.faults_left -= 1;
+                self.saw("uploads outlasting a request");
+                BatchEvent::BodiesUnderWay
+            }
             BatchAction::Inflate { may_wait: false } if self.dice.bool() => {
                 self.saw("requests split for memory");
                 BatchEvent::OutOfMemory
@@ -395,9 +426,8 @@ impl World {
     fn exchange(&mut self, write: Write) -> Option<BatchResult> {
         let mut is_resent = false;
         for earlier in (self.unrejected.iter()).filter(|it| it.shares_a_sequence_with(&write)) {
-            let (old, new) = (&earlier.piece, &write.piece);
             assert!(
-                old.header == new.header && old.payload == new.payload,
+                earlier.has_the_records_of(&write),
                 "{:?} carries two contents",
                 write.upstream
             );
@@ -419,7 +449,14 @@ impl World {
                 let is_disputed = answer
                     .as_ref()
                     .is_err_and(|it| it.error() == ResponseError::OutOfOrderSequenceNumber);
-                assert!(!is_disputed, "{:?} is out of order", write.upstream);
+                // A late write can take the place that the broker has just described as free.
+                let is_contested = self.strays_possible[write.partition]
+                    && write.upstream.producer_id == CLIENT_ID;
+                assert!(
+                    !is_disputed || is_contested,
+                    "{:?} is out of order",
+                    write.upstream
+                );
                 match fate {
                     None => Some(answer),
                     Some(6) => Some(error(ResponseError::NotEnoughReplicasAfterAppend)),

@@ -1,16 +1,21 @@
 //! The produce machine under seeded schedules of faults, between a pretend client and broker.
 //!
 //! - At each write: an upstream sequence never carries two contents, unless every earlier attempt
-//!   was definitely rejected. The client has not hung up, and a pointer's body is in the store.
+//!   was definitely rejected, or was left outside the log by a kill or an abort. The client has not
+//!   hung up, and a pointer's body is in the store.
 //! - At each write of dead letters: the other records of their batch are durable.
 //! - At each wait for memory: the request holds none.
 //! - At each ack: every record of that batch, and of each one before it, is durable.
+//! - At each commit: it is let through, since the client has all its acks.
+//! - At each forced abort: some fault has happened that no earlier abort has paid for. A planned
+//!   restart is none.
 //! - At the end: the client has finished, and good records are in order and there once.
 //!
 //! `SCHEDULES=100000` runs more of them, and `SCHEDULE=7` only the one with that seed.
 
 mod broker;
 mod driver;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -22,9 +27,11 @@ use kafka_protocol::ResponseError;
 
 use self::broker::{Broker, Write};
 use self::driver::{Killed, Sidecar, TopicRules};
+use self::transactions::AfterAbort;
 use super::fit::Overflow;
 use super::plan::tests::noise;
 use super::produce::ConnectionState;
+use crate::format::state::sequencers::{ProducerEpoch, SavedProducer};
 use crate::wire::{Batch, Codec, Draft, ProducerSequence};
 
 const DEFAULT_SCHEDULES: u64 = 10_000;
@@ -87,6 +94,18 @@ struct World {
     /// Whether this schedule has restarts and evictions.
     may_forget: bool,
     is_transactional: bool,
+    /// Whether the client gives each retry new timestamps.
+    restamps: bool,
+    after_abort: AfterAbort,
+    can_describe: bool,
+    /// The faults that have cost no abort yet.
+    aborts_allowed: usize,
+    /// Whether a write that its sidecar has given up may land on each partition.
+    strays_possible: [bool; PARTITIONS],
+    /// The state topic.
+    saved: BTreeMap<ProducerEpoch, SavedProducer>,
+    /// One that the client is not connected to.
+    other_sidecar: Sidecar,
     batches_left: usize,
     events: Vec<ClientEvent>,
     queues: [Queue; PARTITIONS],
@@ -107,12 +126,24 @@ struct World {
 impl World {
     fn new(seed: u64, seen: Seen) -> Self {
         let mut dice = fastrand::Rng::with_seed(seed);
+        let can_describe = dice.u8(..4) > 0;
         Self {
             seen,
             odds: dice.u8(3..10),
             faults_left: dice.u8(2..16),
             may_forget: dice.bool(),
-            is_transactional: dice.u8(..3) == 0,
+            is_transactional: dice.bool(),
+            restamps: dice.u8(..3) == 0,
+            after_abort: match dice.u8(..3) {
+                0 if can_describe => AfterAbort::Rewinds,
+                1 if can_describe => AfterAbort::Skips,
+                _ => AfterAbort::TakesNewEpoch,
+            },
+            can_describe,
+            aborts_allowed: 0,
+            strays_possible: [false; PARTITIONS],
+            saved: BTreeMap::new(),
+            other_sidecar: Sidecar::new(),
             batches_left: dice.usize(2..10),
             events: Vec::new(),
             queues: Default::default(),
@@ -145,6 +176,9 @@ impl World {
             self.take_new_epoch();
         }
         for _ in 0..MAX_TURNS {
+            if self.is_transactional {
+                self.change_sidecars_at_times();
+            }
             let is_idle = self.queues.iter().all(|it| it.unacknowledged.is_empty());
             if is_idle && self.is_transactional && (self.batches_left == 0 || self.dice.bool()) {
                 let is_commit = self.dice.u8(..5) > 0;
@@ -183,6 +217,7 @@ impl World {
     fn is_unlucky(&mut self) -> bool {
         let is_unlucky = self.faults_left > 0 && self.dice.u8(..self.odds) == 0;
         self.faults_left -= u8::from(is_unlucky);
+        self.aborts_allowed += usize::from(is_unlucky);
         is_unlucky
     }
 
@@ -219,12 +254,14 @@ impl World {
     fn land_a_delayed_write(&mut self) {
         if !self.delayed.is_empty() {
             self.saw("writes landed late");
+            self.aborts_allowed += 1;
             let write = (self.delayed).swap_remove(self.dice.usize(..self.delayed.len()));
             drop(self.broker.append(&write, &self.events));
         }
     }
 
     fn note_forgetting(&mut self) {
+        self.abandon_unwritten_pieces();
         for partition in 0..PARTITIONS {
             self.allow_repeats(partition);
             self.queues[partition].lately.clear();
@@ -235,7 +272,7 @@ impl World {
     fn allow_repeats(&mut self, partition: usize) {
         for (_, events) in &self.queues[partition].unacknowledged {
             for event in &mut self.events[events.clone()] {
-                event.repeats_allowed += usize::from(!self.is_transactional);
+                event.repeats_allowed += 1;
             }
         }
     }
@@ -264,22 +301,28 @@ impl World {
                 repeats_allowed: 0,
             });
         }
-        let keys: Vec<_> = numbers.clone().map(|number| [number as u8]).collect();
+        self.broker.partitions[partition].added_to = Some(self.broker.transaction);
+        let queue = &mut self.queues[partition];
+        let stamp = ProducerSequence {
+            producer_id: CLIENT_ID,
+            epoch: queue.epoch,
+            sequence: queue.next_sequence,
+        };
+        queue.next_sequence = ProducerSequence::advance(queue.next_sequence, numbers.len() as i32);
+        let batch = self.encode(numbers.clone(), stamp);
+        self.queues[partition].unacknowledged.push((batch, numbers));
+    }
+
+    fn encode(&mut self, numbers: Range<usize>, stamp: ProducerSequence) -> Batch {
+        let keys: Vec<_> = numbers.map(|number| [number as u8]).collect();
         let drafts = keys.iter().map(|key| Draft {
-            timestamp: 1000,
+            timestamp: 1000 + self.dice.i64(0..3),
             key: Some(key),
             value: Some(self.events[usize::from(key[0])].value),
             headers: Default::default(),
         });
-        let queue = &mut self.queues[partition];
         let encoded = Batch::blank(self.is_transactional).rebuild(Codec::None, drafts, usize::MAX);
-        let batch = encoded.unwrap().reread().stamped(ProducerSequence {
-            producer_id: CLIENT_ID,
-            epoch: queue.epoch,
-            sequence: queue.next_sequence,
-        });
-        queue.next_sequence = ProducerSequence::advance(queue.next_sequence, numbers.len() as i32);
-        queue.unacknowledged.push((batch, numbers));
+        encoded.unwrap().reread().stamped(stamp)
     }
 
     /// Sends every unacknowledged batch of a partition, oldest first, without waiting for answers.
@@ -300,6 +343,11 @@ impl World {
                 && self.dice.u8(..4) > 0
             {
                 sent.push((other, oldest.clone()));
+            }
+            if self.restamps {
+                for (_, (batch, numbers)) in &mut sent {
+                    *batch = self.encode(numbers.clone(), batch.stamp().unwrap());
+                }
             }
             let batches: Vec<_> = sent
                 .iter()
@@ -344,9 +392,7 @@ impl World {
             (self.connection, self.client_has_hung_up) = Default::default();
         }
         if must_abort {
-            self.saw("aborts forced");
-            self.end_transaction(false);
-            self.take_new_epoch();
+            self.abort_as_told();
         } else if self.is_unlucky() && self.dice.u8(..3) == 0 {
             self.give_up(partition);
         }
@@ -358,7 +404,7 @@ impl World {
         if let Some(batch) = self.dice.choice(lately).cloned() {
             self.saw("stale requests");
             let current = (self.connection.clone(), self.client_has_hung_up);
-            self.client_has_hung_up = true;
+            (self.connection, self.client_has_hung_up) = (ConnectionState::default(), true);
             let _: Result<_, Killed> = self.serve(&[(partition, &batch)]);
             (self.connection, self.client_has_hung_up) = current;
         }
@@ -389,50 +435,19 @@ impl World {
         }
     }
 
-    /// Later batches take the same sequence numbers.
+    /// Later batches take the same sequence numbers, unless the client skips them.
     fn drop_unacknowledged(&mut self, partition: usize) {
+        let skips = self.is_transactional && self.after_abort == AfterAbort::Skips;
         let queue = &mut self.queues[partition];
         queue.lately.clear();
         for (batch, events) in queue.unacknowledged.drain(..).rev() {
-            queue.next_sequence = batch.stamp().unwrap().sequence;
+            if !skips {
+                queue.next_sequence = batch.stamp().unwrap().sequence;
+            }
             for event in &mut self.events[events] {
                 event.fate = Fate::GivenUp;
             }
         }
-    }
-
-    fn end_transaction(&mut self, is_commit: bool) {
-        let mut producers = self.sidecar.producers.lock();
-        let may_commit = producers.may_commit(CLIENT_ID, self.broker.fence);
-        // A commit that is refused here is followed by an abort, which the coordinator accepts.
-        producers.transaction_ended(CLIENT_ID, self.broker.fence, may_commit);
-        drop(producers);
-        if is_commit && may_commit {
-            self.saw("commits");
-        } else {
-            (0..PARTITIONS).for_each(|partition| self.drop_unacknowledged(partition));
-            for event in &mut self.events {
-                if event.transaction == self.broker.transaction {
-                    event.fate = Fate::Aborted;
-                }
-            }
-        }
-        self.broker.transaction += 1;
-        if is_commit && !may_commit {
-            self.take_new_epoch();
-        }
-    }
-
-    fn take_new_epoch(&mut self) {
-        self.broker.fence += 1;
-        self.sidecar
-            .producers
-            .lock()
-            .epoch_issued(CLIENT_ID, self.broker.fence);
-        self.queues = std::array::from_fn(|_| Queue {
-            epoch: self.broker.fence,
-            ..Queue::default()
-        });
     }
 
     fn copies(&self, number: usize) -> usize {
@@ -457,8 +472,15 @@ impl World {
             let mut firsts = Vec::new();
             for &(number, transaction) in &partition.events {
                 let event = &self.events[number];
+                // Classic transactions cannot fence a late write. Only a write that follows it on
+                // its partition can find it out.
+                let mut log = partition.events.iter();
+                let is_followed =
+                    log.any(|(it, at)| [*at, self.events[*it].transaction] == [transaction; 2]);
                 assert!(
-                    transaction == event.transaction || !self.has_committed(transaction),
+                    transaction == event.transaction
+                        || !self.has_committed(transaction)
+                        || !is_followed,
                     "event {number} strayed into a committed transaction"
                 );
                 let is_ordered = event.fate == Fate::Acknowledged && event.kind == EventKind::Good;
@@ -473,6 +495,13 @@ impl World {
             assert!(
                 !is_letter || event.kind != EventKind::Good,
                 "good event {number} is a dead letter"
+            );
+            // A broker cannot tell the next sidecar of a dead letter, and a verdict may change.
+            assert!(
+                !self.is_transactional
+                    || event.fate != Fate::Acknowledged
+                    || self.copies(number) <= 1,
+                "event {number} is committed twice"
             );
             let copies = self.copies(number) + usize::from(is_letter);
             assert!(
@@ -508,6 +537,6 @@ fn no_schedule_reuses_a_sequence_or_acknowledges_what_is_not_durable() {
     println!("seeds {seeds:?}: {seen:#?}");
     assert!(failed.is_empty(), "repeat each with SCHEDULE: {failed:?}");
     if seeds.count() >= 1000 {
-        assert_eq!(seen.len(), 19, "some case never came up");
+        assert_eq!(seen.len(), 24, "some case never came up");
     }
 }

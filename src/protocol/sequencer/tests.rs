@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::*;
 use crate::wire::Codec;
 
@@ -24,7 +26,7 @@ fn admit(
     batch: &Batch,
 ) -> Result<SequenceCheck, ResponseError> {
     sequencer
-        .admit(batch, batch.stamp().unwrap())
+        .admit(batch, batch.stamp().unwrap(), None)
         .map_err(|refusal| refusal.error())
 }
 
@@ -124,8 +126,8 @@ fn a_batch_older_than_the_window_is_not_written_again() {
 #[test]
 fn a_rejection_does_not_clear_an_earlier_doubt() {
     let mut sequencer = sequencer_at(0);
-    sequencer.sending();
-    sequencer.sending();
+    sequencer.sending(1);
+    sequencer.sending(1);
     sequencer.refused(&ProduceError::new(ResponseError::MessageTooLarge, ""));
     sequencer.give_up_piece().unwrap();
     assert_eq!(
@@ -155,15 +157,80 @@ fn a_sequencer_out_of_epochs_needs_another_id() {
     );
 }
 
+fn transactional(upstream_next: Option<i32>) -> (PartitionSequencer, Arc<TransactionState>) {
+    let (first, shared) = (batch(0, &[b"a"]).stamp().unwrap(), Arc::default());
+    let sequencer = PartitionSequencer::transactional(first, upstream_next, Arc::clone(&shared));
+    (sequencer, shared)
+}
+
 #[test]
 fn a_transaction_that_gives_up_a_piece_in_doubt_must_abort() {
-    let trusted = Arc::new(AtomicBool::new(true));
-    let mut sequencer = PartitionSequencer::transactional(1, 0, trusted.clone());
+    let (mut sequencer, shared) = transactional(Some(0));
     admit(&mut sequencer, &batch(0, &[b"a"])).unwrap();
-    sequencer.sending();
+    sequencer.sending(1);
     assert_eq!(
         admit(&mut sequencer, &batch(0, &[b"b"])).err(),
         Some(ResponseError::UnknownProducerId)
     );
-    assert!(!trusted.load(Ordering::Relaxed));
+    assert!(shared.must_abort());
+}
+
+#[test]
+fn a_retry_in_other_batches_is_not_committed_twice() {
+    let (mut sequencer, shared) = transactional(Some(0));
+    settle(&mut sequencer, &batch(0, &[b"a", b"b"]), 0);
+    assert!(admit(&mut sequencer, &batch(0, &[b"a"])).is_err());
+    assert!(shared.must_abort());
+}
+
+#[test]
+fn the_same_batch_is_a_duplicate_until_its_transaction_is_aborted() {
+    let ((mut sequencer, shared), sent) = (transactional(Some(0)), batch(0, &[b"a"]));
+    settle(&mut sequencer, &sent, 0);
+    sequencer.catch_up();
+    assert!(matches!(
+        admit(&mut sequencer, &sent),
+        Ok(SequenceCheck::Duplicate(_))
+    ));
+    shared.aborted();
+    sequencer.catch_up();
+    settle(&mut sequencer, &sent, 2);
+}
+
+#[test]
+fn the_brokers_count_is_taken_only_outside_an_open_transaction() {
+    let next = |own, broker: Option<(i32, i32, bool)>| {
+        let state =
+            broker.map(
+                |(epoch, last_sequence, has_open_transaction)| BrokerProducerState {
+                    epoch,
+                    last_sequence,
+                    has_open_transaction,
+                },
+            );
+        let description = ProducerDescription {
+            state,
+            marks_duplicates: true,
+        };
+        let mut sequencer = transactional(own).0;
+        let described = sequencer.described(Some(description), ConnectionId::default());
+        described.map_err(|it| it.error())?;
+        Ok(sequencer.upstream_sequence().unwrap().sequence)
+    };
+    assert_eq!(next(None, None), Ok(0));
+    assert_eq!(next(Some(7), None), Ok(7));
+    assert_eq!(next(Some(7), Some((0, 6, true))), Ok(7));
+    assert_eq!(next(None, Some((-1, 6, false))), Ok(0));
+    assert_eq!(next(None, Some((0, i32::MAX, false))), Ok(0));
+    for own in [None, Some(3)] {
+        assert_eq!(next(own, Some((0, 6, false))), Ok(7));
+        assert_eq!(
+            next(own, Some((0, 6, true))),
+            Err(ResponseError::UnknownProducerId)
+        );
+        assert_eq!(
+            next(own, Some((1, -1, false))),
+            Err(ResponseError::InvalidProducerEpoch)
+        );
+    }
 }

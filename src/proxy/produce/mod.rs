@@ -4,16 +4,18 @@
 //! A fault of the infrastructure is waited out briefly, and then becomes a retriable error.
 
 mod dead_letters;
+mod describe;
 mod judge;
 mod order;
 mod prepare;
 mod report;
 mod rights;
 mod topic_facts;
+mod uploads;
 mod waiting;
 mod write;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::mem::take;
 use std::sync::Arc;
@@ -24,6 +26,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+pub use self::uploads::Uploads;
 use super::Proxy;
 use super::connection::{Connection, ConnectionError};
 use super::pauses::LetterWrite;
@@ -32,7 +35,7 @@ use crate::budget::heavy::{Inflation, compute};
 use crate::policy::Policy;
 use crate::protocol::produce::{
     Action, BatchAction, BatchEvent, BatchIndex, BatchMachine, ConnectionState, Environment, Event,
-    RequestMachine, Response, Timing,
+    RequestMachine, RequestTraits, Response, Timing,
 };
 use crate::protocol::{ProduceError, Producers};
 use crate::wire::produce::{ProduceRequest, Terms};
@@ -47,6 +50,10 @@ pub struct ProduceState {
     /// When the broker last said that this client may write each topic.
     may_write: HashMap<Arc<str>, Instant>,
     topic_facts: topic_facts::KnownTopics,
+    /// The topics whose producers the broker has refused to describe to this client.
+    may_not_describe: HashSet<Arc<str>>,
+    /// Until when the broker reads nothing from this connection, for a quota (KIP-219).
+    throttled_until: Option<Instant>,
     warned: Option<Instant>,
 }
 
@@ -119,13 +126,12 @@ pub async fn serve(
         letter_writes: Vec::new(),
         broker_error: None,
     };
-    let mut machine = RequestMachine::new(
-        entries,
-        driver.terms.acks,
-        timing,
+    let traits = RequestTraits {
+        version: driver.header.version,
+        acks: driver.terms.acks,
         is_oversize,
-        driver.max_built_bytes(),
-    );
+    };
+    let mut machine = RequestMachine::new(entries, traits, timing, driver.max_built_bytes());
     let response = driver.run(&mut machine).await?;
     driver.letter_writes.clear();
     driver.respond(response).await
@@ -142,6 +148,10 @@ impl ProduceDriver<'_> {
             let event = match machine.next_action(self) {
                 Some(Action::CheckRights) => {
                     Event::RightsChecked(self.check_rights(machine.topics(), None).await)
+                }
+                Some(Action::RestoreProducer(producer)) => {
+                    let restored = self.proxy.restore_producer(producer).await;
+                    Event::ProducerRestored(restored.map_err(ProduceError::try_again))
                 }
                 Some(Action::WriteDeadLetters {
                     batch,
@@ -192,6 +202,9 @@ impl ProduceDriver<'_> {
         action: BatchAction,
     ) -> Result<BatchEvent<Reserved>, ProduceError> {
         Ok(match action {
+            BatchAction::DescribeProducer => {
+                BatchEvent::ProducerDescribed(self.describe_producer(batch).await?)
+            }
             BatchAction::Inflate { may_wait } => self.inflate(index, batch, may_wait).await?,
             BatchAction::Judge(policy) => {
                 BatchEvent::Judged(self.judge_in_order(batch, &policy).await?)
@@ -216,10 +229,7 @@ impl ProduceDriver<'_> {
                 self.confirm_right(&batch.target.topic).await?;
                 BatchEvent::RightConfirmed
             }
-            BatchAction::StoreBodies => {
-                self.store_bodies(batch).await?;
-                BatchEvent::BodiesStored
-            }
+            BatchAction::StoreBodies => self.store_bodies(batch).await?,
             BatchAction::InitProducerId => {
                 BatchEvent::ProducerIdIssued(self.init_producer_id().await?)
             }

@@ -48,19 +48,18 @@ impl ProduceDriver<'_> {
     /// False if the batch must wait for a pause to end, and be judged again.
     fn begin_letters(&mut self, produced: &ProducedBatch, before: BeforeJudging) -> bool {
         let (proxy, batch, topic) = (self.proxy, &produced.batch, &produced.target.topic);
-        let transaction = batch.stamp().filter(|_| batch.is_transactional());
-        let producer = transaction.map(|it| it.producer_id);
+        let producer = batch.stamp().filter(|_| batch.is_transactional());
         // The release waits for a request, or a transaction, that has begun its letters.
         let has_begun = self.has_begun_letters(topic)
-            || producer.is_some_and(|id| proxy.producers.lock().has_begun_letters(id, topic));
+            || producer.is_some_and(|it| proxy.producers.lock().has_begun_letters(it, topic));
         if !has_begun {
             let Some(write) = proxy.pauses.begin_letters(topic, before) else {
                 return false;
             };
             self.letter_writes.push(write);
         }
-        if let Some(id) = producer {
-            proxy.producers.lock().letters_begun(id, topic);
+        if let Some(producer) = producer {
+            proxy.producers.lock().letters_begun(producer, topic);
         }
         true
     }

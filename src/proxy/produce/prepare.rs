@@ -1,9 +1,7 @@
-//! What a batch needs before its first piece: its records, its topic's limits, its claim checks'
-//! bodies in the store, and a producer id.
+//! What a batch needs before its first piece: its records, its topic's limits and a producer id.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::InitProducerIdRequest;
-use tokio::time::timeout_at;
 
 use super::{ProduceDriver, ProducedBatch};
 use crate::budget::Reserved;
@@ -90,20 +88,6 @@ impl ProduceDriver<'_> {
             oversize,
             services.means(self.max_built_bytes()),
         ))
-    }
-
-    pub(super) async fn store_bodies(&mut self, batch: &ProducedBatch) -> Result<(), ProduceError> {
-        let store = self.proxy.services.store.as_ref();
-        let store = store.ok_or_else(|| ProduceError::try_again("a claim check needs --store"))?;
-        self.retry("the store", || store.prepare()).await?;
-        for (id, body) in batch.bodies() {
-            let stored =
-                timeout_at(self.deadline(), store.put(&batch.target.topic, id, body)).await;
-            stored
-                .unwrap_or_else(|elapsed| Err(elapsed.into()))
-                .map_err(ProduceError::try_again)?;
-        }
-        Ok(())
     }
 
     pub(super) async fn init_producer_id(&mut self) -> Result<i64, ProduceError> {

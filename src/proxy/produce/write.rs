@@ -1,7 +1,9 @@
 //! Builds a round's pieces, and sends them to the broker as one Produce request.
 
+use std::time::Duration;
+
 use kafka_protocol::messages::{ApiKey, ProduceResponse};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::ProduceDriver;
 use crate::budget::Reserved;
@@ -15,14 +17,37 @@ use crate::wire::produce::{self, Terms};
 /// The first Produce version in which a broker names the records that it refuses (KIP-467).
 const RECORD_ERRORS_VERSION: i16 = 8;
 
+/// The first Produce version in which a broker answers before it throttles (KIP-219).
+const THROTTLE_FIRST_VERSION: i16 = 6;
+
 impl ProduceDriver<'_> {
     pub(super) async fn build_pieces(
         &self,
         machine: &RequestMachine<Reserved>,
         memory_bytes: usize,
     ) -> Result<Pieces<Reserved>, ProduceError> {
+        if memory_bytes > 0 {
+            self.wait_out_throttle().await?;
+        }
         let memory = self.reserve_outgoing(memory_bytes).await?;
         compute(memory_bytes, || machine.build_pieces(memory))
+    }
+
+    /// A piece that is sent into a throttle can be left in doubt at the deadline, which costs the
+    /// connection. So it waits here, and the retry writes it if too little time is left.
+    async fn wait_out_throttle(&self) -> Result<(), ProduceError> {
+        let throttled = self.state.throttled_until.filter(|it| *it > Instant::now());
+        let Some(until) = throttled.filter(|_| self.terms.acks != 0) else {
+            return Ok(());
+        };
+        let last_start = self.deadline() - self.timing.outage_wait / 2;
+        sleep_until(until.min(last_start)).await;
+        match until <= last_start {
+            true => Ok(()),
+            false => Err(ProduceError::try_again(
+                "the broker throttles this client for a quota; a retry goes on from here",
+            )),
+        }
     }
 
     /// Returns the broker's response if `acks` asks for one, or why none came.
@@ -59,6 +84,13 @@ impl ProduceDriver<'_> {
             Ok(Some(decode_response(&frame, header.version)?))
         });
         let result = exchange.await;
-        self.check_link(result)
+        let response: Option<ProduceResponse> = self.check_link(result)?;
+        if let Some(throttle_ms @ 1..) = response.as_ref().map(|it| it.throttle_time_ms)
+            && header.version >= THROTTLE_FIRST_VERSION
+        {
+            let throttle = Duration::from_millis(throttle_ms as u64);
+            self.state.throttled_until = Some(Instant::now() + throttle);
+        }
+        Ok(response)
     }
 }

@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 from base64 import b64decode
 from contextlib import closing
 
@@ -108,6 +109,20 @@ def test_the_connector_never_stalls_and_no_change_is_lost(
 
         def last_change_arrived():
             return shop.ledger["orders"][-1] in changes("orders", kafka.records(orders))
+
+        # A planned restart, in the middle of a transaction if there are any.
+        wait_for("the connector to fall idle", last_change_arrived)
+        with relay.fault(orders, Spoil.HOLD_ACK, times=1) as fault:
+            shop.trade()
+            fault.wait_until_hit()
+            gate.process.send(signal.SIGTERM)
+            wait_for("headgate to drain", lambda: "draining" in gate.log())
+            shop.trade()
+        assert gate.process.wait() == 0
+        gate.start()
+        pipeline.trade_until_the_connector_catches_up()
+        assert (pipeline.task()["state"], pipeline.failures()) == ("RUNNING", [])
+        assert ("saved sequence numbers" in gate.log()) == exactly_once
 
         # With nothing else on its way, the sixth write from here is a chunk of the large row.
         wait_for("the connector to fall idle", last_change_arrived)

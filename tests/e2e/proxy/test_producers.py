@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from kio.schema.errors import ErrorCode
 
-from harness.driver import MODES, ClientError
+from harness.driver import MODES
 from harness.events import MIB, bad, good, with_dropped_column
 from harness.records import first_copies, originals
 from harness.relay import Spoil
@@ -23,10 +23,6 @@ def test_records_after_a_split_and_a_crash_are_not_taken_for_duplicates(
     client.open(gate.bootstrap, mode)
     client.produce(topic, [LARGE])
     gate.crash_and_restart()
-    if mode == "transactional":
-        with pytest.raises(ClientError):
-            client.produce(topic, [good(3)])
-        client.abort_after_refusal()
     later = [good(number) for number in range(3, 9)]
     for event in later:
         client.produce(topic, [event])
@@ -189,6 +185,42 @@ def test_other_content_under_an_abandoned_sequence_is_new_data(
     producer.rewind(to=1)
     producer.retry(producer.batch([good(3)]))
     assert kafka.stored(topic) == [good(1), *[good(2)] * written, good(3)]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("first_try", ["acknowledged", "in-doubt"])
+@pytest.mark.parametrize("mode", ["idempotent", "transactional"])
+@pytest.mark.parametrize(
+    ("version", "later_ms"), [(11, [1, 1, 1]), (7, [1, 300, 70_000])], ids=["together", "apart"]
+)
+def test_a_retry_with_new_timestamps_is_written_once_and_other_records_are_not_taken_for_it(
+    kafka, relay, new_gate, topic, raw, first_try, mode, version, later_ms
+):
+    gate = new_gate(relay)
+    producer, sent = raw(gate, topic, mode), [good(1), bad(2), good(3)]
+    producer.produce_version = version
+    if mode == "transactional":
+        producer.begin()
+
+    def again(records):
+        producer.rewind(to=0)
+        later = zip(records, later_ms, strict=True)
+        batch = [replace(it, timestamp=it.timestamp + ms) for it, ms in later]
+        return producer.batch(batch, gzipped=True)
+
+    with relay.fault(topic, Spoil.DROP_ACK, times=first_try == "in-doubt"):
+        answer = producer.attempt(producer.batch(sent, gzipped=True))
+    assert (answer.error_code == ErrorCode.none) == (first_try == "acknowledged")
+    producer.retry(again(sent))
+    others = [good(4), good(5), good(6)] if mode == "idempotent" else []
+    if others:
+        producer.retry(again(others))
+    else:
+        assert producer.end(commit=True) == ErrorCode.none
+    assert [it.value for it in kafka.stored(topic)] == [
+        it.value for it in (good(1), good(3), *others)
+    ]
+    assert len(kafka.dead_letters(gate, topic)) == 1
 
 
 def test_a_batch_ahead_of_its_turn_waits_for_the_missing_one(kafka, gate, topic, raw):

@@ -1,4 +1,4 @@
-"""Transactions stay atomic through headgate, and a restart costs each producer one abort."""
+"""Transactions stay atomic through headgate, and a kill costs a producer at most one abort."""
 
 import pytest
 from kio.schema.errors import ErrorCode
@@ -38,8 +38,9 @@ def test_a_dead_letter_names_its_transactions_producer(kafka, gate, topic, raw):
     assert letter["position"] == "1"
 
 
-@pytest.mark.parametrize("next_step", ["send", "commit"])
-def test_a_restart_in_mid_transaction_forces_one_abort(kafka, new_gate, topic, client, next_step):
+def test_a_kill_between_two_writes_of_a_transaction_forces_one_abort(
+    kafka, new_gate, topic, client
+):
     gate = new_gate(kafka)
     client.open(gate.bootstrap, "transactional")
     client.produce(topic, [good(1)])
@@ -47,31 +48,13 @@ def test_a_restart_in_mid_transaction_forces_one_abort(kafka, new_gate, topic, c
     client.send(topic, [LARGE, bad(3)])
     client.flush()
     gate.crash_and_restart()
-    if next_step == "send":
-        client.send(topic, [good(4)])
+    client.send(topic, [good(4)])
     with pytest.raises(ClientError):
-        client.flush() if next_step == "send" else client.commit()
+        client.flush()
     client.abort_after_refusal()
     client.produce(topic, [LARGE, bad(3), good(4)])
     client.produce(topic, [good(5)])
     assert kafka.records(topic) == [good(1), LARGE, good(4), good(5)]
-
-
-@pytest.mark.quick
-def test_nothing_is_forwarded_in_an_epoch_from_before_a_restart(kafka, new_gate, topic, raw):
-    gate = new_gate(kafka)
-    producer = raw(gate, topic, "transactional")
-    producer.begin()
-    producer.produce([good(1)])
-    gate.crash_and_restart()
-    producer.reconnect()
-    answer = producer.attempt(producer.batch([good(2), bad(3)]))
-    assert (answer.error_code, answer.log_start_offset) == (ErrorCode.unknown_producer_id, -2)
-    assert producer.end(commit=True) == ErrorCode.unknown_producer_id
-    assert producer.end(commit=False) == ErrorCode.none
-    assert kafka.stored(topic) == []
-    assert kafka.stored(topic, committed=False) == [good(1)]
-    assert kafka.dead_letters(gate, topic) == []
 
 
 def test_a_cut_connection_costs_no_abort_on_a_topic_with_a_low_limit(
