@@ -2,7 +2,6 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::files::read_files;
 use crate::ops::connect::Given;
@@ -11,7 +10,6 @@ use crate::schema;
 
 const DEFAULT_FOLDER: &str = "policies";
 const MAX_SUBFOLDER_DEPTH: usize = 6;
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// The policies to judge by.
 #[derive(Clone, Debug, clap::Args)]
@@ -61,46 +59,13 @@ impl PolicyFiles {
         self.policies.as_deref().or(default)
     }
 
-    fn digest(&self) -> u64 {
+    /// Changes when any of the files does.
+    pub fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         for files in [self.read_policies(), self.read_schemas()] {
             files.map_err(|error| error.to_string()).hash(&mut hasher);
         }
         hasher.finish()
-    }
-}
-
-/// Compares the files' contents, which works where notifications do not: on network mounts, and
-/// through the links that Kubernetes swaps.
-pub struct Watch<'a> {
-    files: &'a PolicyFiles,
-    loaded: u64,
-}
-
-impl<'a> Watch<'a> {
-    /// Make it before loading the files, so that no change falls in between.
-    pub fn new(files: &'a PolicyFiles) -> Self {
-        let loaded = files.digest();
-        Self { files, loaded }
-    }
-
-    /// Takes the files as they are now for loaded.
-    pub fn catch_up(&mut self) {
-        self.loaded = self.files.digest();
-    }
-
-    /// Resolves once the files have changed and then stood still, as a half-written one does not.
-    pub async fn changed(&mut self) {
-        let mut before = self.loaded;
-        loop {
-            tokio::time::sleep(LOOK_EVERY).await;
-            let now = self.files.digest();
-            if now == before && now != self.loaded {
-                self.loaded = now;
-                return;
-            }
-            before = now;
-        }
     }
 }
 

@@ -8,9 +8,10 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::files::Watch;
 use super::settings::{LogFormat, Settings};
 use super::start::start;
-use super::{policy_files, tokens};
+use super::tokens;
 
 /// Listeners, headgate's own Kafka clients, and HTTP connections.
 const OWN_FILES: u64 = 1024;
@@ -27,7 +28,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         signal(SignalKind::interrupt())?,
     );
     let mut hangup = signal(SignalKind::hangup())?;
-    let mut files = policy_files::Watch::new(&settings.policy_files);
+    let mut files = Watch::new(|| settings.policy_files.digest());
     let (policies, tokens) = (settings.load_policies()?, tokens::load(&settings)?);
     let mut started = start(&settings, policies, tokens).await?;
     loop {

@@ -1,4 +1,4 @@
-//! Reads the small text files that settings name.
+//! Reads the small text files that settings name, and reads them again when they change.
 
 mod reload;
 
@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 
-pub use self::reload::{fixed, reloading};
+pub use self::reload::{Watch, fixed, reloading};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 

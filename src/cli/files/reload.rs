@@ -25,7 +25,6 @@ impl<F: Fn() -> u64> Watch<F> {
     }
 
     /// Takes the files as they are now for loaded.
-    #[allow(dead_code)]
     pub fn catch_up(&mut self) {
         self.loaded = (self.digest)();
     }
