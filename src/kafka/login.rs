@@ -127,8 +127,10 @@ impl Access {
             true => "--own-kafka-cert",
             false => "--kafka-cert",
         };
-        let introduced = self.introduce(link).await;
-        let mut link = introduced.map_err(|error| blame_certificate(error, &self.tls, flag))?;
+        let mut link = self.introduce(link).await.map_err(|error| match error {
+            LinkError::NotKafka if self.has_own_listener() => LinkError::HungUp("--own-kafka-tls"),
+            other => blame_certificate(other, &self.tls, flag),
+        })?;
         let no_topics = |_| MetadataRequest::default().with_topics(Some(Vec::new()));
         match link.call(&own_header(), 4, no_topics).await {
             Err(LinkError::Io(_)) if self.login.is_none() => Err(LinkError::HungUp("--kafka-sasl")),
@@ -164,7 +166,7 @@ impl Access {
         Ok(link)
     }
 
-    /// With the certificates and the password as they are now. `OwnClient` keeps up with them.
+    /// All but what can change, which `OwnClient` adds: certificates, passwords and tokens.
     pub fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         let protocol = match (&self.login, &self.tls) {
@@ -176,16 +178,8 @@ impl Access {
         config
             .set("bootstrap.servers", self.seeds.join(","))
             .set("security.protocol", protocol);
-        if let Some(tls) = &self.tls {
-            tls.borrow().configure(&mut config);
-        }
         if let Some(login) = &self.login {
             config.set("sasl.mechanism", login.mechanism());
-        }
-        if let Some(Login::Password { account, .. }) = &self.login {
-            config
-                .set("sasl.username", &account.user)
-                .set("sasl.password", &*account.password.borrow());
         }
         config
     }

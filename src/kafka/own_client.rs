@@ -80,7 +80,9 @@ impl<C: ClientKind> OwnClient<C> {
             tls.borrow_and_update().configure(&mut config);
         }
         if let Some(Login::Password { account, .. }) = &login {
-            config.set("sasl.password", &*account.password.borrow());
+            config
+                .set("sasl.username", &account.user)
+                .set("sasl.password", &*account.password.borrow());
         }
         let client = Arc::new(C::create(&config)?);
         let start = |login| tokio::spawn(supply(Arc::downgrade(&client), login));

@@ -112,7 +112,7 @@ impl TopicReader {
             config.set("isolation.level", "read_uncommitted");
         }
         // The embedded broker sits out the whole wait, even once a record has come.
-        if !reading.follows || !cluster.has_admin_api() {
+        if !reading.follows || cluster.is_embedded() {
             config.set("fetch.wait.max.ms", "20");
         }
         let own = OwnClient::<StreamConsumer<Quiet>>::new(cluster.access(), config)?;

@@ -97,7 +97,7 @@ impl Brokers {
         Self {
             seeds,
             access: cluster.access().clone(),
-            has_admin_api: cluster.has_admin_api(),
+            has_admin_api: !cluster.is_embedded(),
             responses: responses.clone(),
             routes: Mutex::default(),
             idle: Mutex::default(),

@@ -332,7 +332,7 @@ async fn inspect(proxy: &Proxy) -> anyhow::Result<()> {
         anyhow::Ok(
             proxy
                 .ports
-                .learn(cluster.nodes(state_topic).await?, state)
+                .learn_own(cluster.nodes(state_topic).await?, state)
                 .await?,
         )
     };

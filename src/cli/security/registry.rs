@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use axum::http::{HeaderMap, HeaderName, header};
 use clap::ArgAction::Set;
 use clap::builder::BoolishValueParser;
@@ -67,16 +67,17 @@ impl RegistrySecurity {
             self.registry_cert.is_none() || url.is_none_or(|it| it.scheme() == "https"),
             "--registry-cert needs a --registry that starts with https://"
         );
-        let password = password(
-            "the registry's password",
-            &self.registry_password_file,
-            PASSWORD,
-        )?;
-        let basic = match (self.registry_user.clone(), password) {
-            (Some(user), Some(password)) => Some(Account { user, password }),
-            (None, None) => None,
-            _ => bail!("--registry-user goes with --registry-password-file or {PASSWORD}"),
+        let file = &self.registry_password_file;
+        let basic = match self.registry_user.clone() {
+            Some(user) => password("the registry's password", file, PASSWORD)?
+                .map(|password| Account { user, password }),
+            // The variable alone may only be there to be put into the URL.
+            None => None,
         };
+        ensure!(
+            basic.is_some() || (self.registry_user.is_none() && file.is_none()),
+            "--registry-user goes with --registry-password-file or {PASSWORD}"
+        );
         let token = given_token("the registry's token", &self.registry_token_file, TOKEN)?;
         let in_url = url.is_some_and(|it| !it.username().is_empty() || it.password().is_some());
         let ways = [in_url, basic.is_some(), token.is_some(), self.registry_oidc];
