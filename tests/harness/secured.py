@@ -4,6 +4,7 @@ Its plain listener stays, as a super user's, for tests to set things up and look
 """
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import trustme
@@ -63,6 +64,18 @@ class Authority:
         return path
 
 
+def deliver(folder: Path, files: Mapping[str, str]) -> None:
+    """Writes a volume as the kubelet does: links into a hidden folder, which is swapped whole."""
+    version = folder / f"..{len(list(folder.glob('..*')))}"
+    version.mkdir(parents=True)
+    for name, text in files.items():
+        (version / name).write_text(text)
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(f"..data/{name}")
+    (folder / "..next").symlink_to(version.name)
+    (folder / "..next").rename(folder / "..data")
+
+
 class SecuredCluster(Cluster):
     def __init__(self, home: Path) -> None:
         self.authority = Authority(home / "authority")
@@ -76,12 +89,21 @@ class SecuredCluster(Cluster):
             for done in self._admin.alter_user_scram_credentials(list(users)).values():
                 done.result()
 
-    def allow(self, user: str, kind: str, name: str, *operations: str) -> None:
+    def set_password(self, user: str, password: str) -> None:
+        """For SCRAM-SHA-512."""
+        cost = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+        change = UserScramCredentialUpsertion(user, cost, password.encode())
+        self._admin.alter_user_scram_credentials([change])[user].result()
+        self._wait_for_metadata()
+
+    def allow(
+        self, user: str, kind: str, name: str, *operations: str, permission: str = "allow"
+    ) -> None:
         """A name that ends in `*` is a prefix. Names are Kafka's, such as `TransactionalId`."""
         pattern = "prefixed" if name.endswith("*") else "literal"
         rules = [
             AclBinding(
-                _snake(kind), name.rstrip("*"), pattern, f"User:{user}", "*", _snake(it), "allow"
+                _snake(kind), name.rstrip("*"), pattern, f"User:{user}", "*", _snake(it), permission
             )
             for it in operations
         ]

@@ -8,6 +8,7 @@ of: one plain and one with SASL/PLAIN.
 import base64
 import subprocess
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -54,9 +55,10 @@ _SETTINGS = {
 class Broker:
     process: Process
 
-    def __init__(self, node_id: int, home: Path) -> None:
+    def __init__(self, node_id: int, home: Path, command: Sequence[str]) -> None:
         self.node_id = node_id
         self.home = home
+        self._command = command
         self.ports = Ports()
         self.port, self.relayed_port, self.sasl_port, self.relay_port, self.controller_port = (
             self.ports[index] for index in range(5)
@@ -65,11 +67,14 @@ class Broker:
         self.properties = home / "server.properties"
 
     def start(self) -> None:
-        command = java(downloads.kafka_class_path(), "kafka.Kafka", heap="1g")
-        self.process = Process([*command, self.properties], self.home / "broker.log")
+        self.process = Process([*self._command, self.properties], self.home / "broker.log")
 
 
 class Kafka:
+    # What a subclass adds to its brokers: a folder of classes, and options for the JVM.
+    plugins: Path | None = None
+    java_options: Sequence[str] = ()
+
     def __init__(self, home: Path, brokers: int = 1) -> None:
         self.brokers: dict[int, Broker] = {}
         self.cluster_id = base64.b64encode(uuid.uuid4().bytes, b"AB").decode().rstrip("=")
@@ -105,10 +110,13 @@ class Kafka:
 
     def _launch(self) -> Broker:
         node_id = len(self.brokers) + 1
-        broker = Broker(node_id, self._home / f"broker-{node_id}")
+        class_path = downloads.kafka_class_path() + (f":{self.plugins}" if self.plugins else "")
+        program, *arguments = java(class_path, "kafka.Kafka", heap="1g")
+        command = [program, *self.java_options, *arguments]
+        broker = Broker(node_id, self._home / f"broker-{node_id}", command)
         broker.home.mkdir(parents=True)
         write_properties(broker.properties, _SETTINGS | self._settings_of(broker))
-        tool = java(downloads.kafka_class_path(), "kafka.tools.StorageTool", "256m", "warn")
+        tool = java(class_path, "kafka.tools.StorageTool", "256m", "warn")
         subprocess.run(
             [*tool, "format", "--cluster-id", self.cluster_id, "--config", str(broker.properties)],
             check=True,

@@ -17,6 +17,8 @@ from playwright.sync_api import expect
 
 from harness import manual, wire
 from harness.browser import open_page
+from harness.events import bad, good
+from harness.secured import deliver
 from rig import image, network, services, validators
 from rig.downloads import CHECKOUT
 from rig.headgate import BINARY
@@ -63,8 +65,8 @@ def compose(compose_config):
     return json.loads(answer.stdout)["services"]
 
 
-def manifest(kind):
-    texts = [(DEPLOY / file).read_text() for file in ("kubernetes.yaml", "verify.yaml")]
+def manifest(kind, files=("kubernetes.yaml", "verify.yaml")):
+    texts = [(DEPLOY / file).read_text() for file in files]
     [found] = [it for text in texts for it in yaml.safe_load_all(text) if it["kind"] == kind]
     return found
 
@@ -126,8 +128,9 @@ def test_hadolint_finds_nothing():
 @pytest.mark.parametrize("version", ["1.29", "1.37"])
 def test_the_manifests_fit_the_schemas_of_kubernetes(tmp_path, version):
     validate = [validators.from_pypi("kubernetes-validate"), "--strict", "-k", version]
-    answer = run(*validate, DEPLOY / "kubernetes.yaml", DEPLOY / "verify.yaml")
-    assert (answer.returncode, answer.stdout.count("passed for")) == (0, 4), answer.stdout
+    files = ("kubernetes.yaml", "standalone.yaml", "verify.yaml")
+    answer = run(*validate, *(DEPLOY / file for file in files))
+    assert (answer.returncode, answer.stdout.count("passed for")) == (0, 7), answer.stdout
     misspelt = tmp_path / "misspelt.yaml"
     misspelt.write_text((DEPLOY / "kubernetes.yaml").read_text().replace("startupProbe", "probe"))
     assert run(*validate, misspelt).returncode != 0
@@ -222,16 +225,16 @@ def test_the_compose_pipeline_holds_and_repairs_a_table(tmp_path, binary, compos
     assert {"ready", "stopped"} <= {line["message"] for line in lines}
 
 
-def deliver(folder, files):
-    """Writes a volume as the kubelet does: links into a hidden folder, which is swapped whole."""
-    version = folder / f"..{len(list(folder.glob('..*')))}"
-    version.mkdir(parents=True)
-    for name, text in files.items():
-        (version / name).write_text(text)
-        if not (folder / name).is_symlink():
-            (folder / name).symlink_to(f"..data/{name}")
-    (folder / "..next").symlink_to(version.name)
-    (folder / "..next").rename(folder / "..data")
+def container_of(pod, stated, policies, home, net, binary):
+    """headgate's container, with `TOKEN` in each Secret that the manual creates."""
+    sources = {name: dict.fromkeys(keys, TOKEN) for name, keys in secrets().items()}
+    sources[policies["metadata"]["name"]] = policies["data"]
+    for volume in pod["volumes"]:
+        name = volume["secret"]["secretName"] if "secret" in volume else volume["configMap"]["name"]
+        deliver(home / volume["name"], sources[name])
+    mounts = {it["mountPath"]: home / it["name"] for it in stated["volumeMounts"]}
+    user = "{runAsUser}:{runAsGroup}".format(**stated["securityContext"])
+    return image.Container(home, net, binary, variables(stated), mounts, user)
 
 
 def verify_job(home, net, binary):
@@ -277,14 +280,7 @@ def test_the_pod_observes_and_then_enforces_while_the_cron_job_verifies(tmp_path
         return get(f"http://{pod_ip}:{port}{asked['path']}").is_success
 
     typed = [command.words for command in manual.commands(CHECKOUT / "docs/tasks/deploy.md")]
-    sources = {name: dict.fromkeys(keys, TOKEN) for name, keys in secrets().items()}
-    sources[policies["metadata"]["name"]] = policies["data"]
-    for volume in pod["volumes"]:
-        name = volume["secret"]["secretName"] if "secret" in volume else volume["configMap"]["name"]
-        deliver(tmp_path / volume["name"], sources[name])
-    mounts = {it["mountPath"]: tmp_path / it["name"] for it in stated["volumeMounts"]}
-    user = f"{security['runAsUser']}:{security['runAsGroup']}"
-    container = image.Container(tmp_path, net, binary, variables(stated), mounts, user)
+    container = container_of(pod, stated, policies, tmp_path, net, binary)
     admin = f"http://{pod_ip}:9190"
     with net.entered(), ExitStack() as stack:
         sidecar = stack.enter_context(services.running(container.start(stated.get("args"))))
@@ -330,4 +326,54 @@ def test_the_pod_observes_and_then_enforces_while_the_cron_job_verifies(tmp_path
             page.get_by_role("button", name="Sign in").click()
             expect(page.locator(".verification")).to_contain_text("1 missing")
             expect(page.locator("a.line", has_text=ORDERS)).to_contain_text("last equal")
+        assert sidecar.stop(signal.SIGTERM) == 0
+
+
+@needs_root
+def test_a_deployment_of_its_own_serves_clients_on_the_services_ports(tmp_path, binary, compose):
+    policies, deployment, service = (
+        manifest(kind, ["standalone.yaml"]) for kind in ("ConfigMap", "Deployment", "Service")
+    )
+    spec, name, pod_ip = deployment["spec"], service["metadata"]["name"], "127.0.1.3"
+    assert (spec["replicas"], spec["strategy"]["type"]) == (1, "Recreate")
+    assert service["spec"]["selector"] == spec["template"]["metadata"]["labels"]
+    ports = {it["name"]: it["port"] for it in service["spec"]["ports"]}
+    net, pod = network.Network(tmp_path, {"kafka": "127.0.1.1", name: pod_ip}), spec["template"]
+    [stated] = pod["spec"]["containers"]
+    assert stated["securityContext"]["readOnlyRootFilesystem"]
+    assert stated["ports"] == [{"name": "headgate-admin", "containerPort": ports["admin"]}]
+    container = container_of(pod["spec"], stated, policies, tmp_path, net, binary)
+    admin, registry = (f"http://{pod_ip}:{ports[it]}" for it in ("admin", "registry"))
+    with net.entered(), ExitStack() as stack:
+        sidecar = stack.enter_context(services.running(container.start(stated.get("args"))))
+        live, started = (stated[it]["httpGet"]["path"] for it in ("livenessProbe", "startupProbe"))
+        sidecar.wait_for("it is live with no Kafka", lambda: get(admin + live).is_success)
+        assert image.confinement(sidecar) == CONFINED
+        assert not get(admin + started).is_success
+        kafka = compose["kafka"]["environment"]
+        stack.enter_context(services.kafka(tmp_path / "kafka", net, kafka))
+        sidecar.wait_for("it has started", lambda: get(admin + started).is_success)
+
+        with wire.Connection(f"{pod_ip}:{ports['bootstrap']}") as seed:
+            assert seed.brokers() == {1: f"{name}:{ports['broker-1']}"}
+            new = {"name": ORDERS, "num_partitions": 1, "replication_factor": 1}
+            new |= {"assignments": [], "configs": []}
+            assert seed.call("create_topics", 7, topics=[new]).topics[0].error_code == 0
+            wait_for("the topic", lambda: seed.metadata(ORDERS).topics[0].partitions)
+        with wire.Connection(f"{pod_ip}:{ports['broker-1']}") as leader:
+            request = wire.produce_request({(ORDERS, 0): wire.batch([good(1), bad(2)])})
+
+            def is_stored():
+                [topic] = leader.call("produce", 11, **request).responses
+                return topic.partition_responses[0].error_code == 0
+
+            wait_for("an acknowledgement", is_stored)
+        assert counted(admin, "observed") >= 1
+
+        assert get(f"{admin}/v1/status").status_code == 401
+        assert get(f"{registry}/subjects").status_code == 401
+        assert get(f"{registry}/subjects", auth=("headgate", TOKEN)).json() == []
+        deliver(tmp_path / "registry", {"password": "the-next-one"})
+        rotated = ("headgate", "the-next-one")
+        wait_for("the new password", lambda: get(f"{registry}/subjects", auth=rotated).is_success)
         assert sidecar.stop(signal.SIGTERM) == 0

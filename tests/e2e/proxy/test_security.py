@@ -16,7 +16,7 @@ from harness.admin import Admin
 from harness.events import MIB, avro, avro_schema, bad, good, record, with_dropped_column
 from harness.operator import Operator, unranked
 from harness.records import originals
-from harness.secured import PASSWORD, PLAIN_PASSWORD, SESSION_MS, Authority, SecuredCluster
+from harness.secured import PASSWORD, PLAIN_PASSWORD, SESSION_MS, Authority, SecuredCluster, deliver
 from harness.topics import unique
 from rig.headgate import BINARY
 from rig.ports import HOST
@@ -251,6 +251,67 @@ def test_a_certificate_is_lent_only_on_loopback_or_when_told(secured, sidecar, t
         gate.launch()
         wait_for("headgate to refuse", lambda: not gate.process.running)
         assert said in gate.log().splitlines()[-1]
+
+
+def hold(secured, gate, producer, topic):
+    """Has the sidecar use each of its own connections: for settings, state and dead letters."""
+    for event in (good(1), with_dropped_column(2)):
+        producer.retry(producer.batch([event]))
+    assert set(originals(secured.dead_letters(gate, topic))) == {with_dropped_column(2)}
+    gate.wait_until_ready()
+
+
+@pytest.fixture
+def new_user(secured):
+    def make():
+        user = unique("user")
+        for prefix in ("sidecar-*", "test-*"):
+            secured.allow(user, "Topic", prefix, "All")
+        secured.allow(user, "Group", "headgate", "Describe")
+        return user
+
+    return make
+
+
+def test_a_new_password_is_used_with_no_restart(secured, sidecar, new_user, topic, raw, tmp_path):
+    user, volume = new_user(), tmp_path / "volume"
+    secured.set_password(user, "the-first")
+    deliver(volume, {"password": "the-first"})
+    own = {"own_kafka": secured.brief, "own_kafka_ca": secured.authority.path}
+    login = {"kafka_sasl": "scram-sha-512", "kafka_user": user}
+    gate = sidecar(own | login, kafka_password_file=volume / "password")
+    secured.set_password(user, "the-second")
+    wait_for("the sessions to end", lambda: gate.probe("/readyz")[0] == 503)
+    deliver(volume, {"password": "the-second"})
+    hold(secured, gate, raw(gate, topic), topic)
+
+
+def test_a_new_certificate_is_used_with_no_restart(
+    secured, sidecar, new_user, topic, raw, tmp_path
+):
+    old, new, volume = new_user(), new_user(), tmp_path / "volume"
+    deliver(volume, {"own.pem": secured.authority.issue(old).read_text()})
+    own = {"own_kafka": secured.ssl, "own_kafka_ca": secured.authority.path}
+    gate = sidecar(own := own | {"own_kafka_cert": volume / "own.pem"})
+    followed = secured.create_topic(unique("test-followed"))
+    tail = Operator(gate, **own).start("tail", followed, "--from-beginning")
+    raw(secured, followed).produce([good(1)])
+    assert "key-1" in tail.stdout.readline()
+
+    deliver(volume, {"own.pem": secured.authority.path.read_text()})
+    assert "no private key" in tail.stderr.readline()
+    wait_for("a report", lambda: "no private key" in gate.log())
+    deliver(volume, {"own.pem": secured.authority.issue(new).read_text()})
+    wait_for("the new certificate", lambda: "read a changed file" in gate.log())
+    # A command says nothing of a good file, so this gives it time to look.
+    time.sleep(2)
+    for prefix in ("sidecar-*", "test-*"):
+        secured.allow(old, "Topic", prefix, "All", permission="deny")
+    hold(secured, gate, raw(gate, topic), topic)
+    raw(secured, followed).produce([good(2)])
+    assert "key-2" in tail.stdout.readline()
+    tail.kill()
+    assert tail.communicate()[0] == ""
 
 
 @configurable
