@@ -137,8 +137,8 @@ impl Client {
     /// As prefixes of subjects. The default context is first.
     async fn contexts(&self, clues: &Clues<'_>) -> Result<Vec<String>, RegistryError> {
         let listed: Vec<String> = match self.find(&Call::get(&["contexts"])).await {
-            // A registry with no such call may serve its web page there.
-            Err(RegistryError::Answered { status, .. }) if status.is_success() => Vec::new(),
+            // A registry with no such call may serve its web page there, or redirect to that.
+            Err(RegistryError::Answered { status, .. }) if status.as_u16() < 400 => Vec::new(),
             listed => listed?.unwrap_or_default(),
         };
         let names = listed.iter().map(|it| it.trim_matches([':', '.']));

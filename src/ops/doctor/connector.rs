@@ -14,7 +14,7 @@ const DEFAULT_BUFFER_BYTES: i64 = 32 << 20;
 
 /// How long a converter should go on asking a registry port that is closed.
 const RESTART_MS: i64 = 5 * 60 * 1000;
-const RELEASES_THAT_RETRY: &str = "7.4.9, 7.5.8, 7.6.5, 7.7.3, 7.8.2 or 7.9.0";
+const RELEASES_THAT_RETRY: &str = "7.4.10, 7.5.9, 7.6.6, 7.7.4, 7.8.3 or 7.9.2";
 
 /// Debezium's settings whose every value but `fail` skips events.
 const FAILURE_MODES: [&str; 3] = [

@@ -25,6 +25,7 @@ def letter(kafka, gate, topic, raw):
     """An event that a wrong framing refused. With that mended, only the registry objects."""
     registry, subject = RegistryPort(gate), f"{topic}-Row"
     registry.register(subject, FIRST)
+    registry.set_level(subject, "BACKWARD")
     event = record(1, avro(registry.register(subject, RETYPED), RETYPED, {"id": "1"}))
     assert registry.versions(subject) == [1]
     raw(gate, topic).produce([event])
