@@ -114,7 +114,7 @@ impl Client {
         // A mirrored topic has the ids of another topic's subject.
         let histories = clues.baselines.histories().iter();
         let on_topic: HashSet<_> = histories
-            .filter_map(|it| record_name(it.definition.clone()))
+            .filter_map(|it| record_name(Definition::clone(&it.definition)))
             .collect();
         let usual =
             by_default.and_then(|it| record_name(Gathering::new("", it).ok()?.definition()));
