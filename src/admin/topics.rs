@@ -250,7 +250,7 @@ pub async fn get_topic(
         record_type: Some(it.record_type.clone()).filter(|name| !name.is_empty()),
         format: it.definition.format,
         revision: it.revision,
-        columns: columns::of(&Schema::new(it.definition.clone())),
+        columns: columns::of(&it.schema()),
         schema: it.definition.text.clone(),
     });
     Ok(Json(TopicDetail {

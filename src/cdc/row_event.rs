@@ -1,8 +1,9 @@
 //! What a decoded value says of a row, be it an envelope or what `ExtractNewRecordState` left of
 //! one, and the event that deletes that row.
 
+use super::dialect::source_member_of;
+use super::origin::Origin;
 use super::source::Source;
-use super::table::TableName;
 use crate::schema::Datum;
 use crate::wire::Headers;
 
@@ -54,47 +55,6 @@ pub struct RowEvent {
     pub after: Option<Fields>,
     pub is_flattened: bool,
     source: Datum,
-}
-
-/// The names in an event's `source`. A flattened row may have none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Origin<Name = String> {
-    /// The connector's `topic.prefix`.
-    pub connector: Option<Name>,
-    pub db: Option<Name>,
-    pub schema: Option<Name>,
-    pub table: Option<Name>,
-}
-
-impl Origin {
-    pub fn as_ref(&self) -> Origin<&str> {
-        Origin {
-            connector: self.connector.as_deref(),
-            db: self.db.as_deref(),
-            schema: self.schema.as_deref(),
-            table: self.table.as_deref(),
-        }
-    }
-
-    /// `usual` gives what the event leaves out.
-    pub fn table_name(&self, usual: Option<&TableName>, has_schemas: bool) -> Option<TableName> {
-        let schema = if has_schemas { &self.schema } else { &self.db };
-        Some(TableName {
-            schema: schema.clone().or_else(|| Some(usual?.schema.clone()))?,
-            table: self.table.clone().or_else(|| Some(usual?.table.clone()))?,
-        })
-    }
-}
-
-impl Origin<&str> {
-    pub fn to_owned(&self) -> Origin {
-        Origin {
-            connector: self.connector.map(str::to_owned),
-            db: self.db.map(str::to_owned),
-            schema: self.schema.map(str::to_owned),
-            table: self.table.map(str::to_owned),
-        }
-    }
 }
 
 fn text<'d>(datum: &'d Datum, name: &str) -> Option<&'d str> {
@@ -154,21 +114,19 @@ impl Content {
         };
         let mut added = Vec::new();
         let mut add = |name: &str, value: &dyn Fn() -> Datum| {
-            let name = name.strip_prefix("source_").unwrap_or(name);
+            let name = source_member_of(name).unwrap_or_default();
             if KEPT.contains(&name) || name == "op" || name == "deleted" {
                 added.push((name.to_owned(), value()));
             }
         };
         for (name, value) in headers.iter() {
-            if let Some((name, value)) = name.strip_prefix(b"__").zip(value) {
+            if let Some(value) = value {
                 let text = || Datum::Text(String::from_utf8_lossy(value).into());
                 add(str::from_utf8(name).unwrap_or_default(), &text);
             }
         }
         for (name, value) in &row {
-            add(name.strip_prefix("__").unwrap_or_default(), &|| {
-                value.clone()
-            });
+            add(name, &|| value.clone());
         }
         let source = Datum::Struct(added);
         let is_deleted = text(&source, "deleted") == Some("true")
@@ -195,12 +153,7 @@ impl Content {
 
 impl RowEvent {
     pub fn origin(&self) -> Origin<&str> {
-        Origin {
-            connector: text(&self.source, "name"),
-            db: text(&self.source, "db"),
-            schema: text(&self.source, "schema"),
-            table: text(&self.source, "table"),
-        }
+        Origin::read(|name| text(&self.source, name))
     }
 
     pub fn source(&self) -> Source {

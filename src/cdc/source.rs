@@ -7,11 +7,10 @@
 use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::JsonParts;
 use super::gtids::{self, GtidSet};
-use crate::schema::{Datum, Leaf, json};
+use crate::schema::{Datum, Leaf};
 
 /// Stands for a name, so that the source of each of a million events can be kept.
 type NameHash = u64;
@@ -43,6 +42,8 @@ enum Position {
     /// its table. No event names the server or the timeline.
     Lsn(i64),
     Binlog(Binlog),
+    /// TiDB's, which orders the transactions of a whole cluster.
+    CommitTs(i64),
 }
 
 /// MySQL's and MariaDB's.
@@ -70,47 +71,28 @@ pub enum LogEnd {
 impl Source {
     /// Reads a decoded value. `None` for anything but a Debezium envelope.
     pub fn of(event: &Value) -> Option<Self> {
-        let (op, source) = (
-            event.get("op")?.as_str()?,
-            event.get("source")?.as_object()?,
-        );
-        Some(Self::read(op, |name| match source.get(name)? {
-            Value::String(text) => Some(Leaf::Text(text.clone())),
-            other => other.as_i64().map(Leaf::Integer),
-        }))
+        let op = event.get("op")?.as_str()?;
+        Some(Self::of_object(op == "t", event.get("source")?.as_object()?))
     }
 
-    /// As `of`, for a value that is JSON, with or without Connect's schema. It decodes no row.
-    pub fn of_json(parts: JsonParts<'_>) -> Option<Self> {
-        let parts = match parts.connect() {
-            Some((_, payload)) => JsonParts::of(payload).ok()?,
-            None => parts,
-        };
-        let Leaf::Text(op) = json::leaf(parts.op?, &[])? else {
-            return None;
-        };
-        let mut members = Vec::with_capacity(24);
-        json::scan(parts.source?, |name, value| {
-            members.push((name.raw(), value))
+    pub(super) fn of_object(is_truncate: bool, source: &Map<String, Value>) -> Self {
+        Self::read(is_truncate, |name| match source.get(name)? {
+            Value::String(text) => Some(Leaf::Text(text.clone())),
+            other => other.as_i64().map(Leaf::Integer),
         })
-        .ok()?;
-        Some(Self::read(&op, |name| {
-            let (_, value) = members.iter().rfind(|it| it.0 == name.as_bytes())?;
-            json::leaf(value, &[])
-        }))
     }
 
     /// As `of`, for the typed members of `source`.
     pub(super) fn of_members(is_truncate: bool, source: &Datum) -> Self {
-        let op = if is_truncate { "t" } else { "" };
-        Self::read(op, |name| match source.field(name)? {
+        Self::read(is_truncate, |name| match source.field(name)? {
             Datum::Text(text) => Some(Leaf::Text(text.clone())),
             Datum::Integer(number) => (*number).try_into().ok().map(Leaf::Integer),
             _ => None,
         })
     }
 
-    fn read(op: &str, member: impl Fn(&str) -> Option<Leaf>) -> Self {
+    /// `member` gives the members of `source`.
+    pub(super) fn read(is_truncate: bool, member: impl Fn(&str) -> Option<Leaf>) -> Self {
         let text = |name: &str| match member(name)? {
             Leaf::Text(text) => Some(text),
             Leaf::Integer(_) => None,
@@ -131,19 +113,26 @@ impl Source {
                 row: number("row").unwrap_or(0),
             }))
         };
-        let names = ["name", "db", "schema", "table", "collection"];
-        let names = names.map(|name| text(name).unwrap_or_default());
+        let table = text("table").or_else(|| text("collection"));
+        let names = [text("name"), text("db"), text("schema"), table];
+        let names = names.map(Option::unwrap_or_default);
+        let commit = || number("commit_ts").map(Position::CommitTs);
         Self {
             table: SourceTable(hash(&names)),
-            is_truncate: op == "t",
+            is_truncate,
             time_us: number("ts_us").or_else(|| number("ts_ms")?.checked_mul(1000)),
             connector: hash(&names[0]),
-            position: number("lsn").map(Position::Lsn).or_else(binlog),
+            position: number("lsn").map(Position::Lsn).or_else(commit).or_else(binlog),
         }
     }
 
     pub fn has_position(&self) -> bool {
         self.position.is_some()
+    }
+
+    /// Whether it has a position or a time.
+    pub fn has_order(&self) -> bool {
+        self.has_position() || self.time_us.is_some()
     }
 
     /// Whether the log held this event by then. `None` if its position does not tell.
@@ -159,31 +148,46 @@ impl Source {
 
     /// Which of two events came first, or `None` if their positions are not of one log.
     pub fn order(&self, other: &Self) -> Option<Ordering> {
+        let by_position = self.order_by_position(other)?;
+        // A restored or promoted server can number its log anew under the old name. Only its clock
+        // shows that, by running against the positions. A GTID names its server.
+        let is_doubted = by_position.is_ne()
+            && self.order_by_clock(other) == Some(by_position.reverse())
+            && !(self.has_gtid() && other.has_gtid());
+        (!is_doubted).then_some(by_position)
+    }
+
+    /// As `order`, if the log was never numbered anew.
+    pub fn order_by_position(&self, other: &Self) -> Option<Ordering> {
         if self.connector != other.connector {
             return None;
         }
-        let by_position = match (self.position?, other.position?) {
-            (Position::Lsn(ours), Position::Lsn(theirs)) => ours.cmp(&theirs),
+        match (self.position?, other.position?) {
+            (Position::Lsn(ours), Position::Lsn(theirs))
+            | (Position::CommitTs(ours), Position::CommitTs(theirs)) => Some(ours.cmp(&theirs)),
             (Position::Binlog(ours), Position::Binlog(theirs)) => {
                 if (ours.server.zip(theirs.server)).is_some_and(|(ours, theirs)| ours != theirs) {
                     return None;
                 }
                 let by_file = ours.order_in_files(&theirs);
-                match ours.gtid.zip(theirs.gtid) {
-                    Some((our_gtid, their_gtid)) => {
-                        let within = by_file.filter(|_| ours.file == theirs.file);
-                        let by_gtid = order_in_series(our_gtid, their_gtid)?;
-                        return Some(by_gtid.then(within.unwrap_or(Ordering::Equal)));
-                    }
-                    None => by_file?,
-                }
+                let Some((our_gtid, their_gtid)) = ours.gtid.zip(theirs.gtid) else {
+                    return by_file;
+                };
+                let within = by_file.filter(|_| ours.file == theirs.file);
+                let by_gtid = order_in_series(our_gtid, their_gtid)?;
+                Some(by_gtid.then(within.unwrap_or(Ordering::Equal)))
             }
-            _ => return None,
-        };
-        // A restored or promoted server can number its log anew under the old name. Only its clock
-        // shows that, by running against the positions.
-        let by_clock = self.order_by_clock(other);
-        (by_position.is_eq() || by_clock != Some(by_position.reverse())).then_some(by_position)
+            _ => None,
+        }
+    }
+
+    fn has_gtid(&self) -> bool {
+        matches!(self.position, Some(Position::Binlog(it)) if it.gtid.is_some())
+    }
+
+    /// `source.ts_ms`.
+    pub fn time_ms(&self) -> Option<i64> {
+        self.time_us.map(|us| us.div_euclid(1000))
     }
 
     /// This proves nothing: clocks are set back, and those of two servers differ.
@@ -218,16 +222,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::cdc::{JsonParts, dialect};
 
     fn source(source: &Value) -> Source {
         let event = json!({"op": "u", "source": source});
         let decoded = Source::of(&event);
         for written in [json!({"schema": {}, "payload": event}), event] {
             let text = format!("{written:#}");
-            assert_eq!(
-                Source::of_json(JsonParts::of(text.as_bytes()).unwrap()),
-                decoded
-            );
+            let parts = JsonParts::of(text.as_bytes()).unwrap();
+            assert_eq!(dialect::source_in_json(parts), decoded);
         }
         decoded.unwrap()
     }

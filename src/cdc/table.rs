@@ -117,3 +117,9 @@ pub struct SqlType {
     /// Of an enum or a set, in their order.
     pub labels: Vec<String>,
 }
+
+/// The parts of a name such as `_orders_gho`, which gh-ost and pt-online-schema-change give the
+/// tables that they fill beside the one that they alter.
+pub fn shadow_name(table: &str) -> Option<(&str, &str)> {
+    table.strip_prefix('_')?.rsplit_once('_')
+}

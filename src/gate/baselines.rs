@@ -3,21 +3,17 @@
 //! The fold depends only on the records and their order, so every sidecar that has read to the
 //! same offset holds the same baselines. A state record that comes too late changes nothing.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, OnceLock};
+use std::cmp::Ordering::Less;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use crate::cdc::SourceTime;
-use crate::format::state::baselines::{AfterBacklog, Baseline, ChangeOpened, Decision};
+use super::history::{Acceptance, BaselineHistory, FirstEvent};
+use super::tables::{self, Kept};
+use crate::cdc::{Origin, SourceInfo};
+use crate::format::state::baselines::{AfterBacklog, Baseline, ChangeOpened, Decision, Move};
 use crate::format::state::{Kind, Unreadable, check_optional};
 use crate::policy::Side;
-use crate::schema::{
-    BaselineValidator, ConnectCheck, Definition, Fingerprint, Format, Schema, SchemaId,
-};
-
-/// Earlier schemas remembered for one baseline. One that is older still is judged as a change.
-const MAX_EARLIER_SCHEMAS: usize = 1000;
-/// Fewer of those learned from plain JSON, whose columns have to be kept and not just a hash.
-const MAX_EARLIER_LEARNED: usize = 32;
+use crate::schema::{Definition, Fingerprint, Format, Schema};
 
 #[derive(Default)]
 pub struct Baselines {
@@ -48,6 +44,27 @@ impl TopicBaselines {
         self.schemas.history(side, record_type)
     }
 
+    /// The schema that a pending change comes after: its table's before it, or else the baseline.
+    pub(super) fn before(&self, change: &Pending) -> Option<Kept> {
+        let history = self.history(change.side, &change.record_type)?;
+        let of_table = change.source.as_ref().and_then(|source| {
+            let table = source.origin();
+            let rank = history.tables.rank(&table, &source.source());
+            history.tables.schemas(&table).get(rank.end().saturating_sub(1))
+        });
+        Some(of_table.map_or_else(|| history.kept(), |it| it.schema.clone()))
+    }
+
+    /// What a pending change is compared with.
+    pub fn schema_before(&self, change: &Pending) -> Option<Schema> {
+        Some(Schema::new(Definition::clone(&self.before(change)?.definition)))
+    }
+
+    /// Whether its keys are known to have a schema.
+    pub fn has_key_schema(&self) -> bool {
+        self.schemas.has_baseline(Side::Key, |_| true)
+    }
+
     pub fn pending(&self) -> &[Pending] {
         &self.schemas.pending
     }
@@ -70,32 +87,6 @@ pub struct TopicSchemas {
     pub pending: Vec<Pending>,
 }
 
-/// A baseline, and the schemas that were the baseline before it.
-#[derive(Clone)]
-pub struct BaselineHistory {
-    pub side: Side,
-    /// Empty unless the topic carries several record types.
-    pub record_type: String,
-    pub revision: u64,
-    pub baseline: Accepted,
-    pub definition: Definition,
-    /// Oldest first.
-    earlier: VecDeque<Accepted>,
-    earlier_learned: VecDeque<Definition>,
-    /// Compiled from `definition` when a record first needs it.
-    check: OnceLock<Option<Arc<ConnectCheck>>>,
-    /// The first id under which a record had this baseline. No part of the fold.
-    registered: OnceLock<(SchemaId, BaselineValidator)>,
-}
-
-#[derive(Copy, Clone)]
-pub struct Accepted {
-    pub fingerprint: Fingerprint,
-    /// Of the first event under this schema.
-    pub first: SourceTime,
-    pub by_operator: bool,
-}
-
 /// A refused schema that an operator can approve.
 #[derive(Clone)]
 pub struct Pending {
@@ -113,7 +104,11 @@ pub struct Pending {
     pub is_rejected: bool,
     /// Who approved it after its backlog, which a release has yet to drain.
     pub released_by: Option<String>,
-    source_ts_ms: Option<i64>,
+    /// Of the first event that was refused.
+    source: Option<SourceInfo>,
+    /// Whether it was judged at that event's place in source order.
+    is_placed: bool,
+    is_from_snapshot: bool,
     place_in_line: u64,
 }
 
@@ -194,7 +189,7 @@ impl Baselines {
     pub fn fork(&self, topic: &str) -> Self {
         let mut schemas = self.schemas(topic).clone();
         for history in &mut schemas.histories {
-            history.registered.take();
+            history.forget_ids();
         }
         let mut fork = Self {
             topics: HashMap::from([(topic.to_owned(), schemas.into())]),
@@ -207,7 +202,8 @@ impl Baselines {
         fork
     }
 
-    /// Every change that has not been approved, rejected ones too, in order of arrival.
+    /// Every change that has not been approved, rejected ones too. Those of one table are in source
+    /// order, and otherwise they are in order of arrival.
     pub fn pending_changes(&self) -> Vec<&Pending> {
         let mut all: Vec<_> = self
             .topics
@@ -224,62 +220,68 @@ impl Baselines {
     }
 
     fn move_baselines(&mut self, record: Baseline) {
-        let schemas = Arc::make_mut(self.topics.entry(record.topic).or_default());
-        if record
-            .moves
-            .iter()
-            .any(|m| schemas.revision(m.side, &m.record_type) != m.revision)
-        {
+        let schemas = Arc::make_mut(self.topics.entry(record.topic.clone()).or_default());
+        let source = record.event.source();
+        let table = source.as_ref().map(SourceInfo::origin).unwrap_or_default();
+        let is_current = |moved: &Move| {
+            let history = schemas.history(moved.side, &moved.record_type);
+            let of_table = history.map_or(0, |it| it.tables.revision(&table));
+            history.map_or(0, |it| it.revision) == moved.revision
+                && moved.table.is_none_or(|it| it.revision == of_table)
+        };
+        if !record.moves.iter().chain(&record.table_moves).all(is_current) {
             return;
         }
-        let first = SourceTime {
-            source_ts_ms: record.source_ts_ms,
-            is_snapshot: record.snapshot,
-        };
-        for moved in record.moves {
+        let moves = record.moves.into_iter().map(|it| match it.refines {
+            true => (Acceptance::Refinement, it),
+            false => (Acceptance::Baseline, it),
+        });
+        let aside = record.table_moves.into_iter();
+        for (how, moved) in moves.chain(aside.map(|it| (Acceptance::Aside, it))) {
             let fingerprint = moved.schema.fingerprint();
             // A policy has come to accept it. Only an operator can lift the registry's refusal.
             schemas.pending.retain(|pending| {
-                !pending.is_for(moved.side, fingerprint) || pending.registry_refused.is_some()
+                !pending.is_for(moved.side, &moved.record_type, fingerprint)
+                    || pending.registry_refused.is_some()
+                    || how == Acceptance::Aside && pending.origin().is_some_and(|it| it != table)
             });
-            let accepted = Accepted {
-                fingerprint,
-                first,
-                by_operator: false,
+            // A record of an earlier release has only a time, and always tells of the latest schema.
+            let later = match record.event.source {
+                Some(_) => moved.table.map(|it| it.later),
+                None => Some(0),
             };
-            schemas.accept(
-                moved.side,
-                moved.record_type,
-                moved.schema,
-                accepted,
-                moved.refines,
-            );
+            let first = source.as_ref().zip(later).map(|(source, later)| FirstEvent {
+                source,
+                is_snapshot: record.event.snapshot,
+                later,
+            });
+            let history = schemas.history_or_new(moved.side, moved.record_type, &moved.schema);
+            history.accept(&record.topic, moved.schema, how, first);
         }
     }
 
     fn open_change(&mut self, record: ChangeOpened, timestamp_ms: i64) {
         let schemas = Arc::make_mut(self.topics.entry(record.topic.clone()).or_default());
         let fingerprint = record.schema.fingerprint();
-        if let Some(open) = schemas
-            .pending
-            .iter_mut()
-            .find(|p| p.is_for(record.side, fingerprint))
-        {
+        let is_same = |it: &&mut Pending| it.is_for(record.side, &record.record_type, fingerprint);
+        if let Some(open) = schemas.pending.iter_mut().find(is_same) {
             open.registry_refused = open.registry_refused.take().or(record.registry_refused);
             return;
         }
         // A sidecar that had not yet read the approval must not open the change again.
-        let baseline = schemas
-            .history(record.side, &record.record_type)
-            .map(|l| l.baseline);
-        if baseline.is_some_and(|baseline| {
-            baseline.fingerprint == fingerprint
-                && (baseline.by_operator || record.registry_refused.is_none())
-        }) {
+        let is_late = |history: &BaselineHistory| match record.revision {
+            Some(revision) if revision == history.revision => false,
+            Some(revision) => history.find(fingerprint).is_some_and(|it| it.revision > revision),
+            None => {
+                history.baseline.fingerprint == fingerprint
+                    && (history.baseline.by_operator || record.registry_refused.is_none())
+            }
+        };
+        if (schemas.history(record.side, &record.record_type)).is_some_and(is_late) {
             return;
         }
         self.opened += 1;
-        schemas.pending.push(Pending {
+        let change = Pending {
             id: record.id,
             topic: record.topic,
             side: record.side,
@@ -290,9 +292,19 @@ impl Baselines {
             registry_refused: record.registry_refused,
             is_rejected: false,
             released_by: None,
-            source_ts_ms: record.source_ts_ms,
+            source: record.event.source(),
+            is_placed: record.event.source.is_some(),
+            is_from_snapshot: record.event.snapshot,
             place_in_line: self.opened,
-        });
+        };
+        let pending = &mut schemas.pending;
+        let at = pending.iter().position(|it| change.is_before(it));
+        let at = at.unwrap_or(pending.len());
+        pending.insert(at, change);
+        for next in at + 1..pending.len() {
+            let places = (pending[next].place_in_line, pending[next - 1].place_in_line);
+            (pending[next - 1].place_in_line, pending[next].place_in_line) = places;
+        }
     }
 
     fn decide(&mut self, topic: &str, id: &str, is_approved: bool) {
@@ -308,23 +320,24 @@ impl Baselines {
             return;
         }
         let change = schemas.pending.remove(at);
+        let (named, is_snapshot) = (change.origin(), change.is_from_snapshot);
         self.approved.insert(change.id, change.topic);
-        let first = SourceTime {
-            source_ts_ms: change.source_ts_ms,
-            is_snapshot: false,
-        };
-        let accepted = Accepted {
-            fingerprint: change.fingerprint,
-            first,
-            by_operator: true,
-        };
-        schemas.accept(
-            change.side,
-            change.record_type,
-            change.definition,
-            accepted,
-            false,
-        );
+        let history = schemas.history_or_new(change.side, change.record_type, &change.definition);
+        let first = change.source.as_ref().map(|source| {
+            let (tables, table) = (&history.tables, named.unwrap_or_default());
+            let rank = tables.rank(&table, &source.source());
+            FirstEvent {
+                source,
+                is_snapshot,
+                // An earlier release made every approved schema the baseline.
+                later: match change.is_placed {
+                    true => tables.schemas(&table).len() - rank.end(),
+                    false => 0,
+                },
+            }
+        });
+        let is_baseline = first.as_ref().is_none_or(|it| it.later == 0);
+        history.accept(topic, change.definition, Acceptance::Approval { is_baseline }, first);
     }
 }
 
@@ -340,10 +353,14 @@ impl TopicSchemas {
             .map_or(0, |history| history.revision)
     }
 
-    pub fn pending(&self, side: Side, fingerprint: Fingerprint) -> Option<&Pending> {
-        self.pending
-            .iter()
-            .find(|pending| pending.is_for(side, fingerprint))
+    /// The key of a table that has none does not count.
+    pub fn has_baseline(&self, side: Side, of: impl Fn(Format) -> bool) -> bool {
+        (self.histories.iter())
+            .any(|it| it.side == side && of(it.definition.format) && !it.definition.is_no_key())
+    }
+
+    pub fn pending(&self, side: Side, record_type: &str, fingerprint: Fingerprint) -> Option<&Pending> {
+        (self.pending.iter()).find(|it| it.is_for(side, record_type, fingerprint))
     }
 
     /// The pending changes that nobody has rejected.
@@ -364,110 +381,42 @@ impl TopicSchemas {
         refused.find(|pending| pending.side == side && pending.fingerprint.text == fingerprint.text)
     }
 
-    fn accept(
+    fn history_or_new(
         &mut self,
         side: Side,
         record_type: String,
-        definition: Definition,
-        accepted: Accepted,
-        refines: bool,
-    ) {
-        let found = self
-            .histories
-            .iter_mut()
-            .find(|l| l.side == side && l.record_type == record_type);
-        let Some(history) = found else {
-            let (baseline, earlier) = (accepted, VecDeque::new());
-            self.histories.push(BaselineHistory {
-                side,
-                record_type,
-                revision: 1,
-                baseline,
-                definition,
-                earlier,
-                earlier_learned: VecDeque::new(),
-                check: OnceLock::new(),
-                registered: OnceLock::new(),
-            });
-            return;
-        };
-        history.revision += 1;
-        history.check.take();
-        history.registered.take();
-        let replaced = std::mem::replace(&mut history.definition, definition);
-        let baseline = &mut history.baseline;
-        if refines || baseline.fingerprint == accepted.fingerprint {
-            baseline.fingerprint = accepted.fingerprint;
-            baseline.by_operator |= accepted.by_operator;
-            if baseline.first.source_ts_ms.is_none() {
-                baseline.first = accepted.first;
-            }
-            return;
-        }
-        history
-            .earlier
-            .push_back(std::mem::replace(baseline, accepted));
-        if replaced.format == Format::PlainJson {
-            history.earlier_learned.push_front(replaced);
-            history.earlier_learned.truncate(MAX_EARLIER_LEARNED);
-        }
-        if history.earlier.len() > MAX_EARLIER_SCHEMAS {
-            history.earlier.pop_front();
-        }
-    }
-}
-
-impl BaselineHistory {
-    /// The check for payloads, if the baseline is in Connect JSON.
-    pub(super) fn connect_check(&self) -> Option<&ConnectCheck> {
-        let Definition { format, text, .. } = &self.definition;
-        let compile = || (*format == Format::ConnectJson).then(|| ConnectCheck::of(text))?;
-        self.check
-            .get_or_init(|| compile().map(Arc::new))
-            .as_deref()
-    }
-
-    pub(super) fn registered(&self) -> Option<&(SchemaId, BaselineValidator)> {
-        self.registered.get()
-    }
-
-    /// Remembers what the registry says of an id, if that is the baseline.
-    pub(super) fn note(&self, id: SchemaId, schema: &Schema) {
-        if schema.fingerprint() == self.baseline.fingerprint
-            && let Some(check) = BaselineValidator::of(schema)
-        {
-            self.registered.get_or_init(|| (id, check));
-        }
-    }
-
-    /// For an earlier baseline, the `source.ts_ms` up to which its events are history sent again.
-    pub fn superseded_at(&self, fingerprint: Fingerprint) -> Option<i64> {
-        let at = self
-            .earlier
-            .iter()
-            .rposition(|earlier| earlier.fingerprint == fingerprint)?;
-        let mut successors = self.earlier.range(at + 1..).chain([&self.baseline]);
-        Some(
-            successors
-                .find_map(|successor| successor.first.source_ts_ms)
-                .unwrap_or(i64::MAX),
-        )
-    }
-
-    /// Earlier baselines that were learned from plain JSON, latest first.
-    pub fn earlier_learned(&self) -> impl Iterator<Item = &Definition> {
-        self.earlier_learned.iter()
-    }
-
-    /// Whether the baseline came from an approval or a registration, and no event has yet shown
-    /// when it took over from the one before.
-    pub fn is_undated(&self) -> bool {
-        !self.earlier.is_empty() && self.baseline.first.source_ts_ms.is_none()
+        first: &Definition,
+    ) -> &mut BaselineHistory {
+        let is_it = |it: &BaselineHistory| it.side == side && it.record_type == record_type;
+        let at = self.histories.iter().position(is_it).unwrap_or_else(|| {
+            let new = BaselineHistory::new(side, record_type.clone(), first.clone());
+            self.histories.push(new);
+            self.histories.len() - 1
+        });
+        &mut self.histories[at]
     }
 }
 
 impl Pending {
-    fn is_for(&self, side: Side, fingerprint: Fingerprint) -> bool {
-        self.side == side && self.fingerprint == fingerprint
+    /// The source table of the first event that was refused, if that named one.
+    pub fn origin(&self) -> Option<Origin> {
+        (self.source.as_ref().map(SourceInfo::origin)).filter(|it| it.table.is_some())
+    }
+
+    /// Tables in plain JSON can have the same columns, and any table can lose its key. Every other
+    /// schema names its own record type.
+    fn is_for(&self, side: Side, record_type: &str, fingerprint: Fingerprint) -> bool {
+        let is_of_type = self.definition.format != Format::PlainJson
+            || [record_type, ""].contains(&&*self.record_type);
+        self.side == side && self.fingerprint == fingerprint && is_of_type
+    }
+
+    fn is_before(&self, other: &Self) -> bool {
+        let sources = self.source.as_ref().zip(other.source.as_ref());
+        self.is_placed
+            && self.origin() == other.origin()
+            && sources.is_some_and(|(ours, theirs)| {
+                tables::order(&ours.source(), &theirs.source()) == Some(Less)
+            })
     }
 }

@@ -6,10 +6,11 @@
 use std::sync::Arc;
 
 use super::baselines::Pending;
-use super::status::{Action, TopicRules};
+use super::comparison::Place;
+use super::status::{Action, Candidate, TopicRules};
 use super::{Gate, Side, TopicBaselines, Violation, reason};
-use crate::cdc::SourceTime;
-use crate::format::state::baselines::{AfterBacklog, Decision};
+use crate::cdc::dialect;
+use crate::format::state::baselines::{AfterBacklog, Decision, FirstEvent};
 use crate::format::state::{Kind, StateRecord};
 use crate::policy::{Evolution, Expected, Policy};
 use crate::schema::protobuf::Outline;
@@ -64,13 +65,11 @@ impl Gate {
             .refused_by_registry(side, schema, said)
     }
 
-    /// A pending change against today's baseline, as one line for each difference, gravest first.
+    /// A pending change against the schema before it, as one line for each difference, gravest first.
     pub fn describe(&self, baselines: &TopicBaselines, change: &Pending) -> Vec<String> {
-        let history = baselines.history(change.side, &change.record_type);
-        let schema = Schema::new(change.definition.clone());
-        let changes = history
-            .map(|history| self.changes(history, &schema))
-            .unwrap_or_default();
+        let new = (change.fingerprint, &change.definition);
+        let changes = (baselines.before(change)).map(|old| self.diff(old.as_ref(), new));
+        let changes = changes.unwrap_or_default();
         changes.iter().map(ToString::to_string).collect()
     }
 }
@@ -93,44 +92,58 @@ impl TopicRules<'_> {
             Some(violation) => return refused(Arc::new(violation), None),
             None => {}
         }
-        let source_time = SourceTime::default();
         let in_use = self.message_in_use(side, schema);
         let schema = in_use.as_deref().unwrap_or(schema);
-        // Only a first event can tell which of a file's messages the topic carries.
-        let is_guess = schema.outline().is_some_and(Outline::offers_a_choice)
-            && self.history(side, schema).is_none();
-        match self.status(side, schema).for_event(source_time) {
-            Action::Pass | Action::RecordFirstEvent => Admission::Accepted { baseline: None },
-            Action::AdvanceBaseline if is_guess => Admission::Accepted { baseline: None },
-            Action::AdvanceBaseline => Admission::Accepted {
-                baseline: Some(self.move_baselines(vec![self.move_to(side, schema)], source_time)),
+        let record_type = &self.record_type(schema);
+        let it = Candidate {
+            side,
+            record_type,
+            schema,
+        };
+        let (settled, history) = (self.settled_action(it), self.history(it));
+        // Only events can tell which of a file's messages the topic carries, whether these are
+        // documents, and which table a schema is of.
+        let is_left_to_events = || match history {
+            None => schema.outline().is_some_and(Outline::offers_a_choice),
+            Some(history) => {
+                schema.model().is_ok_and(dialect::may_be_flattened_document)
+                    || self.comparison(it, history).may_suit_a_table(self.name)
+            }
+        };
+        let is_settled = settled.is_some();
+        match settled.unwrap_or_else(|| self.action(it, &Place::default())) {
+            Action::Pass => Admission::Accepted { baseline: None },
+            Action::Accept(_) if history.is_none() && is_left_to_events() => {
+                Admission::Accepted { baseline: None }
+            }
+            Action::Accept(accept) => Admission::Accepted {
+                baseline: Some(self.accept(&[(it, accept)], FirstEvent::default())),
             },
-            Action::OpenChange(violation) => refused(
-                Arc::clone(violation),
-                Some(self.open_change(side, schema, source_time, None)),
-            ),
-            Action::Refuse(violation) => refused(Arc::clone(violation), None),
+            _ if !is_settled && is_left_to_events() => Admission::Accepted { baseline: None },
+            Action::OpenChange(violation) => {
+                refused(violation, Some(self.open_change(it, FirstEvent::default(), None)))
+            }
+            Action::Refuse(violation) => refused(violation, None),
         }
     }
 
     fn refused_by_registry(&self, side: Side, schema: &Schema, said: &str) -> Option<StateRecord> {
         let in_use = self.message_in_use(side, schema);
         let schema = in_use.as_deref().unwrap_or(schema);
+        let it = Candidate {
+            side,
+            record_type: &self.record_type(schema),
+            schema,
+        };
         let is_held = self
             .schemas
             .refused_by_registry(side, schema.fingerprint())
             .is_some();
-        let is_approved = self.history(side, schema).is_some_and(|history| {
+        let is_approved = self.history(it).is_some_and(|history| {
             history.baseline.by_operator && history.baseline.fingerprint == schema.fingerprint()
         });
-        (!is_held && !is_approved).then(|| {
-            self.open_change(
-                side,
-                schema,
-                SourceTime::default(),
-                Some(printable(said, 600)),
-            )
-        })
+        let said = Some(printable(said, 600));
+        (!is_held && !is_approved).then(|| self.open_change(it, FirstEvent::default(), said))
     }
 
     /// The record that opens a pending change for a schema that is [`super::Lookup::Quarantined`].
@@ -145,10 +158,10 @@ impl TopicRules<'_> {
     /// of, where that is not the first.
     fn message_in_use(&self, side: Side, file: &Schema) -> Option<Arc<Schema>> {
         let outline = file.outline()?;
-        let baseline = &self.schemas.history(side, "")?.definition;
-        let name = match &baseline.message {
+        let baseline = self.schemas.history(side, "")?;
+        let name = match &baseline.definition.message {
             Some(name) => name.clone(),
-            None => Schema::new(baseline.clone()).outline()?.first()?.to_owned(),
+            None => baseline.schema().outline()?.first()?.to_owned(),
         };
         let name = outline.select(&Selector::Name(name))?;
         (Some(name) != outline.first()).then(|| self.gate.later_message(file, name))

@@ -4,18 +4,20 @@
 //! The fold holds each baseline's check, so this takes no cache, hash or lock, however many
 //! topics there are. It never refuses anything. Any other record is judged in full.
 
-use super::baselines::BaselineHistory;
 use super::framing::Frame;
+use super::history::BaselineHistory;
 use super::reader::{PAYLOAD_LEAD_IN, SCHEMA_LEAD_IN};
 use super::status::TopicRules;
 use super::{Event, Side};
-use crate::cdc::SourceTime;
+use crate::cdc::{JsonParts, SourceTime, dialect};
 use crate::policy::{Evolution, Framing};
 use crate::schema::{Format, json};
 
 pub struct FastPath<'a> {
     framing: Framing,
     key: Option<&'a BaselineHistory>,
+    /// The key's baseline, even if this path does not cover its format.
+    any_key: Option<&'a BaselineHistory>,
     value: &'a BaselineHistory,
 }
 
@@ -41,25 +43,56 @@ impl<'a> FastPath<'a> {
             policy.format.admits(value.definition.format)
                 && policy.schema.is_none()
                 && !policy.several_types
+                && (policy.evolution != Evolution::None || schemas.waiting().next().is_none())
         };
         Some(Self {
             value: baseline(Side::Value).filter(is_expected)?,
             key: baseline(Side::Key),
+            any_key: schemas.history(Side::Key, ""),
             framing: policy.framing,
         })
     }
 
     pub fn passes(&self, event: &Event<'_>) -> bool {
-        let is_undated =
-            self.value.is_undated() || self.key.is_some_and(BaselineHistory::is_undated);
-        let value_passes = match event.value {
-            None => true,
-            Some(_) if is_undated => self
-                .source_time(event)
-                .is_some_and(|it| it.source_ts_ms.is_none()),
-            Some(_) => self.valid_value(event).is_some(),
+        let is_settled = self.value.is_settled && self.key.is_none_or(|it| it.is_settled);
+        let value_passes = match (event.value, self.valid_value(event)) {
+            (None, _) => true,
+            (_, Some(payload)) => is_settled || self.is_latest_of_its_table(event, payload),
+            (_, None) => false,
         };
-        value_passes && event.key.is_none_or(|key| self.key_passes(event, key))
+        value_passes
+            && match event.key {
+                Some(key) => self.key_passes(event, key),
+                None => event.value.is_none() || self.takes_null_keys(),
+            }
+    }
+
+    /// On a topic that has changed, it has to be noted when each table takes up the baselines.
+    #[inline(never)]
+    fn is_latest_of_its_table(&self, event: &Event<'_>, payload: &[u8]) -> bool {
+        let (dialect, is_envelope) = self.value.dialect();
+        let leaves = |path: &[&str]| self.value.registered()?.1.leaf(payload, path);
+        let read = match self.value.definition.format {
+            Format::Avro => dialect::Event::of_leaves(dialect, &leaves, event.headers),
+            _ => {
+                let parts = JsonParts::of(payload).unwrap_or_default();
+                dialect::Event::of_json(dialect, parts, event.headers)
+            }
+        };
+        // The table of any other row may be in its key.
+        let is_latest = is_envelope && {
+            let table = read.origin();
+            let mut sides = [self.value].into_iter().chain(self.key);
+            sides.all(|it| it.is_settled || it.tables.is_at(&table, it.baseline.fingerprint))
+        };
+        is_latest || !read.source().has_order()
+    }
+
+    fn takes_null_keys(&self) -> bool {
+        match self.any_key {
+            Some(key) => key.is_settled && key.definition.is_no_key(),
+            None => !self.value.dialect().1,
+        }
     }
 
     /// `None` unless the value is the usual one.

@@ -1,4 +1,4 @@
-//! Finds a schema for a row in Debezium's plain JSON, which carries none.
+//! Finds a schema for a row in plain JSON, which carries none.
 //!
 //! A null hides its column's kind, so rows of one table look different. A row is therefore given a
 //! schema that the fold already has wherever it agrees with one, and a new one only otherwise.
@@ -6,56 +6,54 @@
 use std::sync::Arc;
 
 use super::Side;
-use super::status::{Action, TopicRules};
-use crate::schema::{Columns, Definition, Fault, Format, Schema};
+use super::comparison::refused;
+use super::history::Accepted;
+use super::status::TopicRules;
+use crate::schema::{Columns, Definition, Format, Schema};
 
 impl TopicRules<'_> {
     /// The baseline, if it was learned from plain JSON.
-    pub fn learned_baseline(&self, side: Side) -> Option<Arc<Schema>> {
-        let history = self.schemas.history(side, "")?;
+    pub fn learned_baseline(&self, side: Side, record_type: &str) -> Option<Arc<Schema>> {
+        let history = self.schemas.history(side, record_type)?;
         (history.definition.format == Format::PlainJson)
             .then(|| self.gate.learned(&history.definition))
     }
 
-    /// The schema of a row that the baseline does not describe.
-    pub fn learn(&self, side: Side, row: &[u8]) -> Result<Arc<Schema>, Box<Fault>> {
-        let seen = Columns::of(row)?;
+    /// The schema of a row that the baseline does not describe, of which these columns were seen.
+    pub fn learn(&self, side: Side, record_type: &str, seen: Columns) -> Arc<Schema> {
         let compile = |columns: Columns| self.gate.learned(&columns.definition());
         let agreeing = |definition: &Definition| {
             let schema =
                 (definition.format == Format::PlainJson).then(|| self.gate.learned(definition))?;
             schema.columns()?.agree_with(&seen).then_some(schema)
         };
-        let history = self.schemas.history(side, "");
-        let baseline = self.learned_baseline(side);
+        let Some(history) = self.schemas.history(side, record_type) else {
+            return compile(seen);
+        };
+        let baseline = self.learned_baseline(side, record_type);
         let known = baseline.as_ref().and_then(|schema| schema.columns());
 
         if let Some(known) = known.filter(|known| known.agree_with(&seen)) {
-            return Ok(compile(seen.over(known, true)));
+            return compile(seen.over(known, true));
         }
-        if let Some(earlier) =
-            history.and_then(|history| history.earlier_learned().find_map(agreeing))
-        {
-            return Ok(earlier);
+        let mut accepted = history.accepted().filter_map(Accepted::kept);
+        if let Some(earlier) = accepted.find_map(|it| agreeing(&it.definition)) {
+            return earlier;
         }
-        let changed = match (history, known) {
-            (None, _) => compile(seen.clone()),
-            (Some(_), known) => compile(seen.over(known.unwrap_or(&Columns::default()), false)),
+        let changed = compile(seen.over(known.unwrap_or(&Columns::default()), false));
+        let is_refused = |schema: &Schema| {
+            let changes = self.gate.changes(&history.kept(), schema);
+            !refused(self.policy, side, &changes).is_empty()
         };
-        if let Action::OpenChange(_) = self.status(side, &changed).action {
-            // The baseline may have learned more since this change was first seen.
-            let pending = self
-                .schemas
-                .pending
-                .iter()
-                .filter(|pending| pending.side == side);
-            let mut waiting = pending.filter_map(|pending| agreeing(&pending.definition));
-            if let Some(same) =
-                waiting.find(|s| matches!(self.status(side, s).action, Action::Refuse(_)))
-            {
-                return Ok(same);
-            }
+        // The baseline may have learned more since this change was first seen.
+        let pending = self.schemas.pending.iter();
+        let mut same = pending
+            .filter(|it| it.side == side && it.record_type == record_type)
+            .filter_map(|it| agreeing(&it.definition));
+        let is_open = self.schemas.pending(side, record_type, changed.fingerprint()).is_some();
+        match !is_open && is_refused(&changed) {
+            true => same.find(|it| is_refused(it)).unwrap_or(changed),
+            false => changed,
         }
-        Ok(changed)
     }
 }

@@ -5,33 +5,36 @@
 //! applied, won or lost, is never asked for again.
 
 mod baselines;
+mod batch;
 mod cache;
 mod changes;
+mod comparison;
 mod fast_path;
 mod framing;
+mod history;
 mod key_form;
 mod learning;
 mod reader;
 mod reason;
 mod show;
 mod status;
+mod tables;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-use self::baselines::BaselineHistory;
 pub use self::baselines::{Baselines, Pending, TopicBaselines};
+pub use self::batch::BatchJudge;
 use self::cache::Cache;
 pub use self::changes::Admission;
-use self::fast_path::FastPath;
 pub use self::key_form::KeyForm;
-use self::reader::{Known, PayloadReader, Stop};
 pub use self::show::{Payload, Shown};
-use self::status::{Action, SchemaStatus, TopicRules};
-use crate::cdc::{self, SourceTime};
+use self::status::TopicRules;
+use self::tables::Kept;
+use crate::cdc;
 use crate::format::state::StateRecord;
-use crate::policy::{Expected, Policy};
+use crate::policy::Policy;
 pub use crate::policy::{Rule, Side, Violation};
 use crate::schema::{
     Change, Definition, Fingerprint, Format, MAX_SCHEMA_BYTES, Registered, Schema, SchemaId,
@@ -115,7 +118,7 @@ impl Default for Gate {
 }
 
 impl Gate {
-    /// Baselines take none of the caches' room: see [`FastPath`].
+    /// Baselines take none of the caches' room: see `fast_path`.
     pub fn new(cache_bytes: usize) -> Self {
         Self {
             embedded: Cache::new(cache_bytes / 8 * 3),
@@ -133,16 +136,7 @@ impl Gate {
         baselines: &'a TopicBaselines,
         schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
     ) -> BatchJudge<'a> {
-        let topic = self.topic(topic, policy, baselines);
-        let [key, value] =
-            [Side::Key, Side::Value].map(|side| PayloadReader::new(side, topic, schemas));
-        let fast_path = FastPath::of(topic);
-        BatchJudge {
-            topic,
-            fast_path,
-            key,
-            value,
-        }
+        BatchJudge::new(self.topic(topic, policy, baselines), schemas)
     }
 
     fn topic<'a>(
@@ -222,27 +216,20 @@ impl Gate {
         })
     }
 
-    /// The changes from a baseline to `schema`.
-    fn changes(&self, history: &BaselineHistory, schema: &Schema) -> Arc<[Change]> {
-        self.diff((history.baseline.fingerprint, schema.fingerprint()), || {
-            cdc::changes(&Schema::new(history.definition.clone()), schema)
-        })
-    }
-
-    /// The changes from `schema` to a baseline.
-    fn changes_back(&self, history: &BaselineHistory, schema: &Schema) -> Arc<[Change]> {
-        self.diff((schema.fingerprint(), history.baseline.fingerprint), || {
-            cdc::changes(schema, &Schema::new(history.definition.clone()))
-        })
+    /// The changes from a schema that was accepted to `schema`.
+    fn changes(&self, old: &Kept, schema: &Schema) -> Arc<[Change]> {
+        self.diff(old.as_ref(), (schema.fingerprint(), schema.definition()))
     }
 
     fn diff(
         &self,
-        pair: (Fingerprint, Fingerprint),
-        compare: impl FnOnce() -> Vec<Change>,
+        old: (Fingerprint, &Definition),
+        new: (Fingerprint, &Definition),
     ) -> Arc<[Change]> {
+        let pair = (old.0, new.0);
         self.diffs.get(&pair).unwrap_or_else(|| {
-            let changes: Arc<[Change]> = compare().into();
+            let [old, new] = [old.1, new.1].map(|it| Schema::new(it.clone()));
+            let changes: Arc<[Change]> = cdc::changes(&old, &new).into();
             let weight = changes
                 .iter()
                 .map(|c| size_of::<Change>() + c.path.len() + c.what.len());
@@ -252,109 +239,3 @@ impl Gate {
     }
 }
 
-/// Judges the records of one topic against its baselines as they stand.
-pub struct BatchJudge<'a> {
-    topic: TopicRules<'a>,
-    fast_path: Option<FastPath<'a>>,
-    key: PayloadReader<'a>,
-    value: PayloadReader<'a>,
-}
-
-impl BatchJudge<'_> {
-    /// When an event happened, as far as can be told with the schemas at hand.
-    pub fn source_time(&self, event: &Event<'_>) -> SourceTime {
-        let TopicRules { gate, policy, .. } = self.topic;
-        let fast_path = self.fast_path.as_ref().and_then(|it| it.source_time(event));
-        fast_path.unwrap_or_else(|| gate.source_time(event, policy.framing, self.value.schemas))
-    }
-
-    pub fn judge(&mut self, event: &Event<'_>) -> Verdict {
-        let policy = self.topic.policy;
-        if policy.format == Expected::Bytes
-            || self.fast_path.as_ref().is_some_and(|it| it.passes(event))
-        {
-            return Verdict::Pass;
-        }
-        let unless_allowed = |side, stop| match stop {
-            Stop::Invalid(violation) if policy.allows(violation.rule) => Ok(None),
-            Stop::Invalid(violation) => Err(Verdict::Violation(
-                framing::with_advice(*violation, policy.framing, side, event).into(),
-            )),
-            Stop::NeedsSchema(id) => Err(Verdict::NeedsSchema(id, side)),
-            Stop::NeedsStateRecord(record) => Err(Verdict::NeedsStateRecord(*record)),
-        };
-
-        let read = self.value.value(event);
-        let value = match read.or_else(|stop| unless_allowed(Side::Value, stop)) {
-            Ok(payload) => payload.zip(self.value.last.as_ref()),
-            Err(verdict) => return verdict,
-        };
-        let value_schema = value.map(|(_, known)| &*known.schema);
-        let read = self.key.key(event, &self.value, value_schema);
-        let key = match read.or_else(|stop| unless_allowed(Side::Key, stop)) {
-            Ok(payload) => payload.and(self.key.last.as_ref()),
-            Err(verdict) => return verdict,
-        };
-
-        let sides = [
-            (Side::Key, key),
-            (Side::Value, value.map(|(_, known)| known)),
-        ];
-        let all = |holds: fn(&SchemaStatus) -> bool| {
-            let mut known = sides.iter().filter_map(|(_, known)| *known);
-            known.all(|known| holds(&known.status))
-        };
-        if all(|status| matches!(status.action, Action::Pass)) {
-            return Verdict::Pass;
-        }
-        let source_time = match value {
-            Some((payload, known)) if !all(SchemaStatus::is_settled) => {
-                SourceTime::read(|path| known.schema.leaf(payload, path))
-            }
-            _ => SourceTime::default(),
-        };
-        decide(&self.topic, sides, source_time)
-    }
-}
-
-/// Settles a record whose key and value are both valid. If either is refused, neither moves.
-fn decide(
-    topic: &TopicRules<'_>,
-    sides: [(Side, Option<&Known>); 2],
-    source_time: SourceTime,
-) -> Verdict {
-    let actions = || {
-        let known = sides
-            .iter()
-            .filter_map(|(side, known)| Some((*side, (*known)?)));
-        known.map(|(side, known)| (side, &known.schema, known.status.for_event(source_time)))
-    };
-    let mut refused = None;
-    for (side, schema, action) in actions() {
-        match action {
-            Action::OpenChange(_) => {
-                return Verdict::NeedsStateRecord(topic.open_change(
-                    side,
-                    schema,
-                    source_time,
-                    None,
-                ));
-            }
-            Action::Refuse(violation) => refused = refused.or(Some(violation)),
-            Action::Pass | Action::AdvanceBaseline | Action::RecordFirstEvent => {}
-        }
-    }
-    if let Some(violation) = refused {
-        return Verdict::Violation(Arc::clone(violation));
-    }
-    let moving = actions().filter(|(_, _, action)| {
-        matches!(action, Action::AdvanceBaseline | Action::RecordFirstEvent)
-    });
-    let moves: Vec<_> = moving
-        .map(|(side, schema, _)| topic.move_to(side, schema))
-        .collect();
-    match moves.is_empty() {
-        true => Verdict::Pass,
-        false => Verdict::NeedsStateRecord(topic.move_baselines(moves, source_time)),
-    }
-}

@@ -5,13 +5,15 @@
 
 use std::sync::Arc;
 
+use super::comparison::Place;
 use super::framing::{self, Frame};
-use super::status::{Action, SchemaStatus, TopicRules};
+use super::status::{Action, Candidate, TopicRules};
 use super::{Event, Lookup, Side, Violation, reason};
-use crate::cdc::{self, JsonParts};
+use crate::cdc::{self, JsonParts, dialect};
 use crate::format::state::StateRecord;
 use crate::policy::{Evolution, Expected};
-use crate::schema::{Fault, Format, Schema, SchemaId, json};
+use crate::schema::{Columns, Definition, Fault, Format, Schema, SchemaId, json};
+use crate::text::printable;
 
 pub const SCHEMA_LEAD_IN: &[u8] = b"{\"schema\":";
 pub const PAYLOAD_LEAD_IN: &[u8] = b",\"payload\":";
@@ -33,10 +35,76 @@ impl From<Violation> for Stop {
 /// it.
 type Read<'e> = Result<Option<&'e [u8]>, Stop>;
 
+/// A value that has been read.
+#[derive(Default)]
+pub struct Valid<'e> {
+    /// As for [`Read`].
+    pub payload: Option<&'e [u8]>,
+    pub plain: Option<Plain<'e>>,
+}
+
+/// A value in plain JSON, which only its members tell anything of.
+pub struct Plain<'e> {
+    pub event: dialect::Event<'e>,
+    /// Whether it is known for an event of a table, whose key then has columns too.
+    is_of_table: bool,
+    /// Whether it was inside a `payload`, as its key then is.
+    is_wrapped: bool,
+    record_type: String,
+}
+
+impl<'e> From<Option<&'e [u8]>> for Valid<'e> {
+    fn from(payload: Option<&'e [u8]>) -> Self {
+        Self {
+            payload,
+            plain: None,
+        }
+    }
+}
+
+/// A schema that a record had, and how it stands.
 pub struct Known {
     origin: Origin,
+    side: Side,
+    pub record_type: String,
     pub schema: Arc<Schema>,
-    pub status: SchemaStatus,
+    pub is_control: bool,
+    is_envelope: bool,
+    /// `None` if it depends on the event's source.
+    pub settled: Option<Action>,
+    /// The last place that it was judged at.
+    placed: Option<(Place, Action)>,
+}
+
+impl Known {
+    pub fn candidate(&self) -> Candidate<'_> {
+        Candidate {
+            side: self.side,
+            record_type: &self.record_type,
+            schema: &self.schema,
+        }
+    }
+
+    pub fn action(
+        &mut self,
+        topic: &TopicRules<'_>,
+        table: &cdc::Origin,
+        event: &dialect::Event<'_>,
+    ) -> Action {
+        if let Some(action) = &self.settled {
+            return action.clone();
+        }
+        if topic.is_latest(self.candidate(), table) {
+            return Action::Pass;
+        }
+        let place = topic.place(self.candidate(), table.clone(), event);
+        let action = match self.placed.take() {
+            Some((last, action)) if last == place => action,
+            _ => topic.action(self.candidate(), &place),
+        };
+        self.placed = Some((place, action.clone()));
+        action
+    }
 }
 
 /// How the next record can be seen to have the same schema.
@@ -46,6 +114,7 @@ enum Origin {
     Registry(SchemaId, Vec<u8>),
     Embedded,
     LearnedBaseline,
+    NoKey,
     Other,
 }
 
@@ -54,8 +123,6 @@ pub struct PayloadReader<'a> {
     topic: TopicRules<'a>,
     pub schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
     pub last: Option<Known>,
-    /// The last value was a Debezium envelope in plain JSON.
-    saw_plain_envelope: bool,
 }
 
 impl<'a> PayloadReader<'a> {
@@ -69,35 +136,29 @@ impl<'a> PayloadReader<'a> {
             topic,
             schemas,
             last: None,
-            saw_plain_envelope: false,
         }
     }
 
-    pub fn value<'e>(&mut self, event: &Event<'e>) -> Read<'e> {
-        self.saw_plain_envelope = false;
+    pub fn value<'e>(&mut self, event: &Event<'e>) -> Result<Valid<'e>, Stop> {
         let Some(bytes) = event.value else {
-            return Ok(None);
+            return Ok(Valid::default());
         };
         let policy = self.topic.policy;
         if let Some(frame) = Frame::of(policy.framing, Side::Value, event, bytes) {
-            return self.registered(&frame);
+            return self.registered(&frame).map(Valid::from);
         }
         if let Some(named) = &policy.schema {
             // The file is the contract, so there is no baseline to keep.
             let is_delete = bytes.trim_ascii() == b"null";
-            return if is_delete {
-                Ok(None)
-            } else {
-                named
-                    .validate(bytes)
-                    .map(|()| None)
-                    .map_err(|f| self.fault(&f))
-            };
+            if !is_delete {
+                named.validate(bytes).map_err(|fault| self.fault(&fault))?;
+            }
+            return Ok(Valid::default());
         }
         if matches!(policy.format, Expected::Auto | Expected::ConnectJson)
             && let Some(payload) = self.as_the_converter_writes(bytes)
         {
-            return Ok(Some(payload));
+            return Ok(Some(payload).into());
         }
         let parts = JsonParts::of(bytes).map_err(|fault| {
             let opens_json = matches!(json::Cursor::new(bytes).peek(), Some(b'{' | b'[' | b'"'));
@@ -108,30 +169,52 @@ impl<'a> PayloadReader<'a> {
         })?;
         match parts.connect() {
             // What ExtractNewRecordState leaves of a delete.
-            _ if bytes.trim_ascii() == b"null" => Ok(None),
-            Some((b"null", b"null")) => Ok(None),
-            Some((schema, payload)) if self.is_embedded(schema) => self.embedded(schema, payload),
-            _ => {
-                self.expect(Format::PlainJson)?;
-                self.saw_plain_envelope = parts.is_envelope();
-                match parts.row() {
-                    Some(row) => self.learned(row, bytes),
-                    None => Ok(self.any_json(bytes)),
-                }
+            _ if bytes.trim_ascii() == b"null" => Ok(Valid::default()),
+            Some((b"null", b"null")) => Ok(Valid::default()),
+            Some((schema, payload)) if self.is_embedded(schema) => {
+                self.embedded(schema, payload).map(Valid::from)
             }
+            _ => self.plain(dialect::plain(parts, event.headers), bytes),
         }
     }
 
-    /// Keys are free to be anything, and are checked only when they carry a schema or belong to an
-    /// envelope. `value` has just read the record's value, and found `value_schema`.
+    fn plain<'e>(&mut self, event: dialect::Event<'e>, bytes: &'e [u8]) -> Result<Valid<'e>, Stop> {
+        self.expect(Format::PlainJson)?;
+        let (dialect, row, policy) = (event.dialect, event.plain_row(), self.topic.policy);
+        let is_of_table = row.is_some() || event.is_envelope();
+        let record_type = match is_of_table && (policy.several_types || dialect.mixes_tables()) {
+            true => printable(&event.origin().to_string(), 1024),
+            false => String::new(),
+        };
+        let embedded = event.embedded().filter(|_| policy.format == Expected::Auto);
+        let payload = match (embedded, row) {
+            (Some((schema, payload)), _) => self.embedded(schema, payload)?,
+            (None, Some(row)) => self.learned(&record_type, row, dialect.has_kinds())?,
+            (None, None) => self.any_json(bytes),
+        };
+        let plain = Plain {
+            is_of_table: is_of_table && dialect.has_keys(),
+            is_wrapped: event.json().len() < bytes.len(),
+            record_type,
+            event,
+        };
+        Ok(Valid {
+            payload,
+            plain: Some(plain),
+        })
+    }
+
+    /// Keys are free to be anything, and are checked only when they carry a schema or belong to a
+    /// table's event. `valid` is the record's value, which has the schema `value`.
     pub fn key<'e>(
         &mut self,
         event: &Event<'e>,
-        value: &Self,
-        value_schema: Option<&Schema>,
+        valid: &Valid<'e>,
+        value: Option<&Known>,
     ) -> Read<'e> {
+        let plain = valid.plain.as_ref().filter(|it| it.is_of_table);
         let Some(bytes) = event.key else {
-            return Ok(None);
+            return Ok(self.no_key(plain, value));
         };
         if let Some(frame) = Frame::of(self.topic.policy.framing, Side::Key, event, bytes) {
             // A serialised long or a binary UUID can start like a prefix, and even spell a real id.
@@ -139,8 +222,8 @@ impl<'a> PayloadReader<'a> {
             if frame.is_in_header || !may_be_chance || self.has_baseline(|_| true) {
                 return self.registered(&frame);
             }
-            return match value_schema
-                .is_some_and(cdc::is_envelope)
+            return match value
+                .is_some_and(|it| it.is_envelope)
                 .then(|| self.registered(&frame))
             {
                 None | Some(Err(Stop::Invalid(_))) => Ok(None),
@@ -153,16 +236,54 @@ impl<'a> PayloadReader<'a> {
         if json::Cursor::new(bytes).peek() != Some(b'{') {
             return Ok(None);
         }
-        let is_plain_tombstone =
-            || event.value.is_none() && self.has_baseline(|f| f == Format::PlainJson);
-        match JsonParts::of(bytes).map(|parts| parts.connect()) {
-            Ok(Some((schema, payload))) if self.is_embedded(schema) => {
+        let parts = match JsonParts::of(bytes) {
+            Ok(parts) => parts,
+            Err(fault) if bytes.starts_with(SCHEMA_LEAD_IN) => return Err(self.fault(&fault)),
+            Err(_) => return Ok(None),
+        };
+        match (parts.connect(), plain) {
+            (Some((schema, payload)), _) if self.is_embedded(schema) => {
                 self.embedded(schema, payload)
             }
-            Ok(_) if value.saw_plain_envelope || is_plain_tombstone() => self.learned(bytes, bytes),
-            Err(fault) if bytes.starts_with(SCHEMA_LEAD_IN) => Err(self.fault(&fault)),
+            (_, Some(plain)) => {
+                let row = parts.wrapped().filter(|_| plain.is_wrapped);
+                let has_kinds = plain.event.dialect.has_kinds();
+                self.learned(&plain.record_type, row.unwrap_or(bytes), has_kinds)
+            }
+            // A tombstone names no table, and does not show whether its key is wrapped.
+            _ if event.value.is_none()
+                && parts.wrapped().is_none()
+                && !self.topic.policy.several_types
+                && (self.topic.schemas.history(Side::Key, ""))
+                    .is_some_and(|it| it.definition.format == Format::PlainJson) =>
+            {
+                self.learned("", bytes, true)
+            }
             _ => Ok(None),
         }
+    }
+
+    /// A null key is judged beside an envelope, and beside any row on a topic that has had keys.
+    fn no_key<'e>(&mut self, plain: Option<&Plain<'_>>, value: Option<&Known>) -> Option<&'e [u8]> {
+        let named = value.map_or("", |it| &it.record_type).rsplit_once('.');
+        let (record_type, is_envelope) = match (plain, value) {
+            (Some(plain), _) if value.is_none_or(|it| it.schema.format() == Format::PlainJson) => {
+                (plain.record_type.clone(), plain.event.is_envelope())
+            }
+            (_, Some(value)) if value.schema.format() != Format::PlainJson => {
+                let key_type = named.map(|(table, _)| format!("{table}.Key"));
+                (key_type.unwrap_or_default(), value.is_envelope)
+            }
+            _ => return None,
+        };
+        if !is_envelope && self.topic.schemas.history(Side::Key, &record_type).is_none() {
+            return None;
+        }
+        if self.last_from(&Origin::NoKey, &record_type).is_none() {
+            let schema = self.topic.gate.learned(&Definition::no_key());
+            self.remember_as(Origin::NoKey, record_type, schema);
+        }
+        Some(&[])
     }
 
     fn fault(&self, fault: &Fault) -> Stop {
@@ -170,28 +291,35 @@ impl<'a> PayloadReader<'a> {
     }
 
     fn has_baseline(&self, of: impl Fn(Format) -> bool) -> bool {
-        let mut histories = self.topic.schemas.histories.iter();
-        histories.any(|history| history.side == self.side && of(history.definition.format))
+        self.topic.schemas.has_baseline(self.side, of)
     }
 
     fn remember(&mut self, origin: Origin, schema: Arc<Schema>) {
-        // A schema that cannot be read refuses every payload before its status matters.
-        let status = match schema.model() {
-            Ok(_) => self.topic.status(self.side, &schema),
-            Err(_) => SchemaStatus::of(Action::Pass),
-        };
-        self.last = Some(Known {
-            origin,
-            schema,
-            status,
-        });
+        self.remember_as(origin, self.topic.record_type(&schema), schema);
     }
 
-    fn last_from(&self, origin: &Origin) -> Option<&Schema> {
-        self.last
-            .as_ref()
-            .filter(|known| known.origin == *origin)
-            .map(|known| &*known.schema)
+    fn remember_as(&mut self, origin: Origin, record_type: String, schema: Arc<Schema>) {
+        let mut known = Known {
+            origin,
+            side: self.side,
+            record_type,
+            is_control: cdc::is_control(&schema),
+            is_envelope: cdc::is_envelope(&schema),
+            schema,
+            settled: None,
+            placed: None,
+        };
+        // A schema that cannot be read refuses every payload before its action matters.
+        known.settled = match known.schema.model() {
+            Ok(_) => self.topic.settled_action(known.candidate()),
+            Err(_) => Some(Action::Pass),
+        };
+        self.last = Some(known);
+    }
+
+    fn last_from(&self, origin: &Origin, record_type: &str) -> Option<&Schema> {
+        let is_it = |it: &&Known| it.origin == *origin && it.record_type.bytes().eq(record_type.bytes());
+        self.last.as_ref().filter(is_it).map(|it| &*it.schema)
     }
 
     /// Checks a payload against the schema that was last remembered.
@@ -286,12 +414,8 @@ impl<'a> PayloadReader<'a> {
     }
 
     fn last_embedded(&self) -> Option<&[u8]> {
-        Some(
-            self.last_from(&Origin::Embedded)?
-                .definition()
-                .text
-                .as_bytes(),
-        )
+        let known = self.last.as_ref().filter(|it| it.origin == Origin::Embedded)?;
+        Some(known.schema.definition().text.as_bytes())
     }
 
     /// A plain row may have just the two columns `schema` and `payload`, so a `schema` that is no
@@ -314,30 +438,31 @@ impl<'a> PayloadReader<'a> {
         self.check(payload)
     }
 
-    /// A row or a key of a plain envelope, inside the well-formed JSON `whole`.
-    fn learned<'e>(&mut self, row: &[u8], whole: &'e [u8]) -> Read<'e> {
+    /// A row or a key in plain JSON. Without `has_kinds`, only its columns' names count.
+    fn learned<'e>(&mut self, record_type: &str, row: &'e [u8], has_kinds: bool) -> Read<'e> {
         if self.topic.policy.evolution == Evolution::None {
             return Ok(None);
         }
-        if self.last_from(&Origin::LearnedBaseline).is_none()
-            && let Some(baseline) = self.topic.learned_baseline(self.side)
+        if self.last_from(&Origin::LearnedBaseline, record_type).is_none()
+            && let Some(baseline) = self.topic.learned_baseline(self.side, record_type)
         {
-            self.remember(Origin::LearnedBaseline, baseline);
+            self.remember_as(Origin::LearnedBaseline, record_type.to_owned(), baseline);
         }
-        let known = self
-            .last_from(&Origin::LearnedBaseline)
-            .and_then(Schema::columns);
-        if !known.is_some_and(|columns| columns.describe(row)) {
-            let schema = self
-                .topic
-                .learn(self.side, row)
-                .map_err(|fault| self.fault(&fault))?;
+        let known = self.last_from(&Origin::LearnedBaseline, record_type);
+        let is_described = known.and_then(Schema::columns).is_some_and(|it| match has_kinds {
+            true => it.describe(row),
+            false => it.name(row),
+        });
+        if !is_described {
+            let seen = Columns::of(row).map_err(|fault| self.fault(&fault))?;
+            let seen = if has_kinds { seen } else { seen.without_kinds() };
+            let schema = self.topic.learn(self.side, record_type, seen);
             if let Some(fault) = schema.unreadable() {
                 return Err(self.fault(&fault));
             }
-            self.remember(Origin::Other, schema);
+            self.remember_as(Origin::Other, record_type.to_owned(), schema);
         }
-        Ok(Some(whole))
+        Ok(Some(row))
     }
 
     /// Well-formed JSON with no schema starts no baseline, but cannot stand in for another format.

@@ -6,10 +6,11 @@
 use std::sync::Arc;
 
 use super::baselines::Pending;
+use super::comparison::{Place, Refusal};
 use super::{Rule, Side, Violation};
-use crate::cdc;
+use crate::cdc::Circumstances;
 use crate::policy::Policy;
-use crate::schema::{Change, Fault, Schema, SchemaId};
+use crate::schema::{Fault, Schema, SchemaId};
 use crate::text::printable;
 
 /// Changes spelled out in one reason; the rest are counted.
@@ -50,17 +51,17 @@ impl Objection {
     }
 }
 
-/// What the policy has against these changes, if anything.
+/// What the policy has against a schema, if anything. `is_shared` says that other tables write to
+/// the topic too.
 pub fn objection(
     policy: &Policy,
-    side: Side,
-    schema: &Schema,
-    changes: &[Change],
-    baseline_is_from_snapshot: bool,
+    (side, schema): (Side, &Schema),
+    place: &Place,
+    refusal: &Refusal,
+    is_shared: bool,
 ) -> Option<Objection> {
-    let mut refused = changes
-        .iter()
-        .filter_map(|change| Some((policy.refuses(side, change)?, change)));
+    let mut refused =
+        (refusal.changes.iter()).filter_map(|change| Some((policy.refuses(side, change)?, change)));
     let (rule, gravest) = refused.next()?;
     let mut what = match side {
         Side::Key => format!("in the key, {gravest}"),
@@ -77,12 +78,27 @@ pub fn objection(
         Rule::SchemaFrozen => format!(", but policy `{}` freezes the schema", policy.name),
         _ => format!(", which policy `{}` does not allow", policy.name),
     };
-    if cdc::is_inferred_by_outbox(schema) {
-        what += ". The outbox router infers a schema for each event; give such a topic a policy \
-                 with evolution = \"none\"";
-    } else if rule == Rule::FieldRemoved && baseline_is_from_snapshot {
-        what += ". A generated column looks like this too, since only snapshots carry it; that \
-                 needs one approval";
+    if refusal.lead_to_next {
+        what += ". That happened after this event, but the later ones arrived first";
+    }
+    if is_shared && place.table.table.is_some() {
+        what += &format!(". The table is `{}`", printable(&place.table.to_string(), 200));
+    }
+    let circumstances = Circumstances {
+        connector: place.connector.as_deref(),
+        origin: &place.table,
+        follows_snapshot: refusal.follows_snapshot,
+    };
+    if let Some(cause) = circumstances.likely_cause(schema, gravest) {
+        what += &format!(". {cause}");
+    }
+    let for_values = Rule::broken_by(gravest.kind).filter(|it| policy.allows(*it));
+    if let Some(allowed) = for_values.filter(|_| rule == Rule::KeyChanged) {
+        what += &format!(
+            ". The policy allows `{allowed}` only in values: a row whose key is written otherwise \
+             can move to another partition, and compaction keeps both keys. Allow `{rule}` to waive \
+             that too"
+        );
     }
     Some(Objection {
         rule,

@@ -1,22 +1,27 @@
-//! How a schema stands with a topic's baseline under its policy, whatever event carries it.
+//! What is to be done with a schema under a topic's policy, and the state records that takes.
 
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::baselines::{BaselineHistory, TopicSchemas};
+use super::baselines::{Pending, TopicSchemas};
+use super::comparison::{Comparison, Outcome, Place, Refusal, refused};
+use super::history::BaselineHistory;
 use super::{Gate, Violation, reason};
-use crate::cdc::{self, SourceTime};
-use crate::format::state::baselines::{Baseline, ChangeOpened, Move};
+use crate::cdc::dialect::{self, EventKind};
+use crate::cdc::{self, Origin};
+use crate::format::state::baselines::{Baseline, ChangeOpened, FirstEvent, Move, TablePlace};
 use crate::format::state::{Kind, StateRecord};
 use crate::policy::{Evolution, Policy, Side};
-use crate::schema::{Change, Schema};
+use crate::schema::Schema;
 use crate::text::printable;
 
 /// Past these, accepted schemas still pass but are no longer recorded, so that a producer which
 /// invents schemas cannot fill the state topic.
 const MAX_REVISIONS: u64 = 10_000;
 const MAX_BASELINES: usize = 256;
+const MAX_TABLES: usize = 4096;
+const MAX_TABLE_REVISIONS: u64 = 100_000;
 /// Past these, refused schemas are still refused but open no further change on the topic.
 const MAX_WAITING_CHANGES: usize = 100;
 const MAX_WAITING_BYTES: usize = 8 << 20;
@@ -34,140 +39,175 @@ pub struct TopicRules<'a> {
     pub waiting_bytes_in_all: usize,
 }
 
-#[derive(Clone)]
-pub struct SchemaStatus {
-    /// Set for an earlier baseline. Snapshot rows, and events no later than this, simply pass.
-    pub superseded_at: Option<i64>,
-    pub action: Action,
+/// A schema, and which of the topic's baselines it is for.
+#[derive(Copy, Clone)]
+pub struct Candidate<'a> {
+    pub side: Side,
+    pub record_type: &'a str,
+    pub schema: &'a Schema,
 }
 
 #[derive(Clone)]
 pub enum Action {
     Pass,
-    /// Passes once it is the baseline.
-    AdvanceBaseline,
-    /// It is the baseline, which has yet to learn the time of its first event.
-    RecordFirstEvent,
+    /// Passes once it is recorded.
+    Accept(Accept),
     /// Refused, and a pending change has to be opened first.
     OpenChange(Arc<Violation>),
     Refuse(Arc<Violation>),
 }
 
-impl SchemaStatus {
-    pub fn of(action: Action) -> Self {
-        Self {
-            superseded_at: None,
-            action,
-        }
-    }
+impl Action {
+    /// Makes a schema the baseline, and the latest of its table.
+    pub const BECOMES_LATEST: Self = Self::Accept(Accept {
+        becomes_baseline: true,
+        refines: false,
+        later: Some(0),
+    });
+}
 
-    /// Whether the event's source time makes no difference.
-    pub fn is_settled(&self) -> bool {
-        match self.action {
-            Action::Pass => true,
-            Action::Refuse(_) => self.superseded_at.is_none(),
-            _ => false,
-        }
-    }
+#[derive(Clone, Copy)]
+pub struct Accept {
+    becomes_baseline: bool,
+    /// It has the baseline's columns, of which more kinds are known.
+    refines: bool,
+    /// How many of its table's schemas are later, if it is to be one of them.
+    later: Option<usize>,
+}
 
-    pub fn for_event(&self, source_time: SourceTime) -> &Action {
-        let is_history = |until| {
-            source_time.is_snapshot || source_time.source_ts_ms.is_none_or(|ms| ms <= until)
-        };
-        match &self.action {
-            _ if self.superseded_at.is_some_and(is_history) => &Action::Pass,
-            Action::RecordFirstEvent if source_time.source_ts_ms.is_none() => &Action::Pass,
-            action => action,
-        }
+/// What state records say of an event.
+pub fn first_event(event: &dialect::Event<'_>) -> FirstEvent {
+    let source = event.source();
+    FirstEvent {
+        source_ts_ms: source.time_ms(),
+        snapshot: event.kind() == EventKind::Snapshot,
+        source: source.has_order().then(|| event.source_info()),
     }
 }
 
 impl<'a> TopicRules<'a> {
-    fn record_type(&self, schema: &Schema) -> String {
+    /// For a schema that has a name of its own.
+    pub fn record_type(&self, schema: &Schema) -> String {
         let model = schema.model().ok().filter(|_| self.policy.several_types);
         let name = model.and_then(|model| model.node(model.root).traits().name.as_deref());
         name.map_or_else(String::new, |name| printable(name, 1024))
     }
 
-    pub fn history(&self, side: Side, schema: &Schema) -> Option<&'a BaselineHistory> {
-        self.schemas.history(side, &self.record_type(schema))
+    pub fn history(&self, it: Candidate<'_>) -> Option<&'a BaselineHistory> {
+        self.schemas.history(it.side, it.record_type)
     }
 
-    pub fn status(&self, side: Side, schema: &Schema) -> SchemaStatus {
-        if let Some(pending) = self.schemas.refused_by_registry(side, schema.fingerprint()) {
-            let changes = self
-                .history(side, schema)
-                .map(|l| self.gate.changes(l, schema));
-            let by_policy = changes.and_then(|changes| self.objection(side, schema, &changes));
-            let objection = by_policy.unwrap_or_else(|| reason::registry_refusal(side, pending));
-            return SchemaStatus::of(Action::Refuse(
-                objection.violation(&pending.id, pending.is_rejected),
-            ));
+    /// The action for every event under the schema, unless that depends on the event's source.
+    pub fn settled_action(&self, it: Candidate<'_>) -> Option<Action> {
+        let (fingerprint, history) = (it.schema.fingerprint(), self.history(it));
+        if let Some(pending) = self.schemas.refused_by_registry(it.side, fingerprint) {
+            let changes = history.map(|history| self.gate.changes(&history.kept(), it.schema));
+            let refusal = Refusal {
+                changes: refused(self.policy, it.side, &changes.unwrap_or_default()),
+                ..Refusal::default()
+            };
+            let by_policy = self.objection(it, &Place::default(), &refusal);
+            let objection = by_policy.unwrap_or_else(|| reason::registry_refusal(it.side, pending));
+            return Some(Action::Refuse(objection.violation(&pending.id, pending.is_rejected)));
         }
-        if self.policy.evolution == Evolution::None {
-            return SchemaStatus::of(Action::Pass);
+        let is_usual = history.is_some_and(|it| it.is_settled && it.baseline.fingerprint == fingerprint);
+        (is_usual || self.policy.evolution == Evolution::None || cdc::is_control(it.schema))
+            .then_some(Action::Pass)
+    }
+
+    /// Whether an event passes because the schema is the latest of its table. It reads only names.
+    pub fn is_latest(&self, it: Candidate<'_>, table: &Origin) -> bool {
+        (self.history(it)).is_some_and(|history| history.tables.is_at(table, it.schema.fingerprint()))
+    }
+
+    pub fn place(&self, it: Candidate<'_>, table: Origin, event: &dialect::Event<'_>) -> Place {
+        let source = event.source();
+        let rank = || self.history(it).map_or(0..=0, |it| it.tables.rank(&table, &source));
+        Place {
+            rank: source.has_order().then(rank),
+            connector: event.connector(),
+            is_snapshot: event.kind() == EventKind::Snapshot,
+            table,
         }
-        let Some(history) = self.history(side, schema) else {
-            let has_room = self.schemas.histories.len() < MAX_BASELINES;
-            return SchemaStatus::of(if has_room {
-                Action::AdvanceBaseline
-            } else {
-                Action::Pass
-            });
+    }
+
+    /// For a schema that has no settled action.
+    pub fn action(&self, it: Candidate<'_>, place: &Place) -> Action {
+        let Some(history) = self.history(it) else {
+            return match self.schemas.histories.len() < MAX_BASELINES {
+                true => Action::BECOMES_LATEST,
+                false => Action::Pass,
+            };
         };
-        if history.baseline.fingerprint == schema.fingerprint() {
-            // A key is dated by the value beside it.
-            let has_dates =
-                side == Side::Key || schema.columns().is_some() || cdc::is_envelope(schema);
-            let wants_date = has_dates && history.is_undated();
-            return SchemaStatus::of(if wants_date {
-                Action::RecordFirstEvent
-            } else {
-                Action::Pass
-            });
+        let (mut comparison, baseline) = (self.comparison(it, history), history.kept());
+        let refines = it.schema.columns().is_some()
+            && history.find(it.schema.fingerprint()).is_none()
+            && self.gate.changes(&baseline, it.schema).is_empty();
+        if refines {
+            (comparison.fingerprint, comparison.definition) = baseline.as_ref();
         }
-        let pending = self.schemas.pending(side, schema.fingerprint());
-        let superseded_at = history.superseded_at(schema.fingerprint());
-        let changes = self.gate.changes(history, schema);
-        let action = match (self.objection(side, schema, &changes), pending) {
+        let (becomes_baseline, later) = match comparison.outcome(place) {
+            Outcome::Known if !refines => return Action::Pass,
+            Outcome::Known => (true, None),
+            Outcome::New {
+                becomes_baseline,
+                later,
+            } => (becomes_baseline || refines, later),
+            Outcome::Refused(refusal) => return self.refuse(it, place, &refusal),
+        };
+        let tables = &history.tables;
+        let is_full = history.revision >= MAX_REVISIONS
+            || tables.revisions >= MAX_TABLE_REVISIONS
+            || tables.len() >= MAX_TABLES && tables.revision(&place.table) == 0;
+        match is_full {
+            true => Action::Pass,
+            false => Action::Accept(Accept {
+                becomes_baseline,
+                refines,
+                later,
+            }),
+        }
+    }
+
+    pub fn comparison<'c>(&'c self, it: Candidate<'c>, history: &'c BaselineHistory) -> Comparison<'c> {
+        let fingerprint = it.schema.fingerprint();
+        Comparison {
+            gate: self.gate,
+            policy: self.policy,
+            history,
+            fingerprint,
+            definition: it.schema.definition(),
+            is_pending: self.pending(it).is_some(),
+        }
+    }
+
+    fn pending(&self, it: Candidate<'_>) -> Option<&'a Pending> {
+        self.schemas.pending(it.side, it.record_type, it.schema.fingerprint())
+    }
+
+    fn refuse(&self, it: Candidate<'_>, place: &Place, refusal: &Refusal) -> Action {
+        match (self.objection(it, place, refusal), self.pending(it)) {
+            (None, _) => Action::Pass,
             (Some(objection), Some(open)) => {
                 Action::Refuse(objection.violation(&open.id, open.is_rejected))
             }
-            (Some(objection), None) if self.has_room_for(schema) => {
-                Action::OpenChange(objection.violation(&self.change_id(side, schema), false))
+            (Some(objection), None) if self.has_room_for(it.schema) => {
+                Action::OpenChange(objection.violation(&self.change_id(it), false))
             }
             (Some(objection), None) => Action::Refuse(objection.unrecorded()),
-            (None, _) if history.revision >= MAX_REVISIONS => Action::Pass,
-            (None, _) if superseded_at.is_some() && self.accepts_undoing(side, history, schema) => {
-                Action::Pass
-            }
-            (None, _) => Action::AdvanceBaseline,
-        };
-        SchemaStatus {
-            superseded_at,
-            action,
         }
-    }
-
-    /// Producers may take turns with two schemas that the policy accepts in both directions.
-    /// Moving the baseline at each turn would cost a write and protect nothing.
-    fn accepts_undoing(&self, side: Side, history: &BaselineHistory, schema: &Schema) -> bool {
-        let changes = self.gate.changes_back(history, schema);
-        changes
-            .iter()
-            .all(|change| self.policy.refuses(side, change).is_none())
     }
 
     fn objection(
         &self,
-        side: Side,
-        schema: &Schema,
-        changes: &[Change],
+        it: Candidate<'_>,
+        place: &Place,
+        refusal: &Refusal,
     ) -> Option<reason::Objection> {
-        let from_snapshot = self
-            .history(side, schema)
-            .is_some_and(|l| l.baseline.first.is_snapshot);
-        reason::objection(self.policy, side, schema, changes, from_snapshot)
+        let has_several = self.schemas.histories.iter().any(|history| {
+            history.tables.named().any(|table| *table != place.table)
+        });
+        reason::objection(self.policy, (it.side, it.schema), place, refusal, has_several)
     }
 
     fn has_room_for(&self, schema: &Schema) -> bool {
@@ -181,58 +221,74 @@ impl<'a> TopicRules<'a> {
     }
 
     /// The revision tells a schema's second refusal from its first, approved long before.
-    fn change_id(&self, side: Side, schema: &Schema) -> String {
-        let revision = self.schemas.revision(side, &self.record_type(schema));
+    fn change_id(&self, it: Candidate<'_>) -> String {
+        let revision = self.schemas.revision(it.side, it.record_type);
         let hash = Sha256::new()
-            .chain_update(format!("{} {side} {revision} ", self.name))
-            .chain_update(schema.fingerprint().text)
-            .chain_update(schema.fingerprint().message);
+            .chain_update(format!("{} {} {revision} ", self.name, it.side))
+            .chain_update(it.schema.fingerprint().text)
+            .chain_update(it.schema.fingerprint().message)
+            .chain_update(it.record_type);
         hex::encode(&hash.finalize()[..6])
     }
 
     pub fn open_change(
         &self,
-        side: Side,
-        schema: &Schema,
-        source_time: SourceTime,
+        it: Candidate<'_>,
+        event: FirstEvent,
         registry_refused: Option<String>,
     ) -> StateRecord {
+        let revision = self.schemas.revision(it.side, it.record_type);
         ChangeOpened {
-            id: self.change_id(side, schema),
+            id: self.change_id(it),
             topic: self.name.to_owned(),
-            side,
-            record_type: self.record_type(schema),
-            source_ts_ms: source_time.source_ts_ms,
+            side: it.side,
+            record_type: it.record_type.to_owned(),
+            revision: event.source.is_some().then_some(revision),
+            event,
             registry_refused,
-            schema: schema.definition().clone(),
+            schema: it.schema.definition().clone(),
         }
         .encode()
     }
 
-    pub fn move_to(&self, side: Side, schema: &Schema) -> Move {
-        let record_type = self.record_type(schema);
-        // The same columns, of which more kinds are known.
-        let refines = schema.columns().is_some()
-            && self
-                .history(side, schema)
-                .is_some_and(|history| self.gate.changes(history, schema).is_empty());
-        Move {
-            side,
-            revision: self.schemas.revision(side, &record_type),
-            record_type,
-            refines,
-            schema: schema.definition().clone(),
+    /// Records the schemas of one event's sides, all or none.
+    pub fn accept(&self, sides: &[(Candidate<'_>, Accept)], event: FirstEvent) -> StateRecord {
+        let table = event.source.as_ref().map(|it| it.origin());
+        let mut record = Baseline::of(self.name, event);
+        for (it, accept) in sides {
+            let place = |(later, table)| TablePlace {
+                revision: self.history(*it).map_or(0, |it| it.tables.revision(table)),
+                later,
+            };
+            let list = match accept.becomes_baseline {
+                true => &mut record.moves,
+                false => &mut record.table_moves,
+            };
+            list.push(Move {
+                side: it.side,
+                record_type: it.record_type.to_owned(),
+                revision: self.schemas.revision(it.side, it.record_type),
+                refines: accept.refines,
+                table: accept.later.zip(table.as_ref()).map(place),
+                schema: it.schema.definition().clone(),
+            });
         }
+        record.encode()
     }
 
-    pub fn move_baselines(&self, moves: Vec<Move>, source_time: SourceTime) -> StateRecord {
-        let (source_ts_ms, snapshot) = (source_time.source_ts_ms, source_time.is_snapshot);
-        Baseline {
-            topic: self.name.to_owned(),
-            source_ts_ms,
-            snapshot,
-            moves,
-        }
-        .encode()
+    /// Closes the first waiting change, for a topic whose schemas are not compared.
+    pub fn close_a_change(&self) -> Option<StateRecord> {
+        let is_the_policys = |it: &&Pending| it.registry_refused.is_none() && it.released_by.is_none();
+        let change = self.schemas.waiting().find(is_the_policys)?;
+        let mut record = Baseline::of(self.name, FirstEvent::default());
+        record.moves.push(Move {
+            side: change.side,
+            record_type: change.record_type.clone(),
+            revision: self.schemas.revision(change.side, &change.record_type),
+            refines: false,
+            table: None,
+            schema: change.definition.clone(),
+        });
+        Some(record.encode())
     }
 }

@@ -4,7 +4,7 @@ use wildmatch::WildMatch;
 
 use crate::format::baselines_file::{BaselinesFile, ExportedBaseline, StoredPolicy};
 use crate::format::state::Kind;
-use crate::format::state::baselines::{Baseline, Move};
+use crate::format::state::baselines::{Baseline, FirstEvent, Move};
 use crate::gate::Baselines;
 use crate::policy::{Policies, Revision, Side, Stored};
 use crate::services::Services;
@@ -42,7 +42,7 @@ pub fn export(baselines: &Baselines, policies: &Policies, topics: &[WildMatch]) 
             topic: topic.to_owned(),
             side: it.side,
             record_type: it.record_type.clone(),
-            schema: it.definition.clone(),
+            schema: (*it.definition).clone(),
         }));
     }
     exported.sort_by_cached_key(|it| {
@@ -61,18 +61,15 @@ pub fn export(baselines: &Baselines, policies: &Policies, topics: &[WildMatch]) 
 pub fn baselines_in(file: &BaselinesFile) -> anyhow::Result<Baselines> {
     let mut baselines = Baselines::default();
     for exported in &file.baselines {
-        let record = Baseline {
-            topic: exported.topic.clone(),
-            source_ts_ms: None,
-            snapshot: false,
-            moves: vec![Move {
-                side: exported.side,
-                record_type: exported.record_type.clone(),
-                revision: 0,
-                refines: false,
-                schema: exported.schema.clone(),
-            }],
-        };
+        let mut record = Baseline::of(&exported.topic, FirstEvent::default());
+        record.moves.push(Move {
+            side: exported.side,
+            record_type: exported.record_type.clone(),
+            revision: 0,
+            refines: false,
+            table: None,
+            schema: exported.schema.clone(),
+        });
         baselines.apply(Baseline::KIND, 0, &record.encode().value)?;
     }
     Ok(baselines)

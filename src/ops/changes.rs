@@ -72,10 +72,12 @@ pub struct Change {
     pub side: Side,
     /// Only on a topic with several record types.
     pub record_type: Option<String>,
+    /// That of the first event that was refused, if it named one.
+    pub source_table: Option<String>,
     pub format: Format,
     /// RFC 3339, in UTC.
     pub since: String,
-    /// From today's baseline, gravest first.
+    /// From the schema that it comes after, gravest first.
     pub differences: Vec<String>,
     pub quarantines: Vec<Quarantine>,
 }
@@ -131,7 +133,7 @@ impl<'a> Changes<'a> {
         }
     }
 
-    /// The waiting and the rejected changes of one topic or of all, in order of arrival.
+    /// The waiting and the rejected changes of one topic or of all, oldest first.
     pub fn list(&self, topic: Option<&str>) -> Vec<Change> {
         let found: Vec<_> = {
             let baselines = self.state.baselines();
@@ -155,9 +157,7 @@ impl<'a> Changes<'a> {
     /// A change column by column, as `policy` sees it.
     pub fn detail(&self, id: &str, policy: &Policy) -> Result<ChangeColumns, ChangeError> {
         let (baselines, pending) = self.find(id)?;
-        let old = baselines
-            .history(pending.side, &pending.record_type)
-            .map(|it| Schema::new(it.definition.clone()));
+        let old = baselines.schema_before(&pending);
         let new = Schema::new(pending.definition.clone());
         let (columns, other_differences) =
             columns::compare(old.as_ref(), &new, pending.side, policy);
@@ -201,6 +201,7 @@ impl<'a> Changes<'a> {
             topic: pending.topic.clone(),
             side: pending.side,
             record_type: Some(pending.record_type.clone()).filter(|name| !name.is_empty()),
+            source_table: pending.origin().map(|it| it.to_string()),
             format: pending.definition.format,
             since: Time(pending.first_seen_ms).in_whole_seconds(),
             differences,

@@ -223,7 +223,7 @@ impl Run<'_> {
             .filter(|_| self.policy.several_types)
             .unwrap_or_default();
         let old = baselines.history(*side, record_type);
-        let old = old.map(|it| Schema::new(it.definition.clone()));
+        let old = old.map(|it| it.schema());
         let (columns, other_differences) = columns::compare(old.as_ref(), new, *side, &self.policy);
         Some(SchemaVerdict {
             refusal,

@@ -2,9 +2,9 @@
 //! one that has been seen to hold something.
 //!
 //! Its text, which the state topic stores, is `[["id","number"],["note",null]]`. The text `null`
-//! stands for JSON of which nothing is known.
+//! stands for JSON of which nothing is known, and `"none"` for the key of a table that has none.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,18 @@ use super::model::{Field, Kind, Model, Node, Slot, Traits};
 use super::{Definition, Fault, Format};
 
 const MAX_COLUMNS: usize = 8192;
+const NO_KEY: &str = r#""none""#;
+
+impl Definition {
+    /// Stands for the null key of a table that has no primary key.
+    pub fn no_key() -> Self {
+        Self::new(Format::PlainJson, NO_KEY.into())
+    }
+
+    pub fn is_no_key(&self) -> bool {
+        self.format == Format::PlainJson && self.text == NO_KEY
+    }
+}
 
 #[derive(Copy, Clone, PartialEq, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,6 +60,7 @@ impl JsonKind {
 pub struct Columns(Vec<(String, Option<JsonKind>)>);
 
 pub fn compile(text: &str) -> Result<(Model, Option<Columns>), String> {
+    let text = if text == NO_KEY { "null" } else { text };
     let columns: Option<Columns> = serde_json::from_str(text).map_err(|error| error.to_string())?;
     let mut model = Model::anything(Format::PlainJson);
     let Some(columns) = columns else {
@@ -107,6 +120,25 @@ impl Columns {
             (fits && found.is(name)).then_some(())
         });
         read.is_some() && columns.next().is_none()
+    }
+
+    /// Whether a row has just these columns, whatever it holds in them.
+    pub fn name(&self, row: &[u8]) -> bool {
+        let mut columns = self.0.iter();
+        let read = Cursor::new(row).members(|found, cursor| {
+            cursor.value()?;
+            found.is(&columns.next()?.0).then_some(())
+        });
+        read.is_some() && columns.next().is_none()
+    }
+
+    pub fn without_kinds(self) -> Self {
+        Self(self.0.into_iter().map(|(name, _)| (name, None)).collect())
+    }
+
+    pub fn shares_a_name_with(&self, other: &Self) -> bool {
+        let names: HashSet<_> = other.0.iter().map(|it| &it.0).collect();
+        self.0.iter().any(|it| names.contains(&it.0))
     }
 
     /// Whether both could be of one table: the same columns, and no kind that differs.

@@ -50,6 +50,8 @@ struct Struct {
     /// The members' positions, in the order of their names.
     by_name: Box<[u16]>,
     required: usize,
+    /// Whether it may have members that its schema lacks.
+    is_open: bool,
 }
 
 #[derive(PartialEq)]
@@ -162,6 +164,7 @@ fn structure(object: &Map<String, Value>, nodes: &mut Vec<Node>) -> Result<(Kind
         members: members.into(),
         lead_ins: lead_ins.as_bytes().into(),
         by_name: Box::default(),
+        is_open: is_outside_rows(object),
     };
     let written = |at: &u16| structure.written_name(usize::from(*at));
     let mut by_name: Box<[u16]> = (0..listed.len() as u16).collect();
@@ -175,6 +178,18 @@ fn structure(object: &Map<String, Value>, nodes: &mut Vec<Node>) -> Result<(Kind
     }
     structure.by_name = by_name;
     Ok((Kind::Record(fields), Shape::Struct(Arc::new(structure))))
+}
+
+/// Whether a struct is an envelope, a part of one other than the row, or a message of Debezium's own.
+/// JsonConverter drops members that a schema lacks. In a row that loses a column; here it loses
+/// nothing, and TiCDC writes such members.
+fn is_outside_rows(object: &Map<String, Value>) -> bool {
+    let name = object.get("name").and_then(Value::as_str);
+    name.is_some_and(|name| {
+        name.starts_with("io.debezium.connector.") && !name.contains(".cassandra.")
+            || name.ends_with(".Envelope")
+            || name == "event.block"
+    })
 }
 
 type Walked = Result<(), Box<Fault>>;
@@ -350,6 +365,10 @@ impl Struct {
             }
             let name = grammar(cursor.name())?;
             let Some(at) = self.position(name) else {
+                if self.is_open {
+                    grammar(cursor.value())?;
+                    continue;
+                }
                 return Err(Fault::mismatch("is not in the schema").under(&name.decode()));
             };
             let member = &self.members[at];

@@ -222,8 +222,7 @@ impl<'a, S: GateSource> Judge<'a, S> {
     }
 
     fn has_key_baseline(&mut self, topic: &str) -> Result<bool, S::Error> {
-        let baselines = self.source.baselines(topic)?;
-        Ok(baselines.histories().iter().any(|it| it.side == Side::Key))
+        Ok(self.source.baselines(topic)?.has_key_schema())
     }
 
     fn lookup(&self, topic: &str, id: SchemaId, side: Side) -> Lookup {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
+use crate::cdc::SourceInfo;
 use crate::policy::Side;
 use crate::schema::Definition;
 
@@ -10,15 +11,57 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Moves a topic's baselines: all of them, or none if another record got to one first.
-#[derive(Serialize, Deserialize)]
-pub struct Baseline {
-    pub topic: String,
+/// The event that showed a schema. A registration has none.
+#[derive(Default, Serialize, Deserialize)]
+pub struct FirstEvent {
     #[serde(default, skip_serializing_if = "is_default")]
     pub source_ts_ms: Option<i64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot: bool,
+    /// Only for an event with a position or a time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<SourceInfo>,
+}
+
+impl FirstEvent {
+    /// Earlier releases wrote only the time.
+    pub fn source(&self) -> Option<SourceInfo> {
+        (self.source.clone()).or_else(|| self.source_ts_ms.map(SourceInfo::at))
+    }
+}
+
+/// Accepts the schemas of one event: all of them, or none if another record got to one first.
+#[derive(Serialize, Deserialize)]
+pub struct Baseline {
+    pub topic: String,
+    #[serde(flatten)]
+    pub event: FirstEvent,
+    /// These become the baselines.
     pub moves: Vec<Move>,
+    /// These are accepted for the event's table, and leave the baselines as they are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub table_moves: Vec<Move>,
+}
+
+impl Baseline {
+    pub fn of(topic: &str, event: FirstEvent) -> Self {
+        Self {
+            topic: topic.to_owned(),
+            event,
+            moves: Vec::new(),
+            table_moves: Vec::new(),
+        }
+    }
+}
+
+/// Where a schema goes among those of the event's table.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct TablePlace {
+    /// How many schemas the table had been given when the record was made.
+    pub revision: u64,
+    /// How many of them come after this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub later: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +74,8 @@ pub struct Move {
     /// Adds what was learned to the current baseline, instead of succeeding it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refines: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub table: Option<TablePlace>,
     pub schema: Definition,
 }
 
@@ -42,8 +87,11 @@ pub struct ChangeOpened {
     pub side: Side,
     #[serde(default, skip_serializing_if = "is_default")]
     pub record_type: String,
+    /// The baseline's, where the schema was compared with a table's own.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub source_ts_ms: Option<i64>,
+    pub revision: Option<u64>,
+    #[serde(flatten)]
+    pub event: FirstEvent,
     /// What the registry said, if the refusal is the registry's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub registry_refused: Option<String>,

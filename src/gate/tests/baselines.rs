@@ -23,9 +23,10 @@ fn history_sent_again_passes_but_a_column_dropped_again_does_not() {
     scene.rule(&update(ID_AND_NOTE, 200));
     assert_eq!(scene.rule(&update(ID, 150)), "pass");
     assert_eq!(scene.rule(&update(ID, 200)), "pass");
-    assert_eq!(scene.rule(&envelope(ID, "r", 900)), "pass");
+    assert_eq!(scene.rule(&envelope(ID, "r", 150)), "pass");
     assert_eq!(scene.state_topic.len(), 2);
 
+    assert_eq!(scene.rule(&envelope(ID, "r", 900)), "field-removed");
     assert_eq!(scene.rule(&update(ID, 201)), "field-removed");
     assert_eq!(scene.rule(&update(ID, 150)), "pass");
 }

@@ -178,7 +178,8 @@ fn records_under_a_known_schema_are_judged_without_allocating() {
         let mut scene = Scene::default();
         scene.play(file);
         let mut records = scene.load(file);
-        records.retain(|record| record.topic == "shop.public.orders");
+        // A truncate has no key, and so has to be told from a table that has lost its own.
+        records.retain(|record| record.topic == "shop.public.orders" && record.key.is_some());
         let schemas = |id, _| scene.lookup(id);
         let baselines = scene.baselines.of("shop.public.orders");
         let mut judge = scene

@@ -59,7 +59,7 @@ fn a_baseline_stops_moving_after_10000_schemas_and_remembers_1000() {
             .unwrap()
             .to_vec();
         baseline
-            .superseded_at(scene.gate.embedded(&text).fingerprint())
+            .find(scene.gate.embedded(&text).fingerprint())
             .is_some()
     };
     assert_eq!([8998, 8999].map(is_remembered), [false, true]);

@@ -3,12 +3,14 @@
 mod baselines;
 mod captures;
 mod changes;
+mod dialects;
 mod formats;
 mod framings;
 mod limits;
 mod plain;
 mod show;
 mod state;
+mod tables;
 
 use std::collections::HashMap;
 

@@ -138,7 +138,7 @@ impl Checker<'_> {
             .rsplit_once('.')
             .map(|it| format!("{}.Key", it.0));
         let key = baselines.history(Side::Key, &key_type.unwrap_or_default());
-        let key = key.map(|it| Schema::new(it.definition.clone()));
+        let key = key.map(|it| it.schema());
         // In the gate's order, by which a refused key gives the rule.
         for (side, baseline) in [
             (Side::Key, key.as_ref()),

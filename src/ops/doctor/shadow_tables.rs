@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Severity::Warning;
 use super::{Part, Report};
-use crate::cdc::TableName;
+use crate::cdc::{TableName, shadow_name};
 use crate::ops::connectors::Connector;
 use crate::text::counted;
 
@@ -15,7 +15,7 @@ const TIMESTAMP_DIGITS: usize = 14;
 
 /// The table that `table` stands beside, and whether it is to take that one's place.
 fn original(table: &TableName, all: &BTreeSet<TableName>) -> Option<(TableName, bool)> {
-    let (stem, ending) = table.table.strip_prefix('_')?.rsplit_once('_')?;
+    let (stem, ending) = shadow_name(&table.table)?;
     let undated = stem.rsplit_once('_').filter(|(_, time)| {
         time.len() == TIMESTAMP_DIGITS && time.bytes().all(|it| it.is_ascii_digit())
     });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ReplayError;
 use super::evidence::{Event, Events, Key, KeyBytes, key_hash};
-use crate::cdc::{JsonParts, Source};
+use crate::cdc::{JsonParts, Source, dialect};
 use crate::gate::{KeyForm, Side};
 use crate::policy::Framing;
 use crate::services::{LiveJudge, Services};
@@ -55,7 +55,7 @@ impl<'a> Decoder<'a> {
         let source = match record.value.as_deref() {
             None => None,
             Some(json @ [b'{', ..]) if let Ok(parts) = JsonParts::of(json) => {
-                Source::of_json(parts)
+                dialect::source_in_json(parts)
             }
             Some(_) => {
                 let value = judge.decode_framed(self.topic, self.framing, record, Side::Value);

@@ -1,0 +1,172 @@
+//! Judges records one by one: reads both sides, asks where in its table's history the event stands
+//! if that matters, and settles the two sides together.
+
+use std::sync::Arc;
+
+use super::fast_path::FastPath;
+use super::reader::{Known, PayloadReader, Stop, Valid};
+use super::status::{Action, TopicRules, first_event};
+use super::{Event, Lookup, Side, Verdict, framing};
+use crate::cdc::dialect::{self, EventKind};
+use crate::cdc::{self, JsonParts, SourceTime};
+use crate::policy::{Evolution, Expected};
+use crate::schema::{Format, Schema, SchemaId};
+
+/// Judges the records of one topic against its baselines as they stand.
+pub struct BatchJudge<'a> {
+    topic: TopicRules<'a>,
+    fast_path: Option<FastPath<'a>>,
+    key: PayloadReader<'a>,
+    value: PayloadReader<'a>,
+}
+
+impl<'a> BatchJudge<'a> {
+    pub(super) fn new(topic: TopicRules<'a>, schemas: &'a dyn Fn(SchemaId, Side) -> Lookup) -> Self {
+        let [key, value] =
+            [Side::Key, Side::Value].map(|side| PayloadReader::new(side, topic, schemas));
+        Self {
+            topic,
+            fast_path: FastPath::of(topic),
+            key,
+            value,
+        }
+    }
+
+    /// When an event happened, as far as can be told with the schemas at hand.
+    pub fn source_time(&self, event: &Event<'_>) -> SourceTime {
+        let TopicRules { gate, policy, .. } = self.topic;
+        let fast_path = self.fast_path.as_ref().and_then(|it| it.source_time(event));
+        fast_path.unwrap_or_else(|| gate.source_time(event, policy.framing, self.value.schemas))
+    }
+
+    #[inline]
+    pub fn judge(&mut self, event: &Event<'_>) -> Verdict {
+        match self.fast_path.as_ref().is_some_and(|it| it.passes(event)) {
+            true => Verdict::Pass,
+            false => self.judge_in_full(event).unwrap_or_else(|verdict| verdict),
+        }
+    }
+
+    /// The error is a verdict that is reached before both sides have been read.
+    fn judge_in_full(&mut self, event: &Event<'_>) -> Result<Verdict, Verdict> {
+        let (topic, policy) = (self.topic, self.topic.policy);
+        if (policy.format == Expected::Bytes || policy.evolution == Evolution::None)
+            && let Some(record) = topic.close_a_change()
+        {
+            return Ok(Verdict::NeedsStateRecord(record));
+        }
+        if policy.format == Expected::Bytes {
+            return Ok(Verdict::Pass);
+        }
+        let unless_allowed = |side, stop| match stop {
+            Stop::Invalid(violation) if policy.allows(violation.rule) => Ok(()),
+            Stop::Invalid(violation) => Err(Verdict::Violation(
+                framing::with_advice(*violation, policy.framing, side, event).into(),
+            )),
+            Stop::NeedsSchema(id) => Err(Verdict::NeedsSchema(id, side)),
+            Stop::NeedsStateRecord(record) => Err(Verdict::NeedsStateRecord(*record)),
+        };
+        let read = self.value.value(event);
+        let valid = read.or_else(|stop| unless_allowed(Side::Value, stop).map(|()| Valid::default()))?;
+        let value = valid.payload.and(self.value.last.as_mut());
+        let read = self.key.key(event, &valid, value.as_deref());
+        let key_payload = read.or_else(|stop| unless_allowed(Side::Key, stop).map(|()| None))?;
+        let mut key = key_payload.and(self.key.last.as_mut());
+        if value.as_ref().is_some_and(|it| it.is_control) {
+            key = key.filter(|it| matches!(it.settled, Some(Action::Refuse(_))));
+        }
+        let passes = |side: &Option<&mut Known>| {
+            (side.as_ref()).is_none_or(|it| matches!(it.settled, Some(Action::Pass)))
+        };
+        if passes(&key) && passes(&value) {
+            return Ok(Verdict::Pass);
+        }
+
+        let schema = value.as_ref().map(|it| it.schema.clone());
+        let leaves = |path: &[&str]| schema.as_ref()?.leaf(valid.payload?, path);
+        let mut read = match (valid.plain, &schema, valid.payload) {
+            (Some(plain), ..) => plain.event,
+            (None, Some(schema), Some(payload)) if is_json(schema) => {
+                let parts = JsonParts::of(payload).unwrap_or_default();
+                dialect::Event::of_json(cdc::dialect_of(schema), parts, event.headers)
+            }
+            (None, Some(schema), _) => {
+                dialect::Event::of_leaves(cdc::dialect_of(schema), &leaves, event.headers)
+            }
+            (None, None, _) => dialect::Event::of_leaves(dialect::FLATTENED, &leaves, event.headers),
+        };
+        if let Some((known, payload)) = key.as_ref().zip(key_payload).filter(|_| event.value.is_some()) {
+            read.read_key(&|path| known.schema.leaf(payload, path));
+        }
+        if event.key.is_none() && key.is_some() && !is_of_a_row(&read) {
+            key = None;
+        }
+        Ok(decide(&topic, [key, value], &read))
+    }
+}
+
+fn is_json(schema: &Schema) -> bool {
+    matches!(schema.format(), Format::ConnectJson | Format::JsonSchema)
+        && !schema.definition().is_opaque
+}
+
+/// Whether a null key shows that the event's table has none. A truncate never has one.
+fn is_of_a_row(event: &dialect::Event<'_>) -> bool {
+    matches!(event.kind(), EventKind::Change | EventKind::Snapshot) && event.origin().table.is_some()
+}
+
+/// Settles a record whose key and value are both valid. If either is refused, neither is recorded.
+fn decide(
+    topic: &TopicRules<'_>,
+    [key, value]: [Option<&mut Known>; 2],
+    event: &dialect::Event<'_>,
+) -> Verdict {
+    let is_document = dialect::is_flattened_document(event);
+    if is_document && let Some(record) = topic.close_a_change() {
+        return Verdict::NeedsStateRecord(record);
+    }
+    let table = event.origin();
+    let mut sides = [key, value].map(|known| {
+        let known = known.filter(|it| !is_document || it.settled.is_some())?;
+        let action = known.action(topic, &table, event);
+        Some((&*known, action))
+    });
+    if let [Some((key, key_action)), Some((value, value_action))] = &mut sides
+        && topic.history(key.candidate()).is_some_and(|it| it.definition.is_no_key())
+    {
+        match (&*key_action, value_action) {
+            // Both changes wait, and the one that adds the key's column is the one to report.
+            (Action::Refuse(_), Action::Refuse(_)) => *key_action = Action::Pass,
+            (Action::OpenChange(_), Action::Accept(_)) if is_of_new_columns(topic, key, value) => {
+                *key_action = Action::BECOMES_LATEST;
+            }
+            _ => {}
+        }
+    }
+
+    let (mut refused, mut accepted) = (None, Vec::new());
+    for (known, action) in sides.iter().flatten() {
+        match action {
+            Action::Pass => {}
+            Action::Accept(accept) => accepted.push((known.candidate(), *accept)),
+            Action::OpenChange(_) => {
+                let record = topic.open_change(known.candidate(), first_event(event), None);
+                return Verdict::NeedsStateRecord(record);
+            }
+            Action::Refuse(violation) => refused = refused.or(Some(violation)),
+        }
+    }
+    match refused {
+        Some(violation) => Verdict::Violation(Arc::clone(violation)),
+        None if accepted.is_empty() => Verdict::Pass,
+        None => Verdict::NeedsStateRecord(topic.accept(&accepted, first_event(event))),
+    }
+}
+
+/// Whether a key in plain JSON comes with the columns that it is made of. No earlier event can have
+/// had those, so it counts as their addition.
+fn is_of_new_columns(topic: &TopicRules<'_>, key: &Known, value: &Known) -> bool {
+    let row = topic.learned_baseline(Side::Value, &value.record_type);
+    let columns = key.schema.columns().zip(row.as_ref().and_then(|it| it.columns()));
+    columns.is_some_and(|(key, row)| !key.shares_a_name_with(row))
+}

@@ -1,0 +1,233 @@
+//! One baseline: the schema that a topic accepted last, those before it, and its tables' own.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+use super::tables::{Kept, TableSchema, Tables};
+use crate::cdc::dialect::Dialect;
+use crate::cdc::{self, SourceInfo};
+use crate::policy::Side;
+use crate::schema::{
+    BaselineValidator, ConnectCheck, Definition, Fingerprint, Format, Schema, SchemaId,
+};
+
+/// Other accepted schemas remembered for one baseline. One that is older is judged as a change.
+const MAX_OTHER_SCHEMAS: usize = 1000;
+/// How many of those keep their text, and how many more do if an operator approved them.
+const MAX_TEXTS: usize = 4;
+/// A row in plain JSON is known again only by its columns, so more of those are kept.
+const MAX_LEARNED_TEXTS: usize = 32;
+
+#[derive(Clone)]
+pub struct BaselineHistory {
+    pub side: Side,
+    /// Empty unless the topic carries several record types.
+    pub record_type: String,
+    pub revision: u64,
+    pub definition: Arc<Definition>,
+    pub(super) baseline: Accepted,
+    /// Earlier baselines, and what was accepted for one table or from its past. Oldest first.
+    others: VecDeque<Accepted>,
+    pub(super) tables: Tables,
+    /// Whether an event under the baseline passes with no look at its source.
+    pub(super) is_settled: bool,
+    compiled: Compiled,
+}
+
+/// What is made of the baseline when a record first needs it. No part of the fold.
+#[derive(Clone, Default)]
+struct Compiled {
+    check: OnceLock<Option<Arc<ConnectCheck>>>,
+    /// The first id under which a record had it.
+    registered: OnceLock<(SchemaId, BaselineValidator)>,
+    dialect: OnceLock<(&'static dyn Dialect, bool)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Accepted {
+    pub fingerprint: Fingerprint,
+    /// The baseline's revision then.
+    pub revision: u64,
+    pub by_operator: bool,
+    definition: Option<Arc<Definition>>,
+}
+
+impl Accepted {
+    pub fn kept(&self) -> Option<Kept> {
+        Some(Kept {
+            fingerprint: self.fingerprint,
+            definition: self.definition.clone()?,
+        })
+    }
+}
+
+/// How a schema comes to be accepted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Acceptance {
+    Baseline,
+    /// It is the baseline, of which more has been learned.
+    Refinement,
+    /// For one table, or in its past, so the baseline stays.
+    Aside,
+    Approval { is_baseline: bool },
+}
+
+/// The event that a schema came with, and how many of its table's schemas are later.
+pub(super) struct FirstEvent<'a> {
+    pub source: &'a SourceInfo,
+    pub is_snapshot: bool,
+    pub later: usize,
+}
+
+impl BaselineHistory {
+    /// It counts as no baseline until `accept` has been called with the same schema.
+    pub(super) fn new(side: Side, record_type: String, definition: Definition) -> Self {
+        let definition = Arc::new(definition);
+        Self {
+            side,
+            record_type,
+            revision: 0,
+            baseline: Accepted {
+                fingerprint: definition.fingerprint(),
+                revision: 1,
+                by_operator: false,
+                definition: Some(definition.clone()),
+            },
+            definition,
+            others: VecDeque::new(),
+            tables: Tables::default(),
+            is_settled: true,
+            compiled: Compiled::default(),
+        }
+    }
+
+    pub fn schema(&self) -> Schema {
+        Schema::new(Definition::clone(&self.definition))
+    }
+
+    pub(super) fn kept(&self) -> Kept {
+        Kept {
+            fingerprint: self.baseline.fingerprint,
+            definition: self.definition.clone(),
+        }
+    }
+
+    /// The baseline first, and then the others from the latest back.
+    pub(super) fn accepted(&self) -> impl Iterator<Item = &Accepted> {
+        [&self.baseline].into_iter().chain(self.others.iter().rev())
+    }
+
+    pub(super) fn find(&self, fingerprint: Fingerprint) -> Option<&Accepted> {
+        self.accepted().find(|it| it.fingerprint == fingerprint)
+    }
+
+    /// Only moving the baseline and approving count as revisions, in every release.
+    pub(super) fn accept(
+        &mut self,
+        topic: &str,
+        definition: Definition,
+        how: Acceptance,
+        first: Option<FirstEvent<'_>>,
+    ) {
+        let fingerprint = definition.fingerprint();
+        let known = self.find(fingerprint);
+        let (known_at, shared) = (known.map(|it| it.revision), known.and_then(Accepted::kept));
+        let schema = shared.unwrap_or_else(|| Kept {
+            fingerprint,
+            definition: definition.into(),
+        });
+        self.revision += u64::from(how != Acceptance::Aside);
+        let mut accepted = Accepted {
+            fingerprint,
+            revision: self.revision,
+            by_operator: matches!(how, Acceptance::Approval { .. }),
+            definition: Some(schema.definition.clone()),
+        };
+        let is_baseline = fingerprint == self.baseline.fingerprint;
+        match how {
+            Acceptance::Aside if let Some(revision) = known_at => accepted.revision = revision,
+            Acceptance::Aside | Acceptance::Approval { is_baseline: false } => {
+                self.remember(accepted.clone());
+            }
+            Acceptance::Refinement | Acceptance::Baseline
+                if is_baseline || how == Acceptance::Refinement =>
+            {
+                self.tables.replace(self.baseline.fingerprint, &schema);
+                accepted.revision = self.baseline.revision;
+                accepted.by_operator = self.baseline.by_operator;
+                self.set_baseline(accepted.clone(), &schema);
+            }
+            _ => {
+                let replaced = self.set_baseline(accepted.clone(), &schema);
+                if !is_baseline {
+                    self.remember(replaced);
+                }
+            }
+        }
+        if let Some(first) = first {
+            let new = TableSchema {
+                schema,
+                revision: accepted.revision,
+                first: first.source.source(),
+                is_from_snapshot: first.is_snapshot,
+            };
+            self.tables.insert(first.source.origin(), new, first.later);
+        }
+        self.is_settled =
+            self.others.is_empty() || self.tables.is_only_one_at(topic, self.baseline.fingerprint);
+    }
+
+    fn set_baseline(&mut self, accepted: Accepted, schema: &Kept) -> Accepted {
+        (self.definition, self.compiled) = (schema.definition.clone(), Compiled::default());
+        std::mem::replace(&mut self.baseline, accepted)
+    }
+
+    fn remember(&mut self, accepted: Accepted) {
+        self.others.push_back(accepted);
+        if self.others.len() > MAX_OTHER_SCHEMAS {
+            self.others.pop_front();
+        }
+        let mut approvals = 0;
+        for (age, other) in self.others.iter_mut().rev().enumerate() {
+            approvals += usize::from(other.by_operator);
+            let is_recent_approval = other.by_operator && approvals <= MAX_TEXTS;
+            other.definition.take_if(|it| {
+                let is_learned = it.format == Format::PlainJson;
+                age >= if is_learned { MAX_LEARNED_TEXTS } else { MAX_TEXTS } && !is_recent_approval
+            });
+        }
+    }
+
+    /// The check for payloads, if the baseline is in Connect JSON.
+    pub(super) fn connect_check(&self) -> Option<&ConnectCheck> {
+        let Definition { format, text, .. } = &*self.definition;
+        let compile = || (*format == Format::ConnectJson).then(|| ConnectCheck::of(text))?;
+        let check = self.compiled.check.get_or_init(|| compile().map(Arc::new));
+        check.as_deref()
+    }
+
+    /// The baseline's dialect, and whether it is an envelope.
+    pub(super) fn dialect(&self) -> (&'static dyn Dialect, bool) {
+        *self.compiled.dialect.get_or_init(|| {
+            let schema = self.schema();
+            (cdc::dialect_of(&schema), cdc::is_envelope(&schema))
+        })
+    }
+
+    pub(super) fn registered(&self) -> Option<&(SchemaId, BaselineValidator)> {
+        self.compiled.registered.get()
+    }
+
+    pub(super) fn forget_ids(&mut self) {
+        self.compiled.registered.take();
+    }
+
+    /// Remembers what the registry says of an id, if that is the baseline.
+    pub(super) fn note(&self, id: SchemaId, schema: &Schema) {
+        if schema.fingerprint() == self.baseline.fingerprint
+            && let Some(check) = BaselineValidator::of(schema)
+        {
+            self.compiled.registered.get_or_init(|| (id, check));
+        }
+    }
+}
