@@ -17,7 +17,7 @@ use crate::metrics::activity::{Activity, STEP_MS};
 use crate::ops::columns::{self, Column};
 use crate::policy::{Policies, Policy, Side};
 use crate::protocol::topic::check_name;
-use crate::schema::{Format, Schema};
+use crate::schema::Format;
 
 /// A topic with no record for this long is idle. A blocked producer tries again much sooner.
 const IDLE_AFTER_MS: i64 = 60_000;

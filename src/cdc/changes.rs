@@ -37,8 +37,18 @@ pub fn changes(old: &Schema, new: &Schema) -> Vec<Change> {
     };
     match (old.definition().is_no_key(), new.definition().is_no_key()) {
         (true, true) => return Vec::new(),
-        (true, false) => return whole(ChangeKind::TypeChanged, "was added, where events had no key"),
-        (false, true) => return whole(ChangeKind::TypeChanged, "was removed, so events have no key"),
+        (true, false) => {
+            return whole(
+                ChangeKind::TypeChanged,
+                "was added, where events had no key",
+            );
+        }
+        (false, true) => {
+            return whole(
+                ChangeKind::TypeChanged,
+                "was removed, so events have no key",
+            );
+        }
         (false, false) => {}
     }
     if old.format() != new.format() {

@@ -70,4 +70,3 @@ impl SourceTime {
         self.source_ts_ms.filter(|ms| !self.is_snapshot && *ms > 0)
     }
 }
-

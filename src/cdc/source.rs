@@ -72,7 +72,10 @@ impl Source {
     /// Reads a decoded value. `None` for anything but a Debezium envelope.
     pub fn of(event: &Value) -> Option<Self> {
         let op = event.get("op")?.as_str()?;
-        Some(Self::of_object(op == "t", event.get("source")?.as_object()?))
+        Some(Self::of_object(
+            op == "t",
+            event.get("source")?.as_object()?,
+        ))
     }
 
     pub(super) fn of_object(is_truncate: bool, source: &Map<String, Value>) -> Self {
@@ -122,7 +125,10 @@ impl Source {
             is_truncate,
             time_us: number("ts_us").or_else(|| number("ts_ms")?.checked_mul(1000)),
             connector: hash(&names[0]),
-            position: number("lsn").map(Position::Lsn).or_else(commit).or_else(binlog),
+            position: number("lsn")
+                .map(Position::Lsn)
+                .or_else(commit)
+                .or_else(binlog),
         }
     }
 

@@ -24,6 +24,10 @@ const VARIABLES: &str = "
         'binlog_row_value_options', 'log_bin_compress', 'binlog_legacy_event_pos', 'gtid_mode',
         'binlog_expire_logs_seconds', 'expire_logs_days', 'binlog_expire_logs_auto_purge')";
 
+const BOOLEANS: &str = "
+    SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.COLUMNS
+    WHERE COLUMN_TYPE = 'tinyint(1)' AND (TABLE_SCHEMA = DATABASE() OR DATABASE() IS NULL)";
+
 #[derive(Clone, Debug)]
 pub struct BinlogFile {
     pub name: String,
@@ -43,6 +47,9 @@ pub struct MysqlCatalog {
     pub purged_gtids: Option<String>,
     /// Those that the user has any right to.
     pub tables: Vec<TableName>,
+    /// Those that have a `BOOL`, which the server keeps as `tinyint(1)`.
+    #[allow(dead_code)]
+    pub tables_with_booleans: Vec<TableName>,
 }
 
 impl MysqlCatalog {
@@ -99,6 +106,9 @@ impl Mysql {
         let mut catalog = MysqlCatalog {
             variables: pairs(session, VARIABLES).await?.collect(),
             tables: session.tables().await?,
+            tables_with_booleans: (pairs(session, BOOLEANS).await?)
+                .map(|(schema, table)| TableName { schema, table })
+                .collect(),
             ..MysqlCatalog::default()
         };
         let now = value(session, "SELECT UNIX_TIMESTAMP()").await?;

@@ -50,14 +50,19 @@ impl TopicBaselines {
         let of_table = change.source.as_ref().and_then(|source| {
             let table = source.origin();
             let rank = history.tables.rank(&table, &source.source());
-            history.tables.schemas(&table).get(rank.end().saturating_sub(1))
+            history
+                .tables
+                .schemas(&table)
+                .get(rank.end().saturating_sub(1))
         });
         Some(of_table.map_or_else(|| history.kept(), |it| it.schema.clone()))
     }
 
     /// What a pending change is compared with.
     pub fn schema_before(&self, change: &Pending) -> Option<Schema> {
-        Some(Schema::new(Definition::clone(&self.before(change)?.definition)))
+        Some(Schema::new(Definition::clone(
+            &self.before(change)?.definition,
+        )))
     }
 
     /// Whether its keys are known to have a schema.
@@ -229,7 +234,12 @@ impl Baselines {
             history.map_or(0, |it| it.revision) == moved.revision
                 && moved.table.is_none_or(|it| it.revision == of_table)
         };
-        if !record.moves.iter().chain(&record.table_moves).all(is_current) {
+        if !record
+            .moves
+            .iter()
+            .chain(&record.table_moves)
+            .all(is_current)
+        {
             return;
         }
         let moves = record.moves.into_iter().map(|it| match it.refines {
@@ -250,11 +260,14 @@ impl Baselines {
                 Some(_) => moved.table.map(|it| it.later),
                 None => Some(0),
             };
-            let first = source.as_ref().zip(later).map(|(source, later)| FirstEvent {
-                source,
-                is_snapshot: record.event.snapshot,
-                later,
-            });
+            let first = source
+                .as_ref()
+                .zip(later)
+                .map(|(source, later)| FirstEvent {
+                    source,
+                    is_snapshot: record.event.snapshot,
+                    later,
+                });
             let history = schemas.history_or_new(moved.side, moved.record_type, &moved.schema);
             history.accept(&record.topic, moved.schema, how, first);
         }
@@ -271,7 +284,9 @@ impl Baselines {
         // A sidecar that had not yet read the approval must not open the change again.
         let is_late = |history: &BaselineHistory| match record.revision {
             Some(revision) if revision == history.revision => false,
-            Some(revision) => history.find(fingerprint).is_some_and(|it| it.revision > revision),
+            Some(revision) => history
+                .find(fingerprint)
+                .is_some_and(|it| it.revision > revision),
             None => {
                 history.baseline.fingerprint == fingerprint
                     && (history.baseline.by_operator || record.registry_refused.is_none())
@@ -337,7 +352,12 @@ impl Baselines {
             }
         });
         let is_baseline = first.as_ref().is_none_or(|it| it.later == 0);
-        history.accept(topic, change.definition, Acceptance::Approval { is_baseline }, first);
+        history.accept(
+            topic,
+            change.definition,
+            Acceptance::Approval { is_baseline },
+            first,
+        );
     }
 }
 
@@ -359,7 +379,12 @@ impl TopicSchemas {
             .any(|it| it.side == side && of(it.definition.format) && !it.definition.is_no_key())
     }
 
-    pub fn pending(&self, side: Side, record_type: &str, fingerprint: Fingerprint) -> Option<&Pending> {
+    pub fn pending(
+        &self,
+        side: Side,
+        record_type: &str,
+        fingerprint: Fingerprint,
+    ) -> Option<&Pending> {
         (self.pending.iter()).find(|it| it.is_for(side, record_type, fingerprint))
     }
 

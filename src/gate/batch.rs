@@ -9,19 +9,22 @@ use super::status::{Action, TopicRules, first_event};
 use super::{Event, Lookup, Side, Verdict, framing};
 use crate::cdc::dialect::{self, EventKind};
 use crate::cdc::{self, JsonParts, SourceTime};
-use crate::policy::{Evolution, Expected};
+use crate::policy::Expected;
 use crate::schema::{Format, Schema, SchemaId};
 
 /// Judges the records of one topic against its baselines as they stand.
 pub struct BatchJudge<'a> {
     topic: TopicRules<'a>,
-    fast_path: Option<FastPath<'a>>,
+    pub(super) fast_path: Option<FastPath<'a>>,
     key: PayloadReader<'a>,
     value: PayloadReader<'a>,
 }
 
 impl<'a> BatchJudge<'a> {
-    pub(super) fn new(topic: TopicRules<'a>, schemas: &'a dyn Fn(SchemaId, Side) -> Lookup) -> Self {
+    pub(super) fn new(
+        topic: TopicRules<'a>,
+        schemas: &'a dyn Fn(SchemaId, Side) -> Lookup,
+    ) -> Self {
         let [key, value] =
             [Side::Key, Side::Value].map(|side| PayloadReader::new(side, topic, schemas));
         Self {
@@ -50,7 +53,7 @@ impl<'a> BatchJudge<'a> {
     /// The error is a verdict that is reached before both sides have been read.
     fn judge_in_full(&mut self, event: &Event<'_>) -> Result<Verdict, Verdict> {
         let (topic, policy) = (self.topic, self.topic.policy);
-        if (policy.format == Expected::Bytes || policy.evolution == Evolution::None)
+        if !topic.compares_schemas()
             && let Some(record) = topic.close_a_change()
         {
             return Ok(Verdict::NeedsStateRecord(record));
@@ -67,7 +70,8 @@ impl<'a> BatchJudge<'a> {
             Stop::NeedsStateRecord(record) => Err(Verdict::NeedsStateRecord(*record)),
         };
         let read = self.value.value(event);
-        let valid = read.or_else(|stop| unless_allowed(Side::Value, stop).map(|()| Valid::default()))?;
+        let valid =
+            read.or_else(|stop| unless_allowed(Side::Value, stop).map(|()| Valid::default()))?;
         let value = valid.payload.and(self.value.last.as_mut());
         let read = self.key.key(event, &valid, value.as_deref());
         let key_payload = read.or_else(|stop| unless_allowed(Side::Key, stop).map(|()| None))?;
@@ -93,9 +97,15 @@ impl<'a> BatchJudge<'a> {
             (None, Some(schema), _) => {
                 dialect::Event::of_leaves(cdc::dialect_of(schema), &leaves, event.headers)
             }
-            (None, None, _) => dialect::Event::of_leaves(dialect::FLATTENED, &leaves, event.headers),
+            (None, None, _) => {
+                dialect::Event::of_leaves(dialect::FLATTENED, &leaves, event.headers)
+            }
         };
-        if let Some((known, payload)) = key.as_ref().zip(key_payload).filter(|_| event.value.is_some()) {
+        if let Some((known, payload)) = key
+            .as_ref()
+            .zip(key_payload)
+            .filter(|_| event.value.is_some())
+        {
             read.read_key(&|path| known.schema.leaf(payload, path));
         }
         if event.key.is_none() && key.is_some() && !is_of_a_row(&read) {
@@ -112,7 +122,8 @@ fn is_json(schema: &Schema) -> bool {
 
 /// Whether a null key shows that the event's table has none. A truncate never has one.
 fn is_of_a_row(event: &dialect::Event<'_>) -> bool {
-    matches!(event.kind(), EventKind::Change | EventKind::Snapshot) && event.origin().table.is_some()
+    matches!(event.kind(), EventKind::Change | EventKind::Snapshot)
+        && event.origin().table.is_some()
 }
 
 /// Settles a record whose key and value are both valid. If either is refused, neither is recorded.
@@ -132,12 +143,16 @@ fn decide(
         Some((&*known, action))
     });
     if let [Some((key, key_action)), Some((value, value_action))] = &mut sides
-        && topic.history(key.candidate()).is_some_and(|it| it.definition.is_no_key())
+        && topic
+            .history(key.candidate())
+            .is_some_and(|it| it.definition.is_no_key())
     {
         match (&*key_action, value_action) {
             // Both changes wait, and the one that adds the key's column is the one to report.
             (Action::Refuse(_), Action::Refuse(_)) => *key_action = Action::Pass,
-            (Action::OpenChange(_), Action::Accept(_)) if is_of_new_columns(topic, key, value) => {
+            (Action::OpenChange(_), Action::Accept(_)) if topic
+                .learned_baseline(Side::Value, &value.record_type)
+                .is_some_and(|row| is_of_new_columns(&key.schema, &row)) => {
                 *key_action = Action::BECOMES_LATEST;
             }
             _ => {}
@@ -163,10 +178,9 @@ fn decide(
     }
 }
 
-/// Whether a key in plain JSON comes with the columns that it is made of. No earlier event can have
+/// Whether a key in plain JSON comes with the columns that it is made of. No earlier row can have
 /// had those, so it counts as their addition.
-fn is_of_new_columns(topic: &TopicRules<'_>, key: &Known, value: &Known) -> bool {
-    let row = topic.learned_baseline(Side::Value, &value.record_type);
-    let columns = key.schema.columns().zip(row.as_ref().and_then(|it| it.columns()));
+pub fn is_of_new_columns(key: &Schema, earlier_row: &Schema) -> bool {
+    let columns = key.columns().zip(earlier_row.columns());
     columns.is_some_and(|(key, row)| !key.shares_a_name_with(row))
 }

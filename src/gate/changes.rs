@@ -120,9 +120,10 @@ impl TopicRules<'_> {
                 baseline: Some(self.accept(&[(it, accept)], FirstEvent::default())),
             },
             _ if !is_settled && is_left_to_events() => Admission::Accepted { baseline: None },
-            Action::OpenChange(violation) => {
-                refused(violation, Some(self.open_change(it, FirstEvent::default(), None)))
-            }
+            Action::OpenChange(violation) => refused(
+                violation,
+                Some(self.open_change(it, FirstEvent::default(), None)),
+            ),
             Action::Refuse(violation) => refused(violation, None),
         }
     }

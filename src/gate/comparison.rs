@@ -121,7 +121,11 @@ impl Comparison<'_> {
         let agreed = previous.map(|it| self.gate.diff(it.schema.as_ref(), next.schema.as_ref()));
         let agreed = agreed.as_deref().unwrap_or_default();
         let not_agreed = |mut changes: Vec<Change>| {
-            changes.retain(|it| !agreed.iter().any(|of| (of.kind, &of.path) == (it.kind, &it.path)));
+            changes.retain(|it| {
+                !agreed
+                    .iter()
+                    .any(|of| (of.kind, &of.path) == (it.kind, &it.path))
+            });
             changes
         };
         let changes = previous.map(|it| not_agreed(self.refused_from(&it.schema)));
@@ -141,17 +145,20 @@ impl Comparison<'_> {
 
     fn was_accepted_between(&self, previous: Option<&TableSchema>, next: &TableSchema) -> bool {
         let is_between = |it: &Accepted| {
-            previous.is_none_or(|previous| (previous.revision..=next.revision).contains(&it.revision))
+            previous
+                .is_none_or(|previous| (previous.revision..=next.revision).contains(&it.revision))
         };
         let mut neighbours = previous.into_iter().chain([next]);
         neighbours.any(|it| it.schema.fingerprint == self.fingerprint)
-            || (self.history.accepted()).any(|it| it.fingerprint == self.fingerprint && is_between(it))
+            || (self.history.accepted())
+                .any(|it| it.fingerprint == self.fingerprint && is_between(it))
     }
 
     fn as_latest(&self, place: &Place, last: Option<&TableSchema>) -> Outcome {
         let (baseline, accepted) = (self.history.kept(), self.accepted());
         let is_new_table = self.history.tables.revision(&place.table) == 0;
-        let left_behind = last.filter(|last| accepted.is_some_and(|it| it.revision < last.revision));
+        let left_behind =
+            last.filter(|last| accepted.is_some_and(|it| it.revision < last.revision));
         let new = |becomes_baseline| Outcome::New {
             becomes_baseline,
             later: Some(0),
@@ -161,7 +168,8 @@ impl Comparison<'_> {
         }
         // A snapshot reads columns that the log lacks, and some types otherwise.
         if let Some(last) = left_behind.filter(|_| place.is_snapshot && !self.is_pending)
-            && !(self.changes_from(&last.schema).iter()).any(|it| it.kind == ChangeKind::FieldRemoved)
+            && !(self.changes_from(&last.schema).iter())
+                .any(|it| it.kind == ChangeKind::FieldRemoved)
         {
             return Outcome::Known;
         }
@@ -203,14 +211,18 @@ impl Comparison<'_> {
         };
         self.history.accepted().filter(is_open).any(|it| {
             it.fingerprint == self.fingerprint
-                || it.kept().is_some_and(|it| self.refused_from(&it).is_empty())
+                || it
+                    .kept()
+                    .is_some_and(|it| self.refused_from(&it).is_empty())
         })
     }
 
     /// What the policy has against the types of columns that another table has added before.
     fn clashes(&self, own: &Kept, baseline: &Kept) -> Vec<Change> {
         let own = self.changes_from(own);
-        let added = own.iter().filter(|it| it.kind == ChangeKind::OptionalFieldAdded);
+        let added = own
+            .iter()
+            .filter(|it| it.kind == ChangeKind::OptionalFieldAdded);
         let mut changes = self.refused_from(baseline);
         changes.retain(|it| {
             it.kind != ChangeKind::RequiredFieldAdded && added.clone().any(|of| of.path == it.path)
@@ -227,7 +239,8 @@ impl Comparison<'_> {
     }
 
     fn changes_from(&self, old: &Kept) -> Arc<[Change]> {
-        self.gate.diff(old.as_ref(), (self.fingerprint, self.definition))
+        self.gate
+            .diff(old.as_ref(), (self.fingerprint, self.definition))
     }
 
     fn refused_from(&self, old: &Kept) -> Vec<Change> {

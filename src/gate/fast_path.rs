@@ -22,11 +22,8 @@ pub struct FastPath<'a> {
 }
 
 impl<'a> FastPath<'a> {
-    pub fn of(
-        TopicRules {
-            policy, schemas, ..
-        }: TopicRules<'a>,
-    ) -> Option<Self> {
+    pub fn of(topic: TopicRules<'a>) -> Option<Self> {
+        let (policy, schemas) = (topic.policy, topic.schemas);
         let baseline = |side| {
             schemas.history(side, "").filter(|history| {
                 let is_covered = match history.definition.format {
@@ -43,7 +40,7 @@ impl<'a> FastPath<'a> {
             policy.format.admits(value.definition.format)
                 && policy.schema.is_none()
                 && !policy.several_types
-                && (policy.evolution != Evolution::None || schemas.waiting().next().is_none())
+                && (topic.compares_schemas() || schemas.waiting().next().is_none())
         };
         Some(Self {
             value: baseline(Side::Value).filter(is_expected)?,

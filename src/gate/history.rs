@@ -13,7 +13,8 @@ use crate::schema::{
 
 /// Other accepted schemas remembered for one baseline. One that is older is judged as a change.
 const MAX_OTHER_SCHEMAS: usize = 1000;
-/// How many of those keep their text, and how many more do if an operator approved them.
+/// How many of the latest keep their text, and how many more do if an operator approved them. So
+/// does the oldest, which the shard that lags most is nearest to.
 const MAX_TEXTS: usize = 4;
 /// A row in plain JSON is known again only by its columns, so more of those are kept.
 const MAX_LEARNED_TEXTS: usize = 32;
@@ -69,7 +70,9 @@ pub(super) enum Acceptance {
     Refinement,
     /// For one table, or in its past, so the baseline stays.
     Aside,
-    Approval { is_baseline: bool },
+    Approval {
+        is_baseline: bool,
+    },
 }
 
 /// The event that a schema came with, and how many of its table's schemas are later.
@@ -188,12 +191,16 @@ impl BaselineHistory {
             self.others.pop_front();
         }
         let mut approvals = 0;
-        for (age, other) in self.others.iter_mut().rev().enumerate() {
+        for (age, other) in self.others.iter_mut().skip(1).rev().enumerate() {
             approvals += usize::from(other.by_operator);
             let is_recent_approval = other.by_operator && approvals <= MAX_TEXTS;
             other.definition.take_if(|it| {
                 let is_learned = it.format == Format::PlainJson;
-                age >= if is_learned { MAX_LEARNED_TEXTS } else { MAX_TEXTS } && !is_recent_approval
+                age >= if is_learned {
+                    MAX_LEARNED_TEXTS
+                } else {
+                    MAX_TEXTS
+                } && !is_recent_approval
             });
         }
     }

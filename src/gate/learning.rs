@@ -50,7 +50,10 @@ impl TopicRules<'_> {
         let mut same = pending
             .filter(|it| it.side == side && it.record_type == record_type)
             .filter_map(|it| agreeing(&it.definition));
-        let is_open = self.schemas.pending(side, record_type, changed.fingerprint()).is_some();
+        let is_open = self
+            .schemas
+            .pending(side, record_type, changed.fingerprint())
+            .is_some();
         match !is_open && is_refused(&changed) {
             true => same.find(|it| is_refused(it)).unwrap_or(changed),
             false => changed,

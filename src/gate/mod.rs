@@ -25,7 +25,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::baselines::{Baselines, Pending, TopicBaselines};
-pub use self::batch::BatchJudge;
+pub use self::batch::{BatchJudge, is_of_new_columns};
 use self::cache::Cache;
 pub use self::changes::Admission;
 pub use self::key_form::KeyForm;
@@ -238,4 +238,3 @@ impl Gate {
         })
     }
 }
-

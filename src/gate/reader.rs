@@ -276,7 +276,13 @@ impl<'a> PayloadReader<'a> {
             }
             _ => return None,
         };
-        if !is_envelope && self.topic.schemas.history(Side::Key, &record_type).is_none() {
+        if !is_envelope
+            && self
+                .topic
+                .schemas
+                .history(Side::Key, &record_type)
+                .is_none()
+        {
             return None;
         }
         if self.last_from(&Origin::NoKey, &record_type).is_none() {
@@ -318,7 +324,8 @@ impl<'a> PayloadReader<'a> {
     }
 
     fn last_from(&self, origin: &Origin, record_type: &str) -> Option<&Schema> {
-        let is_it = |it: &&Known| it.origin == *origin && it.record_type.bytes().eq(record_type.bytes());
+        let is_it =
+            |it: &&Known| it.origin == *origin && it.record_type.bytes().eq(record_type.bytes());
         self.last.as_ref().filter(is_it).map(|it| &*it.schema)
     }
 
@@ -414,7 +421,10 @@ impl<'a> PayloadReader<'a> {
     }
 
     fn last_embedded(&self) -> Option<&[u8]> {
-        let known = self.last.as_ref().filter(|it| it.origin == Origin::Embedded)?;
+        let known = self
+            .last
+            .as_ref()
+            .filter(|it| it.origin == Origin::Embedded)?;
         Some(known.schema.definition().text.as_bytes())
     }
 
@@ -443,19 +453,27 @@ impl<'a> PayloadReader<'a> {
         if self.topic.policy.evolution == Evolution::None {
             return Ok(None);
         }
-        if self.last_from(&Origin::LearnedBaseline, record_type).is_none()
+        if self
+            .last_from(&Origin::LearnedBaseline, record_type)
+            .is_none()
             && let Some(baseline) = self.topic.learned_baseline(self.side, record_type)
         {
             self.remember_as(Origin::LearnedBaseline, record_type.to_owned(), baseline);
         }
         let known = self.last_from(&Origin::LearnedBaseline, record_type);
-        let is_described = known.and_then(Schema::columns).is_some_and(|it| match has_kinds {
-            true => it.describe(row),
-            false => it.name(row),
-        });
+        let is_described = known
+            .and_then(Schema::columns)
+            .is_some_and(|it| match has_kinds {
+                true => it.describe(row),
+                false => it.name(row),
+            });
         if !is_described {
             let seen = Columns::of(row).map_err(|fault| self.fault(&fault))?;
-            let seen = if has_kinds { seen } else { seen.without_kinds() };
+            let seen = if has_kinds {
+                seen
+            } else {
+                seen.without_kinds()
+            };
             let schema = self.topic.learn(self.side, record_type, seen);
             if let Some(fault) = schema.unreadable() {
                 return Err(self.fault(&fault));

@@ -82,7 +82,10 @@ pub fn objection(
         what += ". That happened after this event, but the later ones arrived first";
     }
     if is_shared && place.table.table.is_some() {
-        what += &format!(". The table is `{}`", printable(&place.table.to_string(), 200));
+        what += &format!(
+            ". The table is `{}`",
+            printable(&place.table.to_string(), 200)
+        );
     }
     let circumstances = Circumstances {
         connector: place.connector.as_deref(),

@@ -12,7 +12,7 @@ use crate::cdc::dialect::{self, EventKind};
 use crate::cdc::{self, Origin};
 use crate::format::state::baselines::{Baseline, ChangeOpened, FirstEvent, Move, TablePlace};
 use crate::format::state::{Kind, StateRecord};
-use crate::policy::{Evolution, Policy, Side};
+use crate::policy::{Evolution, Expected, Policy, Side};
 use crate::schema::Schema;
 use crate::text::printable;
 
@@ -86,6 +86,10 @@ pub fn first_event(event: &dialect::Event<'_>) -> FirstEvent {
 }
 
 impl<'a> TopicRules<'a> {
+    pub fn compares_schemas(&self) -> bool {
+        self.policy.evolution != Evolution::None && self.policy.format != Expected::Bytes
+    }
+
     /// For a schema that has a name of its own.
     pub fn record_type(&self, schema: &Schema) -> String {
         let model = schema.model().ok().filter(|_| self.policy.several_types);
@@ -108,21 +112,28 @@ impl<'a> TopicRules<'a> {
             };
             let by_policy = self.objection(it, &Place::default(), &refusal);
             let objection = by_policy.unwrap_or_else(|| reason::registry_refusal(it.side, pending));
-            return Some(Action::Refuse(objection.violation(&pending.id, pending.is_rejected)));
+            return Some(Action::Refuse(
+                objection.violation(&pending.id, pending.is_rejected),
+            ));
         }
-        let is_usual = history.is_some_and(|it| it.is_settled && it.baseline.fingerprint == fingerprint);
-        (is_usual || self.policy.evolution == Evolution::None || cdc::is_control(it.schema))
+        let is_usual =
+            history.is_some_and(|it| it.is_settled && it.baseline.fingerprint == fingerprint);
+        (is_usual || !self.compares_schemas() || cdc::is_control(it.schema))
             .then_some(Action::Pass)
     }
 
     /// Whether an event passes because the schema is the latest of its table. It reads only names.
     pub fn is_latest(&self, it: Candidate<'_>, table: &Origin) -> bool {
-        (self.history(it)).is_some_and(|history| history.tables.is_at(table, it.schema.fingerprint()))
+        (self.history(it))
+            .is_some_and(|history| history.tables.is_at(table, it.schema.fingerprint()))
     }
 
     pub fn place(&self, it: Candidate<'_>, table: Origin, event: &dialect::Event<'_>) -> Place {
         let source = event.source();
-        let rank = || self.history(it).map_or(0..=0, |it| it.tables.rank(&table, &source));
+        let rank = || {
+            self.history(it)
+                .map_or(0..=0, |it| it.tables.rank(&table, &source))
+        };
         Place {
             rank: source.has_order().then(rank),
             connector: event.connector(),
@@ -169,7 +180,11 @@ impl<'a> TopicRules<'a> {
         }
     }
 
-    pub fn comparison<'c>(&'c self, it: Candidate<'c>, history: &'c BaselineHistory) -> Comparison<'c> {
+    pub fn comparison<'c>(
+        &'c self,
+        it: Candidate<'c>,
+        history: &'c BaselineHistory,
+    ) -> Comparison<'c> {
         let fingerprint = it.schema.fingerprint();
         Comparison {
             gate: self.gate,
@@ -182,7 +197,8 @@ impl<'a> TopicRules<'a> {
     }
 
     fn pending(&self, it: Candidate<'_>) -> Option<&'a Pending> {
-        self.schemas.pending(it.side, it.record_type, it.schema.fingerprint())
+        self.schemas
+            .pending(it.side, it.record_type, it.schema.fingerprint())
     }
 
     fn refuse(&self, it: Candidate<'_>, place: &Place, refusal: &Refusal) -> Action {
@@ -204,10 +220,18 @@ impl<'a> TopicRules<'a> {
         place: &Place,
         refusal: &Refusal,
     ) -> Option<reason::Objection> {
-        let has_several = self.schemas.histories.iter().any(|history| {
-            history.tables.named().any(|table| *table != place.table)
-        });
-        reason::objection(self.policy, (it.side, it.schema), place, refusal, has_several)
+        let has_several = self
+            .schemas
+            .histories
+            .iter()
+            .any(|history| history.tables.named().any(|table| *table != place.table));
+        reason::objection(
+            self.policy,
+            (it.side, it.schema),
+            place,
+            refusal,
+            has_several,
+        )
     }
 
     fn has_room_for(&self, schema: &Schema) -> bool {
@@ -278,7 +302,8 @@ impl<'a> TopicRules<'a> {
 
     /// Closes the first waiting change, for a topic whose schemas are not compared.
     pub fn close_a_change(&self) -> Option<StateRecord> {
-        let is_the_policys = |it: &&Pending| it.registry_refused.is_none() && it.released_by.is_none();
+        let is_the_policys =
+            |it: &&Pending| it.registry_refused.is_none() && it.released_by.is_none();
         let change = self.schemas.waiting().find(is_the_policys)?;
         let mut record = Baseline::of(self.name, FirstEvent::default());
         record.moves.push(Move {

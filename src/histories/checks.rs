@@ -24,8 +24,6 @@ pub struct Expectations {
     /// Whether the last command is one that leaves nothing to do if it says that it is complete.
     pub ends_with_its_last_command: bool,
     pub sidecar_stalls: Duration,
-    /// Whether shards can have different schemas. They share a baseline, so each turn is a change.
-    pub splits_shards: bool,
     /// Whether a sidecar is killed, so that the connector may write a batch twice.
     may_repeat: bool,
     /// Whether a row's records can have different keys or partitions.
@@ -49,14 +47,12 @@ impl Expectations {
         for step in &script.steps {
             match *step {
                 Step::Source(Change::Alter { shard, ddl }) => {
-                    it.splits_shards |= shard.is_some();
+                    // The shards that it leaves alone go on while it is held.
                     it.may_overtake |= shard.is_some();
                     if !matches!(ddl, Ddl::DropColumn | Ddl::AddColumn) {
                         it.moves_rows = true;
-                        // A repeated change can be a rollback. And a key schema that came and went
-                        // during a hold is a change of its own once its letters are replayed.
-                        it.may_overtake |= key_changes.contains(&ddl)
-                            || key_changes.contains(&Ddl::ToggleKeyDefault);
+                        // A repeated change can be a rollback.
+                        it.may_overtake |= key_changes.contains(&ddl);
                         key_changes.push(ddl);
                     }
                     it.changes_key_fields |= matches!(ddl, Ddl::KeyToText | Ddl::AddColumnToKey);
@@ -65,7 +61,7 @@ impl Expectations {
                 Step::Source(Change::Truncate { .. }) => it.truncates = true,
                 Step::Source(Change::FailOver { clock_behind_ms }) => {
                     it.fails_over = true;
-                    // The gate then takes an old schema for history that is sent again.
+                    // Positions of two servers do not compare, so the gate then takes an old schema for history that is sent again.
                     it.may_overtake |= clock_behind_ms > 0;
                 }
                 Step::Source(Change::Garbage) => it.may_discard = true,

@@ -439,8 +439,7 @@ impl<'a> World<'a> {
         if self.database.events.iter().any(|it| it.op == Op::Garbage) {
             commands.push(Command::Discard(Some("malformed")));
         }
-        let turns = usize::from(self.expectations.splits_shards) * self.database.events.len();
-        for _ in 0..MAX_APPROVALS + turns {
+        for _ in 0..MAX_APPROVALS {
             commands.extend(match self.script.setup.ends_with_release {
                 true => &[Command::Release][..],
                 false => &[Command::Approve, Command::Replay],

@@ -32,18 +32,20 @@ class Capture:
 
         events = []
         for line, event in enumerate(_lines(self.file), start=1):
-            headers = tuple((key, _utf8(text)) for key, text in event["headers"].items())
+            headers = tuple((key, _utf8(text)) for key, text in (event.get("headers") or {}).items())
             record = Record(part(event, "key"), part(event, "value"), headers, RECENTLY_MS + line)
             events.append((event["topic"], record))
         return events
 
     def _register_schemas(self, registry: Registry) -> dict[int, int]:
         """Maps the file's own schema ids to the registry's."""
-        if not self.file.endswith(".avro.jsonl"):
+        if not self.file.endswith((".avro.jsonl", ".jsonschema.jsonl")):
             return {}
         return {
-            entry["id"]: registry.register(entry["subject"], json.loads(entry["schema"]))
-            for entry in _lines(self.file.replace(".avro.", ".avro-schemas."))
+            entry["id"]: registry.register(
+                entry["subject"], json.loads(entry["schema"]), schema_type=entry.get("schemaType")
+            )
+            for entry in _lines(self.file.replace(".jsonl", "-schemas.jsonl"))
         }
 
 
@@ -52,10 +54,9 @@ def line_of(record: Record) -> int:
 
 
 def with_verdicts(*suffixes: str) -> list[Capture]:
-    with (_HOME / "verdicts.tsv").open() as table:
-        rows = [
-            row for row in csv.DictReader(table, delimiter="\t") if row["file"].endswith(suffixes)
-        ]
+    tables = [(_HOME / name).read_text() for name in ("verdicts.tsv", "more-verdicts.tsv")]
+    rows = [row for it in tables for row in csv.DictReader(it.splitlines(), delimiter="\t")]
+    rows = [row for row in rows if row["file"].endswith(suffixes)]
     assert rows, f"no capture ends in {suffixes}"
     return [Capture(row["file"], int(row["events"]), _rules(row["violations"])) for row in rows]
 

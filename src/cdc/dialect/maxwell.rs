@@ -43,7 +43,9 @@ impl Dialect for Maxwell {
             ("ts_ms", Some(Leaf::Integer(seconds))) => seconds.checked_mul(1000).map(Leaf::Integer),
             ("file" | "pos", Some(Leaf::Text(position))) => {
                 let (file, offset) = position.rsplit_once(':')?;
-                Some(Leaf::Text(if name == "file" { file } else { offset }.into()))
+                Some(Leaf::Text(
+                    if name == "file" { file } else { offset }.into(),
+                ))
             }
             _ => None,
         }

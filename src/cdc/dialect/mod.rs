@@ -23,7 +23,7 @@ use self::relational::RELATIONAL;
 use super::json_parts::JsonParts;
 use super::source::Source;
 use crate::schema::{Format, Model};
-use crate::wire::Headers;
+use crate::wire::{HeaderList, Headers};
 
 /// In the order in which they are asked. What none of them knows is a flattened row, or like one.
 const DIALECTS: [&dyn Dialect; 9] = [
@@ -74,5 +74,6 @@ pub fn source_in_json(parts: JsonParts<'_>) -> Option<Source> {
         envelope if envelope.has_op_and_source() => RELATIONAL,
         other => recognized(other)?,
     };
-    Some(Event::of_json(dialect, parts, Headers::NONE).source())
+    let no_headers = HeaderList::default();
+    Some(Event::of_json(dialect, parts, no_headers.view()).source())
 }

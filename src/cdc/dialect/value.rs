@@ -59,7 +59,10 @@ impl<'a> Value<'a> {
 
     /// The text of a JSON string member that has no escapes.
     pub fn word(&self, name: &str) -> Option<&'a [u8]> {
-        self.parts.get(name)?.strip_prefix(b"\"")?.strip_suffix(b"\"")
+        self.parts
+            .get(name)?
+            .strip_prefix(b"\"")?
+            .strip_suffix(b"\"")
     }
 }
 

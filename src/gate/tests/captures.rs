@@ -111,13 +111,22 @@ fn a_generated_column_is_named_as_the_likely_cause() {
 #[test]
 fn a_reason_names_the_likely_cause_only_for_the_source_that_has_it() {
     let reason = |file| Scene::default().play(file)[0].1.reason.clone();
-    for file in ["mysql/drop_column.schemas.jsonl", "mysql/drop_column.plain.jsonl"] {
+    for file in [
+        "mysql/drop_column.schemas.jsonl",
+        "mysql/drop_column.plain.jsonl",
+    ] {
         assert!(!reason(file).contains("generated"), "{}", reason(file));
     }
     for (file, words) in [
         ("edge.plain.jsonl", "generated column"),
-        ("mysql/boolean_blocking_snapshot.schemas.jsonl", "TinyIntOneToBooleanConverter"),
-        ("field/mongodb_flattened_no_headers.schemas.jsonl", r#"evolution = "none""#),
+        (
+            "mysql/boolean_blocking_snapshot.schemas.jsonl",
+            "TinyIntOneToBooleanConverter",
+        ),
+        (
+            "field/mongodb_flattened_no_headers.schemas.jsonl",
+            r#"evolution = "none""#,
+        ),
         ("mysql/drop_pk.avro.jsonl", "so events have no key"),
     ] {
         assert!(reason(file).contains(words), "{}", reason(file));
@@ -144,7 +153,10 @@ fn tables_in_plain_json_have_a_baseline_each_under_several_types() {
     let mut second = scene.load(file).remove(1);
     let value = String::from_utf8(second.value.take().unwrap()).unwrap();
     second.value = Some(value.replace(r#","y":2"#, "").into());
-    assert_eq!(name(scene.settle(&second.topic, &second.event())), "field-removed");
+    assert_eq!(
+        name(scene.settle(&second.topic, &second.event())),
+        "field-removed"
+    );
 }
 
 #[test]

@@ -70,7 +70,9 @@ fn cassandra(columns: &[&str]) -> Value {
 }
 
 fn with(mut row: Value, added: &Value) -> Value {
-    row.as_object_mut().unwrap().extend(added.as_object().unwrap().clone());
+    row.as_object_mut()
+        .unwrap()
+        .extend(added.as_object().unwrap().clone());
     row
 }
 
@@ -92,7 +94,9 @@ const ORDERED: [(&str, Writer); 10] = [
         let row = with(object(columns), &json!({"_tidb_commit_ts": second}));
         (with_schema("t", &row), Value::Null)
     }),
-    ("CloudEvents", |columns, second| cloud_event(&before_and_after(columns), second)),
+    ("CloudEvents", |columns, second| {
+        cloud_event(&before_and_after(columns), second)
+    }),
     ("CloudEvents with a schema", |columns, second| {
         let name = "io.debezium.connector.postgresql.Data";
         cloud_event(&with_schema(name, &before_and_after(columns)), second)
@@ -109,7 +113,11 @@ const ORDERED: [(&str, Writer); 10] = [
 ];
 
 impl Scene {
-    fn written(&mut self, key: Option<&Value>, (value, with_headers): (Value, Value)) -> &'static str {
+    fn written(
+        &mut self,
+        key: Option<&Value>,
+        (value, with_headers): (Value, Value),
+    ) -> &'static str {
         let (key, value) = (key.map(Value::to_string), value.to_string());
         let headers = headers(&with_headers);
         let event = Event {
@@ -149,12 +157,13 @@ fn cassandras_columns_and_keys_are_checked_and_its_nodes_may_lag() {
     for has_schemas in [true, false] {
         let mut scene = Scene::default();
         let mut send = |key: &[&str], columns: &[&str]| {
-            let [key, value] = [(object(key), "Key"), (cassandra(columns), "Envelope")].map(|it| {
-                match has_schemas {
-                    true => with_schema(&format!("{NAME}.{}", it.1), &it.0),
-                    false => it.0,
-                }
-            });
+            let [key, value] =
+                [(object(key), "Key"), (cassandra(columns), "Envelope")].map(
+                    |it| match has_schemas {
+                        true => with_schema(&format!("{NAME}.{}", it.1), &it.0),
+                        false => it.0,
+                    },
+                );
             scene.written(Some(&key), (value, Value::Null))
         };
         for columns in [&["id", "a"][..], &["id", "a", "b"], &["id", "a"]] {
@@ -169,18 +178,31 @@ fn cassandras_columns_and_keys_are_checked_and_its_nodes_may_lag() {
 fn maxwell_and_canal_have_many_tables_and_other_messages_on_one_topic() {
     for write in [maxwell, canal] {
         let mut scene = Scene::default();
-        let of_table = |table, columns, second| with(write(columns, second).0, &json!({"table": table}));
+        let of_table =
+            |table, columns, second| with(write(columns, second).0, &json!({"table": table}));
         for event in [
             of_table("orders", &["id", "total"], 1),
             of_table("people", &["id", "name"], 2),
-            with(of_table("orders", &[], 3), &json!({"type": "bootstrap-start"})),
-            with(of_table("orders", &[], 3), &json!({"type": "ALTER", "data": null})),
+            with(
+                of_table("orders", &[], 3),
+                &json!({"type": "bootstrap-start"}),
+            ),
+            with(
+                of_table("orders", &[], 3),
+                &json!({"type": "ALTER", "data": null}),
+            ),
             of_table("orders", &["id", "total", "note"], 4),
         ] {
             assert_eq!(scene.bare_json(event), "pass");
         }
-        assert_eq!(scene.bare_json(of_table("people", &["id", "total"], 5)), "field-removed");
-        assert_eq!(scene.bare_json(of_table("orders", &["id", "total", "note"], 6)), "pass");
+        assert_eq!(
+            scene.bare_json(of_table("people", &["id", "total"], 5)),
+            "field-removed"
+        );
+        assert_eq!(
+            scene.bare_json(of_table("orders", &["id", "total", "note"], 6)),
+            "pass"
+        );
     }
 }
 
@@ -188,12 +210,19 @@ fn maxwell_and_canal_have_many_tables_and_other_messages_on_one_topic() {
 fn a_row_that_says_less_than_the_table_has_is_no_change() {
     let mut scene = Scene::default();
     for document in [json!({"a": 1}), json!([1]), json!(1)] {
-        let event = with(maxwell(&[], 1).0, &json!({"data": {"id": 1, "json": document}}));
+        let event = with(
+            maxwell(&[], 1).0,
+            &json!({"data": {"id": 1, "json": document}}),
+        );
         assert_eq!(scene.bare_json(event), "pass");
     }
     let mut scene = Scene::default();
     assert_eq!(scene.written(None, canal(&["id", "a"], 1)), "pass");
-    assert_eq!(scene.written(None, canal(&["id"], 2)), "pass", "only the key");
+    assert_eq!(
+        scene.written(None, canal(&["id"], 2)),
+        "pass",
+        "only the key"
+    );
 }
 
 #[test]
@@ -202,11 +231,19 @@ fn json_that_only_resembles_a_dialect_is_not_compared() {
         object,
         |columns| with(object(columns), &json!({"_id": 1, "__op": "c"})),
         |columns| with(maxwell(columns, 1).0, &json!({"type": "audit"})),
-        |columns| with(cloud_event(&before_and_after(columns), 1).0, &json!({"type": "OrderPaid"})),
+        |columns| {
+            with(
+                cloud_event(&before_and_after(columns), 1).0,
+                &json!({"type": "OrderPaid"}),
+            )
+        },
     ];
     for write in writers {
         let mut scene = Scene::default();
-        assert_eq!([&["a", "b"][..], &["c"]].map(|it| scene.bare_json(write(it))), ["pass"; 2]);
+        assert_eq!(
+            [&["a", "b"][..], &["c"]].map(|it| scene.bare_json(write(it))),
+            ["pass"; 2]
+        );
         assert_eq!(scene.state_topic, []);
     }
 }
@@ -217,7 +254,10 @@ fn flattened_shards_are_told_apart_by_the_routers_key() {
     let mut send = |shard, columns, ms: i64| {
         let key = json!({"id": 1, "__dbz__physicalTableIdentifier": shard});
         let row = with(object(columns), &json!({"__source_ts_ms": ms}));
-        scene.written(Some(&with_schema("Key", &key)), (with_schema("Value", &row), Value::Null))
+        scene.written(
+            Some(&with_schema("Key", &key)),
+            (with_schema("Value", &row), Value::Null),
+        )
     };
     let rules = [
         send("one", &["id"], 1),
@@ -232,25 +272,43 @@ fn flattened_shards_are_told_apart_by_the_routers_key() {
 #[test]
 fn ticdcs_ddl_on_a_tables_topic_starts_no_baseline_and_a_row_must_still_fit() {
     let mut scene = Scene::default();
-    let named = |name, payload| with_schema(&format!("io.debezium.connector.mysql.{name}"), &payload);
+    let named =
+        |name, payload| with_schema(&format!("io.debezium.connector.mysql.{name}"), &payload);
     let ddl_key = named("SchemaChangeKey", json!({"databaseName": "shop"}));
     let ddl = named("SchemaChangeValue", json!({"ddl": "CREATE TABLE t"}));
     let key = with_schema("c.shop.t.Key", &json!({"id": 1}));
     let mut row = with_schema("c.shop.t.Envelope", &ticdc(&["id"], 1));
     for _ in 0..2 {
-        assert_eq!(scene.written(Some(&ddl_key), (ddl.clone(), Value::Null)), "pass");
-        assert_eq!(scene.written(Some(&key), (row.clone(), Value::Null)), "pass");
+        assert_eq!(
+            scene.written(Some(&ddl_key), (ddl.clone(), Value::Null)),
+            "pass"
+        );
+        assert_eq!(
+            scene.written(Some(&key), (row.clone(), Value::Null)),
+            "pass"
+        );
     }
     row["payload"]["after"]["undeclared"] = 1.into();
-    assert_eq!(scene.written(Some(&key), (row, Value::Null)), "payload-mismatch");
+    assert_eq!(
+        scene.written(Some(&key), (row, Value::Null)),
+        "payload-mismatch"
+    );
 }
 
 #[test]
 fn replay_knows_a_truncate_in_each_dialect_that_has_one() {
-    let cloud_event = with(cloud_event(&before_and_after(&[]), 1).0, &json!({"iodebeziumop": "t"}));
+    let cloud_event = with(
+        cloud_event(&before_and_after(&[]), 1).0,
+        &json!({"iodebeziumop": "t"}),
+    );
     let canal = with(canal(&[], 1).0, &json!({"type": "TRUNCATE", "isDdl": true}));
     let wrapped = json!({"payload": with(ticdc(&[], 1), &json!({"op": "t"}))});
-    for (event, is_truncate) in [(cloud_event, true), (canal, true), (wrapped, true), (maxwell(&[], 1).0, false)] {
+    for (event, is_truncate) in [
+        (cloud_event, true),
+        (canal, true),
+        (wrapped, true),
+        (maxwell(&[], 1).0, false),
+    ] {
         let text = event.to_string();
         let source = cdc::dialect::source_in_json(cdc::JsonParts::of(text.as_bytes()).unwrap());
         assert_eq!(source.map(|it| it.is_truncate), Some(is_truncate), "{text}");

@@ -127,20 +127,15 @@ fn learning_always_settles() {
             assert_eq!(scene.rule(&value), verdict);
             verdicts.insert(verdict);
             if verdict != "pass" && random.bool() {
-                let id = scene
-                    .send(None, Some(&value))
-                    .unwrap()
-                    .change
-                    .clone()
-                    .unwrap();
-                let changes = scene.baselines.pending_changes();
-                scene.apply(
-                    changes
-                        .iter()
-                        .find(|change| change.id == id)
-                        .unwrap()
-                        .approve("operator"),
-                );
+                // The change that waits may be of another time at which the table had these columns.
+                for _ in 0..2 {
+                    let Some(violation) = scene.send(None, Some(&value)) else {
+                        break;
+                    };
+                    let changes = scene.baselines.pending_changes();
+                    let is_it = |it: &&&Pending| violation.change.as_ref() == Some(&it.id);
+                    scene.apply(changes.iter().find(is_it).unwrap().approve("operator"));
+                }
                 assert_eq!(scene.rule(&value), "pass", "{row}");
             }
         }

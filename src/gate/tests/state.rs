@@ -60,7 +60,10 @@ fn every_optional_field_of_version_1_is_read() {
     let of_topic = baselines.of("t");
     let tables = &of_topic.history(Side::Key, "R").unwrap().tables;
     let first = &tables.schemas(&Default::default())[0];
-    assert_eq!((first.first.time_ms(), first.is_from_snapshot), (Some(5), true));
+    assert_eq!(
+        (first.first.time_ms(), first.is_from_snapshot),
+        (Some(5), true)
+    );
     let pending = baselines.pending_changes()[0];
     assert_eq!(pending.registry_refused.as_deref(), Some("no"));
     assert_eq!(

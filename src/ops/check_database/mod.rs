@@ -23,9 +23,8 @@ use super::connectors::Connector;
 use crate::cdc::{self, Table};
 use crate::database::{Database, DatabaseError};
 use crate::format::baselines_file::BaselinesFile;
-use crate::gate::{Admission, Baselines, Gate};
+use crate::gate::{Admission, Baselines, Gate, is_of_new_columns};
 use crate::policy::{Evolution, Expected, Mode, Policies, Policy, Side};
-use crate::schema::Schema;
 
 pub async fn read_tables(database: &Database) -> Result<Vec<Table>, DatabaseError> {
     let (mut session, mut tables) = (database.session().await?, Vec::new());
@@ -139,15 +138,23 @@ impl Checker<'_> {
             .map(|it| format!("{}.Key", it.0));
         let key = baselines.history(Side::Key, &key_type.unwrap_or_default());
         let key = key.map(|it| it.schema());
-        // In the gate's order, by which a refused key gives the rule.
-        for (side, baseline) in [
+        // In the gate's order, by which a refused key gives the rule unless the key is new.
+        let mut sides = [
             (Side::Key, key.as_ref()),
             (Side::Value, Some(&topic.schema)),
-        ] {
+        ];
+        let had_no_key = key.as_ref().is_some_and(|it| it.definition().is_no_key());
+        if had_no_key {
+            sides.reverse();
+        }
+        for (side, baseline) in sides {
             let next = baseline.and_then(|it| predictor.schema(side, it, finding));
             let Some((baseline, next)) = baseline.zip(next) else {
                 continue;
             };
+            if side == Side::Key && had_no_key && is_of_new_columns(&next, &topic.schema) {
+                continue;
+            }
             let changes = cdc::changes(baseline, &next).into_iter();
             finding.changes.extend(changes.map(|change| ColumnChange {
                 side,

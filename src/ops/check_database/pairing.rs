@@ -173,9 +173,11 @@ impl<'a> Topic<'a> {
         names.any(|name| is_chosen(&choices.topics, &name))
     }
 
-    /// Whether Debezium surely wrote it. Of plain JSON, only its envelopes get a baseline.
+    /// Whether Debezium surely wrote it. Of plain JSON only events get a baseline, and those of
+    /// other sources have a record type.
     fn has_rows(&self) -> bool {
-        self.schema.format() == Format::PlainJson || cdc::is_envelope(&self.schema)
+        let is_plain = self.schema.format() == Format::PlainJson;
+        is_plain && self.baseline.record_type.is_empty() || cdc::is_envelope(&self.schema)
     }
 }
 

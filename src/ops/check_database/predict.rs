@@ -11,7 +11,7 @@ use crate::cdc::{
     adjusted_name, is_envelope, older_type_of, row, types_of,
 };
 use crate::policy::{Evolution, Policy, Side};
-use crate::schema::{ChangeKind, Kind, Model, Schema, Slot, diff};
+use crate::schema::{ChangeKind, Columns, Definition, Kind, Model, Schema, Slot, diff};
 use crate::text::printable;
 
 pub struct Predictor<'a> {
@@ -32,6 +32,13 @@ struct Earlier<'a> {
 impl Predictor<'_> {
     /// `None` if there will be none, or if `finding` now says why it cannot be known.
     pub fn schema(&self, side: Side, baseline: &Schema, finding: &mut Finding) -> Option<Schema> {
+        let columns = self.columns(side);
+        if side == Side::Key && columns.is_empty() {
+            return Some(Schema::new(Definition::no_key()));
+        }
+        if baseline.definition().is_no_key() {
+            return self.new_key(&columns);
+        }
         let (format, encodings) = (
             baseline.format(),
             self.settings.encodings(side, baseline.format()),
@@ -65,13 +72,6 @@ impl Predictor<'_> {
                 },
             );
         }
-        let columns = self.columns(side);
-        if columns.is_empty() && side == Side::Key {
-            let note = "the table has lost its key. The gate lets events with no key pass, but \
-                        compaction and sinks that upsert need one";
-            finding.note(note.into());
-            return None;
-        }
         let mut fields = Vec::new();
         for column in columns {
             let name = self.field_name(&column.name, |it| earlier.contains_key(it));
@@ -85,8 +85,10 @@ impl Predictor<'_> {
             }
             fields.extend(self.field(name, column, earlier, &encodings, finding));
         }
+        // A row in plain JSON does not show whether it had an envelope, but flattening marks it.
         let is_plain_row = side == Side::Value && baseline.columns().is_some();
-        let has_own_fields = !is_envelope(baseline) && !is_plain_row;
+        let is_flattened = earlier.keys().any(|name| name.starts_with("__"));
+        let has_own_fields = !is_envelope(baseline) && (!is_plain_row || is_flattened);
         let is_kept = |name: &str| has_own_fields && self.settings.adds_field(name);
         let schema = likeliest.converter.replace_row(baseline, &fields, is_kept);
         let schema = schema.filter(|it| it.model().is_ok());
@@ -94,6 +96,13 @@ impl Predictor<'_> {
             finding.doubt(unexpected);
         }
         schema
+    }
+
+    /// Any key is a change for a table that had none, so only its columns' names matter.
+    fn new_key(&self, columns: &[&Column]) -> Option<Schema> {
+        let row = Value::from_iter(columns.iter().map(|it| (&it.name, Value::Null)));
+        let columns = Columns::of(row.to_string().as_bytes()).ok()?;
+        Some(Schema::new(columns.definition()))
     }
 
     fn columns(&self, side: Side) -> Vec<&Column> {

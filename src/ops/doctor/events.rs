@@ -2,6 +2,10 @@
 
 use super::Severity::Warning;
 use super::review::Review;
+use super::{Part, Report};
+use crate::cdc::{Engine, Modes};
+use crate::database::mysql::MysqlCatalog;
+use crate::ops::connectors::Connector;
 
 const REPLACE: &str = "replace.null.with.default";
 const FLATTEN: &str = "ExtractNewRecordState";
@@ -26,6 +30,25 @@ pub fn judge(review: &mut Review) {
     if !is_of("MongoDb") {
         converter(review);
         transforms(review);
+    }
+}
+
+/// A `BOOL` that DDL adds is a boolean until the connector's next snapshot makes it a number.
+#[allow(dead_code)]
+pub fn judge_booleans(connector: &Connector, catalog: &MysqlCatalog, report: &mut Report) {
+    const CONVERTER: &str = "TinyIntOneToBooleanConverter";
+    let is_converted = |modes: Modes| modes.converters.iter().any(|it| it.ends_with(CONVERTER));
+    if Modes::of(Engine::Mysql, &connector.settings).is_ok_and(is_converted) {
+        return;
+    }
+    let tables = catalog.tables_with_booleans.iter();
+    for table in tables.filter(|it| catalog.tables.contains(it) && connector.captures(it)) {
+        report.on(Part::Mysql, &table.to_string()).add(
+            Warning,
+            "boolean-columns",
+            format!("{} writes a BOOL column as a boolean after the DDL that adds it, and as a number from its next snapshot on. headgate holds the table then.", connector.name),
+            format!("Set converters=boolean and boolean.type=io.debezium.connector.binlog.converters.{CONVERTER}. Columns that are numbers now then change once."),
+        );
     }
 }
 

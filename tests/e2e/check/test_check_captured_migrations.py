@@ -17,21 +17,22 @@ from rig.downloads import TESTS
 
 CAPTURES = TESTS / "captures"
 FOLDERS = {"postgres": "evolution", "mysql": "mysql"}
+NO_MIGRATIONS = {
+    # The first has no DDL, and the events of the second end with it. Both have a test below.
+    *("types", "rename_table"),
+    # These are of what a snapshot or a truncate writes, or have no migration.
+    *("boolean_blocking_snapshot", "snapshot_past_hold", "truncate_plain", "no_pk"),
+}
 MIGRATIONS = [
     pytest.param(kind, script, id=f"{kind}-{script.stem}")
     for kind, folder in FOLDERS.items()
     for script in sorted((CAPTURES / folder).glob("*.sql"))
-    # The first has no DDL, and the events of the second end with it. Both have a test below.
-    if script.stem not in ("types", "rename_table")
+    if script.stem not in NO_MIGRATIONS
 ]
 # What the gate and the command say, by capture and step, where they cannot agree.
 DISAGREEMENTS = {
     # Debezium reads a renamed label only when it starts again, and this capture ends before that.
     ("rename_enum_value.avro.jsonl", 1): ("flows", "enum-value-removed"),
-    # The events that are held are those of the other shard, which the migration has not reached.
-    ("sharded_add_nullable.schemas.jsonl", 2): ("field-removed", "flows"),
-    # A flattened row has no time, so the gate takes one with an earlier schema for history.
-    ("unwrapped_add_then_drop.schemas.jsonl", 2): ("flows", "field-removed"),
 }
 # A database shows where a migration ended, and not which of its steps had a write after it.
 ONLY_THE_END_IS_SEEN = {
