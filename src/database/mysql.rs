@@ -48,7 +48,6 @@ pub struct MysqlCatalog {
     /// Those that the user has any right to.
     pub tables: Vec<TableName>,
     /// Those that have a `BOOL`, which the server keeps as `tinyint(1)`.
-    #[allow(dead_code)]
     pub tables_with_booleans: Vec<TableName>,
 }
 

@@ -150,9 +150,11 @@ fn decide(
         match (&*key_action, value_action) {
             // Both changes wait, and the one that adds the key's column is the one to report.
             (Action::Refuse(_), Action::Refuse(_)) => *key_action = Action::Pass,
-            (Action::OpenChange(_), Action::Accept(_)) if topic
-                .learned_baseline(Side::Value, &value.record_type)
-                .is_some_and(|row| is_of_new_columns(&key.schema, &row)) => {
+            (Action::OpenChange(_), Action::Accept(_))
+                if topic
+                    .learned_baseline(Side::Value, &value.record_type)
+                    .is_some_and(|row| is_of_new_columns(&key.schema, &row)) =>
+            {
                 *key_action = Action::BECOMES_LATEST;
             }
             _ => {}

@@ -118,8 +118,7 @@ impl<'a> TopicRules<'a> {
         }
         let is_usual =
             history.is_some_and(|it| it.is_settled && it.baseline.fingerprint == fingerprint);
-        (is_usual || !self.compares_schemas() || cdc::is_control(it.schema))
-            .then_some(Action::Pass)
+        (is_usual || !self.compares_schemas() || cdc::is_control(it.schema)).then_some(Action::Pass)
     }
 
     /// Whether an event passes because the schema is the latest of its table. It reads only names.

@@ -43,7 +43,9 @@ class Capture:
             return {}
         return {
             entry["id"]: registry.register(
-                entry["subject"], json.loads(entry["schema"]), schema_type=entry.get("schemaType")
+                entry["subject"],
+                json.loads(entry["schema"]),
+                schemaType=entry.get("schemaType", "AVRO"),
             )
             for entry in _lines(self.file.replace(".jsonl", "-schemas.jsonl"))
         }

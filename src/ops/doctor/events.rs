@@ -34,7 +34,6 @@ pub fn judge(review: &mut Review) {
 }
 
 /// A `BOOL` that DDL adds is a boolean until the connector's next snapshot makes it a number.
-#[allow(dead_code)]
 pub fn judge_booleans(connector: &Connector, catalog: &MysqlCatalog, report: &mut Report) {
     const CONVERTER: &str = "TinyIntOneToBooleanConverter";
     let is_converted = |modes: Modes| modes.converters.iter().any(|it| it.ends_with(CONVERTER));

@@ -3,7 +3,7 @@
 use super::Severity::{Serious, Warning};
 use super::binlog_position::{self, Expiry, span};
 use super::route::Address;
-use super::{Notes, Part, Report, shadow_tables};
+use super::{Notes, Part, Report, events, shadow_tables};
 use crate::cdc::Engine;
 use crate::cdc::GtidSet;
 use crate::database::mysql::MysqlCatalog;
@@ -57,6 +57,7 @@ pub fn judge(catalog: &MysqlCatalog, address: &str, connectors: &[Connector], re
             binlog_position::judge(connector, catalog, report);
         }
         shadow_tables::judge(connector, &catalog.tables, report);
+        events::judge_booleans(connector, catalog, report);
     }
 }
 

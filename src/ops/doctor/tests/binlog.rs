@@ -19,7 +19,7 @@ fn server(variables: &str) -> MysqlCatalog {
         binlogs: Some(vec![file("log.2"), file("log.3")]),
         executed_gtids: "a:1-30".into(),
         purged_gtids: Some("a:1-10".into()),
-        tables: Vec::new(),
+        ..MysqlCatalog::default()
     }
 }
 
