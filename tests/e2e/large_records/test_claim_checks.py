@@ -76,37 +76,44 @@ def test_each_client_gets_the_record_back_from_s3(kafka, s3, s3_gate, compacted,
     assert client.poll(3) == sent
 
 
-def in_profile(home, settings):
+def in_profile(gate, settings):
     """An environment whose only source of credentials is a profile with these settings."""
+    home = gate.home
     (home / ".aws").mkdir()
     (home / ".aws/credentials").write_text(f"[shop]\n{settings}\n", "utf-8-sig", newline="\r\n")
     unset = {name: "" for name in os.environ if name.startswith("AWS_")}
-    return unset | {"HOME": str(home), "AWS_PROFILE": "shop", "AWS_EC2_METADATA_DISABLED": "true"}
+    return unset | {
+        "HOME": str(home),
+        "AWS_PROFILE": "shop",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        # A binary that ignored both would ask its own admin port, and no real instance.
+        "AWS_METADATA_ENDPOINT": gate.admin_url,
+    }
 
 
 @pytest.mark.parametrize("client", ["librdkafka"], indirect=True)
-def test_a_profile_that_may_only_get_and_put_is_enough(
-    kafka, new_gate, s3, compacted, raw, client, tmp_path
-):
+def test_a_profile_that_may_only_get_and_put_is_enough(kafka, new_gate, s3, compacted, raw, client):
     keys = (
         f"aws_access_key_id={seaweedfs.WRITER_KEY}\naws_secret_access_key={seaweedfs.WRITER_SECRET}"
     )
     endpoint = {"AWS_ENDPOINT_URL_S3": s3.environment["AWS_ENDPOINT"]}
-    environment = in_profile(tmp_path, keys) | endpoint
     gate = new_gate(kafka, start=False, store=f"s3://{seaweedfs.BUCKET}/{compacted}")
+    environment = in_profile(gate, keys) | endpoint
     gate.launch(environment)
     gate.wait_until_ready()
-    raw(gate, compacted).produce([LARGE])
-    assert s3.names(f"{compacted}/{compacted}") == {body_of(kafka.stored(compacted)[0])}
+    # A new server can take longer over its first object than a request waits.
+    producer = raw(gate, compacted, "idempotent")
+    producer.retry(producer.batch([LARGE]))
+    assert body_of(kafka.stored(compacted)[0]) in s3.names(f"{compacted}/{compacted}")
     client.join(gate.bootstrap, compacted, compacted)
     assert client.poll(1) == [LARGE]
     with pytest.raises(AssertionError, match="403"):
         sweep(gate, environment=environment)
 
 
-def test_a_profile_that_cannot_be_used_stops_the_start(kafka, new_gate, tmp_path):
+def test_a_profile_that_cannot_be_used_stops_the_start(kafka, new_gate):
     gate = new_gate(kafka, start=False, store="s3://events")
-    gate.launch(in_profile(tmp_path, "sso_session = work"))
+    gate.launch(in_profile(gate, "sso_session = work"))
     assert gate.process.wait() == 2
     assert "profile `shop` uses SSO" in gate.log()
 
