@@ -107,7 +107,6 @@ impl Ports {
     }
 
     /// As `learn`, from headgate's own metadata, whose addresses may be another listener's.
-    #[allow(dead_code)]
     pub async fn learn_own(&self, nodes: Vec<Node>, state: &State) -> Result<(), PortError> {
         let is_for_clients = !self.access.has_own_listener();
         (self.learn_at(nodes, is_for_clients, state, Instant::now())).await

@@ -163,10 +163,6 @@ impl Cluster {
         self.is_embedded
     }
 
-    pub fn has_admin_api(&self) -> bool {
-        !self.is_embedded
-    }
-
     pub fn grants_every_right(&self) -> bool {
         #[cfg(test)]
         if self.access.in_memory.is_some() {
