@@ -92,7 +92,8 @@ class RawConsumer:
             for index, offset in self.offsets.items()
             if self._told.get(index) != offset
         ]
-        request = {"topics": [self._topic | {"partitions": partitions}] if partitions else []}
+        topics = [self._topic | {"partitions": partitions}] if partitions else []
+        request: dict[str, Any] = {"topics": topics}
         if self._session:
             request |= dict(zip(("session_id", "session_epoch"), self._session, strict=True))
         self.response = self._connection.call("fetch", self._version, **self._fields, **request)

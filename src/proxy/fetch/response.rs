@@ -180,7 +180,7 @@ impl ResponseRewriter<'_> {
 
         redirect.needs_proof = false;
         let from = redirect.gap.map_or(state.asked.offset, |gap| gap.end);
-        // Each use of a record is counted, and this one is about to be made again.
+        // Otherwise it would count as another consumer of the record, and keep that in memory.
         redirect.joining = Weak::new();
         let rewriting = self.rewrite_partition((&topic, key), data, &mut state, from);
         let outcome = match rewriting.await? {
