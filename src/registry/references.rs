@@ -5,7 +5,7 @@ use std::vec::IntoIter;
 
 use super::api::{MAX_BODY_BYTES, in_context, split_context};
 use crate::format::state::registry::{Document, SchemaReference};
-use crate::schema::{Definition, Reference, SchemaType, Source};
+use crate::schema::{Definition, Reference, SchemaType};
 
 const MAX_REFERENCES: usize = 1000;
 pub const TOO_LARGE: &str = "with its references it is larger than 8 MiB";
@@ -65,15 +65,8 @@ impl Gathering {
         Ok(())
     }
 
-    #[allow(dead_code)]
     pub fn definition(self) -> Definition {
         self.definition
-    }
-
-    #[allow(dead_code)]
-    pub fn finish(self) -> Source {
-        let source = self.definition.source();
-        source.expect("its format is a registry's")
     }
 }
 

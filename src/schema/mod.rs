@@ -283,7 +283,6 @@ pub fn can_read(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
 
 /// As [`can_read`], but by the rules of Confluent's registry, which compares whole Protobuf files.
 /// BACKWARD is `is_compatible(new, old)`, and FORWARD is `is_compatible(old, new)`.
-#[allow(dead_code)]
 pub fn is_compatible(reader: &Schema, writer: &Schema) -> Result<(), Vec<String>> {
     let file = |schema: &Schema| {
         schema.outline()?;
