@@ -30,7 +30,11 @@ fn check(files: &[(&str, &str)], arguments: &str) -> (i32, String) {
 
 #[test]
 fn events_gives_every_capture_its_verdicts() {
-    for row in include_str!("captures/verdicts.tsv").lines().skip(1) {
+    let tables = [
+        include_str!("captures/verdicts.tsv"),
+        include_str!("captures/more-verdicts.tsv"),
+    ];
+    for row in tables.iter().flat_map(|table| table.lines().skip(1)) {
         let [file, _, expected] = row.split('\t').collect::<Vec<_>>()[..] else {
             panic!("{row}")
         };
@@ -46,6 +50,13 @@ fn events_gives_every_capture_its_verdicts() {
         );
         assert_eq!(code, i32::from(expected != "-"), "{file}");
     }
+}
+
+#[test]
+fn events_passes_several_tables_on_one_topic_under_several_types() {
+    let policy = [("policies/t.toml", "topics = ['*']\nseveral-types = true")];
+    let dump = "$REPO/tests/captures/field/several_tables.plain.jsonl";
+    assert_eq!(violations(&policy, dump), []);
 }
 
 #[test]
