@@ -10,7 +10,7 @@ from harness.registry_contexts import RegistryWithContexts
 from harness.registry_port import RegistryPort
 
 ORDER = avro_schema("shop.Order", id="int", note="string")
-STRANGER = avro_schema("bank.Payment", amount="double")
+STRANGER = avro_schema("bank.Payment", amount="float")
 
 
 def order(schema_id, number):
