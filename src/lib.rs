@@ -30,7 +30,7 @@
 //! | `gate` | From a record, its baselines and its policy to a verdict |
 //! | `format` | Everything that is stored: dead letters, chunks, claim checks, state records and exports |
 //! | `policy` | Rules, and the files that set them |
-//! | `cdc` | Debezium's envelope, settings and column types |
+//! | `cdc` | Each source's dialect and positions; Debezium's settings and column types |
 //! | `schema` | One model of a schema, one diff over it, and a validator for each format |
 //! | `wire` | Frames and record batches |
 //! | `text` | Outside text made safe to show |

@@ -61,7 +61,8 @@ impl Expectations {
                 Step::Source(Change::Truncate { .. }) => it.truncates = true,
                 Step::Source(Change::FailOver { clock_behind_ms }) => {
                     it.fails_over = true;
-                    // Positions of two servers do not compare, so the gate then takes an old schema for history that is sent again.
+                    // Positions of two servers do not compare, so the gate then takes an old schema
+                    // for history that is sent again.
                     it.may_overtake |= clock_behind_ms > 0;
                 }
                 Step::Source(Change::Garbage) => it.may_discard = true,

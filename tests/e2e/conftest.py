@@ -1,6 +1,7 @@
 """Fixtures. Servers and client programs last for the session, and each test has its own topics."""
 
 import functools
+import os
 import signal
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,7 @@ _SLOWEST_FILES = (
     "test_verify_live.py",
     "test_verify_tables.py",
     "test_release_pipeline.py",
+    "test_sources.py",
     "test_types.py",
     "test_reassembly.py",
     "test_slow_fetches.py",
@@ -60,6 +62,9 @@ _SLOWEST_FILES = (
 def pytest_configure() -> None:
     # Ends the run as Ctrl-C does, so that fixtures still stop their servers.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A sidecar that finds no AWS credentials must not ask a real instance, whatever its release.
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    os.environ["AWS_METADATA_ENDPOINT"] = "http://127.0.0.1:1"
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
