@@ -7,20 +7,13 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
 use super::actions::RightsError;
-use super::batch::BatchMachine;
+use super::batch::{BatchMachine, Missing};
 use super::environment::{CloseReason, Environment};
 use crate::protocol::plain_plans::PlainBatch;
 use crate::protocol::plan::Plan;
 use crate::protocol::result::{Ack, ProduceError};
 use crate::protocol::sequencer::{ProducerDescription, SequenceCheck};
 use crate::wire::{Batch, ProducerSequence};
-
-/// What a batch's sequencer still needs before it can admit the batch.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Missing {
-    Description,
-    Digest,
-}
 
 /// Whether a batch reaches its sequencer in spite of this error.
 pub(super) fn takes_its_turn(rights: &RightsError) -> bool {

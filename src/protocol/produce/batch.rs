@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::actions::{Action, BatchAction, BatchEvent, BatchIndex, Freshness, PlanBasis, Report};
-use super::admit::Missing;
 use super::environment::{Environment, Timing};
 use crate::policy::Policy;
 use crate::protocol::plan::Plan;
@@ -16,6 +15,13 @@ use crate::wire::{Batch, Records};
 
 /// Stops the search for the next action: with one, or with none until an event comes.
 pub(super) type Poll<M> = ControlFlow<Option<Action<M>>>;
+
+/// What a batch's sequencer still needs before it can admit the batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Missing {
+    Description,
+    Digest,
+}
 
 /// In the order in which a batch passes them. In a state named for an activity, it waits for an
 /// event. In the others, it waits for its request to give it a turn.

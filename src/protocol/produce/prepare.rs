@@ -5,8 +5,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::actions::{BatchAction, Freshness, PlanBasis, Report};
-use super::admit::Missing;
-use super::batch::{BatchMachine, BatchState};
+use super::batch::{BatchMachine, BatchState, Missing};
 use super::environment::Environment;
 use crate::policy::Mode;
 use crate::protocol::findings::Findings;
