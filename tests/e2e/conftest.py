@@ -16,6 +16,7 @@ from harness.driver import CLIENTS, Driver
 from harness.fake_registry import Registry
 from harness.migration import Migration
 from harness.raw_producer import RawProducer
+from harness.records import Record
 from harness.relay import Relay
 from harness.shop import Shop
 from harness.tables import Table
@@ -248,6 +249,20 @@ def raw() -> Iterator[Callable[..., RawProducer]]:
             return producers.enter_context(closing(RawProducer(server.bootstrap, topic, mode)))
 
         yield connect
+
+
+@pytest.fixture
+def chunks_of(
+    kafka: Cluster, gate: Headgate, raw: Callable[..., RawProducer]
+) -> Callable[[Record], list[Record]]:
+    """Gives a record's chunks, for a test to write to the broker in its own way."""
+
+    def cut(record: Record) -> list[Record]:
+        scratch = kafka.create_topic(unique("scratch"))
+        raw(gate, scratch).produce([record])
+        return kafka.stored(scratch)
+
+    return cut
 
 
 @pytest.fixture(scope="session")

@@ -32,7 +32,9 @@ class Capture:
 
         events = []
         for line, event in enumerate(_lines(self.file), start=1):
-            headers = tuple((key, _utf8(text)) for key, text in (event.get("headers") or {}).items())
+            headers = tuple(
+                (key, _utf8(text)) for key, text in (event.get("headers") or {}).items()
+            )
             record = Record(part(event, "key"), part(event, "value"), headers, RECENTLY_MS + line)
             events.append((event["topic"], record))
         return events

@@ -9,20 +9,9 @@ from kio.schema.errors import ErrorCode
 from harness import wire
 from harness.events import MIB, good
 from harness.raw_consumer import RawConsumer, contents
-from harness.topics import unique
 
 LARGE, OTHER_LARGE = good(2, 3 * MIB), good(3, 3 * MIB)
 READ_COMMITTED = 1
-
-
-@pytest.fixture
-def chunks_of(kafka, gate, raw):
-    def cut(record):
-        scratch = kafka.create_topic(unique("scratch"))
-        raw(gate, scratch).produce([record])
-        return kafka.stored(scratch)
-
-    return cut
 
 
 @pytest.fixture

@@ -23,18 +23,6 @@ def offsets(records):
 
 
 @pytest.fixture
-def chunks_of(kafka, gate, raw):
-    """Gives a record's chunks, for a test to write to the broker in its own way."""
-
-    def cut(record):
-        scratch = kafka.create_topic(unique("scratch"))
-        raw(gate, scratch).produce([record])
-        return kafka.stored(scratch)
-
-    return cut
-
-
-@pytest.fixture
 def write_directly(kafka, topic, raw):
     producer = raw(kafka, topic)
     return lambda records: [producer.produce([record]) for record in records]
