@@ -16,10 +16,16 @@ from harness.events import MIB, bad, good
 from harness.records import first_copies, originals
 from harness.relay import Spoil
 
+PRODUCE = 0
+
 
 @pytest.fixture(params=["headgate", "kafka-alone"])
-def server(request, relay, relayed_gate):
-    return relayed_gate if request.param == "headgate" else relay
+def server(request, relay, relayed_gate, monkeypatch):
+    if request.param == "headgate":
+        return relayed_gate
+    # The relay finds its topic by name, which later versions leave out.
+    monkeypatch.setattr(relay, "max_versions", {PRODUCE: 12})
+    return relay
 
 
 def untimed(records):

@@ -11,6 +11,7 @@ from harness.doctor import Report
 from harness.operator import changes
 from harness.registry_port import RegistryPort
 from harness.verifying import Captured, transforms
+from rig.connect import through
 from rig.process import wait_for
 
 ROWS = 60
@@ -195,7 +196,7 @@ def test_a_column_that_is_added_flows_and_is_held_when_it_is_dropped_again(
         [letter] = wait_for("the dead letter", lambda: kafka.dead_letters(gate, topic))
         assert (letter["rule"], letter["path"]) == ("field-removed", "note")
         assert len(kafka.stored(topic)) == 2
-        assert shop.operator.release(topic) == {"replayed": 1}
+        assert shop.operator.release(topic) == {"replayed": 1, "released": [topic]}
 
 
 def test_the_doctors_cure_keeps_a_boolean_one_through_a_snapshot(kafka, new_gate, connect, mysql):
@@ -216,9 +217,10 @@ def test_the_doctors_cure_keeps_a_boolean_one_through_a_snapshot(kafka, new_gate
         connect.delete_connectors()
         cure = [word.rstrip(".").split("=") for word in finding["fix"].split() if "=" in word]
 
-        shop.sql.execute("DROP TABLE streaming")
         shop.sql.execute("INSERT INTO t VALUES (1, true)")
-        shop.capture(dict(cure) | {"snapshot.mode": "always"})
+        connect.capture(
+            mysql, "booleans", through(gate.bootstrap) | dict(cure) | {"snapshot.mode": "always"}
+        )
         [record] = wait_for("the snapshot", lambda: kafka.stored(topic))
         payload = json.loads(record.value)["payload"]
         assert (payload["op"], payload["after"]["is_paid"] is True) == ("r", True)

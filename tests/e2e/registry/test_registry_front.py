@@ -65,6 +65,7 @@ def test_a_change_that_the_registry_would_take_is_kept_from_its_subject(
         "topic": topic,
         "side": "value",
         "record_type": None,
+        "source_table": None,
         "format": "avro",
         "since": change["since"],
         "differences": ["`note` was removed (it was string)"],
