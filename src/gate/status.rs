@@ -13,7 +13,7 @@ use crate::cdc::{self, Origin};
 use crate::format::state::baselines::{Baseline, ChangeOpened, FirstEvent, Move, TablePlace};
 use crate::format::state::{Kind, StateRecord};
 use crate::policy::{Evolution, Expected, Policy, Side};
-use crate::schema::Schema;
+use crate::schema::{Format, Schema};
 use crate::text::printable;
 
 /// Past these, accepted schemas still pass but are no longer recorded, so that a producer which
@@ -246,11 +246,16 @@ impl<'a> TopicRules<'a> {
     /// The revision tells a schema's second refusal from its first, approved long before.
     fn change_id(&self, it: Candidate<'_>) -> String {
         let revision = self.schemas.revision(it.side, it.record_type);
+        // Only in plain JSON can two record types have one schema.
+        let table = match it.schema.definition().format {
+            Format::PlainJson => it.record_type,
+            _ => "",
+        };
         let hash = Sha256::new()
             .chain_update(format!("{} {} {revision} ", self.name, it.side))
             .chain_update(it.schema.fingerprint().text)
             .chain_update(it.schema.fingerprint().message)
-            .chain_update(it.record_type);
+            .chain_update(table);
         hex::encode(&hash.finalize()[..6])
     }
 

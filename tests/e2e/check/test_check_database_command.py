@@ -147,7 +147,7 @@ def test_text_that_became_a_decimal_is_not_taken_for_a_mode(postgres, migrate, w
     assert verdict(*write(orders, baseline("prod.public.prices", decimal))) == "type-changed"
 
 
-def test_the_key_is_the_first_unique_index_and_its_loss_is_noted(postgres, migrate, write):
+def test_the_key_is_the_first_unique_index_and_its_loss_is_held(postgres, migrate, write):
     migrate(
         postgres,
         """CREATE TABLE same (id int NOT NULL UNIQUE); CREATE TABLE lost (id int NOT NULL);
@@ -157,8 +157,7 @@ def test_the_key_is_the_first_unique_index_and_its_loss_is_noted(postgres, migra
     topics = [f"prod.public.{it}" for it in ("other", "same", "lost")]
     file = write(*(baseline(it, side=side) for it in topics for side in ("key", "value")))
     found = findings(postgres, "ci", *file)
-    assert [it["rule"] for it in found] == ["key-changed", None, None]
-    assert ["lost its key" in str(it["notes"]) for it in found] == [False, False, True]
+    assert verdicts(found) == dict(zip(topics, ["key-changed", "flows", "key-changed"], strict=True))
 
 
 def test_the_policy_decides_and_an_unknown_format_does_not_pass(postgres, migrate, write, tmp_path):

@@ -217,11 +217,15 @@ def test_the_doctors_cure_keeps_a_boolean_one_through_a_snapshot(kafka, new_gate
         connect.delete_connectors()
         cure = [word.rstrip(".").split("=") for word in finding["fix"].split() if "=" in word]
 
-        shop.sql.execute("INSERT INTO t VALUES (1, true)")
-        connect.capture(
-            mysql, "booleans", through(gate.bootstrap) | dict(cure) | {"snapshot.mode": "always"}
-        )
-        [record] = wait_for("the snapshot", lambda: kafka.stored(topic))
-        payload = json.loads(record.value)["payload"]
-        assert (payload["op"], payload["after"]["is_paid"] is True) == ("r", True)
+        shop.unlogged("INSERT INTO t VALUES (1, true)")
+        settings = through(gate.bootstrap) | dict(cure) | {"snapshot.mode": "always"}
+        connect.capture(mysql, "booleans", settings)
+        wait_for("the snapshot", lambda: kafka.stored(topic))
+        shop.sql.execute("INSERT INTO t VALUES (2, true)")
+        wait_for("the stream", lambda: len(kafka.stored(topic)) == 2)
+        payloads = [json.loads(it.value)["payload"] for it in kafka.stored(topic)]
+        assert [(it["op"], repr(it["after"]["is_paid"])) for it in payloads] == [
+            ("r", "True"),
+            ("c", "True"),
+        ]
         assert findings() == []

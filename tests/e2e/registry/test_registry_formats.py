@@ -166,7 +166,7 @@ def test_the_gate_holds_the_changes_that_break_a_reader(kafka, new_gate, raw, na
 
 
 def test_the_built_in_registry_answers_as_confluents_does(kafka, new_gate):
-    gate = new_gate(kafka)
+    gate = new_gate(kafka, {"evolution": "none"})
     for change, is_compatible in {
         "registry_json": True,
         "all_of": True,
@@ -176,11 +176,12 @@ def test_the_built_in_registry_answers_as_confluents_does(kafka, new_gate):
         "typed_extras": False,
     }.items():
         old, new, schema_type = pair(change)
-        register(gate, change, old, schema_type)
+        subject = f"test-{change}-value"
+        register(gate, subject, old, schema_type)
         port, body = RegistryPort(gate), {"schema": new, "schemaType": schema_type}
-        port.set_level(change, "BACKWARD")
-        answer = port.call("POST", "compatibility", "subjects", change, "versions", json=body)
+        port.set_level(subject, "BACKWARD")
+        answer = port.call("POST", "compatibility", "subjects", subject, "versions", json=body)
         assert answer.json() == {"is_compatible": is_compatible}, change
         # A refused schema goes to quarantine, and not to its subject.
-        register(gate, change, new, schema_type)
-        assert port.versions(change) == ([1, 2] if is_compatible else [1]), change
+        register(gate, subject, new, schema_type)
+        assert port.versions(subject) == ([1, 2] if is_compatible else [1]), change
