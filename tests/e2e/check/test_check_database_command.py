@@ -157,7 +157,9 @@ def test_the_key_is_the_first_unique_index_and_its_loss_is_held(postgres, migrat
     topics = [f"prod.public.{it}" for it in ("other", "same", "lost")]
     file = write(*(baseline(it, side=side) for it in topics for side in ("key", "value")))
     found = findings(postgres, "ci", *file)
-    assert verdicts(found) == dict(zip(topics, ["key-changed", "flows", "key-changed"], strict=True))
+    assert verdicts(found) == dict(
+        zip(topics, ["key-changed", "flows", "key-changed"], strict=True)
+    )
 
 
 def test_the_policy_decides_and_an_unknown_format_does_not_pass(postgres, migrate, write, tmp_path):
