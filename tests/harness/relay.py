@@ -192,7 +192,7 @@ class Relay:
                 frame = wire.read_frame(client)
 
     def _cap_versions(self, answer: bytes, version: int) -> bytes:
-        # A broker refuses a version that it does not speak, in version 0, and the client asks again.
+        # A broker refuses a version that it lacks, in version 0, and the client asks again.
         if struct.unpack_from(">h", answer, 4) != (0,):
             return answer
         header, response = wire.decode(load_response_schema(_API_VERSIONS, version), answer)
