@@ -415,6 +415,8 @@ impl TopicSchemas {
         let is_it = |it: &BaselineHistory| it.side == side && it.record_type == record_type;
         let at = self.histories.iter().position(is_it).unwrap_or_else(|| {
             let new = BaselineHistory::new(side, record_type.clone(), first.clone());
+            // A topic usually has two, and a vector would make room for four.
+            self.histories.reserve_exact(1);
             self.histories.push(new);
             self.histories.len() - 1
         });

@@ -39,14 +39,15 @@ struct Table {
     /// How many schemas it has been given.
     revision: u64,
     /// Oldest first, and never empty.
-    schemas: Vec<TableSchema>,
+    schemas: Box<[TableSchema]>,
 }
 
 /// Events that name no table count as one table's. Any table starts from that one's schemas, since
 /// the records of earlier releases name none.
 #[derive(Clone, Default)]
 pub struct Tables {
-    by_origin: HashMap<Origin, Table>,
+    /// Most topics have one table, and a map has room for several. So its entries are kept small.
+    by_origin: HashMap<Box<Origin>, Table>,
     /// The sum of their revisions.
     pub revisions: u64,
 }
@@ -72,7 +73,8 @@ impl Tables {
     }
 
     pub fn named(&self) -> impl Iterator<Item = &Origin> {
-        self.by_origin.keys().filter(|it| **it != Origin::default())
+        let all = self.by_origin.keys().map(Box::as_ref);
+        all.filter(|it| **it != Origin::default())
     }
 
     /// Whether a router may bring several tables to the topic.
@@ -103,8 +105,8 @@ impl Tables {
             schemas.insert(at, new);
             schemas.drain(..schemas.len().saturating_sub(MAX_SCHEMAS));
         }
-        let table = self.by_origin.entry(table).or_default();
-        (table.revision, table.schemas) = (table.revision + 1, schemas);
+        let table = self.by_origin.entry(table.into()).or_default();
+        (table.revision, table.schemas) = (table.revision + 1, schemas.into());
         self.revisions += 1;
     }
 

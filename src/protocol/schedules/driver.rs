@@ -264,7 +264,11 @@ impl World {
     fn restore(&mut self, producer: ProducerEpoch) -> Result<(), Fault> {
         self.abandon_unwritten_pieces();
         let saved = self.saved.remove(&producer);
-        self.wait()?;
+        let waited = self.wait();
+        if saved.is_some() && matches!(waited, Err(Fault::Down(_))) {
+            self.note_forgetting();
+        }
+        waited?;
         if saved.is_some() {
             self.saw("producers restored");
         }
