@@ -84,6 +84,7 @@ impl Addresses {
 
 pub fn judge(review: &mut Review, addresses: &Addresses, is_judged: bool) {
     records(review, addresses, is_judged);
+    login(review);
     for converter in ["key.converter", "value.converter"] {
         schemas(review, addresses, converter);
     }
@@ -154,6 +155,26 @@ fn records(review: &mut Review, addresses: &Addresses, is_judged: bool) {
         let problem = "It bootstraps from several sidecars, but all of a producer's connections must reach one.";
         review.notes.add(Warning, "kafka-route", problem, fix);
     }
+}
+
+/// These mechanisms name the host that the client dialled, which is headgate's and no broker's.
+fn login(review: &mut Review) {
+    let mechanism = review.word("producer.override.sasl.mechanism", "");
+    let (name, fix) = match mechanism.as_deref() {
+        Some("aws_msk_iam") => (
+            "AWS_MSK_IAM",
+            "Set sasl.mechanism=OAUTHBEARER, with AWS's IAMOAuthBearerLoginCallbackHandler.",
+        ),
+        Some("gssapi") => (
+            "GSSAPI",
+            "Give the producer a login by PLAIN, SCRAM or OAUTHBEARER.",
+        ),
+        _ => return,
+    };
+    let problem = format!(
+        "Its producer logs in by {name}, which names the host that it dialled. Through headgate, brokers refuse that."
+    );
+    review.notes.add(Serious, "client-login", problem, fix);
 }
 
 fn schemas(review: &mut Review, addresses: &Addresses, converter: &str) {

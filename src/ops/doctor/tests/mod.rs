@@ -34,6 +34,7 @@ fn connector_with(changes: &Value) -> Connector {
         "producer.override.max.request.size": 140_000_000,
         "producer.override.buffer.memory": "280000000",
         "producer.override.enable.idempotence": true,
+        "producer.override.sasl.mechanism": "OAUTHBEARER",
         "producer.override.compression.type": "zstd",
         "errors.retry.timeout": " -1 ",
         "heartbeat.interval.ms": "10000",
@@ -68,6 +69,7 @@ fn review(connector: &Connector, worker: Option<&str>, is_judged: bool) -> Repor
 #[test]
 fn each_bad_setting_of_a_connector_gives_its_finding_alone() {
     let url = "value.converter.schema.registry.url";
+    let mechanism = "producer.override.sasl.mechanism";
     for (key, value, severity, check) in [
         (BOOTSTRAP, "", Serious, "kafka-route"),
         (
@@ -80,6 +82,8 @@ fn each_bad_setting_of_a_connector_gives_its_finding_alone() {
         (BOOTSTRAP, "localhost:7000", Warning, "kafka-route"),
         (BOOTSTRAP, "a:9192,b:9192", Warning, "kafka-route"),
         (BOOTSTRAP, "localhost", Serious, "invalid-setting"),
+        (mechanism, "AWS_MSK_IAM", Serious, "client-login"),
+        (mechanism, "GSSAPI", Serious, "client-login"),
         (url, "http://registry:8081", Serious, "registry-route"),
         (
             url,
