@@ -249,17 +249,24 @@ impl Baselines {
         let aside = record.table_moves.into_iter();
         for (how, moved) in moves.chain(aside.map(|it| (Acceptance::Aside, it))) {
             let fingerprint = moved.schema.fingerprint();
-            // A policy has come to accept it. Only an operator can lift the registry's refusal.
-            schemas.pending.retain(|pending| {
-                !pending.is_for(moved.side, &moved.record_type, fingerprint)
-                    || pending.registry_refused.is_some()
-                    || how == Acceptance::Aside && pending.origin().is_some_and(|it| it != table)
-            });
             // A record of an earlier release has only a time, and always tells of the latest schema.
             let later = match record.event.source {
                 Some(_) => moved.table.map(|it| it.later),
                 None => Some(0),
             };
+            let history = (schemas.histories.iter())
+                .find(|it| it.side == moved.side && it.record_type == moved.record_type);
+            // What is accepted for one table, or in its past, may still be refused elsewhere.
+            let is_elsewhere = |pending: &Pending| {
+                pending.origin().is_some_and(|it| it != table)
+                    || history.is_some_and(|it| Some(pending.later(&it.tables)) < later)
+            };
+            // A policy has come to accept it. Only an operator can lift the registry's refusal.
+            schemas.pending.retain(|pending| {
+                !pending.is_for(moved.side, &moved.record_type, fingerprint)
+                    || pending.registry_refused.is_some()
+                    || how == Acceptance::Aside && is_elsewhere(pending)
+            });
             let first = source
                 .as_ref()
                 .zip(later)
@@ -335,23 +342,16 @@ impl Baselines {
             return;
         }
         let change = schemas.pending.remove(at);
-        let (named, is_snapshot) = (change.origin(), change.is_from_snapshot);
+        let history = schemas.history(change.side, &change.record_type);
+        let later = history.map_or(0, |it| change.later(&it.tables));
         self.approved.insert(change.id, change.topic);
         let history = schemas.history_or_new(change.side, change.record_type, &change.definition);
-        let first = change.source.as_ref().map(|source| {
-            let (tables, table) = (&history.tables, named.unwrap_or_default());
-            let rank = tables.rank(&table, &source.source());
-            FirstEvent {
-                source,
-                is_snapshot,
-                // An earlier release made every approved schema the baseline.
-                later: match change.is_placed {
-                    true => tables.schemas(&table).len() - rank.end(),
-                    false => 0,
-                },
-            }
+        let first = change.source.as_ref().map(|source| FirstEvent {
+            source,
+            is_snapshot: change.is_from_snapshot,
+            later,
         });
-        let is_baseline = first.as_ref().is_none_or(|it| it.later == 0);
+        let is_baseline = later == 0;
         history.accept(
             topic,
             change.definition,
@@ -436,6 +436,15 @@ impl Pending {
         let is_of_type = self.definition.format != Format::PlainJson
             || [record_type, ""].contains(&&*self.record_type);
         self.side == side && self.fingerprint == fingerprint && is_of_type
+    }
+
+    /// How many of its table's schemas come after it. An earlier release took each for the latest.
+    fn later(&self, tables: &tables::Tables) -> usize {
+        let table = self.origin().unwrap_or_default();
+        let source = self.source.as_ref().filter(|_| self.is_placed);
+        source.map_or(0, |source| {
+            tables.schemas(&table).len() - tables.rank(&table, &source.source()).end()
+        })
     }
 
     fn is_before(&self, other: &Self) -> bool {

@@ -177,6 +177,10 @@ impl Comparison<'_> {
         let own = last.map_or_else(|| baseline.clone(), |it| it.schema.clone());
         let mut changes = self.refused_from(&own);
         if !changes.is_empty() && self.suits_another(is_new_table, last) {
+            // It only catches up, and may have further approved changes ahead of it.
+            if accepted.is_some() {
+                return new(false);
+            }
             changes.clear();
         } else if changes.is_empty() && accepted.is_none() {
             changes = self.clashes(&own, &baseline);

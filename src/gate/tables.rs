@@ -121,9 +121,18 @@ impl Tables {
     /// How many of its table's schemas can have begun before an event. That is one number unless
     /// there is a tie, or a doubt.
     pub fn rank(&self, table: &Origin, event: &Source) -> RangeInclusive<usize> {
+        let schemas = self.schemas(table);
+        let order_to = |at: usize| {
+            let first = &schemas[at].first;
+            let is_lower = |it: &TableSchema| first.order_by_position(&it.first) == Some(Less);
+            // The log was numbered anew before this schema, so a higher position may be older.
+            match schemas[..at].iter().any(is_lower) && order(first, event).is_none() {
+                true => None,
+                false => order(event, first),
+            }
+        };
         let after_last = |holds: fn(Option<Ordering>) -> bool| {
-            let mut schemas = self.schemas(table).iter();
-            let found = schemas.rposition(|it| holds(order(event, &it.first)));
+            let found = (0..schemas.len()).rposition(|at| holds(order_to(at)));
             found.map_or(0, |at| at + 1)
         };
         after_last(|it| it == Some(Greater))..=after_last(|it| it != Some(Less))

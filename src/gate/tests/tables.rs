@@ -188,6 +188,7 @@ fn a_log_that_is_numbered_anew_still_takes_additions_and_refuses_a_new_loss() {
     assert_eq!(send(AB, 900, 1), "pass");
     assert_eq!([send(A, 5, 2), send(ABC, 6, 3)], ["field-removed", "pass"]);
     assert_eq!(send(AB, 7, 4), "field-removed");
+    assert_eq!(send(AB, 901, 1), "pass", "it is from the earlier log");
 }
 
 #[test]
@@ -229,6 +230,31 @@ fn one_approval_serves_every_shard_but_not_a_second_loss() {
             (A, "one", 10),
         ];
         assert_eq!(scene.refused(write, &events), [(10, "field-removed")]);
+    }
+}
+
+#[test]
+fn a_shard_follows_two_approved_losses_one_after_the_other() {
+    for write in WRITERS {
+        let mut scene = Scene::default();
+        scene.refused(write, &[(ABC, "one", 1), (ABC, "two", 2)]);
+        let losses = scene.refused(write, &[(AB, "one", 3), (A, "one", 4)]);
+        assert_eq!(losses.len(), 2);
+        scene.approve_all();
+        assert_eq!(scene.refused(write, &[(AB, "two", 5), (A, "two", 6)]), []);
+        assert!(!scene.baseline_columns().contains("b:"));
+    }
+}
+
+#[test]
+fn a_schema_from_a_tables_past_leaves_the_change_back_to_it_waiting() {
+    for write in WRITERS {
+        let mut scene = Scene::default();
+        let events = [(AB, "t", 20), (A, "t", 30), (A, "t", 10)];
+        assert_eq!(scene.refused(write, &events), [(30, "field-removed")]);
+        assert_eq!(scene.baselines.pending_changes().len(), 1);
+        scene.approve_all();
+        assert_eq!(scene.refused(write, &[(A, "t", 30)]), []);
     }
 }
 
