@@ -193,6 +193,11 @@ impl PartitionSequencer {
         Ok(SequenceCheck::New)
     }
 
+    /// Whether the client has gone back to sequence numbers that it has used before.
+    pub fn has_passed(&self, client: ProducerSequence) -> bool {
+        ProducerSequence::distance(self.client_next, client.sequence) < 0
+    }
+
     /// Lets a retry of the admitted batch be known whatever its timestamps.
     pub fn note_digest(&mut self, digest: NonZeroU64) {
         if let Some(current) = &mut self.current {

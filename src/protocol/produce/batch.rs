@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::actions::{Action, BatchAction, BatchEvent, BatchIndex, Freshness, PlanBasis, Report};
-use super::environment::{Environment, Timing};
+use super::environment::{CloseReason, Environment, Timing};
 use crate::policy::Policy;
 use crate::protocol::plan::Plan;
 use crate::protocol::producers::SequencerGuard;
@@ -231,6 +231,13 @@ impl<M> BatchMachine<M> {
         if let Some((mut sequencer, client)) = self.sequencer.take().zip(self.batch.stamp()) {
             if let Some(plan) = plan {
                 sequencer.suspend(plan);
+            }
+            // The sequencer has not gone back with it, so it would admit the client's next batch.
+            if self.missing.is_some()
+                && sequencer.has_passed(client)
+                && result.as_ref().is_err_and(|it| it.error().is_retriable())
+            {
+                env.connection().close(CloseReason::BatchNotAdmitted);
             }
             let mut producers = env.producers().lock();
             producers.release(client, &self.target, sequencer);

@@ -28,6 +28,7 @@ struct Scene {
     producers: Arc<Mutex<Producers>>,
     connection: ConnectionState,
     rights: Option<RightsError>,
+    version: i16,
 }
 
 impl Environment for Scene {
@@ -60,6 +61,7 @@ impl Scene {
             producers: Arc::new(Mutex::new(Producers::new(1 << 20))),
             connection: ConnectionState::default(),
             rights: None,
+            version: 11,
         }
     }
 
@@ -81,7 +83,7 @@ impl Scene {
         });
         let timing = Timing::new(&terms, self.now, self.now);
         let traits = RequestTraits {
-            version: 11,
+            version: self.version,
             acks,
             is_oversize: false,
         };
@@ -324,4 +326,27 @@ fn a_client_that_no_broker_has_answered_cannot_fence_another_producer() {
         other.connection.close_reason(),
         Some(CloseReason::BatchNotAdmitted)
     );
+}
+
+#[test]
+fn a_client_that_goes_back_and_is_refused_before_its_turn_must_start_there_again() {
+    let mut scene = Scene::new();
+    scene.version = 7;
+    let first = idempotent(0, 0);
+    let mut machine = scene.request(-1, std::slice::from_ref(&first));
+    scene.write_round(&mut machine);
+    assert_eq!(scene.results(&mut machine), [Ok(ACK)]);
+
+    // Only its records could tell the last batch from a retry, and they are never read.
+    scene.rights = Some(RightsError::Refused(ProduceError::try_again("")));
+    let other = batch(&["other"]).stamped(first.stamp().unwrap());
+    for (batch, closes) in [
+        (idempotent(0, 1), None),
+        (other, Some(CloseReason::BatchNotAdmitted)),
+    ] {
+        let mut machine = scene.request(-1, &[batch]);
+        let refusal = Err(ResponseError::NotEnoughReplicas);
+        assert_eq!(scene.results(&mut machine), [refusal]);
+        assert_eq!(scene.connection.close_reason(), closes);
+    }
 }
