@@ -146,6 +146,49 @@ def test_two_shards_gain_columns_one_by_one_and_are_held_when_one_loses_a_column
         assert changes(gate, "list") == []
 
 
+def test_shards_on_two_servers_have_their_own_connectors_and_sidecars(
+    kafka, new_gate, connect, mysql, mariadb
+):
+    gate = new_gate(kafka)
+    other = new_gate(kafka, state_topic=gate.state_topic, dead_letter_topic=gate.dead_letter_topic)
+    topic = kafka.create_topic("servers.all.orders", partitions=6)
+    route = {
+        "transforms": "route",
+        "transforms.route.type": "io.debezium.transforms.ByLogicalTableRouter",
+        "transforms.route.topic.regex": r".*\.orders",
+        "transforms.route.topic.replacement": topic,
+    }
+    with (
+        closing(Captured(kafka, gate, connect, mysql, "server_one")) as first,
+        closing(Captured(kafka, other, connect, mariadb, "server_two")) as second,
+    ):
+        for shop in (first, second):
+            create(shop.sql, "orders")
+            shop.capture(route)
+
+        def letters_after(shop, change):
+            with updating(first, ["orders"]) as one, updating(second, ["orders"]) as two:
+                shop.sql.execute(f"ALTER TABLE orders {change}")
+                after_a_round(one)
+                after_a_round(two)
+            made = changes_made(first, ["orders"]) + changes_made(second, ["orders"])
+            wait_for(
+                "every event",
+                lambda: len(kafka.stored(topic)) + len(kafka.dead_letters(gate, topic)) == made,
+            )
+            return kafka.dead_letters(gate, topic)
+
+        for shop, column in (
+            (first, "note"),
+            (second, "coupon"),
+            (first, "coupon"),
+            (second, "note"),
+        ):
+            assert letters_after(shop, f"ADD {column} varchar(9)") == []
+        assert {it["rule"] for it in letters_after(second, "DROP note")} == {"field-removed"}
+        assert [it["source_table"] for it in changes(gate, "list")] == ["server_two.orders"]
+
+
 def test_ten_tables_of_six_partitions_gain_two_columns_in_quick_succession(
     kafka, new_gate, connect, postgres
 ):
