@@ -136,11 +136,16 @@ def test_two_shards_gain_columns_one_by_one_and_are_held_when_one_loses_a_column
         assert change["source_table"] == second
         assert change["differences"][0].startswith("`coupon` was removed")
 
-        assert "left" not in shop.operator.release(topic)
+        released = shop.operator.release(topic)
+        assert "left" not in released
+        # Only the logical router keeps the shards' equal ids apart. Under the other, replay writes
+        # a newer record of the first shard again if it has a held row's key.
+        rewritten = released.get("rewritten", 0)
+        assert router == "regex" or rewritten == 0
         shop.sql.execute(f"ALTER TABLE {first} DROP coupon")
         with updating(shop, shards) as rounds:
             after_a_round(rounds)
-        made = changes_made(shop, shards)
+        made = changes_made(shop, shards) + rewritten
         wait_for("every event", lambda: arrived()[0] >= made)
         assert arrived() == (made, len(letters))
         assert changes(gate, "list") == []
