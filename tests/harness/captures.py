@@ -3,6 +3,7 @@
 import csv
 import json
 from base64 import b64decode
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,23 +22,9 @@ class Capture:
     rule_by_line: dict[int, str]
 
     def events(self, registry: Registry) -> list[tuple[str, Record]]:
-        """Each line's topic and record. A record's timestamp tells its line."""
+        """Registers the file's schemas, and gives its events under the registry's ids."""
         ids = self._register_schemas(registry)
-
-        def part(event: dict[str, Any], name: str) -> bytes | None:
-            if (encoded := event.get(f"{name}_base64")) is not None:
-                data = b64decode(encoded)
-                return framed(ids[int.from_bytes(data[1:5])], data[5:])
-            return _utf8(event.get(name))
-
-        events = []
-        for line, event in enumerate(_lines(self.file), start=1):
-            headers = tuple(
-                (key, _utf8(text)) for key, text in (event.get("headers") or {}).items()
-            )
-            record = Record(part(event, "key"), part(event, "value"), headers, RECENTLY_MS + line)
-            events.append((event["topic"], record))
-        return events
+        return read_events(self.file, lambda it: framed(ids[int.from_bytes(it[1:5])], it[5:]))
 
     def _register_schemas(self, registry: Registry) -> dict[int, int]:
         """Maps the file's own schema ids to the registry's."""
@@ -49,8 +36,28 @@ class Capture:
                 json.loads(entry["schema"]),
                 schemaType=entry.get("schemaType", "AVRO"),
             )
-            for entry in _lines(self.file.replace(".jsonl", "-schemas.jsonl"))
+            for entry in read_schemas(self.file)
         }
+
+
+def read_schemas(file: str) -> list[dict[str, Any]]:
+    return _lines(file.replace(".jsonl", "-schemas.jsonl"))
+
+
+def read_events(file: str, reframe: Callable[[bytes], bytes] = bytes) -> list[tuple[str, Record]]:
+    """Each line's topic and record. A record's timestamp tells its line."""
+
+    def part(event: dict[str, Any], name: str) -> bytes | None:
+        if (encoded := event.get(f"{name}_base64")) is not None:
+            return reframe(b64decode(encoded))
+        return _utf8(event.get(name))
+
+    events = []
+    for line, event in enumerate(_lines(file), start=1):
+        headers = tuple((key, _utf8(text)) for key, text in (event.get("headers") or {}).items())
+        record = Record(part(event, "key"), part(event, "value"), headers, RECENTLY_MS + line)
+        events.append((event["topic"], record))
+    return events
 
 
 def line_of(record: Record) -> int:

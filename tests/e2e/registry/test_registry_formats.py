@@ -2,14 +2,13 @@
 
 import json
 import random
-from base64 import b64decode
 from dataclasses import replace
 
 import pytest
 
+from harness.captures import read_events, read_schemas
 from harness.events import avro, avro_schema, framed, record
 from harness.operator import Operator
-from harness.records import Record
 from harness.registry_port import RegistryPort
 from rig.downloads import TESTS
 
@@ -24,21 +23,10 @@ def register(gate, subject, text, schema_type):
 
 def load(gate, stem):
     """Gives a new sidecar's built-in registry a capture's schemas, and returns its records."""
-
-    def lines(suffix):
-        return map(json.loads, (CAPTURES / f"{stem}{suffix}.jsonl").read_text().splitlines())
-
-    for it in lines("-schemas"):
+    for it in read_schemas(f"{stem}.jsonl"):
         schema_type = it.get("schemaType", "AVRO")
         assert register(gate, f"import-{it['id']}", it["schema"], schema_type) == it["id"]
-    return [
-        Record(
-            b64decode(it["key_base64"]),
-            it["value_base64"] and b64decode(it["value_base64"]),
-            tuple((name, text.encode()) for name, text in it["headers"].items()),
-        )
-        for it in lines("")
-    ]
+    return [it for _, it in read_events(f"{stem}.jsonl")]
 
 
 def pair(name):
