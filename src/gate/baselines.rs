@@ -254,19 +254,20 @@ impl Baselines {
                 Some(_) => moved.table.map(|it| it.later),
                 None => Some(0),
             };
-            let history = (schemas.histories.iter())
-                .find(|it| it.side == moved.side && it.record_type == moved.record_type);
+            let mut still_pending = std::mem::take(&mut schemas.pending);
+            let history = schemas.history(moved.side, &moved.record_type);
             // What is accepted for one table, or in its past, may still be refused elsewhere.
             let is_elsewhere = |pending: &Pending| {
                 pending.origin().is_some_and(|it| it != table)
                     || history.is_some_and(|it| Some(pending.later(&it.tables)) < later)
             };
             // A policy has come to accept it. Only an operator can lift the registry's refusal.
-            schemas.pending.retain(|pending| {
+            still_pending.retain(|pending| {
                 !pending.is_for(moved.side, &moved.record_type, fingerprint)
                     || pending.registry_refused.is_some()
                     || how == Acceptance::Aside && is_elsewhere(pending)
             });
+            schemas.pending = still_pending;
             let first = source
                 .as_ref()
                 .zip(later)
