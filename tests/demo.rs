@@ -20,6 +20,7 @@ fn the_demo_accounts_for_every_event() {
         "field-removed",
         "`total`",
         "4 chunks in shop.public.documents",
+        r#"{"id":2,"payer_email":"c-4@example.com"} reaches consumers as {"id":2,"payer":"c-4@"#,
         "An operator approves change",
         "What waited goes first",
     ] {

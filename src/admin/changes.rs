@@ -20,6 +20,13 @@ pub struct Change {
     status: Status,
     /// Whether it is approved after its backlog, and waits only until that is drained.
     releasing: bool,
+    /// Whether those of its events that fit are rewritten to the baseline, and flow.
+    adapting: bool,
+    /// Why none is, though the policy asks for it.
+    not_adapted: Vec<String>,
+    /// By all sidecars, under a policy that adapts. Each reports at least every 30 seconds.
+    adapted_events: u64,
+    refused_events: u64,
     topic: String,
     /// `key` or `value`.
     #[schema(value_type = String)]
@@ -40,6 +47,10 @@ impl From<changes::Change> for Change {
             id: change.id,
             status: change.status,
             releasing: change.releasing,
+            adapting: change.adapting,
+            not_adapted: change.not_adapted,
+            adapted_events: change.adapted_events,
+            refused_events: change.refused_events,
             topic: change.topic,
             side: change.side,
             record_type: change.record_type,
@@ -133,7 +144,7 @@ pub async fn approve_change(
 
 /// Reject a change
 ///
-/// Its events stay refused, and it can still be approved.
+/// Its events are refused and no longer adapted, and it can still be approved.
 #[utoipa::path(post, path = "/changes/{id}/reject", responses((status = OK, body = Change)))]
 pub async fn reject_change(
     Ready(backend): Ready,

@@ -24,6 +24,7 @@ use super::{
 };
 use crate::clock::Time;
 use crate::metrics::{Gauges, VerifiedTopic};
+use crate::ops::changes::Changes;
 use crate::state::differences;
 use crate::tls::Listener;
 
@@ -181,16 +182,14 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
         gauges.verified = (backend.services.state.verifications().topics())
             .filter_map(|(_, it)| Some(VerifiedTopic::new(it.current()?, it.proved_equal_ms())))
             .collect();
-        let strict_holds = backend.services.strict_holds();
-        let baselines = backend.services.state.baselines();
-        let waiting = baselines
-            .pending_changes()
-            .into_iter()
-            .filter(|it| !it.is_rejected);
-        gauges.waiting_since_ms = waiting
-            .map(|it| (it.topic.clone(), it.first_seen_ms))
-            .collect();
-        gauges.waiting_since_ms.extend(strict_holds);
+        gauges.waiting_since_ms = backend.services.strict_holds();
+        for change in Changes::of(&backend.services).waiting() {
+            let list = match change.is_adapting {
+                true => &mut gauges.adapting_since_ms,
+                false => &mut gauges.waiting_since_ms,
+            };
+            list.push((change.topic, change.since_ms));
+        }
     }
     let page = admin.sidecar.metrics.render(&admin.sidecar.budget, &gauges);
     let page = page.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, error))?;

@@ -14,6 +14,7 @@ use super::verifications::VerifyStatus;
 use super::{Backend, Ready};
 use crate::clock::Time;
 use crate::metrics::activity::{Activity, STEP_MS};
+use crate::ops::changes::Changes;
 use crate::ops::columns::{self, Column};
 use crate::policy::{Policies, Policy, Side};
 use crate::protocol::topic::check_name;
@@ -30,6 +31,8 @@ pub enum Flow {
     Blocked,
     /// A change of its schema waits for a decision.
     Held,
+    /// The same, but its events are rewritten to the baseline meanwhile. Dead letters may wait.
+    Adapting,
     /// Dead letters wait, so the topic lacks events.
     Incomplete,
     Flowing,
@@ -42,6 +45,8 @@ pub enum Flow {
 #[derive(Default, Serialize, ToSchema)]
 pub struct Counts {
     delivered: u64,
+    /// Of those delivered, the ones that were rewritten.
+    adapted: u64,
     dead_lettered: u64,
     /// Violations that were delivered all the same.
     observed: u64,
@@ -68,6 +73,9 @@ pub struct Topic {
     policy: Option<String>,
     /// The ids of its changes that wait for a decision, oldest first.
     waiting_changes: Vec<String>,
+    /// Under those of them that are adapting, by all sidecars.
+    adapted_events: u64,
+    refused_events: u64,
     waiting_dead_letters: u64,
     /// The rules under which those were refused.
     rules: Vec<String>,
@@ -128,6 +136,7 @@ pub struct Governance {
 struct Evidence {
     topic: Topic,
     held_since: Option<Time>,
+    adapting_since: Option<Time>,
     incomplete_since: Option<Time>,
     activity: Activity,
 }
@@ -140,6 +149,7 @@ impl Evidence {
         let flows = [
             (Flow::Blocked, lately(activity.blocked_since_ms)),
             (Flow::Held, self.held_since),
+            (Flow::Adapting, self.adapting_since),
             (Flow::Incomplete, self.incomplete_since),
             (Flow::Flowing, lately(activity.flowing_since_ms)),
         ];
@@ -160,6 +170,7 @@ impl Evidence {
             since,
             counts: Counts {
                 delivered: totals.delivered,
+                adapted: totals.adapted,
                 dead_lettered: totals.dead_lettered,
                 observed: totals.observed,
                 blocked: totals.blocked,
@@ -177,24 +188,27 @@ impl Evidence {
 async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> TopicList {
     let (count, count_failed) = backend.backlog().await;
     let mut topics = BTreeMap::<String, Evidence>::new();
-    {
-        let baselines = backend.services.state.baselines();
-        topics.extend(
-            baselines
-                .topics()
-                .map(|name| (name.to_owned(), Evidence::default())),
-        );
-        for change in baselines
-            .pending_changes()
-            .iter()
-            .filter(|it| !it.is_rejected)
-        {
-            let evidence = topics.entry(change.topic.clone()).or_default();
-            evidence
-                .held_since
-                .get_or_insert(Time(change.first_seen_ms));
-            evidence.topic.waiting_changes.push(change.id.clone());
-        }
+    let (services, state) = (&backend.services, &backend.services.state);
+    let unknown = |name: &str| (name.to_owned(), Evidence::default());
+    topics.extend(state.baselines().topics().map(unknown));
+    for change in Changes::of(services).waiting() {
+        let evidence = topics.entry(change.topic).or_default();
+        let since = match change.is_adapting {
+            true => {
+                let counts = state.event_counts(&change.id);
+                evidence.topic.adapted_events += counts.adapted;
+                evidence.topic.refused_events += counts.refused;
+                &mut evidence.adapting_since
+            }
+            false => &mut evidence.held_since,
+        };
+        since.get_or_insert(Time(change.since_ms));
+        evidence.topic.waiting_changes.push(change.id);
+    }
+    // Nothing is adapted behind a dead letter under strict order.
+    for (name, _) in services.strict_holds() {
+        let evidence = topics.entry(name).or_default();
+        evidence.held_since = evidence.held_since.or(evidence.adapting_since);
     }
     for (name, results) in backend.services.state.verifications().topics() {
         let evidence = topics.entry(name.to_owned()).or_default();

@@ -4,7 +4,7 @@
 //! and settings, and is never held against an event.
 
 use super::dialect::{self, Columns, Dialect};
-use crate::schema::{Change, ChangeKind, Model, Schema, Slot, around_rows, diff};
+use crate::schema::{Change, ChangeKind, Model, Rows, Schema, Slot, around_rows, diff};
 
 pub fn dialect_of(schema: &Schema) -> &'static dyn Dialect {
     schema.model().map_or(dialect::FLATTENED, dialect::of_model)
@@ -23,6 +23,15 @@ pub fn is_control(schema: &Schema) -> bool {
 /// The row of an envelope.
 pub fn row(model: &Model) -> Option<Slot> {
     (dialect::columns_of(model) == Columns::InAfter).then(|| model.field(model.root, "after"))?
+}
+
+/// Where a schema has its table's columns, if it has them.
+pub fn rows_of(schema: &Schema) -> Option<Rows> {
+    match dialect::columns_of(schema.model().ok()?) {
+        Columns::InAfter => Some(Rows::InBeforeAndAfter),
+        Columns::AtTheTop => Some(Rows::AtTheTop),
+        Columns::Hidden | Columns::Control => None,
+    }
 }
 
 /// Gravest first.

@@ -19,7 +19,7 @@ mod table;
 mod types;
 
 pub use self::causes::Circumstances;
-pub use self::changes::{changes, dialect_of, is_control, is_envelope, row};
+pub use self::changes::{changes, dialect_of, is_control, is_envelope, row, rows_of};
 pub use self::connect_schema::{
     ColumnDefault, ConnectField, ConnectType, Converter, older_type_of, types_of,
 };

@@ -40,6 +40,10 @@ pub struct BaselinesFile {
     #[serde(default)]
     pub schema_files: BTreeMap<String, String>,
     pub baselines: Vec<ExportedBaseline>,
+    /// The schemas of waiting changes under policies that adapt, oldest first. They show which columns
+    /// were dropped before others came, and so were not renamed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting_changes: Vec<ExportedBaseline>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -30,7 +30,14 @@ pub fn growth(headers: Headers<'_>) -> usize {
 
 /// A client's record as headgate writes it.
 pub fn escape<'a>(record: &Record<'a>) -> Draft<'a> {
-    let mut headers = HeaderList::with_capacity(record.headers.encoded_len());
+    labelled(record, None)
+}
+
+/// The same, with headers of headgate's own after its others.
+pub fn labelled<'a>(record: &Record<'a>, labels: Option<Headers<'_>>) -> Draft<'a> {
+    let labels = labels.unwrap_or(Headers::NONE);
+    let mut headers =
+        HeaderList::with_capacity(record.headers.encoded_len() + labels.encoded_len());
     if count(record.headers) == 0 {
         headers.extend(record.headers);
     } else {
@@ -41,6 +48,7 @@ pub fn escape<'a>(record: &Record<'a>) -> Draft<'a> {
             }
         }
     }
+    headers.extend(labels);
     Draft {
         timestamp: record.timestamp,
         key: record.key,
@@ -49,16 +57,20 @@ pub fn escape<'a>(record: &Record<'a>) -> Draft<'a> {
     }
 }
 
-/// Undoes `escape`, which gives the headers as the client sent them.
-pub fn unescape(stored: Headers<'_>) -> HeaderList {
-    let mut headers = HeaderList::with_capacity(stored.encoded_len());
+/// Undoes `labelled`, which gives the headers as the client sent them, and the labels.
+pub fn unescape(stored: Headers<'_>) -> (HeaderList, HeaderList) {
+    let (mut headers, mut labels) = (
+        HeaderList::with_capacity(stored.encoded_len()),
+        HeaderList::default(),
+    );
     for (name, value) in stored.iter() {
         match name.strip_prefix(ESCAPED) {
             Some(rest) => headers.push(&[NAMESPACE, rest].concat(), value),
+            None if is_own(name) => labels.push(name, value),
             None => headers.push(name, value),
         }
     }
-    headers
+    (headers, labels)
 }
 
 /// Whether a stored header is headgate's own, and not a client's.

@@ -11,6 +11,7 @@ use super::history::{Acceptance, BaselineHistory, FirstEvent};
 use super::tables::{self, Kept};
 use crate::cdc::{Origin, SourceInfo};
 use crate::format::state::baselines::{AfterBacklog, Baseline, ChangeOpened, Decision, Move};
+use crate::format::state::permits::{Permit, PermitUsed, PermitWithdrawn};
 use crate::format::state::{Kind, Unreadable, check_optional};
 use crate::policy::Side;
 use crate::schema::{Definition, Fingerprint, Format, Schema};
@@ -44,24 +45,10 @@ impl TopicBaselines {
         self.schemas.history(side, record_type)
     }
 
-    /// The schema that a pending change comes after: its table's before it, or else the baseline.
-    pub(super) fn before(&self, change: &Pending) -> Option<Kept> {
-        let history = self.history(change.side, &change.record_type)?;
-        let of_table = change.source.as_ref().and_then(|source| {
-            let table = source.origin();
-            let rank = history.tables.rank(&table, &source.source());
-            history
-                .tables
-                .schemas(&table)
-                .get(rank.end().saturating_sub(1))
-        });
-        Some(of_table.map_or_else(|| history.kept(), |it| it.schema.clone()))
-    }
-
     /// What a pending change is compared with.
     pub fn schema_before(&self, change: &Pending) -> Option<Schema> {
         Some(Schema::new(Definition::clone(
-            &self.before(change)?.definition,
+            &self.schemas.before(change)?.definition,
         )))
     }
 
@@ -72,6 +59,11 @@ impl TopicBaselines {
 
     pub fn pending(&self) -> &[Pending] {
         &self.schemas.pending
+    }
+
+    /// Those that have been neither used nor withdrawn, oldest first.
+    pub fn permits(&self) -> &[Permit] {
+        &self.schemas.permits
     }
 
     /// The changes that are approved after their backlog, oldest first.
@@ -90,6 +82,7 @@ impl TopicBaselines {
 pub struct TopicSchemas {
     pub histories: Vec<BaselineHistory>,
     pub pending: Vec<Pending>,
+    pub permits: Vec<Permit>,
 }
 
 /// A refused schema that an operator can approve.
@@ -109,6 +102,14 @@ pub struct Pending {
     pub is_rejected: bool,
     /// Who approved it after its backlog, which a release has yet to drain.
     pub released_by: Option<String>,
+    /// The permit that has been used on it, by which it has yet to be approved.
+    pub permit: Option<Permit>,
+    /// The ids of the permits that were in force when it came. There are none if an earlier change
+    /// was waiting, whose events its own would overtake.
+    pub(super) open_permits: Vec<String>,
+    /// The baseline when it came, and that one's revision.
+    pub(super) opened_against: Option<Kept>,
+    pub(super) opened_at: u64,
     /// Of the first event that was refused.
     source: Option<SourceInfo>,
     /// Whether it was judged at that event's place in source order.
@@ -152,6 +153,23 @@ impl Baselines {
                     }
                 })
             }
+            Permit::KIND => {
+                let permit = Permit::decode(value)?;
+                let schemas = self.topics.entry(permit.topic.clone()).or_default();
+                Arc::make_mut(schemas).give(permit, timestamp_ms);
+            }
+            PermitUsed::KIND => {
+                let PermitUsed { id, topic, changes } = Kind::decode(value)?;
+                if let Some(schemas) = self.topics.get_mut(&topic) {
+                    Arc::make_mut(schemas).use_permit(&id, &changes);
+                }
+            }
+            PermitWithdrawn::KIND => {
+                let PermitWithdrawn { id, topic, .. } = Kind::decode(value)?;
+                if let Some(schemas) = self.topics.get_mut(&topic) {
+                    Arc::make_mut(schemas).withdraw(&id);
+                }
+            }
             _ => check_optional(kind, value)?,
         }
         Ok(())
@@ -175,6 +193,7 @@ impl Baselines {
         static UNSEEN: TopicSchemas = TopicSchemas {
             histories: Vec::new(),
             pending: Vec::new(),
+            permits: Vec::new(),
         };
         self.topics.get(topic).map_or(&UNSEEN, Arc::as_ref)
     }
@@ -304,7 +323,16 @@ impl Baselines {
             return;
         }
         self.opened += 1;
+        let history = schemas.history(record.side, &record.record_type);
+        let is_first = (schemas.waiting())
+            .all(|it| it.side != record.side || it.record_type != record.record_type);
+        let in_force =
+            (schemas.permits.iter()).filter(|it| is_first && timestamp_ms <= it.expires_ms);
         let change = Pending {
+            permit: None,
+            open_permits: in_force.map(|it| it.id.clone()).collect(),
+            opened_against: history.map(BaselineHistory::kept),
+            opened_at: history.map_or(0, |it| it.revision),
             id: record.id,
             topic: record.topic,
             side: record.side,
@@ -340,6 +368,7 @@ impl Baselines {
         if !is_approved {
             let change = &mut schemas.pending[at];
             (change.is_rejected, change.released_by) = (true, None);
+            (change.permit, change.open_permits) = (None, Vec::new());
             return;
         }
         let change = schemas.pending.remove(at);
@@ -387,6 +416,52 @@ impl TopicSchemas {
         fingerprint: Fingerprint,
     ) -> Option<&Pending> {
         (self.pending.iter()).find(|it| it.is_for(side, record_type, fingerprint))
+    }
+
+    /// The schema that a pending change comes after: its table's before it, or else the baseline.
+    pub fn before(&self, change: &Pending) -> Option<Kept> {
+        let history = self.history(change.side, &change.record_type)?;
+        let of_table = change.source.as_ref().and_then(|source| {
+            let table = source.origin();
+            let rank = history.tables.rank(&table, &source.source());
+            history
+                .tables
+                .schemas(&table)
+                .get(rank.end().saturating_sub(1))
+        });
+        Some(of_table.map_or_else(|| history.kept(), |it| it.schema.clone()))
+    }
+
+    /// A permit that has expired stays while a change that came in time could still use it.
+    fn give(&mut self, permit: Permit, now_ms: i64) {
+        let is_open = |id: &String| self.pending.iter().any(|it| it.open_permits.contains(id));
+        self.permits
+            .retain(|it| now_ms <= it.expires_ms || is_open(&it.id));
+        self.permits.push(permit);
+    }
+
+    fn use_permit(&mut self, id: &str, changes: &[String]) {
+        let may_use = |it: &Pending| {
+            changes.contains(&it.id)
+                && it.permit.is_none()
+                && it.open_permits.iter().any(|it| it == id)
+        };
+        let at = self.permits.iter().position(|it| it.id == id);
+        let are_all_open = self.pending.iter().filter(|it| may_use(it)).count() == changes.len();
+        if let Some(permit) = at
+            .filter(|_| are_all_open)
+            .map(|at| self.permits.remove(at))
+        {
+            let covered = self.pending.iter_mut().filter(|it| may_use(it));
+            covered.for_each(|it| it.permit = Some(permit.clone()));
+        }
+    }
+
+    fn withdraw(&mut self, id: &str) {
+        self.permits.retain(|it| it.id != id);
+        for change in &mut self.pending {
+            change.permit.take_if(|it| it.id == id);
+        }
     }
 
     /// The pending changes that nobody has rejected.

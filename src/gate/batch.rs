@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
+use super::adapting::Held;
 use super::fast_path::FastPath;
 use super::reader::{Known, PayloadReader, Stop, Valid};
+use super::rewrite::Adapted;
 use super::status::{Action, TopicRules, first_event};
-use super::{Event, Lookup, Side, Verdict, framing};
+use super::{Event, Lookup, Registration, Side, Verdict, framing};
 use crate::cdc::dialect::{self, EventKind};
 use crate::cdc::{self, JsonParts, SourceTime};
 use crate::policy::Expected;
-use crate::schema::{Format, Schema, SchemaId};
+use crate::schema::{Format, Rows, Schema, SchemaId};
 
 /// Judges the records of one topic against its baselines as they stand.
 pub struct BatchJudge<'a> {
@@ -18,6 +20,7 @@ pub struct BatchJudge<'a> {
     pub(super) fast_path: Option<FastPath<'a>>,
     key: PayloadReader<'a>,
     value: PayloadReader<'a>,
+    registered: &'a dyn Fn(&Schema) -> Registration,
 }
 
 impl<'a> BatchJudge<'a> {
@@ -32,7 +35,13 @@ impl<'a> BatchJudge<'a> {
             fast_path: FastPath::of(topic),
             key,
             value,
+            registered: &|_| Registration::NotAsked,
         }
+    }
+
+    /// Tells it of the schemas that adapted records are written under.
+    pub fn knowing(self, registered: &'a dyn Fn(&Schema) -> Registration) -> Self {
+        Self { registered, ..self }
     }
 
     /// When an event happened, as far as can be told with the schemas at hand.
@@ -85,6 +94,16 @@ impl<'a> BatchJudge<'a> {
         if passes(&key) && passes(&value) {
             return Ok(Verdict::Pass);
         }
+        let adaptable = valid.adaptable();
+        if let Some(((None, rewrite), (payload, _))) = value
+            .as_ref()
+            .and_then(|it| it.rewrite.as_ref())
+            .zip(adaptable)
+            && passes(&key)
+            && let Ok(adapted) = Adapted::of(rewrite, event, payload, false)
+        {
+            return Ok(Verdict::Adapted(adapted));
+        }
 
         let schema = value.as_ref().map(|it| it.schema.clone());
         let leaves = |path: &[&str]| schema.as_ref()?.leaf(valid.payload?, path);
@@ -111,7 +130,14 @@ impl<'a> BatchJudge<'a> {
         if event.key.is_none() && key.is_some() && !is_of_a_row(&read) {
             key = None;
         }
-        Ok(decide(&topic, [key, value], &read))
+        let record = ReadRecord {
+            topic,
+            event,
+            read: &read,
+            adaptable,
+            registered: self.registered,
+        };
+        Ok(record.decide(key, value))
     }
 }
 
@@ -126,57 +152,111 @@ fn is_of_a_row(event: &dialect::Event<'_>) -> bool {
         && event.origin().table.is_some()
 }
 
-/// Settles a record whose key and value are both valid. If either is refused, neither is recorded.
-fn decide(
-    topic: &TopicRules<'_>,
-    [key, value]: [Option<&mut Known>; 2],
-    event: &dialect::Event<'_>,
-) -> Verdict {
-    let is_document = dialect::is_flattened_document(event);
-    if is_document && let Some(record) = topic.close_a_change() {
-        return Verdict::NeedsStateRecord(record);
-    }
-    let table = event.origin();
-    let mut sides = [key, value].map(|known| {
-        let known = known.filter(|it| !is_document || it.settled.is_some())?;
-        let action = known.action(topic, &table, event);
-        Some((&*known, action))
-    });
-    if let [Some((key, key_action)), Some((value, value_action))] = &mut sides
-        && topic
-            .history(key.candidate())
-            .is_some_and(|it| it.definition.is_no_key())
-    {
-        match (&*key_action, value_action) {
-            // Both changes wait, and the one that adds the key's column is the one to report.
-            (Action::Refuse(_), Action::Refuse(_)) => *key_action = Action::Pass,
-            (Action::OpenChange(_), Action::Accept(_))
-                if topic
-                    .learned_baseline(Side::Value, &value.record_type)
-                    .is_some_and(|row| is_of_new_columns(&key.schema, &row)) =>
-            {
-                *key_action = Action::BECOMES_LATEST;
-            }
-            _ => {}
-        }
-    }
+/// A record whose key and value are both valid.
+struct ReadRecord<'a> {
+    topic: TopicRules<'a>,
+    event: &'a Event<'a>,
+    read: &'a dialect::Event<'a>,
+    adaptable: Option<(&'a [u8], Option<Rows>)>,
+    registered: &'a dyn Fn(&Schema) -> Registration,
+}
 
-    let (mut refused, mut accepted) = (None, Vec::new());
-    for (known, action) in sides.iter().flatten() {
-        match action {
-            Action::Pass => {}
-            Action::Accept(accept) => accepted.push((known.candidate(), *accept)),
-            Action::OpenChange(_) => {
-                let record = topic.open_change(known.candidate(), first_event(event), None);
-                return Verdict::NeedsStateRecord(record);
-            }
-            Action::Refuse(violation) => refused = refused.or(Some(violation)),
+impl ReadRecord<'_> {
+    /// If either side is refused, neither is recorded.
+    fn decide(&self, key: Option<&mut Known>, value: Option<&mut Known>) -> Verdict {
+        let (topic, event) = (&self.topic, self.read);
+        let is_document = dialect::is_flattened_document(event);
+        if is_document && let Some(record) = topic.close_a_change() {
+            return Verdict::NeedsStateRecord(record);
         }
-    }
-    match refused {
-        Some(violation) => Verdict::Violation(Arc::clone(violation)),
-        None if accepted.is_empty() => Verdict::Pass,
-        None => Verdict::NeedsStateRecord(topic.accept(&accepted, first_event(event))),
+        let table = event.origin();
+        let mut sides = [key, value].map(|known| {
+            let known = known.filter(|it| !is_document || it.settled.is_some())?;
+            let action = known.action(topic, &table, event);
+            Some((known, action))
+        });
+        let had_no_key = |key: &Known| {
+            (topic.history(key.candidate())).is_some_and(|it| it.definition.is_no_key())
+        };
+        if let [
+            Some((key, key_action @ Action::OpenChange(_))),
+            Some((value, Action::Accept(_))),
+        ] = &mut sides
+            && had_no_key(key)
+            && (topic.learned_baseline(Side::Value, &value.record_type))
+                .is_some_and(|row| is_of_new_columns(&key.schema, &row))
+        {
+            *key_action = Action::BECOMES_LATEST;
+        }
+
+        let (mut refused, mut accepted) = ([None, None], Vec::new());
+        for (refusal, (known, action)) in
+            (refused.iter_mut().zip(&sides)).filter_map(|(it, side)| Some((it, side.as_ref()?)))
+        {
+            match action {
+                Action::Pass => {}
+                Action::Accept(accept) => accepted.push((known.candidate(), *accept)),
+                Action::OpenChange(_) => {
+                    let record = topic.open_change(known.candidate(), first_event(event), None);
+                    return Verdict::NeedsStateRecord(record);
+                }
+                Action::Refuse(violation) => *refusal = Some(violation),
+            }
+        }
+        let changes = refused.iter().flatten().map(|it| topic.change_of(it));
+        if refused != [None, None]
+            && changes.clone().all(|it| it.is_some())
+            && let Some(step) = topic.by_permit(changes.flatten())
+        {
+            return step;
+        }
+        let [key, value] = sides.each_ref().map(|it| it.as_ref().map(|it| &*it.0));
+        let adapting = refused[1].and_then(|it| topic.change_of(it).filter(|it| topic.adapts(it)));
+        let (violation, change, known) = match (refused, adapting.zip(value)) {
+            ([None, None], _) if accepted.is_empty() => return Verdict::Pass,
+            ([None, None], _) => {
+                return Verdict::NeedsStateRecord(topic.accept(&accepted, first_event(event)));
+            }
+            ([None, Some(violation)], Some((change, known))) => (violation, change, known),
+            // Both changes wait, and the one that adds the key's column is the one to report.
+            ([Some(_), Some(of_value)], None) if key.is_some_and(had_no_key) => {
+                return Verdict::Violation(Arc::clone(of_value));
+            }
+            ([Some(violation), _] | [None, Some(violation)], _) => {
+                return Verdict::Violation(Arc::clone(violation));
+            }
+        };
+
+        let place = topic.place(known.candidate(), table, event);
+        if let Some(((Some(last), rewrite), (payload, _))) =
+            known.rewrite.as_ref().zip(self.adaptable)
+            && (*last == place && accepted.is_empty())
+            && let Ok(adapted) = Adapted::of(rewrite, self.event, payload, false)
+        {
+            return Verdict::Adapted(adapted);
+        }
+        let held = Held {
+            topic: self.topic,
+            event: self.event,
+            read: event,
+            key,
+            value: known,
+            payload: self.adaptable,
+            change,
+            violation,
+            place,
+            accepted,
+            registered: self.registered,
+        };
+        let verdict = held.verdict();
+        if let Verdict::Adapted(adapted) = &verdict {
+            let is_placed = !held.holds_anywhere(adapted);
+            let rewrite = (is_placed.then_some(held.place), adapted.rewrite.clone());
+            sides[1]
+                .iter_mut()
+                .for_each(|it| it.0.rewrite = Some(rewrite.clone()));
+        }
+        verdict
     }
 }
 

@@ -12,9 +12,9 @@ use super::{Gate, Side, TopicBaselines, Violation, reason};
 use crate::cdc::dialect;
 use crate::format::state::baselines::{AfterBacklog, Decision, FirstEvent};
 use crate::format::state::{Kind, StateRecord};
-use crate::policy::{Evolution, Expected, Policy};
+use crate::policy::{Evolution, Expected, Mode, Policy};
 use crate::schema::protobuf::Outline;
-use crate::schema::{Schema, Selector};
+use crate::schema::{Obstacle, Schema, Selector};
 use crate::text::printable;
 
 /// What a topic's policy makes of a schema by itself.
@@ -23,11 +23,15 @@ pub enum Admission {
     /// Its events would pass. The state record, if any, makes it the baseline ahead of its first
     /// event; left unwritten, that event does so instead.
     Accepted { baseline: Option<StateRecord> },
+    /// It is refused, but those of its events that fit the baseline would be adapted to it.
+    Adapted,
     /// Its events would be refused. The state record, if any, opens the pending change ahead of
     /// them.
     Refused {
         violation: Arc<Violation>,
         change: Option<StateRecord>,
+        /// Why they would not be adapted, if the policy asks for that.
+        obstacles: Option<Vec<Obstacle>>,
     },
 }
 
@@ -68,7 +72,7 @@ impl Gate {
     /// A pending change against the schema before it, as one line for each difference, gravest first.
     pub fn describe(&self, baselines: &TopicBaselines, change: &Pending) -> Vec<String> {
         let new = (change.fingerprint, &change.definition);
-        let changes = (baselines.before(change)).map(|old| self.diff(old.as_ref(), new));
+        let changes = (baselines.schemas.before(change)).map(|old| self.diff(old.as_ref(), new));
         let changes = changes.unwrap_or_default();
         changes.iter().map(ToString::to_string).collect()
     }
@@ -76,7 +80,11 @@ impl Gate {
 
 impl TopicRules<'_> {
     fn admit(&self, side: Side, schema: &Schema) -> Admission {
-        let refused = |violation, change| Admission::Refused { violation, change };
+        let refused = |violation, change| Admission::Refused {
+            violation,
+            change,
+            obstacles: None,
+        };
         if self.policy.format == Expected::Bytes {
             return Admission::Accepted { baseline: None };
         }
@@ -120,11 +128,39 @@ impl TopicRules<'_> {
                 baseline: Some(self.accept(&[(it, accept)], FirstEvent::default())),
             },
             _ if !is_settled && is_left_to_events() => Admission::Accepted { baseline: None },
-            Action::OpenChange(violation) => refused(
+            Action::OpenChange(violation) => {
+                let change = self.open_change(it, FirstEvent::default(), None);
+                self.unless_adapted(it, violation, Some(change))
+            }
+            Action::Refuse(violation) => self.unless_adapted(it, violation, None),
+        }
+    }
+
+    fn unless_adapted(
+        &self,
+        it: Candidate<'_>,
+        violation: Arc<Violation>,
+        change: Option<StateRecord>,
+    ) -> Admission {
+        let would_try = match self.change_of(&violation) {
+            Some(open) => self.adapts(open),
+            None => change.is_some() && self.policy.mode == Mode::Adapt && it.side == Side::Value,
+        };
+        let Some(history) = self.history(it).filter(|_| would_try) else {
+            return Admission::Refused {
                 violation,
-                Some(self.open_change(it, FirstEvent::default(), None)),
-            ),
-            Action::Refuse(violation) => refused(violation, None),
+                change,
+                obstacles: None,
+            };
+        };
+        let new = (it.schema.fingerprint(), it.schema.definition());
+        match self.adaptation(&history.kept(), new, it.record_type, None) {
+            Ok(_) => Admission::Adapted,
+            Err(obstacles) => Admission::Refused {
+                violation: reason::not_adaptable(&violation, &obstacles).into(),
+                change,
+                obstacles: Some(obstacles),
+            },
         }
     }
 
@@ -180,6 +216,11 @@ impl Pending {
         self.decide(true, by)
     }
 
+    /// The same, in the name of whoever gave the permit that has been used on it.
+    pub fn approve_by_permit(&self) -> StateRecord {
+        self.decide(true, self.permit.as_ref().map_or("", |it| &it.by))
+    }
+
     /// The state record after which a replay accepts this schema, while sidecars still refuse it.
     pub fn approve_after_backlog(&self, by: &str) -> StateRecord {
         let (id, topic, by) = (self.id.clone(), self.topic.clone(), printable(by, 200));
@@ -198,6 +239,7 @@ impl Pending {
             topic,
             approved,
             by: printable(by, 200),
+            permit: self.permit.as_ref().map(|it| it.id.clone()),
         }
         .encode()
     }

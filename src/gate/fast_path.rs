@@ -4,9 +4,8 @@
 //! The fold holds each baseline's check, so this takes no cache, hash or lock, however many
 //! topics there are. It never refuses anything. Any other record is judged in full.
 
-use super::framing::Frame;
+use super::framing::{Frame, PAYLOAD_LEAD_IN, SCHEMA_LEAD_IN};
 use super::history::BaselineHistory;
-use super::reader::{PAYLOAD_LEAD_IN, SCHEMA_LEAD_IN};
 use super::status::TopicRules;
 use super::{Event, Side};
 use crate::cdc::{JsonParts, SourceTime, dialect};

@@ -6,7 +6,12 @@
 use super::{Event, Rule, Side, Violation};
 use crate::policy::Framing;
 use crate::schema::binary::{take, varint, zigzag};
-use crate::schema::{SchemaId, Selector};
+use crate::schema::{Output, SchemaId, Selector};
+use crate::wire::{HeaderList, Headers};
+
+/// How JsonConverter puts a schema and its payload in one object.
+pub const SCHEMA_LEAD_IN: &[u8] = b"{\"schema\":";
+pub const PAYLOAD_LEAD_IN: &[u8] = b",\"payload\":";
 
 /// Deeper than any Protobuf compiler lets messages nest.
 const MAX_INDEXES: i64 = 100;
@@ -72,14 +77,51 @@ impl<'e> Frame<'e> {
 }
 
 #[inline(always)]
-fn id_header<'e>(framing: Framing, side: Side, event: &Event<'e>) -> Option<&'e [u8]> {
-    let names: &[&str] = match (framing, side) {
+fn id_header_names(framing: Framing, side: Side) -> &'static [&'static str] {
+    match (framing, side) {
         (Framing::Confluent, Side::Key) => &["__key_schema_id"],
         (Framing::Confluent, Side::Value) => &["__value_schema_id"],
         (_, Side::Key) => &["apicurio.key.contentId", "apicurio.key.globalId"],
         (_, Side::Value) => &["apicurio.value.contentId", "apicurio.value.globalId"],
+    }
+}
+
+#[inline(always)]
+fn id_header<'e>(framing: Framing, side: Side, event: &Event<'e>) -> Option<&'e [u8]> {
+    let mut names = id_header_names(framing, side).iter();
+    names.find_map(|name| event.headers.last(name))
+}
+
+/// Writes what stands before a value's payload, with another id in it.
+pub fn put_prefix(framing: Framing, prefix: &[u8], id: u32, out: &mut impl Output) {
+    let zeros: &[u8] = match framing {
+        Framing::Confluent | Framing::Apicurio => &[0],
+        Framing::Apicurio2 => &[0; 5],
     };
-    names.iter().find_map(|name| event.headers.last(name))
+    let naming = prefix.get(zeros.len() + size_of_val(&id)..);
+    for part in [zeros, &id.to_be_bytes(), naming.unwrap_or_default()] {
+        out.put(part);
+    }
+}
+
+/// The headers with another id in the one that names the value's schema. Confluent's readers take
+/// a number there as well as a GUID.
+pub fn with_id_header(framing: Framing, headers: Headers<'_>, id: u32) -> HeaderList {
+    let mut names = id_header_names(framing, Side::Value).iter();
+    let named = names.find(|name| headers.last(name).is_some());
+    let mut written = HeaderList::with_capacity(headers.encoded_len());
+    for (name, value) in headers.iter() {
+        let old = value.filter(|_| named.is_some_and(|it| it.as_bytes() == name));
+        let new = old.map(|old| match framing {
+            Framing::Confluent => {
+                let naming = confluent(old).map(|it| it.1).unwrap_or_default();
+                [&[0], &id.to_be_bytes()[..], naming].concat()
+            }
+            _ => u64::from(id).to_be_bytes().into(),
+        });
+        written.push(name, new.as_deref().or(value));
+    }
+    written
 }
 
 fn name_header<'e>(side: Side, event: &Event<'e>) -> Option<&'e [u8]> {

@@ -1,9 +1,12 @@
 //! The gate: a record, its topic's policy and its baselines go in, and a verdict comes out.
 //!
-//! Nothing here waits. Where a verdict needs a schema or a write to the state topic, the gate says
+//! Nothing here waits. Where a verdict needs the registry or a write to the state topic, the gate says
 //! so, and the caller judges the record again once that is done. A state record that has been
 //! applied, won or lost, is never asked for again.
 
+mod adaptations;
+mod adapting;
+mod assessment;
 mod baselines;
 mod batch;
 mod cache;
@@ -14,8 +17,10 @@ mod framing;
 mod history;
 mod key_form;
 mod learning;
+mod permits;
 mod reader;
 mod reason;
+mod rewrite;
 mod show;
 mod status;
 mod tables;
@@ -24,11 +29,15 @@ mod tests;
 
 use std::sync::Arc;
 
+use self::adaptations::{AdaptationKey, Attempt};
+pub use self::assessment::{Assessed, Assessment, Effect};
 pub use self::baselines::{Baselines, Pending, TopicBaselines};
 pub use self::batch::{BatchJudge, is_of_new_columns};
 use self::cache::Cache;
 pub use self::changes::Admission;
 pub use self::key_form::KeyForm;
+pub use self::permits::covers;
+pub use self::rewrite::{ADAPTED_HEADER, Adapted};
 pub use self::show::{Payload, Shown};
 use self::status::TopicRules;
 use self::tables::Kept;
@@ -56,6 +65,31 @@ pub enum Lookup {
     Unknown,
     NoRegistry,
     NotAsked,
+}
+
+/// A schema that adapted records are written under, which consumers must be able to look up.
+#[derive(Clone, PartialEq, Debug)]
+pub struct WrittenSchema {
+    pub schema: Arc<Schema>,
+    /// The schema that it stands in for, whose subject it belongs under.
+    pub source: Fingerprint,
+    pub source_id: SchemaId,
+}
+
+/// What the caller knows of a [`WrittenSchema`].
+#[derive(Clone)]
+pub enum Registration {
+    /// Its id, and the schema as the registry serves it.
+    Done(u32, Arc<Registered>),
+    Refused(Arc<str>),
+    NotAsked,
+}
+
+impl Registration {
+    /// For a caller that only asks for verdicts, and writes no record under the id.
+    pub fn assumed(written: &WrittenSchema) -> Self {
+        Self::Done(0, written.schema.clone())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -96,11 +130,18 @@ impl<'a> From<&'a OwnedRecord> for Event<'a> {
 #[derive(Clone, PartialEq, Debug)]
 pub enum Verdict {
     Pass,
+    /// It passes once it is rewritten.
+    Adapted(Adapted),
     Violation(Arc<Violation>),
     /// The caller fetches this and asks again; a registry outage is not the record's fault.
     NeedsSchema(SchemaId, Side),
     /// The caller writes this to the state topic, waits for the fold to have it, and asks again.
     NeedsStateRecord(StateRecord),
+    /// The caller registers this, and asks again.
+    NeedsRegistration(WrittenSchema),
+    /// A permit has been used on the change of this id. The caller approves it, or withdraws the
+    /// permit, and asks again.
+    NeedsApproval(String),
 }
 
 /// Holds what is worth keeping between batches. No verdict depends on what is cached.
@@ -109,6 +150,7 @@ pub struct Gate {
     learned: Cache<String, Arc<Schema>>,
     messages: Cache<(Fingerprint, bool, String), Arc<Schema>>,
     diffs: Cache<(Fingerprint, Fingerprint), Arc<[Change]>>,
+    adaptations: Cache<AdaptationKey, Attempt>,
 }
 
 impl Default for Gate {
@@ -122,13 +164,14 @@ impl Gate {
     pub fn new(cache_bytes: usize) -> Self {
         Self {
             embedded: Cache::new(cache_bytes / 8 * 3),
-            learned: Cache::new(cache_bytes / 4),
-            messages: Cache::new(cache_bytes / 4),
+            learned: Cache::new(cache_bytes / 8),
+            messages: Cache::new(cache_bytes / 8),
             diffs: Cache::new(cache_bytes / 8),
+            adaptations: Cache::new(cache_bytes / 4),
         }
     }
 
-    /// Starts on records of one topic. The policy's mode is the caller's to act on.
+    /// Starts on records of one topic. Any mode of the policy but `adapt` is the caller's to act on.
     pub fn batch<'a>(
         &'a self,
         topic: &'a str,

@@ -6,17 +6,15 @@
 use std::sync::Arc;
 
 use super::comparison::Place;
-use super::framing::{self, Frame};
+use super::framing::{self, Frame, PAYLOAD_LEAD_IN, SCHEMA_LEAD_IN};
+use super::rewrite::Rewrite;
 use super::status::{Action, Candidate, TopicRules};
 use super::{Event, Lookup, Side, Violation, reason};
 use crate::cdc::{self, JsonParts, dialect};
 use crate::format::state::StateRecord;
-use crate::policy::{Evolution, Expected};
-use crate::schema::{Columns, Definition, Fault, Format, Schema, SchemaId, json};
+use crate::policy::{Evolution, Expected, Mode};
+use crate::schema::{Columns, Definition, Fault, Format, Rows, Schema, SchemaId, json};
 use crate::text::printable;
-
-pub const SCHEMA_LEAD_IN: &[u8] = b"{\"schema\":";
-pub const PAYLOAD_LEAD_IN: &[u8] = b",\"payload\":";
 
 /// Why a key or a value cannot be judged any further.
 pub enum Stop {
@@ -53,6 +51,16 @@ pub struct Plain<'e> {
     record_type: String,
 }
 
+impl<'e> Valid<'e> {
+    /// The part of the value that adapting rewrites, and in plain JSON where that has its rows.
+    pub fn adaptable(&self) -> Option<(&'e [u8], Option<Rows>)> {
+        match &self.plain {
+            None => Some((self.payload?, None)),
+            Some(Plain { event, .. }) => Some((event.json(), Some(event.dialect.plain_rows()?))),
+        }
+    }
+}
+
 impl<'e> From<Option<&'e [u8]>> for Valid<'e> {
     fn from(payload: Option<&'e [u8]>) -> Self {
         Self {
@@ -74,6 +82,8 @@ pub struct Known {
     pub settled: Option<Action>,
     /// The last place that it was judged at.
     placed: Option<(Place, Action)>,
+    /// How its last event was adapted, with the place of that unless any other has the same.
+    pub rewrite: Option<(Option<Place>, Arc<Rewrite>)>,
 }
 
 impl Known {
@@ -82,6 +92,14 @@ impl Known {
             side: self.side,
             record_type: &self.record_type,
             schema: &self.schema,
+        }
+    }
+
+    /// With the bytes that name a Protobuf message.
+    pub fn registry_id(&self) -> Option<(SchemaId, &[u8])> {
+        match &self.origin {
+            Origin::Registry(id, naming) => Some((*id, naming)),
+            _ => None,
         }
     }
 
@@ -180,7 +198,14 @@ impl<'a> PayloadReader<'a> {
 
     fn plain<'e>(&mut self, event: dialect::Event<'e>, bytes: &'e [u8]) -> Result<Valid<'e>, Stop> {
         self.expect(Format::PlainJson)?;
-        let (dialect, row, policy) = (event.dialect, event.plain_row(), self.topic.policy);
+        let (dialect, policy) = (event.dialect, self.topic.policy);
+        // A delete has no row to hold against it, but it has one to adapt.
+        let deleted = || {
+            event
+                .deleted_plain_row()
+                .filter(|_| policy.mode == Mode::Adapt)
+        };
+        let row = event.plain_row().or_else(deleted);
         let is_of_table = row.is_some() || event.is_envelope();
         let record_type = match is_of_table && (policy.several_types || dialect.mixes_tables()) {
             true => printable(&event.origin().to_string(), 1024),
@@ -314,6 +339,7 @@ impl<'a> PayloadReader<'a> {
             schema,
             settled: None,
             placed: None,
+            rewrite: None,
         };
         // A schema that cannot be read refuses every payload before its action matters.
         known.settled = match known.schema.model() {

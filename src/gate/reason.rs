@@ -10,7 +10,7 @@ use super::comparison::{Place, Refusal};
 use super::{Rule, Side, Violation};
 use crate::cdc::Circumstances;
 use crate::policy::Policy;
-use crate::schema::{Fault, Schema, SchemaId};
+use crate::schema::{Change, Fault, Obstacle, Rows, Schema, SchemaId, is_under};
 use crate::text::printable;
 
 /// Changes spelled out in one reason; the rest are counted.
@@ -120,6 +120,50 @@ pub fn registry_refusal(side: Side, pending: &Pending) -> Objection {
         rule: Rule::RegistryRefused,
         path: String::new(),
         what,
+    }
+}
+
+/// Adds why no event of a pending change can be adapted.
+pub fn not_adaptable(violation: &Violation, obstacles: &[Obstacle]) -> Violation {
+    let named = obstacles.iter().take(MAX_CHANGES_NAMED);
+    let why = Vec::from_iter(named.map(|it| printable(&it.what, 700))).join(". ");
+    Violation {
+        reason: format!("{}. It is not adapted, because {why}", violation.reason),
+        ..violation.clone()
+    }
+}
+
+/// For an event that cannot be adapted, though others of its pending change can.
+pub fn misfit(
+    policy: &Policy,
+    violation: &Violation,
+    changes: &[Change],
+    (fault, rows): (&Fault, Option<Rows>),
+) -> Violation {
+    let whole_path = fault.path();
+    let in_row = whole_path
+        .split_once('.')
+        .filter(|_| rows == Some(Rows::InBeforeAndAfter));
+    let (row, path) = in_row.unwrap_or(("", &whole_path));
+    let subject = match (row, path) {
+        (_, "") => "the value".into(),
+        ("before", _) => format!("`{path}`, in `before`,"),
+        _ => format!("`{path}`"),
+    };
+    let of_column = changes.iter().filter(|it| is_under(path, &it.path));
+    let rule = of_column
+        .filter_map(|it| policy.refuses(Side::Value, it))
+        .next();
+    Violation {
+        rule: rule.unwrap_or(violation.rule),
+        path: path.to_owned(),
+        reason: format!(
+            "the event cannot be adapted to the schema that consumers have: {subject} {}. Correct \
+             it, or run `headgate changes approve --replay {}`",
+            printable(&fault.what, 600),
+            printable(violation.change.as_deref().unwrap_or_default(), 64)
+        ),
+        change: violation.change.clone(),
     }
 }
 

@@ -200,6 +200,12 @@ impl<'a> TopicRules<'a> {
             .pending(it.side, it.record_type, it.schema.fingerprint())
     }
 
+    /// The pending change that a violation names.
+    pub fn change_of(&self, violation: &Violation) -> Option<&'a Pending> {
+        let id = violation.change.as_ref()?;
+        self.schemas.pending.iter().find(|it| it.id == *id)
+    }
+
     fn refuse(&self, it: Candidate<'_>, place: &Place, refusal: &Refusal) -> Action {
         match (self.objection(it, place, refusal), self.pending(it)) {
             (None, _) => Action::Pass,

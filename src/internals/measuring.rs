@@ -11,7 +11,7 @@ use crate::format::state::StateRecord;
 use crate::gate::{Baselines, Gate, Lookup, Side, TopicBaselines};
 use crate::policy::Policy;
 use crate::schema::{Registered, SchemaId, SchemaType, Source};
-use crate::services::{GateSource, Judge};
+use crate::services::{Finding, GateSource, Judge};
 use crate::wire;
 
 /// The records of one uncompressed batch.
@@ -61,8 +61,10 @@ impl Bench {
     /// Judges a batch as the proxy does, and gives the rule of each violation.
     pub fn judge(&mut self, topic: &str, records: &Records) -> anyhow::Result<Vec<&'static str>> {
         let (mut judge, mut rules) = (Judge::new(&self.gate, &mut self.source), Vec::new());
-        let judged = judge.judge(topic, &self.policy, &records.0, |_, violation| {
-            rules.push(violation.rule.name())
+        let judged = judge.judge(topic, &self.policy, &records.0, |_, finding| {
+            if let Finding::Refused(violation) = finding {
+                rules.push(violation.rule.name());
+            }
         });
         judged.now_or_never().context("nothing here waits")??;
         Ok(rules)

@@ -13,10 +13,11 @@ const SAMPLE_WAIT_MS_PER_TOPIC: i64 = 10;
 /// The last event of a quiet table says nothing about the pipeline now.
 const LAG_HOLDS_FOR_MS: i64 = 120_000;
 
-/// Records by what became of them. An observed one also counts as delivered.
+/// Records by what became of them. One that is adapted or observed also counts as delivered.
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub delivered: u64,
+    pub adapted: u64,
     pub dead_lettered: u64,
     pub observed: u64,
     pub blocked: u64,
@@ -60,6 +61,7 @@ impl Activity {
             step.refused = step.refused.saturating_add(refused as u32);
         }
         self.totals.delivered += counts.delivered;
+        self.totals.adapted += counts.adapted;
         self.totals.dead_lettered += counts.dead_lettered;
         self.totals.observed += counts.observed;
         self.totals.blocked += counts.blocked;

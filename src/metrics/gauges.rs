@@ -18,6 +18,8 @@ pub struct Gauges {
     pub is_ready: bool,
     /// The topic of each change that waits for a decision, or of a strict hold, and since when.
     pub waiting_since_ms: Vec<(String, i64)>,
+    /// The same for each change whose events are adapted, which is not among those.
+    pub adapting_since_ms: Vec<(String, i64)>,
     pub sidecars: usize,
     /// The files and settings in which those differ.
     pub sidecar_differences: usize,
@@ -129,30 +131,32 @@ impl MetricsPage {
     }
 }
 
+/// For each topic, the time since its earliest.
+fn longest_ms(since_ms: &[(String, i64)], now_ms: i64) -> BTreeMap<String, i64> {
+    let mut topics = BTreeMap::<String, i64>::new();
+    for (topic, since_ms) in since_ms {
+        let has_room = topics.len() < MAX_TOPICS || topics.contains_key(topic);
+        let topic = if has_room { topic } else { OTHER_TOPICS };
+        let longest = topics.entry(topic.to_owned()).or_default();
+        *longest = now_ms.saturating_sub(*since_ms).max(*longest);
+    }
+    topics
+}
+
 impl Metrics {
     pub(super) fn gauges(&self, gauges: &Gauges, now_ms: i64) -> Registry {
         // Another host's clock may be ahead of this one.
         let seconds = |(topic, ms): (String, i64)| (topic, ms.max(0) as f64 / 1000.0);
         let (mut heartbeats, mut lags) = (Vec::new(), Vec::new());
-        let mut held = BTreeMap::<String, i64>::new();
-        let mut hold = |topic: &str, since_ms: i64| {
-            let has_room = held.len() < MAX_TOPICS || held.contains_key(topic);
-            let topic = if has_room { topic } else { OTHER_TOPICS };
-            let longest = held.entry(topic.to_owned()).or_default();
-            *longest = now_ms.saturating_sub(since_ms).max(*longest);
-        };
-        for (topic, since_ms) in &gauges.waiting_since_ms {
-            hold(topic, *since_ms);
-        }
+        let mut held = gauges.waiting_since_ms.clone();
         for (topic, known) in self.topics.read().iter() {
             let activity = known.activity.lock();
             if topic.starts_with(HEARTBEAT_PREFIX) && activity.totals.delivered > 0 {
                 heartbeats.push((topic.clone(), now_ms - activity.last_ms));
             }
             lags.extend(activity.lag_ms(now_ms).map(|ms| (topic.clone(), ms)));
-            if let Some(since_ms) = activity.still_blocked_since_ms(now_ms) {
-                hold(topic, since_ms);
-            }
+            let blocked_since_ms = activity.still_blocked_since_ms(now_ms);
+            held.extend(blocked_since_ms.map(|ms| (topic.clone(), ms)));
         }
 
         let mut page = MetricsPage(Registry::with_prefix("headgate"));
@@ -180,7 +184,12 @@ impl Metrics {
         page.family(
             ("held_seconds", "topic"),
             "Time for which a change has waited for a decision, or a policy has blocked the topic or queued its records",
-            held.into_iter().map(seconds),
+            longest_ms(&held, now_ms).into_iter().map(seconds),
+        );
+        page.family(
+            ("adapting_seconds", "topic"),
+            "Time for which the events of a pending change have been adapted",
+            (longest_ms(&gauges.adapting_since_ms, now_ms).into_iter()).map(seconds),
         );
         page.verified(&gauges.verified);
         if let Some(slots) = &*self.slots.lock() {

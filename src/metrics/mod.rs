@@ -12,6 +12,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use tokio::sync::Notify;
 
 use self::activity::{Activity, Counts};
 pub use self::gauges::{Gauges, VerifiedTopic};
@@ -19,6 +20,7 @@ use crate::budget::Budget;
 use crate::clock::now_ms;
 use crate::database::postgres::Slot;
 use crate::format::content::Damage;
+use crate::format::state::adapted::{AdaptedCounts, EventCounts};
 use crate::gate::Rule;
 
 /// Further topics are counted together, under a name that Kafka does not allow.
@@ -32,6 +34,8 @@ pub enum Outcome {
     Compressed,
     Chunked,
     ClaimChecked,
+    /// Beside the outcome by which it was delivered.
+    Adapted,
     DeadLettered(Rule),
     Observed(Rule),
     Blocked(Rule),
@@ -72,6 +76,9 @@ pub struct Metrics {
     slots: Mutex<Option<Option<Vec<Slot>>>>,
     pub connections: Gauge,
     pub sequence_resets: Counter,
+    /// Under policies that adapt. These go to the state topic, and not to Prometheus.
+    pub of_changes: Mutex<AdaptedCounts>,
+    pub changes_counted: Notify,
 }
 
 impl Default for Metrics {
@@ -88,6 +95,8 @@ impl Default for Metrics {
             slots: Mutex::default(),
             connections: Gauge::default(),
             sequence_resets: Counter::default(),
+            of_changes: Mutex::default(),
+            changes_counted: Notify::new(),
         };
         let registry = &mut metrics.registry;
         registry.register(
@@ -142,6 +151,7 @@ impl Metrics {
             Outcome::Compressed => ("compressed", ""),
             Outcome::Chunked => ("chunked", ""),
             Outcome::ClaimChecked => ("claim-checked", ""),
+            Outcome::Adapted => ("adapted", ""),
             Outcome::DeadLettered(rule) => ("dead-lettered", rule.name()),
             Outcome::Observed(rule) => ("observed", rule.name()),
             Outcome::Blocked(rule) => ("blocked", rule.name()),
@@ -152,6 +162,7 @@ impl Metrics {
         let mut counts = Counts::default();
         *match outcome {
             Outcome::DeadLettered(_) => &mut counts.dead_lettered,
+            Outcome::Adapted => &mut counts.adapted,
             Outcome::Observed(_) => &mut counts.observed,
             Outcome::Blocked(_) => &mut counts.blocked,
             _ => &mut counts.delivered,
@@ -169,6 +180,13 @@ impl Metrics {
             Outcome::Forwarded => topic.forwarded.get_or_init(series).inc_by(records as u64),
             _ => series().inc_by(records as u64),
         };
+    }
+
+    pub fn count_for_change(&self, change: &str, counts: EventCounts) {
+        let mut own = self.of_changes.lock();
+        let total = own.changes.entry(change.to_owned()).or_default();
+        *total = total.plus(counts);
+        self.changes_counted.notify_one();
     }
 
     /// Calls `read` for an event's `source.ts_ms` if a sample is due. The lag ends with the topic's

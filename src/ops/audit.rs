@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use crate::clock::Time;
 use crate::format::state::baselines::{AfterBacklog, Decision};
 use crate::format::state::mark::{Mark, Outcome};
+use crate::format::state::permits::{Permit, PermitWithdrawn};
 use crate::format::state::{Kind, kind_of};
 use crate::kafka::{ClusterError, Reading, TopicReader};
 use crate::policy::Revision;
@@ -24,6 +25,9 @@ pub enum Action {
     ReleaseBegun,
     ChangeApproved,
     ChangeRejected,
+    /// `change-approved` follows, with the permit's id, when it is used.
+    PermitGiven,
+    PermitWithdrawn,
     DeadLettersReplayed,
     DeadLettersDiscarded,
 }
@@ -36,6 +40,7 @@ pub struct Act {
     policy: Option<String>,
     revision: Option<u64>,
     change: Option<String>,
+    permit: Option<String>,
     why: Option<String>,
 }
 
@@ -62,6 +67,7 @@ impl Act {
             policy: None,
             revision: None,
             change: None,
+            permit: None,
             why: None,
         }
     }
@@ -102,6 +108,7 @@ impl Acts {
                 Some(Act {
                     topic: Some(decision.topic),
                     change: Some(decision.id),
+                    permit: decision.permit.filter(|_| decision.approved),
                     ..Act::new(action, decision.by)
                 })
             }
@@ -111,6 +118,25 @@ impl Acts {
                     topic: Some(approval.topic),
                     change: Some(approval.id),
                     ..Act::new(Action::ReleaseBegun, approval.by)
+                })
+            }
+            Permit::KIND => {
+                let permit = Permit::decode(value).ok()?;
+                let until = Time(permit.expires_ms).in_whole_seconds();
+                Some(Act {
+                    why: Some(format!("{}, until {until}", permit.describe())),
+                    topic: Some(permit.topic),
+                    permit: Some(permit.id),
+                    ..Act::new(Action::PermitGiven, permit.by)
+                })
+            }
+            PermitWithdrawn::KIND => {
+                let withdrawn = PermitWithdrawn::decode(value).ok()?;
+                Some(Act {
+                    topic: Some(withdrawn.topic),
+                    permit: Some(withdrawn.id),
+                    why: withdrawn.why,
+                    ..Act::new(Action::PermitWithdrawn, withdrawn.by)
                 })
             }
             Mark::KIND => {

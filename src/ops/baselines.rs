@@ -4,9 +4,9 @@ use wildmatch::WildMatch;
 
 use crate::format::baselines_file::{BaselinesFile, ExportedBaseline, StoredPolicy};
 use crate::format::state::Kind;
-use crate::format::state::baselines::{Baseline, FirstEvent, Move};
+use crate::format::state::baselines::{Baseline, ChangeOpened, FirstEvent, Move};
 use crate::gate::Baselines;
-use crate::policy::{Policies, Revision, Side, Stored};
+use crate::policy::{Mode, Policies, Revision, Side, Stored};
 use crate::services::Services;
 
 /// With no pattern, every topic is chosen.
@@ -33,7 +33,7 @@ pub fn export_live(services: &Services, topics: &[WildMatch]) -> BaselinesFile {
     }
 }
 
-/// Leaves out stored policies, earlier baselines and pending changes.
+/// Leaves out stored policies, earlier baselines and the changes that hold their tables.
 pub fn export(baselines: &Baselines, policies: &Policies, topics: &[WildMatch]) -> BaselinesFile {
     let mut exported = Vec::new();
     for topic in baselines.topics().filter(|it| is_chosen(topics, it)) {
@@ -49,7 +49,21 @@ pub fn export(baselines: &Baselines, policies: &Policies, topics: &[WildMatch]) 
         let is_value = it.side == Side::Value;
         (it.topic.clone(), is_value, it.record_type.clone())
     });
+    let mut waiting = baselines.pending_changes();
+    waiting.retain(|it| {
+        let adapts = policies
+            .governing(&it.topic)
+            .is_some_and(|it| it.mode == Mode::Adapt);
+        adapts && it.side == Side::Value && !it.is_rejected && is_chosen(topics, &it.topic)
+    });
+    let waiting = waiting.into_iter().map(|it| ExportedBaseline {
+        topic: it.topic.clone(),
+        side: it.side,
+        record_type: it.record_type.clone(),
+        schema: it.definition.clone(),
+    });
     BaselinesFile {
+        waiting_changes: waiting.collect(),
         policy_files: policies.policy_files().iter().cloned().collect(),
         stored_policies: Vec::new(),
         schema_files: policies.needed_schema_files().cloned().collect(),
@@ -71,6 +85,19 @@ pub fn baselines_in(file: &BaselinesFile) -> anyhow::Result<Baselines> {
             schema: exported.schema.clone(),
         });
         baselines.apply(Baseline::KIND, 0, &record.encode().value)?;
+    }
+    for (number, exported) in file.waiting_changes.iter().enumerate() {
+        let record = ChangeOpened {
+            id: number.to_string(),
+            topic: exported.topic.clone(),
+            side: exported.side,
+            record_type: exported.record_type.clone(),
+            revision: None,
+            event: FirstEvent::default(),
+            registry_refused: None,
+            schema: exported.schema.clone(),
+        };
+        baselines.apply(ChangeOpened::KIND, 0, &record.encode().value)?;
     }
     Ok(baselines)
 }

@@ -8,19 +8,18 @@
 //!
 //! [`Replay::release`]: super::replay::Replay::release
 
-use axum::http::Method;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::columns::{self, ColumnChange, Difference};
 use crate::clock::Time;
-use crate::format::state::registry::{Document, Quarantine};
+use crate::format::state::registry::Quarantine;
 use crate::gate::{Gate, Pending, Side, TopicBaselines};
 use crate::policy::Policy;
-use crate::registry::{Call, Registry, RegistryError};
-use crate::schema::{Format, Schema};
+use crate::registry::{Registry, RegistryError};
+use crate::schema::{Format, Obstacle, Schema};
 use crate::services::Services;
-use crate::state::{State, StateError};
+use crate::state::{LivePolicies, State, StateError};
 use crate::text::printable;
 
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +67,13 @@ pub struct Change {
     pub status: Status,
     /// Whether it is approved after its backlog, and waits only until that is drained.
     pub releasing: bool,
+    /// Whether those of its events that fit are rewritten to the baseline, and flow.
+    pub adapting: bool,
+    /// Why none is, though the policy asks for it.
+    pub not_adapted: Vec<String>,
+    /// By all sidecars, under a policy that adapts.
+    pub adapted_events: u64,
+    pub refused_events: u64,
     pub topic: String,
     pub side: Side,
     /// Only on a topic with several record types.
@@ -80,6 +86,13 @@ pub struct Change {
     /// From the schema that it comes after, gravest first.
     pub differences: Vec<String>,
     pub quarantines: Vec<Quarantine>,
+}
+
+pub struct Waiting {
+    pub id: String,
+    pub topic: String,
+    pub since_ms: i64,
+    pub is_adapting: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -122,6 +135,7 @@ pub struct Changes<'a> {
     pub state: &'a State,
     pub registry: &'a Registry,
     pub gate: &'a Gate,
+    pub policies: &'a LivePolicies,
 }
 
 impl<'a> Changes<'a> {
@@ -130,6 +144,7 @@ impl<'a> Changes<'a> {
             state: &services.state,
             registry: &services.registry,
             gate: &services.gate,
+            policies: &services.policies,
         }
     }
 
@@ -147,6 +162,35 @@ impl<'a> Changes<'a> {
             Some(self.describe(of_topic, pending))
         };
         found.iter().filter_map(describe).collect()
+    }
+
+    /// The changes that wait for a decision, oldest first, without the work of describing them.
+    pub fn waiting(&self) -> Vec<Waiting> {
+        let found: Vec<_> = {
+            let baselines = self.state.baselines();
+            let all = baselines.pending_changes().into_iter();
+            (all.filter(|it| !it.is_rejected))
+                .map(|it| (baselines.of(&it.topic), it.id.clone()))
+                .collect()
+        };
+        let outline = |(of_topic, id): (TopicBaselines, String)| {
+            let pending = of_topic.pending().iter().find(|it| it.id == id)?;
+            Some(Waiting {
+                topic: pending.topic.clone(),
+                since_ms: pending.first_seen_ms,
+                is_adapting: self
+                    .obstacles(&of_topic, pending)
+                    .is_some_and(|it| it.is_empty()),
+                id,
+            })
+        };
+        found.into_iter().filter_map(outline).collect()
+    }
+
+    /// `None` unless the policy asks for the change to be adapted.
+    fn obstacles(&self, baselines: &TopicBaselines, pending: &Pending) -> Option<Vec<Obstacle>> {
+        let policy = self.policies.in_force.read().governing(&pending.topic)?;
+        self.gate.obstacles_of(&policy, baselines, pending)
     }
 
     pub fn get(&self, id: &str) -> Result<Change, ChangeError> {
@@ -189,6 +233,10 @@ impl<'a> Changes<'a> {
 
     fn describe(&self, baselines: &TopicBaselines, pending: &Pending) -> Change {
         let differences = self.gate.describe(baselines, pending);
+        let (obstacles, counts) = (
+            self.obstacles(baselines, pending),
+            self.state.event_counts(&pending.id),
+        );
         let quarantines = self.state.quarantines();
         let quarantines = quarantines.of(&pending.topic, pending.side, pending.fingerprint);
         Change {
@@ -198,6 +246,10 @@ impl<'a> Changes<'a> {
                 false => Status::Waiting,
             },
             releasing: pending.released_by.is_some(),
+            adapting: obstacles.as_ref().is_some_and(Vec::is_empty),
+            not_adapted: obstacles.into_iter().flatten().map(|it| it.what).collect(),
+            adapted_events: counts.adapted,
+            refused_events: counts.refused,
             topic: pending.topic.clone(),
             side: pending.side,
             record_type: Some(pending.record_type.clone()).filter(|name| !name.is_empty()),
@@ -209,7 +261,7 @@ impl<'a> Changes<'a> {
         }
     }
 
-    /// Takes a change off the waiting list. Its events stay refused, and it can still be approved.
+    /// Takes a change off the waiting list. Its events are refused from then on, and it can still be approved.
     pub async fn reject(&self, id: &str, by: &str) -> Result<Change, ChangeError> {
         let (_, pending) = self.find(id)?;
         if pending.released_by.is_some() {
@@ -281,10 +333,10 @@ impl<'a> Changes<'a> {
                 subject: subject.clone(),
                 source,
             };
-            let registration = self.register(quarantine).await.map_err(unregistered)?;
-            self.state
-                .append_with_timeout(&quarantine.release())
-                .await?;
+            let registration = Registration {
+                id: (self.registry.release(quarantine).await).map_err(unregistered)?,
+                subject: quarantine.subject.clone(),
+            };
             if registration.id != quarantine.id {
                 warnings.push(format!(
                     "The schema has id {} under `{subject}`, but producers write its quarantined id \
@@ -304,26 +356,13 @@ impl<'a> Changes<'a> {
                            compaction will not remove them.";
             warnings.push(warning.to_owned());
         }
+        change.adapting &= opens == Opens::AfterBacklog;
         (change.status, change.releasing) = (status, opens == Opens::AfterBacklog);
         Ok(Approval {
             change,
             registered,
             warnings,
         })
-    }
-
-    async fn register(&self, quarantine: &Quarantine) -> Result<Registration, RegistryError> {
-        #[derive(Deserialize)]
-        struct Registered {
-            id: u32,
-        }
-        let (registry, subject) = (self.registry, quarantine.subject.clone());
-        let fetch = Call::get(&["subjects", &quarantine.quarantine_subject, "versions", "1"]);
-        let fetch = fetch.with("deleted", "true");
-        let document: Document = registry.call(&fetch).await?.read(&fetch)?;
-        let call = Call::new(Method::POST, &["subjects", &subject, "versions"]).sending(&document);
-        let Registered { id } = registry.force(&subject, &call).await?.read(&call)?;
-        Ok(Registration { subject, id })
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Purpose {
     Read,
     /// Discards or trims dead letters.
     Resolve,
-    /// Lists, shows or rejects changes, which needs no policy and no store.
+    /// Lists, shows or rejects changes, which needs no store. Policies only tell which are adapting.
     Changes,
     /// The same, and registers a schema.
     Approve,
@@ -134,6 +134,8 @@ impl Command<'_> {
             // it needs it.
             let has_store = self.is_given(Setting::Store) || record.is_none_or(|it| it.has_store);
             self.options.policies = Arc::new(LivePolicies::new(files, has_store));
+        } else if let Some(Ok(files)) = sidecar.as_ref().map(|it| self.policies(Some(it))) {
+            self.options.policies = Arc::new(LivePolicies::new(files, true));
         }
         let store = self.options.store(&cluster, &state).await?;
         Ok(Services::new(&self.options, cluster, state, store)?)

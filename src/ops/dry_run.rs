@@ -16,7 +16,7 @@ use crate::gate::{Admission, Rule, Side};
 use crate::kafka::{ClusterError, Item, Reading, Start, TopicReader};
 use crate::policy::{Mode, Policy, PolicyErrors, Revision};
 use crate::schema::{Definition, Format, Schema, can_read};
-use crate::services::{Decoded, JudgeError, LiveJudge, Services};
+use crate::services::{self, Decoded, JudgeError, LiveJudge, Services};
 use crate::wire::OwnedRecord;
 
 const MAX_EVENTS: usize = 10_000;
@@ -69,6 +69,8 @@ pub struct Candidate {
 #[derive(Default, Serialize, ToSchema)]
 pub struct Tally {
     passed: u64,
+    /// Of those that passed, the ones that would be rewritten.
+    adapted: u64,
     refused: u64,
     /// Claim checks, records whose chunks were not all read, and dead letters that the broker
     /// would not take, of which a dry run can tell nothing.
@@ -90,6 +92,8 @@ pub struct Finding {
 pub struct SchemaVerdict {
     /// Why the policy would refuse events of this schema; null if it accepts them.
     refusal: Option<String>,
+    /// Whether it would be a pending change whose events are adapted. `refusal` is null then.
+    adapted: bool,
     columns: Vec<ColumnChange>,
     other_differences: Vec<Difference>,
 }
@@ -109,10 +113,17 @@ pub struct Report {
 
 type Refusal = (Rule, String, String);
 
+enum Trial {
+    Passed,
+    Adapted,
+    Refused(Refusal),
+}
+
 impl Tally {
-    fn add(&mut self, refusal: Option<Refusal>) {
-        let Some((rule, path, reason)) = refusal else {
+    fn add(&mut self, trial: Trial) {
+        let Trial::Refused((rule, path, reason)) = trial else {
             self.passed += 1;
+            self.adapted += u64::from(matches!(trial, Trial::Adapted));
             return;
         };
         self.refused += 1;
@@ -211,8 +222,9 @@ impl Run<'_> {
     fn schema_verdict(&self) -> Option<SchemaVerdict> {
         let ((side, new), gate) = (self.candidate.as_ref()?, &self.services.gate);
         let baselines = self.services.state.baselines().of(self.topic);
-        let refusal = match gate.judge_schema(self.topic, &self.policy, &baselines, *side, new) {
-            Admission::Accepted { .. } => None,
+        let admission = gate.judge_schema(self.topic, &self.policy, &baselines, *side, new);
+        let refusal = match &admission {
+            Admission::Accepted { .. } | Admission::Adapted => None,
             Admission::Refused { violation, .. } => Some(violation.reason.clone()),
         };
         let name = new
@@ -227,6 +239,7 @@ impl Run<'_> {
         let (columns, other_differences) = columns::compare(old.as_ref(), new, *side, &self.policy);
         Some(SchemaVerdict {
             refusal,
+            adapted: matches!(admission, Admission::Adapted),
             columns,
             other_differences,
         })
@@ -249,7 +262,7 @@ impl Run<'_> {
             match item {
                 Item::Part(_) => {}
                 Item::Whole(it) if Pointer::read(it.content.headers.view(), topic) == Ok(None) => {
-                    tally.add(self.refusal(&it.content).await?)
+                    tally.add(self.try_on(&it.content).await?)
                 }
                 _ => tally.skipped += 1,
             }
@@ -257,7 +270,7 @@ impl Run<'_> {
         Ok(tally)
     }
 
-    async fn refusal(&mut self, record: &OwnedRecord) -> Result<Option<Refusal>, JudgeError> {
+    async fn try_on(&mut self, record: &OwnedRecord) -> Result<Trial, JudgeError> {
         tokio::task::coop::consume_budget().await;
         let Self {
             judge,
@@ -266,16 +279,17 @@ impl Run<'_> {
             ..
         } = self;
         Ok(match &self.candidate {
-            Some((side, candidate)) => misfit(
-                candidate,
-                judge
-                    .decode_framed(topic, policy.framing, record, *side)
-                    .await?,
-            ),
-            None => {
-                let violation = judge.judge_one(topic, policy, record).await?;
-                violation.map(|it| (it.rule, it.path.clone(), it.reason.clone()))
+            Some((side, candidate)) => {
+                let event = judge.decode_framed(topic, policy.framing, record, *side);
+                misfit(candidate, event.await?).map_or(Trial::Passed, Trial::Refused)
             }
+            None => match judge.judge_one(topic, policy, record).await? {
+                None => Trial::Passed,
+                Some(services::Finding::Adapted(_)) => Trial::Adapted,
+                Some(services::Finding::Refused(it)) => {
+                    Trial::Refused((it.rule, it.path.clone(), it.reason.clone()))
+                }
+            },
         })
     }
 
@@ -298,7 +312,7 @@ impl Run<'_> {
             if is_brokers || letter.damage.is_some() {
                 tally.skipped += 1;
             } else {
-                tally.add(self.refusal(&letter.content).await?);
+                tally.add(self.try_on(&letter.content).await?);
             }
         }
         Ok(tally)

@@ -11,6 +11,7 @@ pub mod connectors;
 pub mod dead_letters;
 pub mod doctor;
 pub mod dry_run;
+pub mod permits;
 pub mod replay;
 pub mod sweep;
 pub mod tail;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use toml::{Spanned, Value};
 
 use super::{Evolution, Expected, Framing, Mode, Order, Oversize, Policy, Rule};
-use crate::schema::{Schema, SchemaType, folder};
+use crate::schema::{ColumnRules, Datum, Schema, SchemaType, folder};
 use crate::text::printable;
 
 const KEYS: &[&str] = &[
@@ -23,9 +23,12 @@ const KEYS: &[&str] = &[
     "several-types",
     "override-registry",
     "order",
+    "renamed",
+    "fill",
 ];
 const MODES: &[(&str, Mode)] = &[
     ("dead-letter", Mode::DeadLetter),
+    ("adapt", Mode::Adapt),
     ("observe", Mode::Observe),
     ("block", Mode::Block),
 ];
@@ -166,7 +169,7 @@ impl File<'_> {
         entries.sort_by_key(|(key, _)| key.span().start);
 
         let (mut topics, mut topics_at) = (Vec::new(), None);
-        let mut schema_at = 0;
+        let (mut schema_at, mut columns) = (0, ColumnRules::default());
         for (key, value) in entries {
             let (at, key) = (key.span().start, key.get_ref().as_str());
             let mut problems = Vec::new();
@@ -185,6 +188,8 @@ impl File<'_> {
                 "framing" => entry.choose(FRAMINGS, &mut policy.framing),
                 "schema" => (policy.schema, schema_at) = (entry.schema(schemas), at),
                 "allow" => policy.allow = entry.rules(),
+                "renamed" => columns.renamed = entry.renamed(),
+                "fill" => columns.fill = entry.fill(),
                 "several-types" => entry.flag(&mut policy.several_types),
                 "override-registry" => entry.flag(&mut policy.override_registry),
                 _ if value.is_table() => problems.push(format!(
@@ -196,6 +201,7 @@ impl File<'_> {
                 .into_iter()
                 .for_each(|problem| self.report(at, problem));
         }
+        policy.columns = Arc::new(columns);
         if policy.schema.is_some() {
             if !matches!(policy.format, Expected::Auto | Expected::Json) {
                 self.report(
@@ -311,6 +317,32 @@ impl<'a> PolicyTable<'a> {
             .collect()
     }
 
+    fn columns(&mut self, example: &str) -> Vec<(&'a String, &'a Value)> {
+        let Some(table) = self.value.as_table() else {
+            self.wrong_type(&format!("a table such as {example}"));
+            return Vec::new();
+        };
+        table.iter().collect()
+    }
+
+    fn renamed(&mut self) -> BTreeMap<String, String> {
+        let mut renamed = BTreeMap::new();
+        for (old, new) in self.columns(r#"{ old_name = "new_name" }"#) {
+            match new.as_str().filter(|new| !new.is_empty() && new != old) {
+                Some(new) => drop(renamed.insert(old.clone(), new.to_owned())),
+                None => self.problems.push(format!(
+                    r#"`renamed` must give `{old}` its new name in quotes, as in {{ old_name = "new_name" }}. It takes columns' names alone, with no table's"#
+                )),
+            }
+        }
+        renamed
+    }
+
+    fn fill(&mut self) -> BTreeMap<String, String> {
+        let columns = self.columns("{ column = 0 }").into_iter();
+        (columns.map(|(name, value)| (name.clone(), as_json(value).to_string()))).collect()
+    }
+
     fn patterns(&mut self) -> Vec<String> {
         if self.value.as_array().is_some_and(Vec::is_empty) {
             self.problems
@@ -328,6 +360,19 @@ impl<'a> PolicyTable<'a> {
             }
         }
         patterns
+    }
+}
+
+/// In the form in which people write a row.
+fn as_json(value: &Value) -> serde_json::Value {
+    match value {
+        Value::String(text) => text.clone().into(),
+        Value::Integer(number) => (*number).into(),
+        Value::Float(number) => Datum::Double(*number).to_json(),
+        Value::Boolean(value) => (*value).into(),
+        Value::Datetime(at) => at.to_string().into(),
+        Value::Array(items) => items.iter().map(as_json).collect(),
+        Value::Table(table) => table.iter().map(|(name, it)| (name, as_json(it))).collect(),
     }
 }
 

@@ -20,7 +20,7 @@ pub use self::file::{Mistake, PolicyErrors};
 pub use self::rule::{Rule, Violation};
 use self::stored::{Files, StoredPolicyStatus};
 pub use self::stored::{Revision, Stored};
-use crate::schema::{Change, ChangeKind, Format, Schema};
+use crate::schema::{Change, ChangeKind, ColumnRules, Format, Schema};
 
 #[derive(Clone, PartialEq, Debug)]
 pub struct Policy {
@@ -30,6 +30,8 @@ pub struct Policy {
     pub oversize: Oversize,
     pub evolution: Evolution,
     pub allow: Vec<Rule>,
+    /// The keys `renamed` and `fill`, which only adapting reads.
+    pub columns: Arc<ColumnRules>,
     pub format: Expected,
     pub framing: Framing,
     /// The JSON Schema of values that carry none.
@@ -44,6 +46,8 @@ pub struct Policy {
 #[derive(Copy, Clone, PartialEq, Eq, Debug)]
 pub enum Mode {
     DeadLetter,
+    /// One that fits the schema that consumers have is rewritten to it. Any other is dead-lettered.
+    Adapt,
     Observe,
     Block,
 }
@@ -134,6 +138,7 @@ impl Default for Policy {
             oversize: Oversize::Chunk,
             evolution: Evolution::Additive,
             allow: Vec::new(),
+            columns: Arc::default(),
             format: Expected::Auto,
             framing: Framing::Confluent,
             schema: None,
@@ -155,8 +160,12 @@ impl Policy {
 
     /// The rule under which this policy refuses a change, if it does.
     pub fn refuses(&self, side: Side, change: &Change) -> Option<Rule> {
-        let rule = match (side, change.kind) {
-            (_, ChangeKind::FormatChanged) | (Side::Value, _) => Rule::broken_by(change.kind),
+        self.refuses_kind(side, change.kind)
+    }
+
+    pub fn refuses_kind(&self, side: Side, kind: ChangeKind) -> Option<Rule> {
+        let rule = match (side, kind) {
+            (_, ChangeKind::FormatChanged) | (Side::Value, _) => Rule::broken_by(kind),
             (Side::Key, ChangeKind::DefaultChanged) => None,
             (Side::Key, _) => Some(Rule::KeyChanged),
         };

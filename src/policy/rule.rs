@@ -63,6 +63,36 @@ impl Rule {
         })
     }
 
+    /// Whether approving a pending change can lift it.
+    fn is_of_a_change(self) -> bool {
+        let mut kinds = ChangeKind::ALL.into_iter();
+        matches!(
+            self,
+            Self::KeyChanged | Self::SchemaFrozen | Self::RegistryRefused
+        ) || kinds.any(|kind| Self::broken_by(kind) == Some(self))
+    }
+
+    /// Reads the name of such a rule. The error lists them.
+    pub fn of_a_change(name: &str) -> Result<Self, String> {
+        let name = name.trim().to_ascii_lowercase().replace('_', "-");
+        let rules = Self::ALL.iter().copied().filter(|it| it.is_of_a_change());
+        let names = || Vec::from_iter(rules.clone().map(Self::name)).join(", ");
+        (rules.clone().find(|it| it.name() == name))
+            .ok_or_else(|| format!("use one of {}", names()))
+    }
+
+    /// Whether only a column can break it, and never a schema as a whole.
+    pub fn needs_a_column(self) -> bool {
+        use Rule::{FieldRemoved, MadeOptional, MadeRequired, RequiredFieldAdded};
+        matches!(
+            self,
+            FieldRemoved | RequiredFieldAdded | MadeOptional | MadeRequired
+        ) || matches!(
+            self,
+            Self::TypeWidened | Self::TypeNarrowed | Self::EnumValueRemoved
+        )
+    }
+
     /// Whether a policy's `allow` list may name it. The others are not headgate's to waive.
     pub fn can_be_allowed(self) -> bool {
         !matches!(

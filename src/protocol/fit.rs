@@ -73,19 +73,21 @@ impl TopicLimits {
         self.piece_bytes() - self.piece_bytes() / 64
     }
 
-    pub fn takes(&self, record: &Record<'_>) -> bool {
-        len_alone(record) <= self.piece_bytes()
+    pub fn takes(&self, record: &Record<'_>, labels: Option<Headers<'_>>) -> bool {
+        len_alone(record, labels) <= self.piece_bytes()
     }
 }
 
-/// The most that a client's record takes in a batch, once its headers are escaped.
-pub fn max_len(record: &Record<'_>) -> usize {
-    record.max_len() + reserved::growth(record.headers)
+/// The most that a client's record takes in a batch, with its headers escaped and `labels` added.
+pub fn max_len(record: &Record<'_>, labels: Option<Headers<'_>>) -> usize {
+    // The count of its headers can take one more byte.
+    let labels_len = labels.map_or(0, |it| it.encoded_len() + 1);
+    record.max_len() + reserved::growth(record.headers) + labels_len
 }
 
 /// The most that a batch of this one record takes.
-pub fn len_alone(record: &Record<'_>) -> usize {
-    BATCH_HEADER_BYTES + max_len(record)
+pub fn len_alone(record: &Record<'_>, labels: Option<Headers<'_>>) -> usize {
+    BATCH_HEADER_BYTES + max_len(record, labels)
 }
 
 /// The form in which a large record is written. A number is the most that one of its batches takes.
@@ -123,10 +125,7 @@ impl LargeRecord<'_> {
         let own =
             Some(self.batch.codec()).filter(|codec| ![Codec::None, Codec::Gzip].contains(codec));
         own.into_iter().chain([Codec::Gzip]).find_map(|codec| {
-            let mut draft = reserved::escape(&self.record);
-            if let Some(labels) = self.labels {
-                draft.headers.extend(labels);
-            }
+            let draft = reserved::labelled(&self.record, self.labels);
             let built = self
                 .batch
                 .rebuild(codec, std::iter::once(draft), limits.piece_bytes())?;

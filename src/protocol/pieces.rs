@@ -11,7 +11,7 @@ use super::fit::{Fitted, LargeRecord, TopicLimits, len_alone, max_len};
 use crate::format::chunk::Cut;
 use crate::format::claim_check::Check;
 use crate::format::reserved;
-use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, Encoded, Record, Records};
+use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, Encoded, Records};
 
 #[derive(Clone, Debug)]
 pub enum Piece {
@@ -86,15 +86,10 @@ impl Piece {
         }
     }
 
-    pub fn build(
-        &self,
-        batch: &Batch,
-        records: &Records,
-        letters: &[PlannedLetter],
-    ) -> Option<Encoded> {
+    pub fn build(&self, batch: &Batch, records: &Records, findings: &Findings) -> Option<Encoded> {
         let good = || {
-            good_in(self.range(batch.count()), letters)
-                .map(|index| reserved::escape(&records.get(index)))
+            good_in(self.range(batch.count()), &findings.letters)
+                .map(|index| reserved::labelled(&records.get(index), findings.labels(index)))
         };
         // Sized uncompressed, so it goes out that way if the client's codec would make it grow.
         let mut codecs = [batch.codec(), Codec::None].into_iter();
@@ -102,7 +97,7 @@ impl Piece {
             Self::Whole => Some(batch.whole()),
             Self::Pointer { record, check, len } => batch.rebuild(
                 Codec::None,
-                std::iter::once(check.pointer(&records.get(*record), None)),
+                std::iter::once(check.pointer(&records.get(*record), findings.labels(*record))),
                 *len,
             ),
             Self::Records { len, .. } => {
@@ -118,7 +113,12 @@ impl Piece {
             } => codecs.find_map(|codec| {
                 batch.rebuild(
                     codec,
-                    std::iter::once(cut.chunk(&records.get(*record), *next, *previous, None)),
+                    std::iter::once(cut.chunk(
+                        &records.get(*record),
+                        *next,
+                        *previous,
+                        findings.labels(*record),
+                    )),
                     *len,
                 )
             }),
@@ -136,10 +136,15 @@ pub fn good_in(range: Range<usize>, letters: &[PlannedLetter]) -> impl Iterator<
 }
 
 /// The limit to try after a piece of `refused_bytes` was too large for no stated reason. It is only
-/// a guess, so it rules out none of the remaining records that is smaller alone than that piece.
-pub fn guess_limit<'a>(refused_bytes: usize, remaining: impl Iterator<Item = Record<'a>>) -> usize {
-    remaining
-        .map(|record| len_alone(&record))
+/// a guess, so it rules out none from `first` on that is smaller alone than that piece.
+pub fn guess_limit(
+    refused_bytes: usize,
+    records: &Records,
+    first: usize,
+    findings: &Findings,
+) -> usize {
+    good_in(first..records.len(), &findings.letters)
+        .map(|index| len_alone(&records.get(index), findings.labels(index)))
         .filter(|alone| *alone < refused_bytes)
         .fold(refused_bytes / 2, usize::max)
 }
@@ -153,17 +158,16 @@ pub fn cut(
     limits: TopicLimits,
     new_id: &mut dyn FnMut() -> Uuid,
 ) -> VecDeque<Piece> {
-    let Findings { topic, letters, .. } = findings;
     let mut pieces = VecDeque::new();
     let mut oversized = Vec::new();
-    for index in good_in(first..records.len(), letters) {
-        let record = records.get(index);
-        let added = max_len(&record);
+    for index in good_in(first..records.len(), &findings.letters) {
+        let (record, labels) = (records.get(index), findings.labels(index));
+        let added = max_len(&record, labels);
         match pieces.back_mut() {
             Some(Piece::Records { range, len }) if *len + added <= limits.fill_bytes() => {
                 (range.end, *len) = (index + 1, *len + added);
             }
-            _ if limits.takes(&record) => {
+            _ if limits.takes(&record, labels) => {
                 pieces.push_back(Piece::Records {
                     range: index..index + 1,
                     len: BATCH_HEADER_BYTES + added,
@@ -173,8 +177,8 @@ pub fn cut(
                 let large = LargeRecord {
                     batch,
                     record,
-                    topic,
-                    labels: None,
+                    topic: &findings.topic,
+                    labels,
                 };
                 match large.fit(limits, new_id) {
                     Ok(fitted) => pieces.push_back(Piece::of(fitted, index)),
@@ -185,8 +189,8 @@ pub fn cut(
             }
         }
     }
-    letters.append(&mut oversized);
-    letters.sort_by_key(|letter| letter.index);
+    findings.letters.append(&mut oversized);
+    findings.letters.sort_by_key(|letter| letter.index);
     match findings.queue(records.len(), false) {
         true => cut(batch, records, first, findings, limits, new_id),
         false => pieces,

@@ -1,6 +1,6 @@
 //! What becomes of one batch: the pieces to write, in order, and then its dead letters.
 //!
-//! A plan is fixed before its first write and holds indexes, never records. A retry brings the
+//! A plan is fixed before its first write and holds indexes and rewrites, never records. A retry brings the
 //! same records again and resumes it, so each sequence number keeps its content.
 
 use std::collections::VecDeque;
@@ -53,7 +53,10 @@ impl Plan {
         findings: &Findings,
         limits: TopicLimits,
     ) -> bool {
-        findings.letters.is_empty() && batch.len() <= limits.max_bytes && !reserved::is_in(records)
+        findings.letters.is_empty()
+            && findings.adapted.is_empty()
+            && batch.len() <= limits.max_bytes
+            && !reserved::is_in(records)
     }
 
     pub fn clean(findings: Findings, limits: TopicLimits) -> Self {
@@ -88,9 +91,7 @@ impl Plan {
     }
 
     pub fn build_next(&self, batch: &Batch, records: &Records) -> Option<Encoded> {
-        self.pieces
-            .front()?
-            .build(batch, records, &self.findings.letters)
+        self.pieces.front()?.build(batch, records, &self.findings)
     }
 
     pub fn has_pointers(&self) -> bool {
@@ -213,9 +214,8 @@ impl Plan {
                 Piece::Records { len, .. }
                 | Piece::Chunks { len, .. }
                 | Piece::Pointer { len, .. } => {
-                    let remaining = good_in(range.start..records.len(), letters);
                     limits.max_bytes =
-                        pieces::guess_limit(*len, remaining.map(|it| records.get(it)));
+                        pieces::guess_limit(*len, records, range.start, &self.findings);
                 }
             }
         }
@@ -268,9 +268,17 @@ impl Plan {
             .findings
             .letters
             .chunk_by(|a, b| Arc::ptr_eq(&a.violation, &b.violation));
+        // The gate's cache usually shares these.
+        let rewrites =
+            (self.findings.adapted).chunk_by(|a, b| Arc::ptr_eq(&a.1.rewrite, &b.1.rewrite));
         violations
             .map(|run| size_of_val(run) + run[0].violation.reason.len())
             .sum::<usize>()
+            + size_of_val(&*self.findings.adapted)
+            + rewrites
+                .map(|run| run[0].1.rewrite.weight_bytes())
+                .max()
+                .unwrap_or(0)
             + self.findings.observed.len()
             + self.pieces.len() * size_of::<Piece>()
     }

@@ -144,6 +144,12 @@ pub struct Answer {
     pub body: Bytes,
 }
 
+/// The answer to a registration.
+#[derive(Deserialize)]
+pub struct Registered {
+    pub id: u32,
+}
+
 /// The body of an error. A code of five digits starts with its HTTP status.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failure {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::known::{CacheKey, Cached, KnownSchemas};
 use super::{Registry, RegistryError};
 use crate::gate::{Lookup, Side};
-use crate::schema::SchemaId;
+use crate::schema::{Registered, SchemaId};
 
 const CONCURRENT_FETCHES: usize = 8;
 const REFRESH_WITHIN: Duration = Duration::from_secs(1);
@@ -80,6 +80,15 @@ impl Registry {
             lookup = self.lookup(fetch.await?, side, arrived);
         }
         Ok(lookup)
+    }
+
+    /// Keeps a schema that was fetched otherwise, and gives the copy that is shared.
+    pub(super) fn keep(&self, key: CacheKey, schema: Registered) -> Arc<Registered> {
+        let schema = Arc::new(schema);
+        match (self.cache.entries.lock().known).keep(key, Cached::Found(schema.clone())) {
+            Cached::Found(shared) => shared,
+            Cached::Unknown { .. } => schema,
+        }
     }
 
     /// A value is refused only on a "no" given after it arrived: its id may be new since.

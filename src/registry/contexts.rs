@@ -27,20 +27,20 @@ pub struct Clues<'a> {
 
 /// What a subject that fits a topic is named after, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
+pub(super) enum Fit {
     Topic,
     TopicRecord,
     Record,
 }
 
 /// A subject's name with no context, and a quarantine subject's as that of the real one.
-fn plain_name(subject: &str) -> &str {
+pub(super) fn plain_name(subject: &str) -> &str {
     let name = split_context(subject).1;
     name.rsplit_once(QUARANTINE_MARKER).map_or(name, |it| it.0)
 }
 
 /// The name of an Avro record or a Protobuf message has no hyphen.
-fn fit(subject: &str, topic: &str) -> Option<Fit> {
+pub(super) fn fit(subject: &str, topic: &str) -> Option<Fit> {
     match plain_name(subject).rsplit_once('-') {
         Some((before, _)) if before != topic => None,
         Some((_, "key" | "value")) => Some(Fit::Topic),

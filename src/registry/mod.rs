@@ -3,6 +3,7 @@
 //! The same id means different schemas in two registries, so the state topic remembers which kind
 //! gave out its ids, and the other kind answers nothing.
 
+mod adapted;
 mod api;
 mod builtin;
 mod cache;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use axum::http::{HeaderMap, StatusCode};
 use serde::de::DeserializeOwned;
 
+use self::adapted::Registrations;
 pub use self::api::{Answer, Call, Failure, MAX_BODY_BYTES, split_context};
 use self::builtin::BuiltIn;
 use self::cache::Cache;
@@ -83,6 +85,7 @@ pub struct Registry {
     client: Client,
     state: Arc<State>,
     cache: Cache,
+    registrations: Registrations,
 }
 
 impl Registry {
@@ -95,6 +98,7 @@ impl Registry {
             },
             state,
             cache: Cache::new(DEFAULT_CACHE_BYTES),
+            registrations: Registrations::default(),
         })
     }
 

@@ -132,6 +132,12 @@ impl Columns {
         read.is_some() && columns.next().is_none()
     }
 
+    /// Whether the column at this place can hold a value without changing its kind.
+    pub fn takes(&self, place: usize, value: &[u8]) -> bool {
+        let kinds = self.0[place].1.zip(JsonKind::of(value));
+        kinds.is_none_or(|(known, found)| known == found)
+    }
+
     pub fn without_kinds(self) -> Self {
         Self(self.0.into_iter().map(|(name, _)| (name, None)).collect())
     }

@@ -61,3 +61,8 @@ pub fn join_path<'a>(steps: impl Iterator<Item = &'a str>) -> String {
     }
     printable(&path, 256)
 }
+
+/// Whether a path is `outer`, or leads on from there.
+pub fn is_under(path: &str, outer: &str) -> bool {
+    (path.strip_prefix(outer)).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}

@@ -191,6 +191,11 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// How many bytes it has moved past.
+    pub fn position(&self) -> usize {
+        self.at
+    }
+
     /// The next byte that is not white space.
     #[inline]
     pub fn peek(&mut self) -> Option<u8> {

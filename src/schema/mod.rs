@@ -1,9 +1,10 @@
-//! Schemas of every format: one model, one diff over it, the typed row, and a validator for each
-//! format.
+//! Schemas of every format: one model, one diff over it, the typed row, adapting, and a validator
+//! for each format.
 //!
 //! A schema is compiled once. Compiling never fails: a schema that cannot be read keeps the
 //! reason, so that it can be cached like any other and its records refused.
 
+mod adapt;
 mod avro;
 mod baseline_validator;
 pub mod binary;
@@ -28,12 +29,15 @@ mod window;
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::adapt::{
+    Adaptation, ColumnRules, Length, Obstacle, Output, Rows, Unpaired, is_blank,
+};
 pub use self::baseline_validator::BaselineValidator;
 pub use self::columns::Columns;
 pub use self::connect::Program as ConnectCheck;
 pub use self::definition::{Definition, Fingerprint, Format, Reference};
 pub use self::diff::{Change, ChangeKind, around_rows, diff};
-pub use self::fault::Fault;
+pub use self::fault::{Fault, is_under};
 pub use self::json_schema::is_json_schema;
 pub use self::members::Member;
 pub use self::model::{Kind, Model, Node, Slot};

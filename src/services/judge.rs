@@ -11,9 +11,12 @@ use serde_json::Value;
 
 use crate::budget::heavy::compute;
 use crate::format::state::StateRecord;
-use crate::gate::{Event, Gate, Lookup, Payload, Shown, Side, TopicBaselines, Verdict, Violation};
+use crate::gate::{
+    Adapted, Event, Gate, Lookup, Payload, Pending, Registration, Shown, Side, TopicBaselines,
+    Verdict, Violation, WrittenSchema,
+};
 use crate::policy::{Framing, Policy};
-use crate::schema::{Schema, SchemaId};
+use crate::schema::{Fingerprint, Schema, SchemaId};
 use crate::wire::{OwnedRecord, Records};
 
 /// Unknown ids are asked for together, since each takes two answers a moment apart.
@@ -42,6 +45,33 @@ pub trait GateSource {
 
     /// Returns once `baselines` shows the record, whether it won or lost.
     async fn append(&mut self, record: &StateRecord) -> Result<(), Self::Error>;
+
+    /// What is known of a written schema without waiting. A source that writes no records has no
+    /// need of its id.
+    fn registration(&self, _topic: &str, _policy: &Policy, _schema: &Schema) -> Registration {
+        Registration::NotAsked
+    }
+
+    /// Never answers with `NotAsked`.
+    async fn register(
+        &mut self,
+        _topic: &str,
+        _policy: &Policy,
+        written: &WrittenSchema,
+    ) -> Result<Registration, Self::Error> {
+        Ok(Registration::assumed(written))
+    }
+
+    /// Approves a change on which a permit has been used, or else withdraws that permit.
+    async fn approve(&mut self, change: &Pending) -> Result<(), Self::Error> {
+        self.append(&change.approve_by_permit()).await
+    }
+}
+
+/// What is found of a record that does not pass as it is.
+pub enum Finding {
+    Adapted(Adapted),
+    Refused(Arc<Violation>),
 }
 
 /// Records of one topic, in the order in which they are judged.
@@ -83,6 +113,8 @@ impl Events for [OwnedRecord] {
 enum Need {
     Schemas(Vec<(SchemaId, Side)>),
     StateRecord(StateRecord),
+    Registration(WrittenSchema),
+    Approval(String),
 }
 
 /// A key or a value for people.
@@ -112,16 +144,16 @@ impl<'a, S: GateSource> Judge<'a, S> {
         }
     }
 
-    /// Calls `refused` once for each record that does not pass, in order. The policy's mode is the
-    /// caller's to act on.
+    /// Calls `found` once for each record that does not pass as it is, in order. What becomes of a
+    /// refused one under the policy's mode is the caller's to say.
     pub async fn judge(
         &mut self,
         topic: &str,
         policy: &Policy,
         events: &(impl Events + ?Sized),
-        mut refused: impl FnMut(usize, Arc<Violation>),
+        mut found: impl FnMut(usize, Finding),
     ) -> Result<(), S::Error> {
-        let mut next = 0;
+        let (mut next, mut registrations) = (0, HashMap::<Fingerprint, Registration>::new());
         loop {
             let baselines = self.source.baselines(topic)?;
             let need = compute(events.len_bytes(), || {
@@ -129,12 +161,17 @@ impl<'a, S: GateSource> Judge<'a, S> {
                     self.source
                         .check_quarantine(topic, side, self.lookup(topic, id, side))
                 };
-                let mut judge = self.gate.batch(topic, policy, &baselines, &schemas);
+                let registered = |schema: &Schema| match registrations.get(&schema.fingerprint()) {
+                    Some(answer) => answer.clone(),
+                    None => self.source.registration(topic, policy, schema),
+                };
+                let judge = self.gate.batch(topic, policy, &baselines, &schemas);
+                let mut judge = judge.knowing(&registered);
                 judge_from(
                     &mut next,
                     events.count(),
                     |index| judge.judge(&events.event(index)),
-                    &mut refused,
+                    &mut found,
                 )
             });
             // The fold would have to copy what is still held.
@@ -143,6 +180,18 @@ impl<'a, S: GateSource> Judge<'a, S> {
                 None => return Ok(()),
                 Some(Need::Schemas(wanted)) => self.fetch(topic, wanted).await?,
                 Some(Need::StateRecord(record)) => self.source.append(&record).await?,
+                Some(Need::Registration(written)) => {
+                    let answer = self.source.register(topic, policy, &written).await?;
+                    registrations.insert(written.schema.fingerprint(), answer);
+                }
+                Some(Need::Approval(id)) => {
+                    let baselines = self.source.baselines(topic)?;
+                    let change = baselines.pending().iter().find(|it| it.id == id).cloned();
+                    drop(baselines);
+                    if let Some(change) = change.filter(|it| it.permit.is_some()) {
+                        self.source.approve(&change).await?;
+                    }
+                }
             }
         }
     }
@@ -152,10 +201,10 @@ impl<'a, S: GateSource> Judge<'a, S> {
         topic: &str,
         policy: &Policy,
         record: &OwnedRecord,
-    ) -> Result<Option<Arc<Violation>>, S::Error> {
+    ) -> Result<Option<Finding>, S::Error> {
         let mut found = None;
-        let refused = |_, violation| found = Some(violation);
-        self.judge(topic, policy, std::slice::from_ref(record), refused)
+        let note = |_, finding| found = Some(finding);
+        self.judge(topic, policy, std::slice::from_ref(record), note)
             .await?;
         Ok(found)
     }
@@ -252,7 +301,7 @@ fn judge_from(
     next: &mut usize,
     count: usize,
     mut verdict_of: impl FnMut(usize) -> Verdict,
-    refused: &mut impl FnMut(usize, Arc<Violation>),
+    found: &mut impl FnMut(usize, Finding),
 ) -> Option<Need> {
     let (first, mut wanted) = (*next, HashSet::new());
     for index in first..count {
@@ -266,9 +315,15 @@ fn judge_from(
             // An earlier record may yet move the baseline, so this one is judged again.
             _ if !wanted.is_empty() => {}
             Verdict::NeedsStateRecord(record) => return Some(Need::StateRecord(record)),
+            Verdict::NeedsRegistration(written) => return Some(Need::Registration(written)),
+            Verdict::NeedsApproval(id) => return Some(Need::Approval(id)),
             Verdict::Pass => *next += 1,
+            Verdict::Adapted(adapted) => {
+                found(index, Finding::Adapted(adapted));
+                *next += 1;
+            }
             Verdict::Violation(violation) => {
-                refused(index, violation);
+                found(index, Finding::Refused(violation));
                 *next += 1;
             }
         }

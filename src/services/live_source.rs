@@ -8,11 +8,14 @@ use tokio::time::Instant;
 
 use super::{GateSource, Judge, Services};
 use crate::clock::now_ms;
-use crate::format::state::StateRecord;
-use crate::gate::{Baselines, Lookup, Side, TopicBaselines};
+use crate::format::state::permits::PermitWithdrawn;
+use crate::format::state::{Kind, StateRecord};
+use crate::gate::{Baselines, Lookup, Pending, Registration, Side, TopicBaselines, WrittenSchema};
+use crate::policy::Policy;
 use crate::registry::RegistryError;
-use crate::schema::SchemaId;
+use crate::schema::{Schema, SchemaId};
 use crate::state::StateError;
+use crate::text::printable;
 use crate::wire::OwnedRecord;
 
 #[derive(Debug, thiserror::Error)]
@@ -84,6 +87,49 @@ impl<'a> LiveSource<'a> {
             state.append_with_timeout(record).await?;
         }
         Ok(())
+    }
+
+    pub async fn register_written(
+        &self,
+        topic: &str,
+        policy: &Policy,
+        written: &WrittenSchema,
+    ) -> Result<Registration, RegistryError> {
+        let registry = &self.services.registry;
+        match self.purpose {
+            Purpose::DryRun => Ok(Registration::assumed(written)),
+            _ => (registry.register_written(topic, written, policy.override_registry)).await,
+        }
+    }
+
+    /// Takes a change's schema out of quarantine, and gives the record that then approves it. If the
+    /// registry will not have it, the record withdraws the permit, so that no producer waits on that.
+    pub async fn settle_permit(&self, change: &Pending) -> Result<StateRecord, RegistryError> {
+        let Services {
+            state, registry, ..
+        } = self.services;
+        let held = Vec::from_iter(
+            (state
+                .quarantines()
+                .of(&change.topic, change.side, change.fingerprint))
+            .cloned(),
+        );
+        for quarantine in held.iter().filter(|_| self.purpose != Purpose::DryRun) {
+            match (registry.release(quarantine).await, &change.permit) {
+                (Err(error), Some(permit)) if error.is_refusal() => {
+                    tracing::warn!(permit = permit.id, %error, "a permit cannot be used");
+                    let withdrawn = PermitWithdrawn {
+                        id: permit.id.clone(),
+                        topic: change.topic.clone(),
+                        by: "headgate".into(),
+                        why: Some(printable(&error.to_string(), 600)),
+                    };
+                    return Ok(withdrawn.encode());
+                }
+                (released, _) => released?,
+            };
+        }
+        Ok(change.approve_by_permit())
     }
 
     pub async fn fetch_all(
@@ -162,6 +208,24 @@ impl GateSource for LiveSource<'_> {
             unwritten.push(record.clone());
         }
         Ok(fork.apply(record)?)
+    }
+
+    fn registration(&self, topic: &str, policy: &Policy, schema: &Schema) -> Registration {
+        (self.services.registry).registration(topic, schema, policy.override_registry)
+    }
+
+    async fn register(
+        &mut self,
+        topic: &str,
+        policy: &Policy,
+        written: &WrittenSchema,
+    ) -> Result<Registration, JudgeError> {
+        Ok(self.register_written(topic, policy, written).await?)
+    }
+
+    async fn approve(&mut self, change: &Pending) -> Result<(), JudgeError> {
+        let record = self.settle_permit(change).await?;
+        self.append(&record).await
     }
 }
 

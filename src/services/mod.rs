@@ -14,7 +14,7 @@ use object_store::ObjectStore;
 use tokio::time::timeout;
 
 pub use self::claim_checks::RestoreError;
-pub use self::judge::{Decoded, GateSource, Judge};
+pub use self::judge::{Decoded, Finding, GateSource, Judge};
 pub use self::live_source::{JudgeError, LiveJudge, LiveSource};
 use crate::budget::Budget;
 use crate::gate::Gate;

@@ -38,19 +38,27 @@ fn row(column_type: &str, value: &str) -> OwnedRecord {
     }
 }
 
+fn refusal(finding: Finding) -> Arc<Violation> {
+    match finding {
+        Finding::Refused(violation) => violation,
+        Finding::Adapted(adapted) => panic!("it is {adapted:?}"),
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_state_record_takes_effect_in_the_middle_of_a_batch() {
     let broker = MockCluster::new(1).unwrap();
     let services = services(broker.bootstrap_servers()).await;
     let (policy, mut approved) = (Policy::default(), Vec::new());
     // The loop calls this between two records, so it stands for a record that takes very long.
-    let approve = |_, violation: Arc<Violation>| {
-        let id = violation.change.clone().unwrap();
+    let approve = |_, finding| {
+        let id = refusal(finding).change.clone().unwrap();
         let decision = Decision {
             id: id.clone(),
             topic: "t".into(),
             approved: true,
             by: "ada".into(),
+            permit: None,
         };
         let record = decision.encode();
         let appended = services.state.append_with_timeout(&record);
@@ -74,7 +82,7 @@ async fn a_dry_run_gives_the_verdicts_of_a_real_one_and_writes_nothing() {
     let batch = [row("int32", "1"), row("boolean", "true"), row("int32", "2")];
     for (mut judge, pending_changes) in [(services.dry_run_judge(), 0), (services.judge(), 1)] {
         let mut refused = Vec::new();
-        let note = |index, violation: Arc<Violation>| refused.push((index, violation.rule));
+        let note = |index, finding| refused.push((index, refusal(finding).rule));
         judge
             .judge("t", &Policy::default(), &batch[..], note)
             .await

@@ -1,5 +1,6 @@
 //! A sidecar's life: it reaches Kafka, becomes ready, watches what that rests on, and drains.
 
+mod adapted_counts;
 mod own_record;
 mod registry_password;
 
@@ -14,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use self::adapted_counts::OwnCounts;
 use self::own_record::OwnRecord;
 use crate::budget::Budget;
 use crate::credentials::Account;
@@ -283,14 +285,20 @@ async fn serve(
             draining.run_until_cancelled(loops)
         )
     };
+    let own_counts = OwnCounts {
+        id: running.id,
+        state: &services.state,
+        metrics: &running.metrics,
+    };
     // A sidecar that drains may still write dead letters, so it counts as running.
     tokio::select! {
         biased;
         _ = served => {}
         () = own_record.keep() => {}
+        () = own_counts.keep() => {}
         () = proxy.pauses.answer_all(running.id) => {}
     }
-    own_record.stop().await;
+    tokio::join!(own_counts.stop(), own_record.stop());
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
+use super::adapted::AllAdaptedCounts;
 use super::catalog::Catalog;
 use super::holds::Holds;
 use super::not_understood::{NotUnderstood, Stops};
@@ -43,6 +44,7 @@ pub struct Fold {
     pub holds: watch::Sender<Holds>,
     pub sidecars: watch::Sender<Sidecars>,
     pub verifications: RwLock<Verifications>,
+    pub adapted: RwLock<AllAdaptedCounts>,
     pub sequencers: RwLock<SavedSequencers>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
@@ -57,6 +59,7 @@ impl Fold {
         let (at_ms, value) = (record.timestamp.max(0), record.value.as_deref());
         if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value))
             || self.verifications.write().apply(offset, key, value)
+            || self.adapted.write().apply(key, value)
             || self.sequencers.write().apply((offset, at_ms), key, value)
         {
             return Ok(true);

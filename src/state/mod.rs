@@ -3,6 +3,7 @@
 //! Every sidecar folds partition 0 in order, so the lowest offset wins any race. A record that must
 //! last has a key of its own, which compaction keeps. A writer acts only on what it has read back.
 
+mod adapted;
 pub mod catalog;
 mod differences;
 mod fold;

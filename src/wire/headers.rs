@@ -44,7 +44,6 @@ pub struct Headers<'a> {
 }
 
 impl<'a> Headers<'a> {
-    #[cfg(test)]
     pub const NONE: Self = Self {
         count: 0,
         bytes: &[],

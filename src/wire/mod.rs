@@ -22,5 +22,5 @@ pub use frame::{Request, RequestHeader, api_of, decode_response, encode_response
 pub use headers::{HeaderList, Headers};
 pub use owned::{OwnedRecord, Place, StoredRecord};
 pub use reader::{Reader, WireError};
-pub use record::{Draft, Record, Records};
+pub use record::{Draft, Record, Records, RecordsBuilder};
 pub use stored::StoredBatch;

@@ -148,6 +148,83 @@ pub(super) fn record_parts(
     parts
 }
 
+/// Puts records one after another, with no more copying than that takes.
+pub struct RecordsBuilder {
+    bytes: Vec<u8>,
+    starts: Vec<u32>,
+    /// Of the records that these are made from.
+    base_timestamp: i64,
+    names: Names,
+}
+
+impl RecordsBuilder {
+    /// For records whose headers have no names but those in `like`.
+    pub fn new(like: &Records, capacity_bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(capacity_bytes),
+            starts: Vec::with_capacity(like.len()),
+            base_timestamp: like.base_timestamp,
+            names: like.names,
+        }
+    }
+
+    fn begin(&mut self, record: &Record<'_>, body_len: usize) -> Option<()> {
+        self.starts.push(self.bytes.len().try_into().ok()?);
+        let timestamp_delta = record.timestamp.wrapping_sub(self.base_timestamp);
+        let len = 1 + varint_len(timestamp_delta) + varint_len(record.offset_delta) + body_len;
+        for number in [len as i64, 0, timestamp_delta, record.offset_delta] {
+            put_varint(&mut self.bytes, number);
+        }
+        Some(())
+    }
+
+    /// `None` past 4 GiB.
+    pub fn push(&mut self, record: &Record<'_>) -> Option<()> {
+        self.begin(record, record.body.len())?;
+        self.bytes.extend_from_slice(record.body);
+        Some(())
+    }
+
+    /// The record with other headers, and with the value that `write` appends. Also `None` if that
+    /// fails, or does not take `value_len` bytes.
+    pub fn push_changed(
+        &mut self,
+        record: &Record<'_>,
+        headers: Headers<'_>,
+        value_len: usize,
+        write: impl FnOnce(&mut Vec<u8>) -> Option<()>,
+    ) -> Option<()> {
+        let key = record.key.unwrap_or_default();
+        let numbers = [
+            length_of(record.key),
+            value_len as i64,
+            headers.count as i64,
+        ];
+        let numbers_len: usize = numbers.into_iter().map(varint_len).sum();
+        self.begin(
+            record,
+            numbers_len + key.len() + value_len + headers.bytes.len(),
+        )?;
+        put_varint(&mut self.bytes, numbers[0]);
+        self.bytes.extend_from_slice(key);
+        put_varint(&mut self.bytes, numbers[1]);
+        let end = self.bytes.len() + value_len;
+        write(&mut self.bytes).filter(|()| self.bytes.len() == end)?;
+        put_varint(&mut self.bytes, numbers[2]);
+        self.bytes.extend_from_slice(headers.bytes);
+        Some(())
+    }
+
+    pub fn finish(self) -> Records {
+        Records {
+            bytes: self.bytes.into(),
+            base_timestamp: self.base_timestamp,
+            starts: self.starts,
+            names: self.names,
+        }
+    }
+}
+
 /// A batch's records, inflated and known to be well formed.
 #[derive(Default)]
 pub struct Records {

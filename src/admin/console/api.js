@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{version: string, role: "operator" | "read-only", not_ready: string | null, now: string}} Status
- * @typedef {"blocked" | "held" | "incomplete" | "flowing" | "idle"} Flow
+ * @typedef {"blocked" | "held" | "adapting" | "incomplete" | "flowing" | "idle"} Flow
  * @typedef {{step_seconds: number, delivered: number[], refused: number[]}} Rates
  * @typedef {{outcome: "equal" | "different" | "incomplete", is_key_range: boolean, finished_at: string,
  *   tables: string[], table_rows: number, topic_rows: number, missing: number, extra: number, different: number,
@@ -10,6 +10,7 @@
  *   replica_differences: number | null}} VerifyResult
  * @typedef {{result: VerifyResult | null, proved_equal_at: string | null, key_range: VerifyResult | null}} VerifyStatus
  * @typedef {{name: string, flow: Flow, since: string | null, policy: string | null, waiting_changes: string[],
+ *   adapted_events?: number, refused_events?: number,
  *   waiting_dead_letters: number, rules: string[], rates: Rates, verification: VerifyStatus,
  *   counts: {delivered: number, dead_lettered: number, observed: number, blocked: number}}} Topic
  * @typedef {{topics: Topic[], counted_at: string | null, count_failed: string | null}} TopicList
@@ -20,6 +21,7 @@
  * @typedef {{description: string, rule: string | null}} Difference
  * @typedef {{name: string, before: Shape | null, after: Shape | null, differences: Difference[]}} ColumnChange
  * @typedef {{id: string, status: string, releasing?: boolean, side: string, record_type: string | null,
+ *   adapting?: boolean, not_adapted?: string[],
  *   since: string, columns: ColumnChange[], other_differences: Difference[], registry_refused: string | null}} Change
  * @typedef {{json?: unknown, text?: string, base64?: string} | null} Data
  * @typedef {{id: string, at: string, rule: string, path: string, reason: string, change: string | null,
@@ -33,10 +35,11 @@
  * @typedef {{name: string, source: "stored" | "file", text: string, etag: string, patterns: string[],
  *   replaces_file: boolean, revision: number | null, revision_in_force: number | null, mistakes: Mistake[]}} Policy
  * @typedef {{revision: number, text: string | null, at: string, by: string, restores: number | null}} Revision
- * @typedef {{passed: number, refused: number, findings: {rule: string, reason: string, count: number}[]}} Tally
+ * @typedef {{passed: number, adapted?: number, refused: number,
+ *   findings: {rule: string, reason: string, count: number}[]}} Tally
  * @typedef {{governs: boolean, observes: boolean, recent: Tally, dead_letters: Tally}} Report
  * @typedef {{offset: number, at: string, action: string, by: string, topic: string | null, policy: string | null,
- *   revision: number | null, change: string | null, why: string | null}} AuditEntry
+ *   revision: number | null, change: string | null, permit?: string | null, why: string | null}} AuditEntry
  */
 
 /** What the last answer to /v1/status said. */

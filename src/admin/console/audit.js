@@ -1,14 +1,14 @@
 // The audit trail, newest first.
 
 import { get, path } from "./api.js";
-import { button, clock, el, fill, row, table } from "./dom.js";
+import { button, clock, el, fill, prose, row, table } from "./dom.js";
 
 /** @typedef {import("./api.js").AuditEntry} AuditEntry */
 
 const PAGE = 100;
 
 /** @param {AuditEntry} entry */
-function line({ at, action, by, topic, policy, revision, change, why }) {
+function line({ at, action, by, topic, policy, revision, change, permit, why }) {
   const href = policy ? path`#/policies/${policy}` : path`#/topics/${topic ?? ""}`;
   const detail = why ?? (change ? el("code", "", change) : revision !== null && `revision ${revision}`);
   return row(
@@ -16,7 +16,7 @@ function line({ at, action, by, topic, policy, revision, change, why }) {
     clock(at),
     el("span", "action", action.replaceAll("-", " ")),
     el("a", { href }, policy ?? topic),
-    detail,
+    permit ? el("span", "", detail && prose(why ?? change ?? ""), el("small", "", " permit ", permit)) : detail,
     by,
   );
 }

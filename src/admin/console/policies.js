@@ -50,12 +50,13 @@ function editor(text) {
  */
 function outcome({ governs, observes, recent, dead_letters }, topic) {
   /** @param {string} noun @param {import("./api.js").Tally} tally */
-  const lines = (noun, { passed, refused, findings }) => [
+  const lines = (noun, { passed, adapted, refused, findings }) => [
     passed + refused > 0 &&
       el(
         "p",
         refused ? "note" : "note good",
-        `${passed.toLocaleString("en")} of ${count(passed + refused, noun)} would pass.`,
+        `${passed.toLocaleString("en")} of ${count(passed + refused, noun)} would pass`,
+        adapted ? `, ${adapted.toLocaleString("en")} of them adapted.` : ".",
       ),
     ...findings.map(({ rule, reason, count }) =>
       el("p", "", el("span", "tag bad", `${count} × ${rule}`), " ", prose(reason)),

@@ -16,6 +16,9 @@ const MAX_UNFOLDED_COLUMNS = 12;
 const QUEUE_NOTE =
   "This topic keeps strict order. Its `queued` events only wait behind an earlier dead letter, " +
   "and go on once that is replayed or discarded.";
+const ADAPTING_NOTE =
+  "Its events are rewritten to the baseline, and only those that do not fit are held. " +
+  "Approve it once consumers are ready for the new schema.";
 const UNFINISHED_NOTE =
   "The release has not finished, so new events still wait behind the old ones. " +
   "Unless it is running elsewhere, finish it here.";
@@ -60,7 +63,10 @@ function diff(change) {
         table("columns", headings, folded.map(line)),
       ),
     ...change.other_differences.map((it) => el("p", "", verdict(it), " ", prose(it.description))),
-    change.registry_refused && failure(`The registry refused this schema: ${change.registry_refused}`),
+    change.adapting
+      ? el("p", "muted", ADAPTING_NOTE)
+      : change.registry_refused && failure(`The registry refused this schema: ${change.registry_refused}`),
+    ...(change.not_adapted ?? []).map((why) => el("p", "note", prose(`It is not adapted, because ${why}.`))),
     change.side === "key" && el("p", "note", "Once approved, rows get new keys. Their old keys stay on the topic."),
   ];
 }
@@ -105,7 +111,8 @@ export function topicPanel(name) {
   /** @param {Change} change */
   function changeSection(change) {
     const isRejected = change.status === "rejected";
-    const kind = isRejected ? "Rejected change" : change.releasing ? "Approved change" : "Change";
+    const waiting = change.adapting ? "Adapted change" : "Change";
+    const kind = isRejected ? "Rejected change" : change.releasing ? "Approved change" : waiting;
     const title = `${kind} to the ${change.record_type ?? change.side}`;
     return el(
       "section",
@@ -127,7 +134,13 @@ export function topicPanel(name) {
    */
   function choices(waiting, rules) {
     const undecided = waiting.filter(({ releasing }) => !releasing);
+    const approve = async () => {
+      for (const { id } of undecided) await call("POST", path`changes/${id}/approve`);
+      dispatchEvent(new Event("stale"));
+    };
     const reject = async () => {
+      const isAdapting = undecided.some(({ adapting }) => adapting);
+      if (isAdapting && !confirm(`The events of ${name} will no longer be adapted, and will be held. Reject?`)) return;
       for (const { id } of undecided) await call("POST", path`changes/${id}/reject`);
       dispatchEvent(new Event("stale"));
     };
@@ -137,8 +150,11 @@ export function topicPanel(name) {
       if (why !== null) await jobs.start("discards", { select, why });
     };
     if (undecided.length) {
+      const needsNoReplay = !rules.length && waiting.every(({ adapting, releasing }) => adapting && !releasing);
       return [
-        action("Approve and replay", "primary", notice, () => release(waiting)),
+        needsNoReplay
+          ? action("Approve", "primary", notice, approve)
+          : action("Approve and replay", "primary", notice, () => release(waiting)),
         action("Reject", "", notice, reject),
       ];
     }
@@ -197,7 +213,10 @@ export function topicPanel(name) {
       const sampled = Math.min(topic.waiting_dead_letters, SAMPLES);
       /** @type {{changes: {id: string}[]}} */
       const { changes } = await get(path`changes?topic=${name}`);
-      const now = JSON.stringify([changes, topic.rules, topic.policy, sampled, jobs.isRunning()]);
+      // These grow with each batch, and the topic's line shows them.
+      const isCount = (/** @type {string} */ key) => key === "adapted_events" || key === "refused_events";
+      const shown = [changes, topic.rules, topic.policy, sampled, jobs.isRunning()];
+      const now = JSON.stringify(shown, (key, value) => (isCount(key) ? undefined : value));
       if (now !== drawn) await draw(topic, changes);
       drawn = now;
     },

@@ -10,21 +10,28 @@ import { hasFailed, verificationCell } from "./verification.js";
 
 const MAX_LINES = 200;
 /** @type {Record<import("./api.js").Flow, number>} */
-const RANKS = { blocked: 0, held: 1, incomplete: 2, flowing: 4, idle: 4 };
+const RANKS = { blocked: 0, held: 1, incomplete: 2, adapting: 4, flowing: 5, idle: 5 };
 const FAILED_VERIFY_RANK = 3;
 
 /** @param {Topic} topic */
-const rankOf = ({ flow, verification }) =>
-  Math.min(RANKS[flow], hasFailed(verification) ? FAILED_VERIFY_RANK : Infinity);
+const rankOf = ({ flow, waiting_dead_letters, verification }) =>
+  Math.min(
+    RANKS[flow],
+    flow === "adapting" && waiting_dead_letters ? RANKS.incomplete : Infinity,
+    hasFailed(verification) ? FAILED_VERIFY_RANK : Infinity,
+  );
 
 /** @param {Topic} topic */
-const needsSomeone = (topic) => rankOf(topic) < RANKS.flowing;
+const needsSomeone = (topic) => rankOf(topic) < RANKS.adapting;
 
 /** @param {Topic} topic */
-function waiting({ flow, waiting_dead_letters, waiting_changes, rules, counts }) {
+function waiting({ flow, waiting_dead_letters, waiting_changes, adapted_events = 0, refused_events = 0, rules, counts }) {
+  const adapted =
+    flow === "adapting" && `${adapted_events.toLocaleString("en")} adapted, ${refused_events.toLocaleString("en")} refused`;
   if (waiting_dead_letters)
-    return [el("strong", "", count(waiting_dead_letters, "dead letter")), el("small", "", rules.join(", "))];
-  if (waiting_changes.length) return [el("strong", "", count(waiting_changes.length, "schema change"))];
+    return [el("strong", "", count(waiting_dead_letters, "dead letter")), el("small", "", adapted || rules.join(", "))];
+  if (waiting_changes.length)
+    return [el("strong", "", count(waiting_changes.length, "schema change")), adapted && el("small", "", adapted)];
   if (flow === "blocked") return [el("strong", "", "Its producer stands still")];
   return [counts.observed > 0 && el("small", "", `${count(counts.observed, "violation")} observed`)];
 }

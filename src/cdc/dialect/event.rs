@@ -4,7 +4,7 @@ use super::flattened;
 use super::questions::{Dialect, EventKind};
 use super::value::{Leaves, Value};
 use crate::cdc::{JsonParts, Origin, Source, SourceInfo};
-use crate::schema::Leaf;
+use crate::schema::{Leaf, Rows};
 use crate::wire::Headers;
 
 /// Longer text in `source` is no name or position, and is not kept.
@@ -50,6 +50,16 @@ impl<'a> Event<'a> {
 
     pub fn plain_row(&self) -> Option<&'a [u8]> {
         self.dialect.plain_row(&self.value)
+    }
+
+    /// In plain JSON, the row that a delete has in `before`.
+    pub fn deleted_plain_row(&self) -> Option<&'a [u8]> {
+        let before = self
+            .value
+            .parts()
+            .get("before")
+            .filter(|it| it.starts_with(b"{"));
+        before.filter(|_| self.dialect.plain_rows() == Some(Rows::InBeforeAndAfter))
     }
 
     /// Its text, if it is JSON.

@@ -4,7 +4,7 @@
 use super::outline::Outline;
 use super::questions::{Columns, Dialect, EventKind};
 use super::value::Value;
-use crate::schema::Leaf;
+use crate::schema::{Leaf, Rows};
 
 pub const NAME: &str = "a record with no envelope";
 
@@ -42,6 +42,10 @@ impl Dialect for Flattened {
             "connector" => header(value, CONNECTOR_HEADER).or_else(kept),
             _ => kept(),
         }
+    }
+
+    fn plain_rows(&self) -> Option<Rows> {
+        Some(Rows::AtTheTop)
     }
 
     fn plain_row<'a>(&self, value: &Value<'a>) -> Option<&'a [u8]> {

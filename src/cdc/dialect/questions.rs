@@ -3,7 +3,7 @@
 use super::outline::Outline;
 use super::value::Value;
 use crate::cdc::JsonParts;
-use crate::schema::Leaf;
+use crate::schema::{Leaf, Rows};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EventKind {
@@ -66,6 +66,11 @@ pub trait Dialect: Sync {
     /// In plain JSON, an object that has each of the table's columns.
     fn plain_row<'a>(&self, value: &Value<'a>) -> Option<&'a [u8]> {
         (value.parts().get("after")).filter(|after| after.starts_with(b"{"))
+    }
+
+    /// Where plain JSON has its rows, if they are laid out so that they can be adapted.
+    fn plain_rows(&self) -> Option<Rows> {
+        None
     }
 
     /// The Connect schema and payload that plain JSON has inside it.

@@ -3,6 +3,7 @@
 use super::outline::Outline;
 use super::questions::{Columns, Dialect, EventKind};
 use super::value::Value;
+use crate::schema::Rows;
 
 pub const RELATIONAL: &dyn Dialect = &Relational;
 
@@ -15,6 +16,10 @@ impl Dialect for Relational {
 
     fn recognizes(&self, value: Outline<'_>) -> bool {
         value.has_op_and_source() && value.has("before") && value.has("after")
+    }
+
+    fn plain_rows(&self) -> Option<Rows> {
+        Some(Rows::InBeforeAndAfter)
     }
 }
 

@@ -85,7 +85,8 @@ impl Arguments {
         let progress = run_with_bar(&Replay::release(topic, by), services).await?;
         for Approval { change, .. } in &mut approvals {
             if Changes::of(services).get(&change.id).is_err() {
-                (change.status, change.releasing) = (Status::Approved, false);
+                (change.status, change.releasing, change.adapting) =
+                    (Status::Approved, false, false);
             }
         }
         let summary = Summary {
@@ -102,7 +103,8 @@ impl Arguments {
             return Ok(true);
         }
         let lines: Vec<_> = chosen.iter().flat_map(|it| details(it, None)).collect();
-        let caution = match self.replay {
+        let has_none_held = |it: &Change| it.adapting && it.refused_events == 0;
+        let caution = match self.replay || chosen.iter().all(has_none_held) {
             true => "",
             false => "Without --replay, new events can overtake the held ones.\n",
         };

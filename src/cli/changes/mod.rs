@@ -1,6 +1,7 @@
-//! `headgate changes`: lists, shows, approves and rejects pending changes, with no sidecar.
+//! `headgate changes`: lists, shows, approves, rejects and expects changes, with no sidecar.
 
 mod approve;
+mod permits;
 
 use std::io::{Write, stdout};
 use std::process::ExitCode;
@@ -36,8 +37,14 @@ pub enum Action {
     },
     /// Make a change's schema the baseline and register it, so that new events flow
     Approve(approve::Arguments),
-    /// Take a change off the list; its events stay refused
+    /// Take a change off the list; its events are refused
     Reject(Decision),
+    /// Approve a migration before it runs, by a permit that is used once
+    Expect(permits::Expect),
+    /// List the permits that are in force
+    Permits(permits::List),
+    /// Take a permit back
+    Withdraw(permits::Withdraw),
 }
 
 #[derive(clap::Args)]
@@ -81,6 +88,9 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     let (common, purpose) = match &action {
         Action::List { common, .. }
         | Action::Show { common, .. }
+        | Action::Expect(permits::Expect { common, .. })
+        | Action::Permits(permits::List { common, .. })
+        | Action::Withdraw(permits::Withdraw { common, .. })
         | Action::Reject(Decision { common, .. }) => (common, Purpose::Changes),
         Action::Approve(arguments) => (&arguments.decision.common, arguments.purpose()),
     };
@@ -110,16 +120,23 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
         }
         Action::Approve(arguments) => return arguments.run(&services).await,
         Action::Reject(decision) => {
-            let mut rejected = Vec::new();
+            let (mut rejected, mut lines) = (Vec::new(), Vec::new());
             for change in decision.choice.among(changes)? {
                 rejected.push(changes.reject(&change.id, &decision.by).await?);
+                let events = match change.adapting {
+                    true => "are no longer adapted, and go to the dead letters",
+                    false => "are still refused",
+                };
+                lines.push(format!(
+                    "Rejected {}. Its events {events}.",
+                    heading(&change)
+                ));
             }
-            let line =
-                |it: &Change| format!("Rejected {}. Its events are still refused.", heading(it));
-            decision
-                .choice
-                .print(common, &rejected, rejected.iter().map(line).collect())?;
+            decision.choice.print(common, &rejected, lines)?;
         }
+        Action::Expect(arguments) => arguments.run(&services).await?,
+        Action::Permits(arguments) => arguments.run(&services)?,
+        Action::Withdraw(arguments) => arguments.run(&services).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -179,10 +196,16 @@ fn for_a_terminal(lines: &[String]) -> String {
 fn status(change: &Change) -> &'static str {
     match change.status {
         Status::Waiting if change.releasing => "releasing",
+        Status::Waiting if change.adapting => "adapting",
         Status::Waiting => "waiting",
         Status::Rejected => "rejected",
         Status::Approved => "approved",
     }
+}
+
+fn event_counts(change: &Change) -> Option<String> {
+    let (adapted, refused) = (change.adapted_events, change.refused_events);
+    (change.adapting || adapted > 0).then(|| format!("{adapted} adapted, {refused} refused"))
 }
 
 fn heading(change: &Change) -> String {
@@ -212,6 +235,10 @@ fn table(changes: &[Change]) -> Vec<String> {
             ([gravest, rest @ ..], _) => format!("{gravest}, and {} more", rest.len()),
             ([], quarantine) => quarantine.map(|it| it.reason.clone()).unwrap_or_default(),
         };
+        let what = match event_counts(it) {
+            Some(counts) => format!("{what} ({counts})"),
+            None => what,
+        };
         row([
             &it.id,
             status(it),
@@ -232,6 +259,13 @@ fn details(change: &Change, waiting_events: Option<u64>) -> Vec<String> {
         format!("  since       {}", change.since),
     ];
     lines.extend(waiting_events.map(|count| format!("  events      {count} in the dead letters")));
+    lines.extend(event_counts(change).map(|counts| format!("  so far      {counts}")));
+    lines.extend(
+        change
+            .not_adapted
+            .iter()
+            .map(|it| format!("  not adapted {it}")),
+    );
     for it in &change.quarantines {
         lines.push(format!(
             "  quarantine  id {} under {}",

@@ -1,4 +1,5 @@
-//! `headgate check database`: says which tables of a migrated test database would be held.
+//! `headgate check database`: says which tables of a migrated test database would be adapted
+//! or held.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -14,9 +15,12 @@ use crate::cli::database::SourceDatabase;
 use crate::cli::policy_files::PolicyFiles;
 use crate::cli::scope::{Purpose, Scope};
 use crate::format::baselines_file::BaselinesFile;
+use crate::format::state::permits::Permit;
+use crate::gate::Effect;
 use crate::ops::baselines::export_live;
 use crate::ops::check_database::{self, Choices, Finding, Verdict};
 use crate::ops::connect::Sizes;
+use crate::ops::permits;
 use crate::policy::Side;
 use crate::text::{json_line, printable};
 
@@ -85,7 +89,7 @@ fn route(text: &str) -> Result<(String, String), &'static str> {
 
 pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<bool> {
     let database = args.database.load()?;
-    let baselines = baselines(args).await?;
+    let (baselines, permits) = baselines(args).await?;
     let mut connectors = args.connectors.load().await?;
     let has_connectors = !connectors.is_empty();
     connectors.retain(|it| it.engine() == Some(database.engine()));
@@ -99,7 +103,7 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
         topics: args.topic.iter().map(|it| WildMatch::new(it)).collect(),
         routes: args.table.clone(),
     };
-    let findings = check_database::check(&tables, &baselines, &connectors, &choices)?;
+    let findings = check_database::check(&tables, (&baselines, &permits), &connectors, &choices)?;
     for finding in &findings {
         match args.json {
             true => writeln!(out, "{}", json_line(finding)?)?,
@@ -120,7 +124,8 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
     Ok(!findings.iter().any(Finding::fails))
 }
 
-async fn baselines(args: &Arguments) -> anyhow::Result<BaselinesFile> {
+/// With the permits, which only a live pipeline has.
+async fn baselines(args: &Arguments) -> anyhow::Result<(BaselinesFile, Vec<Permit>)> {
     let Pipeline {
         scope,
         policy_files,
@@ -129,7 +134,10 @@ async fn baselines(args: &Arguments) -> anyhow::Result<BaselinesFile> {
         let scope = scope.as_ref();
         let scope = scope.context("give the baselines as --kafka HOST:PORT or --baselines FILE")?;
         let services = scope.connect(Purpose::DryRun(Sizes::default())).await?;
-        return Ok(export_live(&services, &[]));
+        return Ok((
+            export_live(&services, &[]),
+            permits::usable(&services.state),
+        ));
     };
     let mut file = read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let given = policy_files.given()?;
@@ -139,7 +147,7 @@ async fn baselines(args: &Arguments) -> anyhow::Result<BaselinesFile> {
     if let Some(schemas) = given.schemas {
         file.schema_files = schemas.into_iter().collect();
     }
-    Ok(file)
+    Ok((file, Vec::new()))
 }
 
 fn read(path: &Path) -> anyhow::Result<BaselinesFile> {
@@ -156,6 +164,7 @@ fn word(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Held => "held",
         Verdict::NotChecked => "not checked",
+        Verdict::Adapted => "adapted",
         Verdict::Flows => "flowing",
         Verdict::New => "new",
         Verdict::Gone => "gone",
@@ -173,6 +182,7 @@ fn print(finding: &Finding, out: &mut impl Write) -> std::io::Result<()> {
     let verdict = match finding.verdict {
         Verdict::Held => format!("would be held by policy `{}`", policy.unwrap_or_default()),
         Verdict::NotChecked => "not checked".into(),
+        Verdict::Adapted => "would be adapted, as far as its values fit".into(),
         Verdict::Flows => "would flow".into(),
         Verdict::New => "has no baseline, so nothing holds it".into(),
         Verdict::Gone => "has no table, so it would get no more events".into(),
@@ -184,8 +194,16 @@ fn print(finding: &Finding, out: &mut impl Write) -> std::io::Result<()> {
             Side::Value => "",
         };
         let (rule, what) = (change.rule.unwrap_or("ok"), printable(&change.change, 1200));
-        writeln!(out, "  {rule}: {place}{what}")?;
+        let adapted = match change.verdict {
+            Effect::Adapted => ", adapted",
+            Effect::Flows if change.rule.is_some() => ", permitted",
+            _ => "",
+        };
+        writeln!(out, "  {rule}{adapted}: {place}{what}")?;
     }
-    let mut notes = finding.notes.iter();
-    notes.try_for_each(|note| writeln!(out, "  note: {}", printable(note, 1200)))
+    for note in &finding.notes {
+        writeln!(out, "  note: {}", printable(note, 1200))?;
+    }
+    let mut command = finding.expect.iter().map(|it| printable(it, usize::MAX));
+    command.try_for_each(|it| writeln!(out, "  to approve it beforehand: {it}"))
 }

@@ -16,7 +16,7 @@ use crate::gate::{Baselines, Gate, Lookup, Side, TopicBaselines, Violation};
 use crate::ops::baselines::export;
 use crate::registry::Client;
 use crate::schema::{Definition, Reference, Schema, SchemaId, SchemaType, Source};
-use crate::services::{GateSource, Judge};
+use crate::services::{Finding, GateSource, Judge};
 use crate::text::{counted, printable};
 
 /// Room for the largest record that the sidecar takes, escaped.
@@ -69,7 +69,7 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
     let gate = Gate::default();
     let mut judge = Judge::new(&gate, source);
 
-    let (mut records, mut ungoverned, mut violations) = (0, 0, 0);
+    let (mut records, mut ungoverned, mut adapted, mut violations) = (0, 0, 0, 0);
     for line in lines(&args.file)? {
         let (number, line) = line?;
         let place = || format!("{}:{number}", args.file.display());
@@ -83,12 +83,14 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
             ungoverned += 1;
             continue;
         };
-        let Some(violation) = judge
-            .judge_one(topic, &policy, &record.content)
-            .await
-            .with_context(place)?
-        else {
-            continue;
+        let finding = judge.judge_one(topic, &policy, &record.content).await;
+        let violation = match finding.with_context(place)? {
+            None => continue,
+            Some(Finding::Adapted(_)) => {
+                adapted += 1;
+                continue;
+            }
+            Some(Finding::Refused(violation)) => violation,
         };
         violations += 1;
         let Violation {
@@ -119,9 +121,13 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
             0 => String::new(),
             some => format!(" ({some} on topics that no policy governs)"),
         };
+        let adapted = match adapted {
+            0 => String::new(),
+            some => format!(", {some} adapted"),
+        };
         writeln!(
             out,
-            "{}{unchecked}, {}",
+            "{}{unchecked}{adapted}, {}",
             counted(records, "record"),
             counted(violations, "violation")
         )?;

@@ -1,5 +1,5 @@
-//! `headgate check schemas`: lists the changes between two schema files, and which a policy
-//! refuses.
+//! `headgate check schemas`: lists the changes between two schema files, and which of them
+//! would flow, be adapted or be held.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,10 +8,10 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use super::OWN_TOPICS;
-use crate::cdc;
 use crate::cli::files;
 use crate::cli::policy_files::{self, PolicyFiles};
-use crate::policy::Side;
+use crate::gate::{Assessed, Assessment, Effect, Gate};
+use crate::policy::{Policy, Side};
 use crate::schema::{
     Change, ChangeKind, Definition, Format, Schema, SchemaType, folder, is_json_schema, json,
 };
@@ -46,44 +46,57 @@ pub fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<bool> {
         None => std::sync::Arc::default(),
     };
     let side = if args.key { Side::Key } else { Side::Value };
-    let changes = changes(&read(&args.old)?, &read(&args.new)?);
-    let mut refused = 0;
-    for change in &changes {
-        let rule = policy.refuses(side, change);
-        refused += usize::from(rule.is_some());
+    let assessment = assess(&policy, side, &read(&args.old)?, &read(&args.new)?);
+    for Assessed {
+        change,
+        rule,
+        effect,
+    } in &assessment.changes
+    {
+        let rule = rule.map(|rule| rule.name());
         if args.json {
-            let rule = rule.map(|rule| rule.name());
-            writeln!(
-                out,
-                "{}",
-                json!({"rule": rule, "path": change.path, "change": change.to_string()})
-            )?;
+            let line = json!({"rule": rule, "path": change.path, "change": change.to_string(), "verdict": effect});
+            writeln!(out, "{line}")?;
         } else {
-            writeln!(out, "{}: {change}", rule.map_or("ok", |rule| rule.name()))?;
+            let adapted = if *effect == Effect::Adapted {
+                ", adapted"
+            } else {
+                ""
+            };
+            writeln!(out, "{}{adapted}: {change}", rule.unwrap_or("ok"))?;
         }
     }
     if !args.json {
-        let (changes, name) = (counted(changes.len(), "change"), &policy.name);
-        match refused {
-            0 => writeln!(out, "{changes}; policy `{name}` accepts the new schema")?,
-            _ => writeln!(
-                out,
-                "{changes}; policy `{name}` refuses {refused}, so the new schema would be held"
-            )?,
+        for obstacle in &assessment.obstacles {
+            writeln!(out, "not adapted: {}", obstacle.what)?;
         }
+        let (changes, name) = (counted(assessment.changes.len(), "change"), &policy.name);
+        let refused = assessment
+            .changes
+            .iter()
+            .filter(|it| it.rule.is_some())
+            .count();
+        let outcome = match assessment.effect() {
+            Effect::Flows => "accepts the new schema".to_owned(),
+            Effect::Adapted => {
+                format!("adapts {refused}, so each event that fits the old schema would flow")
+            }
+            Effect::Held => format!("refuses {refused}, so the new schema would be held"),
+        };
+        writeln!(out, "{changes}; policy `{name}` {outcome}")?;
     }
-    Ok(refused == 0)
+    Ok(assessment.effect() != Effect::Held)
 }
 
 /// A topic may carry any message of a Protobuf file, so each is compared with its namesake.
-fn changes(old: &Schema, new: &Schema) -> Vec<Change> {
-    let (Some(before), Some(after)) = (old.outline(), new.outline()) else {
-        return cdc::changes(old, new);
+fn assess(policy: &Policy, side: Side, old: &Schema, new: &Schema) -> Assessment {
+    let gate = Gate::default();
+    let files = old.outline().zip(new.outline());
+    let Some((before, after)) = files.filter(|it| it.0.offers_a_choice() || it.1.offers_a_choice())
+    else {
+        return gate.assess(policy, side, old, new);
     };
-    if !before.offers_a_choice() && !after.offers_a_choice() {
-        return cdc::changes(old, new);
-    }
-    let mut all = Vec::new();
+    let mut all = Assessment::default();
     for name in before.top_level() {
         let message = |file: &Schema| {
             Schema::new(Definition {
@@ -92,27 +105,25 @@ fn changes(old: &Schema, new: &Schema) -> Vec<Change> {
             })
         };
         if !after.top_level().any(|kept| kept == name) {
-            all.push(Change {
+            let removed = Change {
                 kind: ChangeKind::FieldRemoved,
                 path: name.into(),
                 what: "was removed".into(),
                 breaks_reader: true,
-            });
+            };
+            (all.changes).extend(Assessment::of(policy, side, vec![removed], None).changes);
             continue;
         }
-        let within = |change: Change| Change {
-            path: format!("{name}.{}", change.path)
+        let mut found = gate.assess(policy, side, &message(old), &message(new));
+        for Assessed { change, .. } in &mut found.changes {
+            change.path = format!("{name}.{}", change.path)
                 .trim_end_matches('.')
-                .into(),
-            ..change
-        };
-        all.extend(
-            cdc::changes(&message(old), &message(new))
-                .into_iter()
-                .map(within),
-        );
+                .into();
+        }
+        all.changes.extend(found.changes);
+        all.obstacles.extend(found.obstacles);
     }
-    all.sort_by_key(|change| change.kind);
+    all.changes.sort_by_key(|it| it.change.kind);
     all
 }
 

@@ -1,9 +1,16 @@
-//! The demo's story: a shop's two tables, as Debezium emits them through Connect's JsonConverter.
+//! The demo's story: a shop's three tables, as Debezium emits them through Connect's JsonConverter.
 
 use serde_json::{Value, json};
 
 pub const ORDERS: &str = "shop.public.orders";
 pub const DOCUMENTS: &str = "shop.public.documents";
+pub const INVOICES: &str = "shop.public.invoices";
+/// The one policy file. The other tables have the default policy.
+pub const POLICY: &str = r#"
+topics = ["shop.public.invoices"]
+mode = "adapt"
+renamed = { payer = "payer_email" }
+"#;
 /// Three times a broker's default limit, and under the 5 MB that the embedded one keeps.
 const LARGE_ROW_BYTES: usize = 3 << 20;
 const START_MS: i64 = 1_767_225_600_000;
@@ -11,6 +18,7 @@ const START_MS: i64 = 1_767_225_600_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Forwarded,
+    Adapted,
     Chunked,
     DeadLettered,
 }
@@ -32,6 +40,7 @@ pub fn story() -> Vec<Event> {
         .collect();
     let added = Some("ALTER TABLE orders ADD COLUMN coupon text");
     let dropped = Some("ALTER TABLE orders DROP COLUMN total");
+    let renamed = Some("ALTER TABLE invoices RENAME COLUMN payer TO payer_email");
     [
         (
             None,
@@ -68,6 +77,18 @@ pub fn story() -> Vec<Event> {
             DOCUMENTS,
             json!({"id": 3, "body": "another note"}),
             Fate::Forwarded,
+        ),
+        (
+            None,
+            INVOICES,
+            json!({"id": 1, "payer": "c-17@example.com"}),
+            Fate::Forwarded,
+        ),
+        (
+            renamed,
+            INVOICES,
+            json!({"id": 2, "payer_email": "c-4@example.com"}),
+            Fate::Adapted,
         ),
     ]
     .into_iter()

@@ -18,15 +18,17 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use self::events::{DOCUMENTS, Event, Fate, ORDERS};
+use self::events::{DOCUMENTS, Event, Fate, INVOICES, ORDERS, POLICY};
 use self::operator::Operator;
 use super::files::fixed;
 use super::settings::Settings;
 use super::start::{Started, start};
 use crate::admin::Tokens;
 use crate::format::dead_letter::Letter;
+use crate::gate::ADAPTED_HEADER;
 use crate::kafka::{Cluster, Item, Reading, TopicReader};
 use crate::policy::Policies;
+use crate::schema::json;
 use crate::wire::StoredRecord;
 
 const TIME_LIMIT: Duration = Duration::from_secs(25);
@@ -42,13 +44,14 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let broker = MockCluster::new(1)?;
     let settings = settings(&broker.bootstrap_servers())?;
     let dead_letters = &*settings.target.dead_letter_topic;
-    for topic in [ORDERS, DOCUMENTS, dead_letters]
+    for topic in [ORDERS, DOCUMENTS, INVOICES, dead_letters]
         .iter()
         .chain(&trade::TOPICS)
     {
         broker.create_topic(topic, 1, 1)?;
     }
-    let policies = Policies::parse(&[], &[dead_letters, &settings.target.state_topic])?;
+    let files = [("invoices.toml".to_owned(), POLICY.to_owned())];
+    let policies = Policies::parse(&files, &[dead_letters, &settings.target.state_topic])?;
     let started = start(&settings, policies, fixed(Tokens::default())).await?;
     let played = timeout(TIME_LIMIT, play(&started, &settings)).await;
     let (producer, surprises) = played.context("the demo did not finish in time")??;
@@ -98,7 +101,7 @@ async fn play(started: &Started, settings: &Settings) -> anyhow::Result<(FutureP
     };
 
     let story = events::story();
-    let mut surprises = tell(&story, &[ORDERS, DOCUMENTS, dead_letters]).await?;
+    let mut surprises = tell(&story, &[ORDERS, DOCUMENTS, INVOICES, dead_letters]).await?;
 
     let operator = Operator::new(started.admin)?;
     let change = operator.pending_change(ORDERS).await?;
@@ -235,8 +238,28 @@ async fn read_back(cluster: &Cluster, topics: &[&str]) -> anyhow::Result<Vec<Fou
     Ok(found)
 }
 
+/// Says what consumers get, if the stored record is this event rewritten.
+fn as_adapted(event: &Event, found: &Found) -> Option<String> {
+    let Found { topic, stored, .. } = found;
+    let change = stored.content.headers.view().last(ADAPTED_HEADER)?;
+    let row = |value| json::find(value, &["payload", "after"]).map(String::from_utf8_lossy);
+    let (sent, written) = (row(&event.value)?, row(stored.content.value.as_deref()?)?);
+    (stored.content.key.as_deref() == Some(&event.key)).then(|| {
+        format!(
+            "adapted to {topic}, offset {}: its policy knows of the rename, so\n    \
+             {sent} reaches consumers as {written}\n    \
+             until someone approves change {}",
+            stored.place.offset,
+            String::from_utf8_lossy(change)
+        )
+    })
+}
+
 /// Finds an event among the stored records, and says where it is and why.
 fn trace(event: &Event, stored: &[Found], dead_letter_topic: &str) -> (Option<Fate>, String) {
+    if let Some(account) = stored.iter().find_map(|it| as_adapted(event, it)) {
+        return (Some(Fate::Adapted), account);
+    }
     let is_event = |it: &&Found| {
         let content = &it.stored.content;
         content.key.as_deref() == Some(&event.key) && content.value.as_deref() == Some(&event.value)

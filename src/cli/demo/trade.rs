@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rdkafka::producer::FutureProducer;
 use serde_json::{Value, json};
 
-use super::events::{self, ORDERS};
+use super::events::{self, INVOICES, ORDERS};
 use super::send;
 use crate::clock::now_ms;
 
@@ -33,6 +33,7 @@ pub async fn run(producer: &FutureProducer) -> anyhow::Result<()> {
             (ORDERS, 0.9 * swell),
             (PAYMENTS, 0.6 * swell),
             (STOCK, 0.4),
+            (INVOICES, 0.3),
             (SHIPMENTS, 0.15),
             (CUSTOMERS, rush),
         ];
@@ -72,6 +73,7 @@ fn row(topic: &str, tick: u64, id: u64, random: &mut fastrand::Rng) -> Value {
         SHIPMENTS => {
             json!({"id": id, "grams": number, "service": pick(["standard", "express", "pickup"])})
         }
+        INVOICES => json!({"id": id, "payer_email": email}),
         STOCK => json!({"id": id, "on_hand": number}),
         _ if tick < MIGRATION_TICK => {
             json!({"id": id, "email": email, "points": number, "fax": "555 0100"})

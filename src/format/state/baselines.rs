@@ -105,6 +105,9 @@ pub struct Decision {
     pub topic: String,
     pub approved: bool,
     pub by: String,
+    /// The id of the permit that approved it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub permit: Option<String>,
 }
 
 /// An approval that a replay acts on at once, and sidecars only once its `decision` follows.

@@ -3,9 +3,11 @@
 //! A key is a kind, a slash and an id. A value is a JSON object with a `version`. A field may be
 //! added with a default, and nothing else may change without a new version.
 
+pub mod adapted;
 pub mod baselines;
 pub mod holds;
 pub mod mark;
+pub mod permits;
 pub mod registry;
 pub mod sequencers;
 pub mod sidecar;

@@ -139,6 +139,7 @@ fn a_registration_and_its_events_share_one_change() {
     let Admission::Refused {
         violation,
         change: Some(record),
+        ..
     } = scene.admit(2)
     else {
         panic!("accepted")

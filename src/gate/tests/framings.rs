@@ -144,6 +144,7 @@ fn a_registered_file_is_judged_by_the_message_that_the_topic_carries() {
     let Admission::Refused {
         violation,
         change: Some(record),
+        ..
     } = scene.admit(3)
     else {
         panic!("accepted")

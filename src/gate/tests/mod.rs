@@ -1,5 +1,6 @@
 //! Scenarios for the gate, with a list standing in for the state topic.
 
+mod adapting;
 mod baselines;
 mod captures;
 mod changes;
@@ -7,7 +8,10 @@ mod dialects;
 mod formats;
 mod framings;
 mod limits;
+mod permits;
 mod plain;
+mod random_migrations;
+mod random_tables;
 mod show;
 mod state;
 mod tables;
@@ -64,11 +68,16 @@ impl Scene {
     }
 
     fn ask(&self, topic: &str, event: &Event<'_>) -> Verdict {
-        self.gate
-            .batch(topic, &self.policy, &self.baselines.of(topic), &|id, _| {
-                self.lookup(id)
-            })
-            .judge(event)
+        let (baselines, schemas) = (self.baselines.of(topic), |id, _| self.lookup(id));
+        let registered = |schema: &Schema| {
+            let found = self.registry.iter().find(|(_, it)| ***it == *schema);
+            match found {
+                Some((SchemaId::Id(id), served)) => Registration::Done(*id, served.clone()),
+                _ => Registration::NotAsked,
+            }
+        };
+        let judge = self.gate.batch(topic, &self.policy, &baselines, &schemas);
+        judge.knowing(&registered).judge(event)
     }
 
     fn apply(&mut self, record: StateRecord) {
@@ -98,20 +107,37 @@ impl Scene {
         records.into_iter().for_each(|record| self.apply(record));
     }
 
+    /// For a record that is not adapted.
     fn settle(&mut self, topic: &str, event: &Event<'_>) -> Option<Arc<Violation>> {
+        match self.verdict(topic, event) {
+            Verdict::Violation(violation) => Some(violation),
+            Verdict::Pass => None,
+            other => panic!("it is {other:?}"),
+        }
+    }
+
+    /// Meets each need of the gate.
+    fn verdict(&mut self, topic: &str, event: &Event<'_>) -> Verdict {
         loop {
-            match self.ask(topic, event) {
-                Verdict::Pass => return None,
-                Verdict::Violation(violation) => return Some(violation),
+            let record = match self.ask(topic, event) {
                 Verdict::NeedsSchema(id, _) => panic!("schema {id} was already looked up"),
-                Verdict::NeedsStateRecord(record) => {
-                    assert!(
-                        !self.state_topic.contains(&record),
-                        "a state record was asked for twice"
-                    );
-                    self.apply(record);
+                Verdict::NeedsRegistration(written) => {
+                    let id = SchemaId::Id(1000 + self.registry.len() as u32);
+                    self.registry.insert(id, written.schema);
+                    continue;
                 }
-            }
+                Verdict::NeedsApproval(id) => {
+                    let mut pending = self.baselines.pending_changes().into_iter();
+                    pending.find(|it| it.id == id).unwrap().approve_by_permit()
+                }
+                Verdict::NeedsStateRecord(record) => record,
+                verdict => return verdict,
+            };
+            assert!(
+                !self.state_topic.contains(&record),
+                "a state record was asked for twice"
+            );
+            self.apply(record);
         }
     }
 }

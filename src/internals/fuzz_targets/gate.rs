@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::schemas::FORMATS;
 use super::{assert_printable, split, text};
 use crate::format::state::StateRecord;
-use crate::gate::{Baselines, Event, Gate, Lookup, Side, Verdict};
+use crate::gate::{Adapted, Baselines, Event, Gate, Lookup, Registration, Side, Verdict};
 use crate::policy::{Policies, Policy};
 use crate::schema::{Definition, Schema, SchemaId};
 use crate::wire::HeaderList;
@@ -30,6 +30,7 @@ struct Scene {
 /// | `0`, `1`, `2` | The registry's next schema: Avro, JSON Schema or Protobuf |
 ///
 /// No state record is asked for twice, and no verdict depends on a cache or on a quick path.
+/// An adapted value is valid under the schema that it names.
 pub fn history(input: &[u8]) -> bool {
     play(input).is_some_and(|records| !records.is_empty())
 }
@@ -82,7 +83,14 @@ impl Scene {
     fn ask(&self, gate: &Gate, baselines: &Baselines, event: &Event<'_>) -> Verdict {
         let schemas = |id, _| self.lookup(id);
         let baselines = baselines.of("t");
-        let mut judge = gate.batch("t", &self.policy, &baselines, &schemas);
+        let registered = |schema: &Schema| {
+            let id = self.registry.iter().position(|it| **it == *schema);
+            id.map_or(Registration::NotAsked, |id| {
+                Registration::Done(id as u32, self.registry[id].clone())
+            })
+        };
+        let judge = gate.batch("t", &self.policy, &baselines, &schemas);
+        let mut judge = judge.knowing(&registered);
         let verdict = judge.judge(event);
         assert_eq!(judge.judge(event), verdict);
         verdict
@@ -110,11 +118,15 @@ impl Scene {
                 (Verdict::Violation(ours), Verdict::Violation(cold)) if spaced.is_some() => {
                     assert_eq!((ours.rule, &ours.change), (cold.rule, &cold.change));
                 }
+                (Verdict::Adapted(_), Verdict::Adapted(_)) if spaced.is_some() => {}
                 (_, cold) => assert_eq!(verdict, cold),
             }
             match verdict {
                 Verdict::Pass => break,
                 Verdict::Violation(it) => break assert_printable(&(it.path.clone() + &it.reason)),
+                Verdict::Adapted(adapted) => break self.check_adapted(event, &adapted),
+                Verdict::NeedsRegistration(written) => self.registry.push(written.schema),
+                Verdict::NeedsApproval(id) => panic!("change {id} has no permit"),
                 Verdict::NeedsSchema(id, _) => panic!("schema {id} was already looked up"),
                 Verdict::NeedsStateRecord(record) => {
                     assert!(
@@ -128,6 +140,21 @@ impl Scene {
         for side in [Side::Key, Side::Value] {
             self.gate
                 .show(event, side, self.policy.framing, &|id, _| self.lookup(id));
+        }
+    }
+
+    fn check_adapted(&self, event: &Event<'_>, adapted: &Adapted) {
+        let mut value = Vec::new();
+        (adapted.write_value(event.value.unwrap(), &mut value)).unwrap();
+        assert_eq!(value.len(), adapted.value_len());
+        let headers = adapted.headers(event);
+        let written = Event {
+            key: None,
+            value: Some(&value),
+            headers: headers.as_ref().map_or(event.headers, HeaderList::view),
+        };
+        if let Verdict::Violation(it) = self.ask(&self.gate, &self.baselines, &written) {
+            assert!(it.change.is_some(), "an adapted value is not valid: {it:?}");
         }
     }
 

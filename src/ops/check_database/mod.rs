@@ -1,4 +1,4 @@
-//! Says which tables of a migrated test database would be held in production.
+//! Says which tables of a migrated test database would be adapted or held in production.
 //!
 //! `pairing` finds each baseline's table, and `predict` the schema that Debezium would give it
 //! under `settings`. The verdict on that schema is the gate's own.
@@ -15,7 +15,6 @@ use anyhow::ensure;
 pub use self::pairing::Choices;
 use self::pairing::{Pairing, Topic, pair};
 use self::predict::Predictor;
-use self::report::ColumnChange;
 pub use self::report::{Finding, Verdict};
 use self::settings::{Settings, TypesSeen};
 use super::baselines::{baselines_in, policies_in};
@@ -23,7 +22,8 @@ use super::connectors::Connector;
 use crate::cdc::{self, Table};
 use crate::database::{Database, DatabaseError};
 use crate::format::baselines_file::BaselinesFile;
-use crate::gate::{Admission, Baselines, Gate, is_of_new_columns};
+use crate::format::state::permits::Permit;
+use crate::gate::{Admission, Assessment, Baselines, Gate, covers, is_of_new_columns};
 use crate::policy::{Evolution, Expected, Mode, Policies, Policy, Side};
 
 pub async fn read_tables(database: &Database) -> Result<Vec<Table>, DatabaseError> {
@@ -37,7 +37,7 @@ pub async fn read_tables(database: &Database) -> Result<Vec<Table>, DatabaseErro
 /// The findings, gravest first.
 pub fn check(
     tables: &[Table],
-    file: &BaselinesFile,
+    (file, permits): (&BaselinesFile, &[Permit]),
     connectors: &[Connector],
     choices: &Choices,
 ) -> anyhow::Result<Vec<Finding>> {
@@ -50,6 +50,7 @@ pub fn check(
         gate: Gate::default(),
         baselines: baselines_in(file)?,
         policies: policies_in(file)?,
+        permits,
         types_seen: HashMap::new(),
     };
     for (topic, _) in &pairs.topics {
@@ -90,6 +91,8 @@ struct Checker<'a> {
     gate: Gate,
     baselines: Baselines,
     policies: Policies,
+    /// Those that the next change of their topic could use.
+    permits: &'a [Permit],
     /// By the topics' prefix, which stands for their connector.
     types_seen: HashMap<&'a str, TypesSeen>,
 }
@@ -111,7 +114,7 @@ impl Checker<'_> {
             finding.doubt(why);
         }
         if policy.mode == Mode::Observe {
-            (finding.verdict, finding.rule) = (Verdict::Flows, None);
+            (finding.verdict, finding.rule, finding.expect) = (Verdict::Flows, None, None);
             finding.note("its policy only observes, so it holds nothing".into());
         }
         finding
@@ -147,6 +150,8 @@ impl Checker<'_> {
         if had_no_key {
             sides.reverse();
         }
+        let mut permits = Vec::from_iter(self.permits.iter().filter(|it| it.topic == name));
+        let mut verdict = Verdict::Flows;
         for (side, baseline) in sides {
             let next = baseline.and_then(|it| predictor.schema(side, it, finding));
             let Some((baseline, next)) = baseline.zip(next) else {
@@ -155,22 +160,40 @@ impl Checker<'_> {
             if side == Side::Key && had_no_key && is_of_new_columns(&next, &topic.schema) {
                 continue;
             }
-            let changes = cdc::changes(baseline, &next).into_iter();
-            finding.changes.extend(changes.map(|change| ColumnChange {
-                side,
-                rule: policy.refuses(side, &change).map(|rule| rule.name()),
-                change: change.to_string(),
-                path: change.path,
-            }));
+            let changes = cdc::changes(baseline, &next);
             let admission = (self.gate).judge_schema(name, policy, &baselines, side, &next);
-            if let Admission::Refused { violation, .. } = admission {
-                finding.verdict = Verdict::Held;
-                finding.rule.get_or_insert(violation.rule.name());
-                // Any other reason repeats the changes, with an id that production will not have.
-                if violation.change.is_none() {
-                    finding.note(violation.reason.clone());
+            let (of_side, obstacles) = match admission {
+                Admission::Accepted { .. } => (Verdict::Flows, None),
+                Admission::Adapted => (Verdict::Adapted, Some(Vec::new())),
+                Admission::Refused {
+                    violation,
+                    obstacles,
+                    ..
+                } => {
+                    finding.rule.get_or_insert(violation.rule.name());
+                    // Any other reason repeats the changes, with an id that production will not have.
+                    if violation.change.is_none() {
+                        finding.note(violation.reason.clone());
+                        permits.clear();
+                    }
+                    (Verdict::Held, obstacles)
                 }
+            };
+            verdict = verdict.min(of_side);
+            permits.retain(|it| of_side == Verdict::Flows || covers(it, policy, side, &changes));
+            finding.add(side, Assessment::of(policy, side, changes, obstacles));
+        }
+        match permits.first().filter(|_| verdict != Verdict::Flows) {
+            Some(permit) => finding.permit(&permit.id),
+            None => {
+                finding.verdict = finding.verdict.min(verdict);
+                finding.expect = finding.expect_command();
             }
+        }
+        if finding.expect.is_some() && !baselines.pending().is_empty() {
+            finding.note(
+                "earlier changes wait, and a permit is used only once they are decided".into(),
+            );
         }
         Ok(())
     }

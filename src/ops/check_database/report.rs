@@ -1,8 +1,13 @@
 //! What `check database` found. The serialised names are published.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
-use crate::policy::Side;
+use crate::gate::{Assessment, Effect};
+use crate::policy::{Rule, Side};
+
+const NOT_ADAPTED: &str = "it is not adapted, because";
 
 /// Sorted with the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -10,6 +15,8 @@ use crate::policy::Side;
 pub enum Verdict {
     Held,
     NotChecked,
+    /// Its events flow as far as they fit the baseline.
+    Adapted,
     Flows,
     /// A table with no baseline, whose first event will start one.
     New,
@@ -31,6 +38,8 @@ pub struct Finding {
     pub changes: Vec<ColumnChange>,
     /// Why it was not checked, and whatever else qualifies the verdict.
     pub notes: Vec<String>,
+    /// The command that approves what the policy refuses before it comes. Null if it refuses nothing.
+    pub expect: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -40,6 +49,7 @@ pub struct ColumnChange {
     pub rule: Option<&'static str>,
     pub path: String,
     pub change: String,
+    pub verdict: Effect,
 }
 
 impl Finding {
@@ -52,7 +62,52 @@ impl Finding {
             policy: None,
             changes: Vec::new(),
             notes: Vec::new(),
+            expect: None,
         }
+    }
+
+    pub fn add(&mut self, side: Side, assessment: Assessment) {
+        let changes = assessment.changes.into_iter().map(|it| ColumnChange {
+            side,
+            rule: it.rule.map(Rule::name),
+            change: it.change.to_string(),
+            path: it.change.path,
+            verdict: it.effect,
+        });
+        self.changes.extend(changes);
+        for obstacle in assessment.obstacles {
+            self.note(format!("{NOT_ADAPTED} {}", obstacle.what));
+        }
+    }
+
+    /// Takes back what has been held against it, since a permit covers that.
+    pub fn permit(&mut self, id: &str) {
+        self.rule = None;
+        self.changes
+            .iter_mut()
+            .for_each(|it| it.verdict = Effect::Flows);
+        self.notes.retain(|it| !it.starts_with(NOT_ADAPTED));
+        self.note(format!("permit {id} approves the change"));
+    }
+
+    /// `None` unless a change is refused.
+    pub fn expect_command(&self) -> Option<String> {
+        let refused = self.changes.iter().filter(|it| it.rule.is_some());
+        let rules = BTreeSet::from_iter(refused.clone().filter_map(|it| it.rule));
+        let columns = BTreeSet::from_iter(refused.map(|it| &*it.path).filter(|it| !it.is_empty()));
+        let topic = self.topic.as_deref().filter(|_| !rules.is_empty())?;
+        let flags = ([("--topic", topic)].into_iter())
+            .chain(rules.into_iter().map(|it| ("--rule", it)))
+            .chain(columns.into_iter().map(|it| ("--column", it)));
+        // A value that starts with a hyphen would be taken for another flag.
+        let words = flags.map(|(flag, value)| {
+            let between = if value.starts_with('-') { '=' } else { ' ' };
+            Some(format!(" {flag}{between}{}", shlex::try_quote(value).ok()?))
+        });
+        Some(format!(
+            "headgate changes expect{}",
+            words.collect::<Option<String>>()?
+        ))
     }
 
     pub fn fails(&self) -> bool {

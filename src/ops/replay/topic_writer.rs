@@ -29,7 +29,7 @@ pub enum Packed {
     Plain(OwnedRecord),
     /// A copy of a claim check's pointer.
     Pointer(Encoded, Option<Pointer>),
-    /// The record as its producer sent it, and the headers that give its rank.
+    /// The record as its producer sent it, and headgate's own headers, which give its rank.
     Large(Records, Fitted, HeaderList),
 }
 
@@ -109,30 +109,29 @@ impl Destination<'_> {
             content.headers.extend(labels.view());
             return Ok(Packed::Plain(content));
         }
-        let records = as_sent(&content).ok_or_else(|| no_room(content.len_bytes()))?;
+        let (records, mut own) = as_sent(&content).ok_or_else(|| no_room(content.len_bytes()))?;
+        own.extend(labels.view());
         let large = LargeRecord {
             batch: &Batch::blank(true),
             record: records.get(0),
             topic: self.topic,
-            labels: Some(labels.view()),
+            labels: Some(own.view()),
         };
         let fitted = large.fit(limits, &mut Uuid::new_v4)?;
-        Ok(Packed::Large(records, fitted, labels))
+        Ok(Packed::Large(records, fitted, own))
     }
 }
 
-/// The record as its producer sent it, which is what chunks and claim checks are made from.
-fn as_sent(content: &OwnedRecord) -> Option<Records> {
+/// The record with its producer's headers, which is what chunks and claim checks are made from, and
+/// apart from it those of headgate's own.
+fn as_sent(content: &OwnedRecord) -> Option<(Records, HeaderList)> {
+    let (headers, own) = reserved::unescape(content.headers.view());
     let sent = Draft {
-        headers: reserved::unescape(content.headers.view()),
+        headers,
         ..content.draft()
     };
-    Records::index(
-        Batch::transactional([sent], usize::MAX)?.payload,
-        content.timestamp,
-        1,
-    )
-    .ok()
+    let payload = Batch::transactional([sent], usize::MAX)?.payload;
+    Some((Records::index(payload, content.timestamp, 1).ok()?, own))
 }
 
 /// A partition's next batch.

@@ -179,6 +179,11 @@ impl Verify {
             topic,
             database: session.position().await?.database,
             samples,
+            rules: services
+                .governing(topic)
+                .unwrap_or_default()
+                .columns
+                .clone(),
         };
         let scanned = scan(services, tables, &mut session, report).await?;
         let layout = &scanned.layout;

@@ -14,7 +14,7 @@ use super::row::hash_of;
 use crate::cdc::{Codec, Column, Engine, Modes, Origin, Table, TableName, adjusted_name};
 use crate::database::Session;
 use crate::ops::connectors::Connector;
-use crate::schema::Datum;
+use crate::schema::{ColumnRules, Datum};
 
 pub struct Tables<'a> {
     pub order: &'a Verify,
@@ -22,6 +22,8 @@ pub struct Tables<'a> {
     /// The session's.
     pub database: Option<String>,
     pub samples: Vec<Sample>,
+    /// The topic's policy says which columns its events have under an earlier name.
+    pub rules: Arc<ColumnRules>,
 }
 
 /// Why a table is not compared.
@@ -262,6 +264,7 @@ impl Tables<'_> {
             connector,
             modes,
             newest: self.newest(&origin),
+            rules: &self.rules,
         };
         let fields = match layout.tables.is_empty() {
             true => columns.key_fields(),
@@ -288,7 +291,7 @@ impl Tables<'_> {
                         .notes
                         .extend(column.codec.precision_note().map(remark));
                     by_field.insert(column.field.clone(), compared.len());
-                    for name in field_names(&column.name) {
+                    for name in columns.field_names(&column.name) {
                         by_field.entry(name).or_insert(compared.len());
                     }
                     compared.push(column);
@@ -318,9 +321,22 @@ struct Columns<'a> {
     connector: Option<&'a Connector>,
     modes: Modes,
     newest: Option<&'a Sample>,
+    rules: &'a ColumnRules,
 }
 
 impl Columns<'_> {
+    /// What events may call a column: its own names first, and then those that it had before.
+    fn field_names(&self, column: &str) -> Vec<String> {
+        let own = field_names(column);
+        let leads_to_it = |old: &&String| {
+            let mut names = self.rules.names_of(old);
+            let now = names.find(|it| column_of_field(self.table, it).is_some());
+            now.is_some_and(|now| now != *old && own.iter().any(|it| it == now))
+        };
+        let earlier = Vec::from_iter(self.rules.renamed.keys().filter(leads_to_it).cloned());
+        own.into_iter().chain(earlier).collect()
+    }
+
     fn key_fields(&self) -> Vec<String> {
         match self.newest.map(|it| it.key.as_deref()) {
             Some(None) => Vec::new(),
@@ -370,7 +386,7 @@ impl Columns<'_> {
             return Err(Refusal::Excluded("by the connector's settings".into()));
         }
         let is_own = |field: &String| field == name || self.table.column(field).is_none();
-        let mut fields = field_names(name).into_iter().filter(is_own);
+        let mut fields = self.field_names(name).into_iter().filter(is_own);
         let in_newest = fields.find(|field| self.newest.is_some_and(|it| it.has(field)));
         let why_absent = match &in_newest {
             _ if column.is_generated && self.table.engine == Engine::Postgres => {

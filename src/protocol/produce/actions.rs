@@ -85,6 +85,9 @@ pub enum BatchAction {
         may_wait: bool,
     },
     Judge(Arc<Policy>),
+    /// Reserve [`adapted_bytes`](super::BatchMachine::adapted_bytes), and call
+    /// [`adapt`](super::BatchMachine::adapt).
+    Adapt,
     ReadLimits(Freshness),
     /// Reserve the memory, and call [`make_plan`](super::BatchMachine::make_plan).
     Plan {
@@ -110,6 +113,7 @@ pub enum BatchEvent<M> {
     Inflated(Records, M),
     OutOfMemory,
     Judged(Findings),
+    Adapted(Records, M),
     LimitsRead(TopicLimits),
     Planned(Plan),
     DeadLetterTopicWritable,

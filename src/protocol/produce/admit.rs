@@ -162,7 +162,7 @@ impl<M> BatchMachine<M> {
     pub(super) fn keep_plain_plan(&self, plan: Plan, env: &mut impl Environment) {
         if self.timing.client_awaits_response
             && (plan.has_written() || plan.has_pointers())
-            && plan.is_large(&self.records)
+            && plan.is_large(self.records_to_write())
         {
             let (batch, now) = (self.as_plain(), env.now());
             env.producers().lock().plain_plans.keep(batch, plan, now);

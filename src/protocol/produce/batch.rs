@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::actions::{Action, BatchAction, BatchEvent, BatchIndex, Freshness, PlanBasis, Report};
 use super::environment::{CloseReason, Environment, Timing};
 use crate::policy::Policy;
+use crate::protocol::findings::Findings;
 use crate::protocol::plan::Plan;
 use crate::protocol::producers::SequencerGuard;
 use crate::protocol::result::{BatchResult, ProduceError};
@@ -31,6 +32,8 @@ pub(super) enum BatchState {
     Inflating,
     OutOfMemory,
     Judging,
+    /// With what was found, or with nothing if a retry resumes its plan.
+    Adapting(Option<Findings>),
     ReadingLimits(PlanBasis, Freshness),
     Planning,
     CheckingDeadLetterTopic,
@@ -38,11 +41,16 @@ pub(super) enum BatchState {
     StoringBodies,
     GettingProducerId,
     ReadyToWrite,
-    WritingPiece { count: i32, bytes: usize },
+    WritingPiece {
+        count: i32,
+        bytes: usize,
+    },
     DataDurable,
     ConfirmingRightToWriteLetters,
     ListingEndOffset,
-    ReadyForDeadLetters { last_position: i64 },
+    ReadyForDeadLetters {
+        last_position: i64,
+    },
     WritingDeadLetters,
     Finished(BatchResult),
 }
@@ -55,6 +63,8 @@ pub struct BatchMachine<M> {
     /// Empty unless the batch is inflated.
     pub records: Records,
     pub(super) memory: Option<M>,
+    /// The same records with some rewritten, if any is adapted.
+    pub(super) adapted: Option<(Records, M)>,
     pub(super) index: BatchIndex,
     pub(super) timing: Timing,
     pub(super) state: BatchState,
@@ -86,6 +96,7 @@ impl<M> BatchMachine<M> {
             policy,
             records: Records::default(),
             memory: None,
+            adapted: None,
             index,
             timing,
             state: BatchState::Admitted,
@@ -97,6 +108,11 @@ impl<M> BatchMachine<M> {
             action: None,
             report: None,
         }
+    }
+
+    /// What its pieces are made of. Its dead letters are made of `records`.
+    pub(super) fn records_to_write(&self) -> &Records {
+        self.adapted.as_ref().map_or(&self.records, |it| &it.0)
     }
 
     pub(super) fn start(&mut self, action: BatchAction, state: BatchState) {
@@ -166,7 +182,17 @@ impl<M> BatchMachine<M> {
                     None => self.judge_or_resume(env)?,
                 }
             }
-            (State::Judging, Event::Judged(findings)) => self.read_limits_for(findings),
+            (State::Judging, Event::Judged(findings)) => match findings.adapted.is_empty() {
+                true => self.read_limits_for(findings),
+                false => self.start(BatchAction::Adapt, State::Adapting(Some(findings))),
+            },
+            (State::Adapting(findings), Event::Adapted(records, memory)) => {
+                self.adapted = Some((records, memory));
+                match findings {
+                    Some(findings) => self.read_limits_for(findings),
+                    None => self.check_dead_letter_topic(env)?,
+                }
+            }
             (State::ReadingLimits(basis, freshness), Event::LimitsRead(limits)) => {
                 self.plan_within(limits, freshness, basis, env);
             }
@@ -244,7 +270,7 @@ impl<M> BatchMachine<M> {
         } else if let Some(plan) = plan {
             self.keep_plain_plan(plan, env);
         }
-        (self.records, self.memory) = (Records::default(), None);
+        (self.records, self.memory, self.adapted) = (Records::default(), None, None);
         (self.proposed_plan, self.action) = (None, None);
         self.state = BatchState::Finished(result);
     }

@@ -12,6 +12,7 @@ use crate::protocol::findings::Findings;
 use crate::protocol::fit::TopicLimits;
 use crate::protocol::plan::Plan;
 use crate::protocol::result::ProduceError;
+use crate::wire::Records;
 
 impl<M> BatchMachine<M> {
     pub(super) fn prepare(&mut self, may_wait_for_memory: bool, env: &mut impl Environment) {
@@ -73,6 +74,9 @@ impl<M> BatchMachine<M> {
         env: &mut impl Environment,
     ) -> Result<(), ProduceError> {
         match (&self.plan, &self.policy) {
+            (Some(plan), _) if !plan.findings.adapted.is_empty() => {
+                self.start(BatchAction::Adapt, BatchState::Adapting(None));
+            }
             (Some(_), _) => self.check_dead_letter_topic(env)?,
             (None, Some(policy)) => {
                 self.start(BatchAction::Judge(policy.clone()), BatchState::Judging)
@@ -83,6 +87,26 @@ impl<M> BatchMachine<M> {
             }
         }
         Ok(())
+    }
+
+    fn findings_to_adapt(&self) -> Option<&Findings> {
+        match &self.state {
+            BatchState::Adapting(found) => found.as_ref().or(self.findings()),
+            _ => None,
+        }
+    }
+
+    /// The memory that [`BatchAction::Adapt`] takes.
+    pub fn adapted_bytes(&self) -> usize {
+        (self.findings_to_adapt()).map_or(0, |it| it.adapted_bytes(&self.records))
+    }
+
+    /// The work of [`BatchAction::Adapt`].
+    pub fn adapt(&self) -> Result<Records, ProduceError> {
+        let adapted = self
+            .findings_to_adapt()
+            .and_then(|it| it.adapt(&self.records));
+        adapted.ok_or_else(|| ProduceError::try_again("its records are not those of its plan"))
     }
 
     pub(super) fn read_limits_for(&mut self, findings: Findings) {
@@ -117,12 +141,15 @@ impl<M> BatchMachine<M> {
                 self.get_producer_id(env);
             }
             // Asked each time: the limit may have risen, and chunks would not survive compaction.
-            basis if freshness != Freshness::Fetched && self.exceeds(limits) => {
+            basis if freshness != Freshness::Fetched && self.exceeds(&basis, limits) => {
                 self.read_limits(basis, Freshness::Fetched);
             }
             basis => {
                 // Planning tries compression, which needs room for its output.
-                let memory_bytes = self.records.len_bytes().min(limits.piece_bytes());
+                let memory_bytes = self
+                    .records_to_write()
+                    .len_bytes()
+                    .min(limits.piece_bytes());
                 self.start(
                     BatchAction::Plan {
                         basis,
@@ -135,9 +162,15 @@ impl<M> BatchMachine<M> {
         }
     }
 
-    fn exceeds(&self, limits: TopicLimits) -> bool {
-        self.batch.len() > limits.max_bytes
-            || !self.records.iter().all(|record| limits.takes(&record))
+    fn exceeds(&self, basis: &PlanBasis, limits: TopicLimits) -> bool {
+        let findings = match basis {
+            PlanBasis::Findings(findings) => Some(findings),
+            PlanBasis::Refusal { .. } => self.findings(),
+        };
+        let is_taken =
+            |(index, record)| limits.takes(&record, findings.and_then(|it| it.labels(index)));
+        let records = self.records_to_write();
+        self.batch.len() > limits.max_bytes || !records.iter().enumerate().all(is_taken)
     }
 
     /// The work of [`BatchAction::Plan`], which takes long for large records.
@@ -147,7 +180,7 @@ impl<M> BatchMachine<M> {
         limits: TopicLimits,
         new_id: &mut dyn FnMut() -> Uuid,
     ) -> Result<Plan, ProduceError> {
-        let (batch, records) = (&self.batch, &self.records);
+        let (batch, records) = (&self.batch, self.records_to_write());
         match basis {
             PlanBasis::Findings(findings) => {
                 Ok(Plan::cut(batch, records, findings, limits, new_id))
@@ -186,7 +219,10 @@ impl<M> BatchMachine<M> {
     }
 
     /// Data is not written while its dead letters could not follow.
-    fn check_dead_letter_topic(&mut self, env: &mut impl Environment) -> Result<(), ProduceError> {
+    pub(super) fn check_dead_letter_topic(
+        &mut self,
+        env: &mut impl Environment,
+    ) -> Result<(), ProduceError> {
         if self
             .newest_plan()
             .is_none_or(|plan| plan.findings.letters.is_empty())
@@ -215,7 +251,7 @@ impl<M> BatchMachine<M> {
     /// What [`BatchAction::StoreBodies`] stores, with the id of each claim check.
     pub fn bodies(&self) -> Vec<(Uuid, Bytes)> {
         let plan = self.newest_plan();
-        plan.map_or_else(Vec::new, |plan| plan.bodies(&self.records))
+        plan.map_or_else(Vec::new, |plan| plan.bodies(self.records_to_write()))
     }
 
     /// A revised plan puts other content under the refused piece's sequence numbers.

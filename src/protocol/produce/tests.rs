@@ -148,6 +148,7 @@ fn succeed(batch: &BatchMachine<()>, action: BatchAction) -> BatchEvent<()> {
         BatchAction::DescribeProducer => BatchEvent::ProducerDescribed(None),
         BatchAction::Inflate { .. } => BatchEvent::Inflated(batch.batch.inflated(), ()),
         BatchAction::Judge(_) => BatchEvent::Judged(plan_of(&batch.batch, LIMITS).findings),
+        BatchAction::Adapt => BatchEvent::Adapted(batch.adapt().unwrap(), ()),
         BatchAction::ReadLimits(_) => BatchEvent::LimitsRead(LIMITS),
         BatchAction::Plan { basis, limits, .. } => {
             BatchEvent::Planned(batch.make_plan(basis, limits, &mut Uuid::nil).unwrap())

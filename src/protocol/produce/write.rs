@@ -29,7 +29,10 @@ impl<M> BatchMachine<M> {
     }
 
     pub(super) fn build_piece(&self) -> Option<Encoded> {
-        let mut piece = self.plan.as_ref()?.build_next(&self.batch, &self.records)?;
+        let mut piece = self
+            .plan
+            .as_ref()?
+            .build_next(&self.batch, self.records_to_write())?;
         if let Some(sequencer) = &self.sequencer {
             piece.restamp(sequencer.upstream_sequence()?);
         }

@@ -326,6 +326,9 @@ impl World {
                 BatchEvent::Inflated(batch.batch.inflated(), self.sidecar.inflated.clone())
             }
             BatchAction::Judge(_) => BatchEvent::Judged(self.judge(&batch.records)),
+            BatchAction::Adapt => {
+                BatchEvent::Adapted(batch.adapt().unwrap(), self.sidecar.inflated.clone())
+            }
             BatchAction::ReadLimits(freshness) => {
                 if freshness == Freshness::Fetched {
                     self.sidecar.known_max_bytes = self.broker.max_bytes;

@@ -1,4 +1,5 @@
-//! Judges a batch for a client's request, and notes what is to become of each refused record.
+//! Judges a batch for a client's request, and notes what is to become of each record that does
+//! not pass as it is.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,11 +8,11 @@ use tokio::time::Instant;
 
 use super::{ProduceDriver, ProducedBatch};
 use crate::format::state::StateRecord;
-use crate::gate::{Lookup, Side, TopicBaselines};
+use crate::gate::{Lookup, Pending, Registration, Side, TopicBaselines, WrittenSchema};
 use crate::policy::{Mode, Policy, Violation};
 use crate::protocol::{Findings, PlannedLetter, ProduceError};
-use crate::schema::SchemaId;
-use crate::services::{GateSource, Judge, LiveSource};
+use crate::schema::{Schema, SchemaId};
+use crate::services::{Finding, GateSource, Judge, LiveSource};
 
 /// Past this many different reasons in one batch, a record gets the short one for its rule.
 const MAX_REASONS: usize = 256;
@@ -56,6 +57,30 @@ impl GateSource for RequestSource<'_, '_> {
         let append = || self.live.services.state.append(record);
         self.driver.retry("the state topic", append).await
     }
+
+    fn registration(&self, topic: &str, policy: &Policy, schema: &Schema) -> Registration {
+        self.live.registration(topic, policy, schema)
+    }
+
+    async fn register(
+        &mut self,
+        topic: &str,
+        policy: &Policy,
+        written: &WrittenSchema,
+    ) -> Result<Registration, ProduceError> {
+        self.driver.may_proceed()?;
+        self.driver.confirm_right(self.topic).await?;
+        let register = || self.live.register_written(topic, policy, written);
+        self.driver.retry("the schema registry", register).await
+    }
+
+    async fn approve(&mut self, change: &Pending) -> Result<(), ProduceError> {
+        self.driver.may_proceed()?;
+        self.driver.confirm_right(self.topic).await?;
+        let settle = || self.live.settle_permit(change);
+        let record = self.driver.retry("the schema registry", settle).await?;
+        self.append(&record).await
+    }
 }
 
 impl ProduceDriver<'_> {
@@ -72,9 +97,10 @@ impl ProduceDriver<'_> {
             ..Findings::default()
         };
         let mut reasons = HashSet::new();
-        let refused = |index, violation: Arc<Violation>| match policy.mode {
-            Mode::Observe => findings.observed.push(violation.rule),
-            Mode::DeadLetter | Mode::Block => {
+        let found = |index, finding| match (finding, policy.mode) {
+            (Finding::Adapted(adapted), _) => findings.adapted.push((index, adapted)),
+            (Finding::Refused(violation), Mode::Observe) => findings.observed.push(violation.rule),
+            (Finding::Refused(violation), Mode::DeadLetter | Mode::Adapt | Mode::Block) => {
                 let violation = match findings.letters.last() {
                     Some(last) if Arc::ptr_eq(&last.violation, &violation) => violation,
                     _ => intern(&mut reasons, violation),
@@ -88,8 +114,9 @@ impl ProduceDriver<'_> {
             topic,
         };
         Judge::new(&services.gate, source)
-            .judge(topic, policy, &batch.records, refused)
+            .judge(topic, policy, &batch.records, found)
             .await?;
+        self.refuse_unless_adaptable(batch, &mut findings);
         self.sample_lag(batch, policy);
         Ok(findings)
     }

@@ -3,6 +3,7 @@
 //!
 //! A fault of the infrastructure is waited out briefly, and then becomes a retriable error.
 
+mod adapt;
 mod dead_letters;
 mod describe;
 mod judge;
@@ -209,6 +210,7 @@ impl ProduceDriver<'_> {
             BatchAction::Judge(policy) => {
                 BatchEvent::Judged(self.judge_in_order(batch, &policy).await?)
             }
+            BatchAction::Adapt => self.adapt(batch).await?,
             BatchAction::ReadLimits(freshness) => {
                 BatchEvent::LimitsRead(self.read_limits(batch, freshness).await?)
             }

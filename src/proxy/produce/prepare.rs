@@ -12,8 +12,8 @@ use crate::protocol::fit::TopicLimits;
 use crate::protocol::produce::{BatchEvent, BatchIndex, Freshness};
 use crate::wire::{BatchError, Codec, InflateError, WireError};
 
-/// What is noted about a record at the most: where it starts, and its dead letter.
-const RECORD_NOTE_BYTES: usize = 64;
+/// What is noted about a record at the most: where it starts, and its dead letter or its rewrite.
+pub const RECORD_NOTE_BYTES: usize = 64;
 /// No record is shorter, so a batch that claims more of them is broken.
 const MIN_RECORD_BYTES: usize = 7;
 

@@ -1,14 +1,16 @@
 //! Metrics count what became of every record and batch. The log gets a sample from each connection.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::{ProduceDriver, ProducedBatch};
+use crate::format::state::adapted::EventCounts;
 use crate::metrics::Outcome;
-use crate::policy::Rule;
-use crate::protocol::PlannedLetter;
+use crate::policy::{Mode, Rule};
 use crate::protocol::produce::{Report, Response};
+use crate::protocol::{Findings, PlannedLetter};
 use crate::wire::produce::TopicPartition;
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
@@ -34,6 +36,13 @@ impl ProduceDriver<'_> {
                 count(Outcome::ClaimChecked, plan.claim_checked);
                 let changed = letters.len() + plan.compressed + plan.chunked + plan.claim_checked;
                 count(Outcome::Forwarded, produced.batch.count() - changed);
+                if produced
+                    .policy
+                    .as_ref()
+                    .is_some_and(|it| it.mode == Mode::Adapt)
+                {
+                    self.count_changes(&target.topic, &plan.findings);
+                }
                 if let Some(letter) = letters.first() {
                     self.warn(
                         target,
@@ -52,6 +61,25 @@ impl ProduceDriver<'_> {
                     "the broker disputes headgate's sequence numbers, so it may have lost acknowledged records"
                 );
             }
+        }
+    }
+
+    fn count_changes(&self, topic: &str, findings: &Findings) {
+        let mut changes = BTreeMap::<&str, EventCounts>::new();
+        for adapted in findings.delivered_adapted() {
+            changes.entry(&adapted.rewrite.change).or_default().adapted += 1;
+        }
+        for change in findings
+            .letters
+            .iter()
+            .filter_map(|it| it.violation.change.as_deref())
+        {
+            changes.entry(change).or_default().refused += 1;
+        }
+        let metrics = &self.proxy.metrics;
+        for (change, counts) in changes {
+            metrics.count(topic, Outcome::Adapted, counts.adapted as usize);
+            metrics.count_for_change(change, counts);
         }
     }
 

@@ -9,12 +9,14 @@ mod tests;
 
 use std::time::Duration;
 
+use axum::http::Method;
 use uuid::Uuid;
 
 use self::config::{LEVEL, is_disturbed, is_lifted};
+use super::api::Registered;
 use super::{Answer, Call, Client, Failure, Registry, RegistryError, outside};
 use crate::clock::now_ms;
-use crate::format::state::registry::{CompatibilityOverride, SubjectConfig};
+use crate::format::state::registry::{CompatibilityOverride, Document, Quarantine, SubjectConfig};
 
 /// Someone else's repair can put the level back just before the registration.
 const ATTEMPTS: usize = 5;
@@ -51,6 +53,20 @@ impl Registry {
             true => Failure::new(409, format!("{CANNOT_BE_LIFTED}. {}", answer.message())).into(),
             false => answer,
         })
+    }
+
+    /// Registers a quarantined schema under its real subject, and gives the id that it has there.
+    pub async fn release(&self, quarantine: &Quarantine) -> Result<u32, RegistryError> {
+        let fetch = Call::get(&["subjects", &quarantine.quarantine_subject, "versions", "1"]);
+        let fetch = fetch.with("deleted", "true");
+        let document: Document = self.call(&fetch).await?.read(&fetch)?;
+        let subject = &quarantine.subject;
+        let call = Call::new(Method::POST, &["subjects", subject, "versions"]).sending(&document);
+        let Registered { id } = self.force(subject, &call).await?.read(&call)?;
+        self.state
+            .append_with_timeout(&quarantine.release())
+            .await?;
+        Ok(id)
     }
 
     /// `None` if the registry finds no level to lift.

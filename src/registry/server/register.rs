@@ -7,7 +7,6 @@
 use std::sync::Arc;
 
 use axum::http::Method;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
@@ -17,6 +16,8 @@ use crate::cdc;
 use crate::format::state::registry::{Document, Quarantine, SubjectUsed};
 use crate::gate::{Admission, Side, TopicBaselines};
 use crate::policy::{Expected, Mode, Policy};
+use crate::registry::adapted::has_rules;
+use crate::registry::api::Registered;
 use crate::registry::{Answer, Call, RegistryError, split_context};
 use crate::schema::{Schema, SchemaId};
 use crate::text::printable;
@@ -30,11 +31,6 @@ enum PolicyAnswer {
     Refuses(String),
     /// Only its records can tell.
     Undecided,
-}
-
-#[derive(Deserialize)]
-struct Registered {
-    id: u32,
 }
 
 /// One registration under a policy.
@@ -255,7 +251,10 @@ impl Registration<'_> {
             };
             let admission = judge(&state.baselines_of(topic)?);
             match admission {
-                Admission::Refused { .. } => return Ok(PolicyAnswer::Refuses(refusal)),
+                // An adapted schema stays out of the subject too, where consumers would find it.
+                Admission::Refused { .. } | Admission::Adapted => {
+                    return Ok(PolicyAnswer::Refuses(refusal));
+                }
                 // It would be the topic's first baseline, so the gate had nothing to compare.
                 Admission::Accepted { baseline: Some(_) }
                     if !policy.several_types && admission == judge(&TopicBaselines::default()) => {}
@@ -341,11 +340,7 @@ impl Registration<'_> {
             found.map(Option::unwrap_or_default)
         };
         let (config, mode) = tokio::try_join!(setting("config"), setting("mode"))?;
-        let has_rules = |holder: &Value| {
-            let sets = RULE_SETS.iter().filter_map(|key| holder[key].as_object());
-            sets.flat_map(Map::values)
-                .any(|rules| rules.get(0).is_some())
-        };
+        let has_rules = |holder: &Value| RULE_SETS.iter().any(|key| has_rules(&holder[key]));
         Ok(if has_rules(&config) || has_rules(&json!(latest)) {
             Some("its subject has rules, which a serializer would skip for another subject")
         } else if mode["mode"]

@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 use super::*;
 use crate::ops::changes::Changes;
 use crate::registry::tests::{Kafka, Stub, avro};
+use crate::state::LivePolicies;
 
 /// Answers by request line, where `Q` stands for the quarantine subject. All else is a 404.
 type Script = Arc<Mutex<HashMap<&'static str, Answer>>>;
 
 struct Scene {
+    policies: LivePolicies,
     server: RegistryServer,
     script: Script,
     stub: Stub,
@@ -63,6 +65,7 @@ impl Scene {
         let registry = Arc::new(Registry::new(Some(url.into()), state.clone()).unwrap());
         let policies = Arc::new(RwLock::new(Policies::parse(&[], &[]).unwrap()));
         let scene = Self {
+            policies: LivePolicies::new(Policies::parse(&[], &[]).unwrap(), false),
             server: RegistryServer::new(registry, state, policies, Vec::new()),
             script,
             stub,
@@ -119,6 +122,7 @@ impl Scene {
             state,
             registry,
             gate,
+            policies: &self.policies,
         }
     }
 

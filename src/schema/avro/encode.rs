@@ -11,18 +11,28 @@ use crate::schema::model::{Kind, Model, Node, Slot};
 use crate::schema::row::{Datum, Fitted, Writing, columns};
 
 pub fn encode(program: &Program, model: &Model, datum: &Datum) -> Fitted<Vec<u8>> {
+    // Confluent's serializers write a schema of just `bytes` raw, with no length.
+    if program.root == Op::Bytes
+        && let Datum::Bytes(raw) = Writing::new(model).fit(model.root, datum, 0)?.into_owned()
+    {
+        return Ok(raw);
+    }
+    encode_value(program, model, (program.root, model.root), datum)
+}
+
+/// Writes one value of any type.
+pub fn encode_value(
+    program: &Program,
+    model: &Model,
+    (op, slot): (Op, Slot),
+    datum: &Datum,
+) -> Fitted<Vec<u8>> {
     let mut encoder = Encoder {
         program,
         writing: Writing::new(model),
         out: Vec::new(),
     };
-    // Confluent's serializers write a schema of just `bytes` raw, with no length.
-    if program.root == Op::Bytes
-        && let Datum::Bytes(raw) = encoder.writing.fit(model.root, datum, 0)?.into_owned()
-    {
-        return Ok(raw);
-    }
-    encoder.value(program.root, model.root, datum, 0)?;
+    encoder.value(op, slot, datum, 0)?;
     Ok(encoder.out)
 }
 

@@ -297,7 +297,7 @@ fn aliases(object: &Object) -> Vec<String> {
         .collect()
 }
 
-fn qualify(name: &str, namespace: &str) -> String {
+pub fn qualify(name: &str, namespace: &str) -> String {
     if name.contains('.') || namespace.is_empty() {
         name.trim_start_matches('.').to_owned()
     } else {

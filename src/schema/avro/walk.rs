@@ -47,6 +47,27 @@ impl Program {
         }
     }
 
+    /// Moves past one valid value.
+    #[inline]
+    pub fn skip(&self, op: Op, rest: &mut &[u8]) -> Walked {
+        let mut walk = Walk::new(self, rest);
+        walk.value(op)?;
+        *rest = &rest[rest.len() - walk.rest.len()..];
+        Ok(())
+    }
+
+    /// The one type beside null in a union that has only one. Any other type is itself.
+    pub fn present(&self, op: Op) -> Op {
+        let Op::Union(index) = op else { return op };
+        let branches = self.unions[index as usize].iter();
+        let slots = branches.zip(&self.union_slots[index as usize]);
+        let mut present = slots.filter(|(_, slot)| !slot.nullable);
+        match (present.next(), present.next()) {
+            (Some((only, _)), None) => *only,
+            _ => op,
+        }
+    }
+
     /// Every field of the record that `op` reads, those that take no bytes included.
     pub fn field_ops<'a>(
         &'a self,

@@ -15,7 +15,7 @@ use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 
 use super::Format;
-use super::fault::{ITEMS, join_path};
+use super::fault::{ITEMS, is_under, join_path};
 use super::model::{Kind, Model, Node, NodeId, Slot};
 use crate::text::printable;
 
@@ -46,6 +46,26 @@ pub enum ChangeKind {
     DefaultChanged,
 }
 
+impl ChangeKind {
+    pub const ALL: [Self; 15] = [
+        Self::FormatChanged,
+        Self::FieldRemoved,
+        Self::TypeChanged,
+        Self::MeaningChanged,
+        Self::TypeNarrowed,
+        Self::TypeWidened,
+        Self::RequiredFieldAdded,
+        Self::MadeRequired,
+        Self::MadeOptional,
+        Self::EnumValueRemoved,
+        Self::OptionalFieldAdded,
+        Self::EnumValueAdded,
+        Self::CapacityRaised,
+        Self::FieldsReordered,
+        Self::DefaultChanged,
+    ];
+}
+
 #[derive(Clone, PartialEq, Debug)]
 pub struct Change {
     pub kind: ChangeKind,
@@ -56,6 +76,13 @@ pub struct Change {
     /// By the format's own rules, a reader with the new schema may fail on old data. Under JSON
     /// Schema, only [`obstacles`] does the work that it takes to tell.
     pub breaks_reader: bool,
+}
+
+impl Change {
+    /// Whether it is a change to that column, or to something inside it.
+    pub fn is_in(&self, column: &str) -> bool {
+        is_under(&self.path, column)
+    }
 }
 
 impl std::fmt::Display for Change {

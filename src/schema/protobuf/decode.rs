@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::walk::{self, Op, Program, Wire, delimited, tag};
 use crate::schema::binary::{array, varint, zigzag};
-use crate::schema::model::{Field, Kind, Node};
+use crate::schema::model::{Field, Kind, Node, Slot};
 use crate::schema::row::{Datum, Fitted, Reading};
 
 /// An enum's values are searched in order, for each value in a payload.
@@ -23,6 +23,18 @@ type Occurrences<'a> = Vec<(Wire, &'a [u8])>;
 pub fn decode(program: &Program, reading: Reading<'_>, payload: &[u8]) -> Fitted {
     let root = reading.model.node(reading.model.root);
     Decoder { program, reading }.message(0, root, &[payload], 0)
+}
+
+/// Reads one field from each of the parts, with their tags, that it has in a valid message.
+pub fn decode_field<'p>(
+    program: &Program,
+    reading: Reading<'_>,
+    (step, slot): (&walk::Field, Slot),
+    parts: impl Iterator<Item = &'p [u8]>,
+) -> Fitted {
+    let untagged = |mut part| tag(&mut part).map(|(_, wire)| (wire, part));
+    let found: Occurrences<'_> = parts.map(untagged).collect::<Fitted<_>>()?;
+    Decoder { program, reading }.field(step, slot, &found, 0)
 }
 
 struct Decoder<'a> {
@@ -96,17 +108,27 @@ impl Decoder<'_> {
         found: &[(Wire, &[u8])],
         depth: usize,
     ) -> Fitted<(String, Datum)> {
-        let node = self.reading.model.node(field.slot);
-        let value = match node.kind {
+        let value = self.field(step, field.slot, found, depth);
+        let value = value.map_err(|fault| fault.under(&field.name))?;
+        Ok((self.reading.allowance.name(&field.name)?, value))
+    }
+
+    fn field(
+        &mut self,
+        step: &walk::Field,
+        slot: Slot,
+        found: &[(Wire, &[u8])],
+        depth: usize,
+    ) -> Fitted {
+        let node = self.reading.model.node(slot);
+        match node.kind {
             Kind::Array(item) => {
                 let items = self.items(step.op, self.reading.model.node(item), found, depth + 1);
                 items.and_then(|items| self.reading.finish(node, Datum::Array(items)))
             }
-            _ if found.is_empty() && field.slot.nullable => Ok(Datum::Null),
+            _ if found.is_empty() && slot.nullable => Ok(Datum::Null),
             _ => self.single(step.op, node, found, depth + 1),
-        };
-        let value = value.map_err(|fault| fault.under(&field.name))?;
-        Ok((self.reading.allowance.name(&field.name)?, value))
+        }
     }
 
     fn items(

@@ -20,6 +20,19 @@ pub fn encode(program: &Program, model: &Model, datum: &Datum) -> Fitted<Vec<u8>
     Encoder { program, writing }.message(0, model.node(model.root), &written, false, 0)
 }
 
+/// Writes one field with its tags, or nothing where it is not set.
+pub fn encode_field(
+    program: &Program,
+    model: &Model,
+    (step, slot): (&walk::Field, Slot),
+    datum: &Datum,
+) -> Fitted<Vec<u8>> {
+    let (writing, mut out) = (Writing::new(model), Vec::new());
+    let keeps_zero = step.is_required || slot.nullable;
+    Encoder { program, writing }.field(step, slot, datum, keeps_zero, &mut out, 0)?;
+    Ok(out)
+}
+
 struct Encoder<'a> {
     program: &'a Program,
     writing: Writing<'a>,

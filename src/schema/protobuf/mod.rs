@@ -15,10 +15,10 @@ use protox::prost_reflect::{
     Cardinality, FieldDescriptor, Kind as Type, MessageDescriptor, Syntax,
 };
 
-pub use decode::decode;
-pub use encode::encode;
+pub use decode::{decode, decode_field};
+pub use encode::{encode, encode_field};
 pub use file::{descriptor, serialized};
-pub use walk::Program;
+pub use walk::{Field as WireField, Program, delimited, tag};
 
 use super::model::{Field, Kind, Model, Node, NodeId, Slot, Traits};
 use super::{Definition, Format};

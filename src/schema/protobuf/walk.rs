@@ -41,6 +41,16 @@ pub struct Field {
     pub oneof: Option<u32>,
 }
 
+impl Field {
+    /// The index of the message that it holds, unless that is a group or there are several.
+    pub fn message(&self) -> Option<usize> {
+        match self.op {
+            Op::Message(index) if !self.is_repeated => Some(index),
+            _ => None,
+        }
+    }
+}
+
 pub struct Message {
     /// By number.
     fields: Vec<Field>,
@@ -78,18 +88,17 @@ impl Message {
 
     #[inline(always)]
     pub fn field(&self, number: u32) -> Option<&Field> {
+        self.fields.get(self.position(number)?)
+    }
+
+    #[inline(always)]
+    pub fn position(&self, number: u32) -> Option<usize> {
         // Most messages number their fields from 1 with no gaps.
-        let likely = self
-            .fields
-            .get(number as usize - 1)
-            .filter(|field| field.number == number);
-        likely.or_else(|| {
-            self.fields.get(
-                self.fields
-                    .binary_search_by_key(&number, |f| f.number)
-                    .ok()?,
-            )
-        })
+        let likely = number as usize - 1;
+        match self.fields.get(likely) {
+            Some(field) if field.number == number => Some(likely),
+            _ => self.fields.binary_search_by_key(&number, |f| f.number).ok(),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The typed row: values with their meaning, whatever format carried them.
 //!
 //! Every format decodes into a [`Datum`] and encodes from one. Encoding never rounds, cuts or
-//! nulls a value, but refuses it and names its column. No verdict on a record needs any of this.
+//! nulls a value, but refuses it and names its column. No ordinary valid record needs any of this.
 
 pub mod decimal;
 mod equality;
@@ -20,10 +20,11 @@ use serde_json::{Map, Value};
 pub use self::equality::KeyIdentity;
 pub(super) use self::fit::{Writing, columns};
 pub use self::logical::Logical;
+pub(super) use self::logical::entry_slots;
 pub(super) use self::read_json::{Dialect, read_json, read_slot};
 pub(super) use self::reading::{Allowance, Reading};
 pub use self::time::Moment;
-pub(super) use self::write_json::write_json;
+pub(super) use self::write_json::{write_json, write_slot};
 use super::Fault;
 
 /// What Debezium writes for a TOASTed column that an update did not change.

@@ -43,7 +43,7 @@ impl Moment {
     }
 
     /// `None` beyond the calendar's 262,000 years.
-    pub(super) fn date(self) -> Option<NaiveDate> {
+    pub fn date(self) -> Option<NaiveDate> {
         // Dividing 128 bits is slow, and 64 hold three centuries either way.
         let days = match i64::try_from(self.nanos) {
             Ok(nanos) => nanos.div_euclid(DAY as i64).into(),

@@ -13,11 +13,16 @@ use crate::schema::{Fault, Format};
 pub fn write_json(model: Option<&Model>, datum: &Datum) -> Fitted<Vec<u8>> {
     let plain = Model::anything(Format::PlainJson);
     let model = model.unwrap_or(&plain);
+    write_slot(model, Some(model.root), datum)
+}
+
+/// Writes a value as the type in `slot`, or else as plain JSON.
+pub fn write_slot(model: &Model, slot: Option<Slot>, datum: &Datum) -> Fitted<Vec<u8>> {
     let mut writer = Writer {
         writing: Writing::new(model),
         out: Vec::new(),
     };
-    writer.value(Some(model.root), datum, 0)?;
+    writer.value(slot, datum, 0)?;
     Ok(writer.out)
 }
 

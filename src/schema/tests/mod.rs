@@ -12,6 +12,7 @@ mod row;
 
 use serde_json::{Value, json};
 
+pub use self::row::json_schema as json_schema_of;
 use super::*;
 
 /// Set `HEADGATE_TEST_SEED` to repeat a run. The seed is printed when a test fails.

@@ -96,10 +96,10 @@ fn catalogue() -> Vec<Column> {
 }
 
 /// As Confluent's converter writes a Connect type.
-fn json_schema(connect: &Value) -> Value {
+pub fn json_schema(connect: &Value) -> Value {
     let mut schema = match connect["type"].as_str().unwrap() {
         "int16" | "int32" | "int64" => json!({"type": "integer"}),
-        "double" => json!({"type": "number"}),
+        "float" | "double" => json!({"type": "number"}),
         "bytes" if connect["name"].is_string() => json!({"type": "number"}),
         "bytes" => json!({"type": "string"}),
         "array" => json!({"type": "array", "items": json_schema(&connect["items"])}),

@@ -1,6 +1,5 @@
 //! One round: what becomes of each of its letters, and the commit.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -13,7 +12,8 @@ use crate::ops::replay::newer_records::{NewerRecords, interrupted};
 use crate::ops::replay::round::Round;
 use crate::ops::replay::survey::{self, Fate, WaitingLetter};
 use crate::ops::replay::topic_writer::{Packed, TopicWriter};
-use crate::policy::{Mode, Violation};
+use crate::policy::Mode;
+use crate::services::Finding;
 use crate::wire::OwnedRecord;
 
 const ROUND_TIME: Duration = Duration::from_secs(5);
@@ -39,8 +39,8 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             && (fates.is_empty() || began.elapsed() < ROUND_TIME && !self.job.cancel.is_cancelled())
         {
             let group = &entries[fates.len()..most];
-            let contents = self.load_group(group).await?;
-            let findings = self.judge(&contents).await?;
+            let mut contents = self.load_group(group).await?;
+            let findings = self.judge(&mut contents).await?;
             for ((entry, content), finding) in group.iter().zip(contents).zip(findings) {
                 let behind = self.job.backlog(self.topic).behind(entry);
                 let packed = match (behind, self.fate_by_evidence(entry, round.newer()), finding) {
@@ -161,8 +161,12 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         (objections.into_iter().flatten()).find_map(|objection| order.fate(entry, objection))
     }
 
-    /// What keeps each record waiting, if a sidecar would refuse it now.
-    async fn judge(&mut self, records: &[OwnedRecord]) -> Result<Vec<Option<Fate>>, ReplayError> {
+    /// What keeps each record waiting, if a sidecar would refuse it now. One that a sidecar would adapt
+    /// is rewritten.
+    async fn judge(
+        &mut self,
+        records: &mut [OwnedRecord],
+    ) -> Result<Vec<Option<Fate>>, ReplayError> {
         let (services, is_dry_run) = (self.job.dead_letters.services, self.job.order.is_dry_run);
         let mut findings = vec![None; records.len()];
         let Some(policy) = services
@@ -174,16 +178,22 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         let stored = services.state.baselines().of(self.topic);
         let is_unopened =
             |id: &String| is_dry_run && stored.pending().iter().all(|it| it.id != *id);
-        let refused = |index: usize, found: Arc<Violation>| {
-            findings[index] = match found.change.as_ref().is_some_and(is_unopened) {
-                true => survey::NEW_CHANGE,
-                false => Some(Fate::Left(found.rule.name(), found.reason.clone().into())),
-            };
+        let mut adapted = Vec::new();
+        let found = |index: usize, finding| match finding {
+            Finding::Adapted(it) => adapted.push((index, it)),
+            Finding::Refused(it) if it.change.as_ref().is_some_and(is_unopened) => {
+                findings[index] = survey::NEW_CHANGE;
+            }
+            Finding::Refused(it) => {
+                findings[index] = Some(Fate::Left(it.rule.name(), it.reason.clone().into()));
+            }
         };
-        self.job
-            .judge
-            .judge(self.topic, &policy, records, refused)
-            .await?;
+        (self.job.judge.judge(self.topic, &policy, &*records, found)).await?;
+        for (index, adapted) in adapted {
+            let rewritten = adapted.apply(&records[index]);
+            records[index] =
+                rewritten.map_err(|_| interrupted(self.topic, "a letter has changed"))?;
+        }
         Ok(findings)
     }
 }
