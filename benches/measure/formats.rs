@@ -87,8 +87,9 @@ fn connect_schema(field: &Field) -> Value {
         Kind::Int64 => json!({"type": "int64"}),
         Kind::Double => json!({"type": "double"}),
         Kind::Text => json!({"type": "string"}),
-        Kind::Decimal => {
-            json!({"type": "bytes", "parameters": {"scale": "2", "connect.decimal.precision": "10"}})
+        Kind::Decimal(scale) => {
+            let [scale, precision] = [*scale, 8 + scale].map(|it| it.to_string());
+            json!({"type": "bytes", "parameters": {"scale": scale, "connect.decimal.precision": precision}})
         }
         Kind::Texts => json!({"type": "array", "items": {"type": "string", "optional": false}}),
         Kind::Struct(name, fields) => {
@@ -122,8 +123,8 @@ fn avro_type(field: &Field, defined: &mut HashSet<String>) -> Value {
         Kind::Int64 => primitive("long"),
         Kind::Double => primitive("double"),
         Kind::Text => primitive("string"),
-        Kind::Decimal => {
-            json!({"type": "bytes", "scale": 2, "precision": 10, "logicalType": "decimal"})
+        Kind::Decimal(scale) => {
+            json!({"type": "bytes", "scale": scale, "precision": 8 + scale, "logicalType": "decimal"})
         }
         Kind::Texts => json!({"type": "array", "items": "string"}),
         Kind::Struct(name, _) if !defined.insert(name.clone()) => json!(name),
@@ -152,7 +153,7 @@ pub fn json_schema(field: &Field) -> Value {
         Kind::Int64 => json!({"type": "integer", "connect.type": "int64"}),
         Kind::Double => json!({"type": "number", "connect.type": "float64"}),
         Kind::Text => json!({"type": "string"}),
-        Kind::Decimal => json!({"type": "string", "connect.type": "bytes"}),
+        Kind::Decimal(_) => json!({"type": "string", "connect.type": "bytes"}),
         Kind::Texts => json!({"type": "array", "items": {"type": "string"}}),
         Kind::Struct(name, fields) => {
             let properties = fields.iter().map(|it| (it.name.into(), json_schema(it)));
@@ -186,7 +187,7 @@ fn proto_type<'a>(kind: &'a Kind, messages: &mut Vec<String>) -> &'a str {
         Kind::Int64 => "int64",
         Kind::Double => "double",
         Kind::Text => "string",
-        Kind::Decimal => "bytes",
+        Kind::Decimal(_) => "bytes",
         Kind::Texts => "repeated string",
         Kind::Struct(name, fields) => {
             let name = name.rsplit('.').next().unwrap_or(name);

@@ -34,6 +34,9 @@ pub struct Options {
     /// How many tables, each with schemas of its own, the topics share
     #[arg(long, default_value_t = TABLES)]
     tables: usize,
+    /// Violating events also have wider integers, and decimals of another scale
+    #[arg(long, action = clap::ArgAction::Set, default_value_t = false)]
+    widened: bool,
     /// Batches are built until every topic has one and they hold this many events
     #[arg(long)]
     events: usize,
@@ -155,7 +158,11 @@ impl Load {
             schemas.insert(id, (schema_type.to_owned(), text.to_owned()));
             Ok(id)
         };
-        let table = |index| Table::nth(&options.prefix, index);
+        let table = |index| {
+            let mut table = Table::nth(&options.prefix, index);
+            table.widens = options.widened;
+            table
+        };
         let sources = (0..options.tables.min(options.topics))
             .map(|index| Source::new(table(index), options.format, &mut register));
         let mut sources = sources.collect::<anyhow::Result<Vec<_>>>()?;

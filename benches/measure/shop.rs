@@ -12,8 +12,8 @@ pub enum Kind {
     Int64,
     Double,
     Text,
-    /// `numeric(10,2)`.
-    Decimal,
+    /// `numeric` with eight digits before the point, and this many after it.
+    Decimal(u8),
     Texts,
     Struct(String, Vec<Field>),
 }
@@ -41,9 +41,13 @@ pub enum Datum {
 enum Column {
     Id,
     Count,
+    /// A count that has become a `bigint`.
+    LongCount,
     Flag,
     Reading,
     Money,
+    /// Money that has been given four digits after the point.
+    FineMoney,
     Email,
     /// Up to this many words, and mostly far fewer.
     Words(u16),
@@ -58,6 +62,8 @@ enum Column {
 
 /// A name that ends in `?` is a nullable column's.
 type Columns = &'static [(&'static str, Column)];
+
+const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 
 pub const TABLES: usize = 4;
 
@@ -110,13 +116,22 @@ fn word(random: &mut Rng) -> String {
 }
 
 impl Column {
+    fn widened(self) -> Self {
+        match self {
+            Self::Count => Self::LongCount,
+            Self::Money => Self::FineMoney,
+            same => same,
+        }
+    }
+
     fn field(self, name: &'static str) -> Field {
         let (kind, logical) = match self {
-            Self::Id => (Kind::Int64, None),
+            Self::Id | Self::LongCount => (Kind::Int64, None),
             Self::Count => (Kind::Int32, None),
             Self::Flag => (Kind::Bool, None),
             Self::Reading => (Kind::Double, None),
-            Self::Money => (Kind::Decimal, Some("org.apache.kafka.connect.data.Decimal")),
+            Self::Money => (Kind::Decimal(2), Some(DECIMAL)),
+            Self::FineMoney => (Kind::Decimal(4), Some(DECIMAL)),
             Self::Email | Self::Words(_) | Self::Status => (Kind::Text, None),
             Self::Uuid => (Kind::Text, Some("io.debezium.data.Uuid")),
             Self::Zoned => (Kind::Text, Some("io.debezium.time.ZonedTimestamp")),
@@ -141,10 +156,11 @@ impl Column {
             Self::Words(most) => Datum::Text(words(most).join(" ")),
             Self::Tags => Datum::List(words(6).into_iter().map(Datum::Text).collect()),
             Self::Id => Datum::Int(id),
-            Self::Count => Datum::Int(1e6_f64.powf(random.f64()) as i64),
+            Self::Count | Self::LongCount => Datum::Int(1e6_f64.powf(random.f64()) as i64),
             Self::Flag => Datum::Bool(random.bool()),
             Self::Reading => Datum::Double(random.f64() * 100.0),
             Self::Money => Datum::Bytes(random.u32(..1 << 23).to_be_bytes()[1..].into()),
+            Self::FineMoney => Datum::Bytes((random.u32(..1 << 23) * 100).to_be_bytes().into()),
             Self::Email => Datum::Text(format!("user{}@example.com", random.u32(..10_000_000))),
             Self::Uuid => Datum::Text(uuid::Uuid::from_u128(random.u128(..)).to_string()),
             Self::Status => Datum::Text(["new", "paid", "shipped"][random.usize(..3)].into()),
@@ -166,6 +182,8 @@ pub struct Table {
     pub topic: String,
     name: &'static str,
     columns: Columns,
+    /// Whether the migration that drops a column also widens the counts and the money.
+    pub widens: bool,
     pub random: Rng,
     newest_id: i64,
     now_us: i64,
@@ -186,6 +204,7 @@ impl Table {
             topic: format!("{prefix}.public.{name}{index}"),
             name,
             columns,
+            widens: false,
             random: Rng::with_seed(index as u64),
             newest_id: 1_000_000,
             now_us: 1_798_212_343_246_348,
@@ -193,8 +212,10 @@ impl Table {
         }
     }
 
-    fn columns(&self, drop_column: bool) -> Columns {
-        &self.columns[..self.columns.len() - usize::from(drop_column)]
+    fn columns(&self, drop_column: bool) -> impl Iterator<Item = (&'static str, Column)> + use<> {
+        let widens = self.widens && drop_column;
+        let kept = &self.columns[..self.columns.len() - usize::from(drop_column)];
+        (kept.iter()).map(move |&(name, it)| (name, if widens { it.widened() } else { it }))
     }
 
     pub fn key_schema(&self) -> Field {
@@ -204,7 +225,7 @@ impl Table {
 
     pub fn envelope_schema(&self, drop_column: bool) -> Field {
         use Kind::{Int64, Struct, Text};
-        let columns = self.columns(drop_column).iter();
+        let columns = self.columns(drop_column);
         let row = columns.map(|(name, column)| column.field(name)).collect();
         let row = Struct(format!("{}.Value", self.topic), row);
         #[rustfmt::skip]
@@ -238,7 +259,7 @@ impl Table {
     }
 
     fn row(&mut self, id: i64, drop_column: bool) -> Vec<Datum> {
-        let columns = self.columns(drop_column).iter();
+        let columns = self.columns(drop_column);
         columns
             .map(
                 |(name, column)| match name.ends_with('?') && self.random.u8(..10) < 3 {

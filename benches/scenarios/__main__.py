@@ -38,6 +38,7 @@ PARTS = {
         Part(flow.latency, "Added produce latency", "Relay"),
         Part(debezium.debezium, "Debezium's events a second", "Beside"),
         Part(flow.violations, "Events a second with violations", "None violating"),
+        Part(flow.adapting, "Events a second when all are adapted", "None adapted"),
         Part(cost.kroxylicious, "Beside Kroxylicious", "Kroxylicious"),
         Part(flow.replay, "Replay", "Plain copy"),
         Part(release.release, "Release", "Approve, then replay"),

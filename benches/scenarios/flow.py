@@ -1,4 +1,4 @@
-"""How fast events get through: latency, violations, a large record next door, and replay."""
+"""How fast events get through: latency, violations, adapting, large records, and replay."""
 
 import statistics
 import subprocess
@@ -56,6 +56,25 @@ def violations(stage: Stage) -> Iterator[Row]:
             measure = f"{FORMATS[format_]}, {name}"
             yield compare(f"{measure}, 1% violating", some, none, rate, at_least=0.8)
             yield compare(f"{measure}, all violating", every, none, rate, at_least=0.33)
+
+
+def adapting(stage: Stage) -> Iterator[Row]:
+    # A proto3 field has no null, and plain JSON cannot say that a column takes one.
+    fills = {
+        "protobuf": {"words": [], "phone": "", "note": "", "decline_reason": ""},
+        "plain-json": {},
+    }
+    for format_, title in FORMATS.items():
+        for name, producer in (("bulk", BULK), ("16 KB", CONNECT)):
+            with stage.case() as case:
+                gate = case.sidecar(mode="adapt", fill=fills.get(format_, {}))
+                alike = {"format": format_, "widened": True, **producer}
+                loads = [case.load(gate, violating=share, **alike) for share in (0, 1)]
+                loads[0].run(gate, "produce")
+                sides = (partial(load.rate, gate, 0.35) for load in loads)
+                ordinary, adapted = alternate(stage.rounds(7), *sides)
+                case.confirm_adapted(gate)
+            yield compare(f"{title}, {name}", adapted, ordinary, rate, at_least=0.5)
 
 
 def bystander(stage: Stage) -> Iterator[Row]:

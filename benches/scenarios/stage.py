@@ -229,11 +229,13 @@ class Case:
         self._parts = parts
         self._prefix = unique("shop")
 
-    def sidecar(self) -> Headgate:
-        """With default settings, so with full validation and the additive policy."""
+    def sidecar(self, **policy: object) -> Headgate:
+        """With default settings, so with full validation, and the additive policy or this one."""
         name = unique("gate")
         own = {"state_topic": f"{name}.state", "dead_letter_topic": f"{name}.dead-letters"}
         gate = Headgate(self._stage.home / name, self._stage.kafka.bootstrap, **own)
+        if policy:
+            gate.write_policy("all", {"topics": ["*"], **policy})
         self._parts.enter_context(closing(gate)).start()
         return gate
 
@@ -263,3 +265,14 @@ class Case:
                 kafka.count([gate.dead_letter_topic]),
             ]
             assert counted == [good, violating + 1, violating + 2, violating + 2], counted
+
+    def confirm_adapted(self, gate: Headgate) -> None:
+        """Asserts that every violating event was adapted and stored, and no other adapted."""
+        good = sum(load.good.total() for load in self.loads)
+        violating = sum(load.violating.total() for load in self.loads)
+        counted = [
+            self._stage.kafka.count(self.topics),
+            gate.metric("headgate_records_total", verdict="adapted"),
+            gate.metric("headgate_records_total", verdict="dead-lettered"),
+        ]
+        assert counted == [good + violating, violating, 0], (counted, good, violating)

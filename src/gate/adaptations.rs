@@ -68,6 +68,17 @@ impl Gate {
         Some(tried.reduce(Result::or)?.err().unwrap_or_default())
     }
 
+    /// A change to adapt whose schema is the first that its topic has shown. What consumers have is
+    /// then the latest version of the subject that it was kept out of.
+    pub fn lacks_baseline(&self, policy: &Policy, baselines: &TopicBaselines) -> Option<Pending> {
+        let is_first = |it: &&Pending| {
+            (it.side == Side::Value && it.registry_refused.is_some() && !it.is_rejected)
+                && baselines.history(it.side, &it.record_type).is_none()
+        };
+        let changes = (policy.mode == Mode::Adapt).then(|| baselines.pending())?;
+        changes.iter().find(is_first).cloned()
+    }
+
     /// `are_apart` says of a dropped and an added column whether they are known to be two.
     fn adaptation(
         &self,
@@ -221,9 +232,9 @@ impl TopicRules<'_> {
                 .iter()
                 .any(|it| self.policy.refuses(Side::Value, it).is_some())
         };
+        let before = || (change.opened_against.clone()).or_else(|| self.schemas.before(change));
         (self.policy.mode == Mode::Adapt && change.side == Side::Value && !change.is_rejected)
-            && (change.registry_refused.is_none()
-                || change.opened_against.as_ref().is_some_and(breaks_a_rule))
+            && (change.registry_refused.is_none() || before().as_ref().is_some_and(breaks_a_rule))
     }
 
     /// The schemas that an event at this place may be adapted to, in the order of preference.

@@ -17,7 +17,7 @@ use super::contexts::{fit, plain_name};
 use super::known::CacheKey;
 use super::{Call, Registry, RegistryError};
 use crate::format::state::registry::{Document, SubjectUsed};
-use crate::gate::{Lookup, Registration, Side, WrittenSchema};
+use crate::gate::{Lookup, Pending, Registration, Side, WrittenSchema};
 use crate::schema::{Fingerprint, Format, Schema, SchemaId};
 use crate::text::printable;
 
@@ -91,17 +91,32 @@ impl Registry {
         Ok(registration)
     }
 
+    /// The latest version of the subject that a change's schema waits to enter.
+    pub async fn latest_beside(&self, change: &Pending) -> Result<Option<Schema>, RegistryError> {
+        let Some(subject) = self.quarantined_from(&change.topic, change.fingerprint) else {
+            return Ok(None);
+        };
+        let latest = Call::get(&["subjects", &subject, "versions", "latest"]);
+        match self.find(&latest).await {
+            Ok(Some(Registered { id })) => self.schema(SchemaId::Id(id), &subject, None).await,
+            Err(error) if !error.is_refusal() => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    fn quarantined_from(&self, topic: &str, schema: Fingerprint) -> Option<String> {
+        let quarantines = self.state.quarantines();
+        let mut of_schema = quarantines.of(topic, Side::Value, schema);
+        of_schema.next().map(|it| it.subject.clone())
+    }
+
     /// The subject that the producer's own schema is under, or waits to enter.
     async fn subject_of(
         &self,
         topic: &str,
         written: &WrittenSchema,
     ) -> Result<String, RegistryError> {
-        let quarantined = {
-            let quarantines = self.state.quarantines();
-            let mut of_schema = quarantines.of(topic, Side::Value, written.source);
-            of_schema.next().map(|it| it.subject.clone())
-        };
+        let quarantined = self.quarantined_from(topic, written.source);
         let SchemaId::Id(id) = written.source_id else {
             return Ok(quarantined.unwrap_or_else(|| format!("{topic}-value")));
         };

@@ -12,8 +12,8 @@ use serde_json::Value;
 use crate::budget::heavy::compute;
 use crate::format::state::StateRecord;
 use crate::gate::{
-    Adapted, Event, Gate, Lookup, Payload, Pending, Registration, Shown, Side, TopicBaselines,
-    Verdict, Violation, WrittenSchema,
+    Adapted, Admission, Event, Gate, Lookup, Payload, Pending, Registration, Shown, Side,
+    TopicBaselines, Verdict, Violation, WrittenSchema,
 };
 use crate::policy::{Framing, Policy};
 use crate::schema::{Fingerprint, Schema, SchemaId};
@@ -65,6 +65,11 @@ pub trait GateSource {
     /// Approves a change on which a permit has been used, or else withdraws that permit.
     async fn approve(&mut self, change: &Pending) -> Result<(), Self::Error> {
         self.append(&change.approve_by_permit()).await
+    }
+
+    /// The latest version of the subject that a change's schema is quarantined from.
+    async fn latest_in_subject(&mut self, _: &Pending) -> Result<Option<Schema>, Self::Error> {
+        Ok(None)
     }
 }
 
@@ -154,8 +159,17 @@ impl<'a, S: GateSource> Judge<'a, S> {
         mut found: impl FnMut(usize, Finding),
     ) -> Result<(), S::Error> {
         let (mut next, mut registrations) = (0, HashMap::<Fingerprint, Registration>::new());
+        let mut has_asked_subject = false;
         loop {
             let baselines = self.source.baselines(topic)?;
+            if !has_asked_subject && let Some(change) = self.gate.lacks_baseline(policy, &baselines)
+            {
+                drop(baselines);
+                has_asked_subject = true;
+                // Boxed, so that the many batches that never come here do not carry its state.
+                Box::pin(self.take_baseline_from_subject(policy, &change)).await?;
+                continue;
+            }
             let need = compute(events.len_bytes(), || {
                 let schemas = |id, side| {
                     self.source
@@ -193,6 +207,27 @@ impl<'a, S: GateSource> Judge<'a, S> {
                     }
                 }
             }
+        }
+    }
+
+    async fn take_baseline_from_subject(
+        &mut self,
+        policy: &Policy,
+        change: &Pending,
+    ) -> Result<(), S::Error> {
+        let Some(latest) = self.source.latest_in_subject(change).await? else {
+            return Ok(());
+        };
+        let (topic, side) = (&change.topic, change.side);
+        let baselines = self.source.baselines(topic)?;
+        let admission = (self.gate.lacks_baseline(policy, &baselines))
+            .map(|_| (self.gate).judge_schema(topic, policy, &baselines, side, &latest));
+        drop(baselines);
+        match admission {
+            Some(Admission::Accepted {
+                baseline: Some(record),
+            }) => self.source.append(&record).await,
+            _ => Ok(()),
         }
     }
 

@@ -227,6 +227,10 @@ impl GateSource for LiveSource<'_> {
         let record = self.settle_permit(change).await?;
         self.append(&record).await
     }
+
+    async fn latest_in_subject(&mut self, change: &Pending) -> Result<Option<Schema>, JudgeError> {
+        Ok(self.services.registry.latest_beside(change).await?)
+    }
 }
 
 pub type LiveJudge<'a> = Judge<'a, LiveSource<'a>>;

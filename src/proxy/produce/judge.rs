@@ -81,6 +81,15 @@ impl GateSource for RequestSource<'_, '_> {
         let record = self.driver.retry("the schema registry", settle).await?;
         self.append(&record).await
     }
+
+    async fn latest_in_subject(
+        &mut self,
+        change: &Pending,
+    ) -> Result<Option<Schema>, ProduceError> {
+        self.driver.may_proceed()?;
+        let latest = || self.live.services.registry.latest_beside(change);
+        self.driver.retry("the schema registry", latest).await
+    }
 }
 
 impl ProduceDriver<'_> {
