@@ -253,6 +253,48 @@ fn schemas_lists_each_change_and_fails_on_those_that_the_policy_refuses() {
 }
 
 #[test]
+fn schemas_says_of_each_change_whether_it_would_flow_be_adapted_or_be_held() {
+    let schema = |fields: &str| format!(r#"{{"type":"record","name":"R","fields":[{fields}]}}"#);
+    let old = schema(r#"{"name":"id","type":"int"},{"name":"region","type":"string"}"#);
+    let new = schema(r#"{"name":"id","type":"long"}"#);
+    let files = [
+        ("old.avsc", &*old),
+        ("new.avsc", &new),
+        ("policies/a.toml", "topics = ['a']\nmode = 'adapt'"),
+        (
+            "policies/b.toml",
+            "topics = ['b']\nmode = 'adapt'\nfill = { region = '-' }",
+        ),
+    ];
+    let verdicts = |flags: &str| {
+        let (code, printed) = check(&files, &format!("schemas old.avsc new.avsc --json {flags}"));
+        let verdict =
+            |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["verdict"].to_string();
+        (code, Vec::from_iter(printed.lines().map(verdict)).join(" "))
+    };
+    assert_eq!(verdicts("--topic a"), (1, r#""held" "adapted""#.into()));
+    assert_eq!(verdicts("--topic b"), (0, r#""adapted" "adapted""#.into()));
+    assert_eq!(verdicts("--topic b --key"), (1, r#""held" "held""#.into()));
+    let (_, printed) = check(&files, "schemas old.avsc new.avsc --topic a");
+    for part in ["type-widened, adapted: `id`", r#"fill = { "region" = "" }"#] {
+        assert!(printed.contains(part), "{printed}");
+    }
+}
+
+#[test]
+fn events_counts_what_would_be_adapted_and_names_only_what_does_not_fit() {
+    let policy = [("policies/t.toml", "topics = ['*']\nmode = 'adapt'")];
+    for (file, expected, summary) in [
+        ("set_not_null.schemas", 0, "3 adapted, 0 violations"),
+        ("int_to_bigint.avro", 1, "1 adapted, 1 violation"),
+    ] {
+        let dump = format!("events $REPO/tests/captures/evolution/{file}.jsonl");
+        let (code, printed) = check(&policy, &dump);
+        assert!(code == expected && printed.contains(summary), "{printed}");
+    }
+}
+
+#[test]
 fn schemas_compares_every_protobuf_message_and_follows_imports() {
     let old = r#"syntax = "proto3"; import "lib/id.proto"; message A { Id id = 1; } message B { int32 n = 1; }"#;
     let new = old.replace("n = 1", "n = 2");

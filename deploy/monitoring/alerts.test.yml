@@ -64,6 +64,15 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 4m, exp_samples: []}
       - {expr: *firing, eval_time: 7m, exp_samples: [{labels: '{alertname="HeadgateTableHeld"}', value: 1}]}
+  - name: a table has been adapting for a week
+    interval: 1m
+    input_series:
+      - {series: 'up{job="headgate", instance="a"}', values: 1x60}
+      - {series: 'headgate_adapting_seconds{job="headgate", instance="a", topic="t"}', values: 604200+60x60}
+      - {series: 'headgate_adapting_seconds{job="headgate", instance="b", topic="t"}', values: 604200+60x60}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 12m, exp_samples: [{labels: '{alertname="HeadgateAdaptingForLong"}', value: 1}]}
   - name: a topic's very first dead letter counts, and so does a later one
     interval: 1m
     input_series:

@@ -51,6 +51,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A schema change of {{ $labels.topic }} has waited for {{ $value | humanizeDuration }}; run `headgate changes list`"
+      - alert: HeadgateAdaptingForLong
+        expr: max without (instance, pod) (headgate_adapting_seconds) > 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "Events of {{ $labels.topic }} have been adapted to an old schema for {{ $value | humanizeDuration }}; run `headgate changes list`"
       - alert: HeadgateDeadLetters
         # A series appears with its first count, which increase() does not see.
         expr: |

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Side;
 use super::comparison::refused;
 use super::history::Accepted;
-use super::status::TopicRules;
+use super::status::{Candidate, TopicRules};
 use crate::schema::{Columns, Definition, Format, Schema};
 
 impl TopicRules<'_> {
@@ -17,6 +17,29 @@ impl TopicRules<'_> {
         let history = self.schemas.history(side, record_type)?;
         (history.definition.format == Format::PlainJson)
             .then(|| self.gate.learned(&history.definition))
+    }
+
+    /// Whether [`Self::learn`] gives this schema for every row that its columns allow. It does for a
+    /// pending change of nothing but names, unless an accepted schema has the same ones.
+    pub fn is_learned_by_names(&self, it: Candidate<'_>) -> bool {
+        let check = || {
+            let columns = it.schema.columns()?;
+            (self.schemas).pending(it.side, it.record_type, it.schema.fingerprint())?;
+            let (names, history) = (columns.clone().without_kinds(), self.history(it)?);
+            let has_them = |definition: &Definition| {
+                definition.format == Format::PlainJson
+                    && (self.gate.learned(definition).columns())
+                        .is_some_and(|it| it.agree_with(&names))
+            };
+            let mut accepted = history.accepted().filter_map(Accepted::kept);
+            let baseline = self.learned_baseline(it.side, it.record_type)?;
+            Some(
+                names.over(baseline.columns()?, false) == *columns
+                    && !has_them(&history.definition)
+                    && !accepted.any(|it| has_them(&it.definition)),
+            )
+        };
+        check() == Some(true)
     }
 
     /// The schema of a row that the baseline does not describe, of which these columns were seen.

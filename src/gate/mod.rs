@@ -164,9 +164,10 @@ impl Gate {
     pub fn new(cache_bytes: usize) -> Self {
         Self {
             embedded: Cache::new(cache_bytes / 8 * 3),
-            learned: Cache::new(cache_bytes / 8),
-            messages: Cache::new(cache_bytes / 8),
+            learned: Cache::new(cache_bytes / 4),
+            messages: Cache::new(cache_bytes / 4),
             diffs: Cache::new(cache_bytes / 8),
+            // On top of the rest, so that topics that do not adapt give up no room.
             adaptations: Cache::new(cache_bytes / 4),
         }
     }

@@ -132,6 +132,8 @@ enum Origin {
     Registry(SchemaId, Vec<u8>),
     Embedded,
     LearnedBaseline,
+    /// A pending change in plain JSON that any row with its columns is of.
+    LearnedChange,
     NoKey,
     Other,
 }
@@ -479,6 +481,14 @@ impl<'a> PayloadReader<'a> {
         if self.topic.policy.evolution == Evolution::None {
             return Ok(None);
         }
+        let change = self.last_from(&Origin::LearnedChange, record_type);
+        if has_kinds
+            && change
+                .and_then(Schema::columns)
+                .is_some_and(|it| it.allow(row))
+        {
+            return Ok(Some(row));
+        }
         if self
             .last_from(&Origin::LearnedBaseline, record_type)
             .is_none()
@@ -504,7 +514,16 @@ impl<'a> PayloadReader<'a> {
             if let Some(fault) = schema.unreadable() {
                 return Err(self.fault(&fault));
             }
-            self.remember_as(Origin::Other, record_type.to_owned(), schema);
+            let it = Candidate {
+                side: self.side,
+                record_type,
+                schema: &schema,
+            };
+            let origin = match self.topic.is_learned_by_names(it) {
+                true => Origin::LearnedChange,
+                false => Origin::Other,
+            };
+            self.remember_as(origin, record_type.to_owned(), schema);
         }
         Ok(Some(row))
     }

@@ -103,6 +103,34 @@ fn a_file_means_the_same_however_an_editor_saved_it() {
 }
 
 #[test]
+fn columns_are_given_inline_or_in_sections_and_a_mistake_in_them_is_named() {
+    let columns = |text: &str| {
+        let policies = parse(&[("p.toml", &format!("topics = ['t']\nmode = 'adapt'\n{text}"))])?;
+        Ok::<_, String>(policies.governing("t").unwrap().columns.clone())
+    };
+    let inline = columns("renamed = { Old = 'New' }\nfill = { due = 1970-01-01, n = 0 }").unwrap();
+    assert_eq!(inline.renamed["Old"], "New");
+    assert_eq!(
+        [&inline.fill["due"], &inline.fill["n"]],
+        [r#""1970-01-01""#, "0"]
+    );
+    let sections = "[renamed]\r\nOld = 'New'\r\n[fill]\r\ndue = '1970-01-01'\r\nn = 0";
+    assert_eq!(columns(sections), Ok(inline));
+    for (text, complaint) in [
+        (
+            "renamed = ['a', 'b']",
+            "p.toml:3: `renamed` must be a table such as",
+        ),
+        ("renamed = { orders.a = 'b' }", "columns' names alone"),
+        ("renamed = { a = 'a' }", "must give `a` its new name"),
+        ("fill = 0", "p.toml:3: `fill` must be a table such as"),
+    ] {
+        let said = columns(text).unwrap_err();
+        assert!(said.contains(complaint), "{said}");
+    }
+}
+
+#[test]
 fn every_mistake_is_reported_with_its_line_and_the_likely_fix() {
     let first = "topics = ['a', 'shop\\..*']\nMode = 'block'\nevolution = 'aditive'\nallow = 'x'\n\n[extra]\n";
     let errors = parse(&[

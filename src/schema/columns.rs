@@ -113,10 +113,19 @@ impl Columns {
 
     /// Whether a row has just these columns, and nothing to teach about them.
     pub fn describe(&self, row: &[u8]) -> bool {
+        self.are_those_of(row, |kind, found| kind == Some(found))
+    }
+
+    /// Whether a row has just these columns, and no kind that differs from a known one.
+    pub fn allow(&self, row: &[u8]) -> bool {
+        self.are_those_of(row, |kind, found| kind.is_none_or(|it| it == found))
+    }
+
+    fn are_those_of(&self, row: &[u8], fits: impl Fn(Option<JsonKind>, JsonKind) -> bool) -> bool {
         let mut columns = self.0.iter();
         let read = Cursor::new(row).members(|found, cursor| {
             let (name, kind) = columns.next()?;
-            let fits = JsonKind::of(cursor.value()?).is_none_or(|found| Some(found) == *kind);
+            let fits = JsonKind::of(cursor.value()?).is_none_or(|found| fits(*kind, found));
             (fits && found.is(name)).then_some(())
         });
         read.is_some() && columns.next().is_none()

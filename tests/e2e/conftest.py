@@ -38,6 +38,8 @@ _SLOWEST_FILES = (
     "test_verify_tables.py",
     "test_release_pipeline.py",
     "test_sources.py",
+    "test_adapting_pipeline.py",
+    "test_adapted_captures.py",
     "test_types.py",
     "test_reassembly.py",
     "test_slow_fetches.py",

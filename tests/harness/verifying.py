@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from harness.operator import Operator
+from harness.registry_port import RegistryPort
 from harness.topics import Cluster
 from rig.connect import Connect, Database, through
 from rig.headgate import Headgate
@@ -16,6 +17,7 @@ from rig.postgres import Postgres
 from rig.process import wait_for
 
 _ALL_CHANGES = "insert, update, delete, truncate"
+_JSON = "org.apache.kafka.connect.json.JsonConverter"
 
 
 class Captured:
@@ -159,3 +161,20 @@ def transforms(by_table: Mapping[str, Sequence[Mapping[str, str]]]) -> dict[str,
             settings |= {f"transforms.{names[-1]}.{key}": value for key, value in own.items()}
     predicates = ",".join(f"p{number}" for number in range(len(by_table)))
     return settings | {"transforms": ",".join(names), "predicates": predicates}
+
+
+def converters(gate: Headgate, form: str) -> dict[str, str]:
+    """A connector's settings for `connect_json`, `plain` or `avro`."""
+    options = {
+        "connect_json": {"": _JSON},
+        "plain": {"": _JSON, ".schemas.enable": "false"},
+        "avro": {
+            "": "io.confluent.connect.avro.AvroConverter",
+            ".schema.registry.url": RegistryPort(gate).url,
+        },
+    }[form]
+    return {
+        f"{side}.converter{option}": value
+        for side in ("key", "value")
+        for option, value in options.items()
+    }

@@ -25,9 +25,18 @@ const rankOf = ({ flow, waiting_dead_letters, verification }) =>
 const needsSomeone = (topic) => rankOf(topic) < RANKS.adapting;
 
 /** @param {Topic} topic */
-function waiting({ flow, waiting_dead_letters, waiting_changes, adapted_events = 0, refused_events = 0, rules, counts }) {
+function waiting({
+  flow,
+  waiting_dead_letters,
+  waiting_changes,
+  adapted_events = 0,
+  refused_events = 0,
+  rules,
+  counts,
+}) {
   const adapted =
-    flow === "adapting" && `${adapted_events.toLocaleString("en")} adapted, ${refused_events.toLocaleString("en")} refused`;
+    flow === "adapting" &&
+    `${adapted_events.toLocaleString("en")} adapted, ${refused_events.toLocaleString("en")} refused`;
   if (waiting_dead_letters)
     return [el("strong", "", count(waiting_dead_letters, "dead letter")), el("small", "", adapted || rules.join(", "))];
   if (waiting_changes.length)

@@ -306,6 +306,40 @@ fn plain_json_is_adapted_in_deletes_too_and_its_text_is_never_taken_for_a_number
 }
 
 #[test]
+fn a_row_of_plain_json_gets_the_same_verdict_whichever_row_came_before_it_in_its_batch() {
+    let mut scene = Scene::with_policy(ADAPT);
+    let values = ["1", "null", r#""x""#];
+    let pairs = values
+        .iter()
+        .flat_map(|a| values.map(|b| format!(r#""a":{a},"b":{b}"#)));
+    let rows = [r#""a":1,"b":null,"c":1"#.to_owned()]
+        .into_iter()
+        .chain(pairs);
+    let events =
+        rows.map(|it| format!(r#"{{"before":null,"after":{{{it}}},"source":{{}},"op":"c"}}"#));
+    let events = Vec::from_iter(events.map(String::into_bytes));
+    // What the first round teaches the baseline can change a verdict of the second.
+    for value in events.iter().chain(&events) {
+        scene.verdict("t", &event(None, Some(value)));
+    }
+    let alone = Vec::from_iter(
+        events
+            .iter()
+            .map(|it| scene.ask("t", &event(None, Some(it)))),
+    );
+    assert!(matches!(alone[2], Verdict::Adapted(_)), "{:?}", alone[2]);
+    assert!(matches!(alone[8], Verdict::Violation(_)), "{:?}", alone[8]);
+    let (baselines, schemas) = (scene.baselines.of("t"), |_, _| Lookup::NotAsked);
+    for before in &events {
+        for (value, expected) in events.iter().zip(&alone) {
+            let mut judge = scene.gate.batch("t", &scene.policy, &baselines, &schemas);
+            judge.judge(&event(None, Some(before)));
+            assert_eq!(judge.judge(&event(None, Some(value))), *expected);
+        }
+    }
+}
+
+#[test]
 fn a_decimal_that_came_as_a_number_stays_one() {
     let event = |scale: &str, value: &str| {
         let field = json!({"field": "c", "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": scale}});

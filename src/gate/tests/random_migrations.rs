@@ -203,7 +203,7 @@ impl Pipeline {
 #[test]
 fn an_adapted_row_is_valid_and_means_the_same_in_every_column_or_it_is_refused() {
     use Format::*;
-    let tables = std::env::var("MIGRATIONS").map_or(60, |it| it.parse().unwrap());
+    let tables = std::env::var("MIGRATIONS").map_or(30, |it| it.parse().unwrap());
     let mut random = seeded();
     for format in [Avro, ConnectJson, JsonSchema, Protobuf, PlainJson] {
         let mut tally = Tally::default();

@@ -1,7 +1,8 @@
 //! Carries out a plan on a valid payload in Avro's binary encoding.
 
-use super::output::Output;
+use super::output::{Length, Output};
 use super::plan::{FieldValue, Plan, RecordPlan, Way};
+use super::rescale::Rescale;
 use super::value::Values;
 use crate::schema::Fault;
 use crate::schema::avro::{Op, Program, decode_value, encode_value};
@@ -149,6 +150,12 @@ impl<'a> Writer<'a> {
                 // A null has no bytes after its tag.
                 number.is_empty() || matches!(zigzag(&mut number)? >> (bits - 1), 0 | -1)
             }
+            Way::Rescale(rescale) => {
+                if self.rescaled(rescale, (from.0, to.0), bytes, out).is_some() {
+                    return Ok(());
+                }
+                false
+            }
             Way::Record(_) | Way::Typed => false,
         };
         if keeps_its_bytes && self.tag((from.0, to.0), &mut inner, out).is_some() {
@@ -156,6 +163,26 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         self.typed(from, to, bytes).map(|bytes| out.put(&bytes))
+    }
+
+    /// Writes nothing unless it is `Some`.
+    fn rescaled(
+        &self,
+        rescale: &Rescale,
+        ops: (Op, Op),
+        mut bytes: &[u8],
+        out: &mut impl Output,
+    ) -> Option<()> {
+        let mut unscaled = bytes;
+        if !self.tag(ops, &mut unscaled, &mut Length::default())? {
+            return self.tag(ops, &mut bytes, out).map(drop);
+        }
+        zigzag(&mut unscaled).ok()?;
+        let (number, start) = rescale.apply(unscaled)?;
+        self.tag(ops, &mut bytes, out)?;
+        out.put_varint(to_zigzag((number.len() - start) as i64));
+        out.put(&number[start..]);
+        Some(())
     }
 
     #[inline(never)]

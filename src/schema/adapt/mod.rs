@@ -14,6 +14,7 @@ mod output;
 mod plan;
 mod proto_file;
 mod protobuf;
+mod rescale;
 mod rules;
 mod value;
 
@@ -97,7 +98,8 @@ impl Adaptation {
     }
 
     /// Writes a valid payload under the written schema. The same payload always gives the same
-    /// bytes, and the fault names the column that does not fit.
+    /// bytes, and the fault names the column that does not fit. Only a [`Length`] is sure to get
+    /// every fault, so a payload is counted before it is written.
     ///
     /// `has_blanks` says that the row holds no values but its key. A blank that does not fit then
     /// becomes the written type's own.
@@ -121,7 +123,7 @@ impl Adaptation {
                 protobuf::Writer::new(values, source, written).write(&self.plan, payload, out)
             }
             // Only its validator knows all that a JSON Schema demands.
-            (_, Validator::JsonSchema(program)) => {
+            (_, Validator::JsonSchema(program)) if out.only_counts(0) => {
                 let mut whole = Vec::with_capacity(payload.len());
                 json::Writer::new(values, None)
                     .write(&self.plan, self.rows, payload, &mut whole)?;

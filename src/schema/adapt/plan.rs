@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::edits::{MAX_DEPTH, MAX_FIELDS, is_record};
+use super::rescale::Rescale;
 use super::rules::{ColumnRules, Level, Obstacle, Rows};
 use super::value;
 use crate::schema::avro::{self, Op};
@@ -56,6 +57,8 @@ pub enum Way {
     Copy,
     /// It keeps its bytes if it fits in so many bits.
     Integer(u8),
+    /// From one Avro decimal in `bytes` to another. The usual number needs no typed row.
+    Rescale(Rescale),
     Record(RecordPlan),
     /// Through the typed row.
     Typed,
@@ -283,6 +286,9 @@ impl<'a> Planner<'a> {
                     && has_same_encoding =>
             {
                 Way::Integer(*bits)
+            }
+            (Kind::Bytes, Kind::Bytes) if format == Format::Avro => {
+                Rescale::between(source, target).map_or(Way::Typed, Way::Rescale)
             }
             _ if is_record(source) && is_record(target) && !is_group(from) && !is_group(to) => {
                 match depth < MAX_DEPTH && self.fields_left > 0 {

@@ -85,7 +85,7 @@ impl<'a> Writer<'a> {
                     let number = steps[place].number;
                     messages.and_then(|it| self.nested(plan, it, number, parts, out))
                 }
-                FieldValue::From(at, Way::Typed) => {
+                FieldValue::From(at, Way::Typed | Way::Rescale(_)) => {
                     let (step, slot) = (&source.fields()[*at], sources[*at].slot);
                     let reading = Reading::new(self.values.from, true);
                     let parts = parts.iter().map(|it| it.1);

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from harness.admin import Admin
 from harness.browser import open_page
 from harness.consumers import folds, rows
-from harness.events import bad, good, record
+from harness.events import bad, good, record, with_dropped_column
 from harness.operator import unranked
 from harness.relay import Spoil
 from harness.releases import state_records
@@ -78,6 +78,23 @@ def test_two_clicks_lead_from_a_dropped_column_to_a_correct_table(
     migration.wait_for_connectors()
     table = {id_: (n, doc) for id_, n, doc in rows(migration.shop.sql, ITEMS)}
     assert folds(kafka.stored(topic)) == (table, table)
+
+
+def test_an_adapting_table_shows_its_counts_and_is_approved_with_no_replay(
+    kafka, new_gate, topic, raw, page
+):
+    gate = new_gate(kafka, {"mode": "adapt"})
+    raw(gate, topic).produce([good(1), with_dropped_column(2), with_dropped_column(3)])
+    page.goto(gate.admin_url)
+    line = line_of(page, topic)
+    expect(line.locator(".flow")).to_have_text("adapting")
+    expect(line).to_contain_text("2 adapted, 0 refused")
+    expect(page.get_by_role("heading", name="Nothing is held")).to_be_visible()
+    line.click()
+    expect(page.get_by_text("Its events are rewritten to the baseline")).to_be_visible()
+    click(page, "Approve")
+    expect(line.locator(".flow")).to_have_text("flowing")
+    assert len(kafka.stored(topic)) == 3
 
 
 def test_discarding_a_broken_event_lets_its_queue_go_on(kafka, new_gate, topic, raw, page):

@@ -53,7 +53,9 @@ def troubled(kafka, postgres, new_shop, new_gate, registry, name, raw, tmp_path)
 
     new_shop("watched").sql.execute("SELECT pg_create_logical_replication_slot('shop', 'pgoutput')")
     gate = new_gate(kafka, start=False, postgres=postgres.url("postgres"), store=tmp_path)
-    topics = {kind: kafka.create_topic(f"{name}-{kind}") for kind in ("held", "blocked", "cut")}
+    kinds = ("held", "adapting", "blocked", "cut")
+    topics = {kind: kafka.create_topic(f"{name}-{kind}") for kind in kinds}
+    gate.write_policy("adapting", {"topics": [topics["adapting"]], "mode": "adapt"})
     gate.write_policy("blocked", {"topics": [topics["blocked"]], "mode": "block"})
     gate.start()
 
@@ -63,7 +65,8 @@ def troubled(kafka, postgres, new_shop, new_gate, registry, name, raw, tmp_path)
         now = int(time.time() * 1000)
         sent = [replace(record, timestamp=now) for topic, record in events if topic == source]
         raw(gate, kafka.create_topic(f"{source}-{name}")).produce(sent)
-    raw(gate, topics["held"]).produce([good(1), with_dropped_column(2)])
+    for kind in ("held", "adapting"):
+        raw(gate, topics[kind]).produce([good(1), with_dropped_column(2)])
     blocked = raw(gate, topics["blocked"])
     assert blocked.attempt(blocked.batch([bad(1)]), timeout_s=2).error_code
 

@@ -9,29 +9,12 @@ import pytest
 
 from harness.doctor import Report
 from harness.operator import changes
-from harness.registry_port import RegistryPort
-from harness.verifying import Captured, transforms
+from harness.verifying import Captured, converters, transforms
 from rig.connect import through
 from rig.process import wait_for
 
 ROWS = 60
 JSON = "org.apache.kafka.connect.json.JsonConverter"
-
-
-def converters(gate, form):
-    options = {
-        "connect_json": {"": JSON},
-        "plain": {"": JSON, ".schemas.enable": "false"},
-        "avro": {
-            "": "io.confluent.connect.avro.AvroConverter",
-            ".schema.registry.url": RegistryPort(gate).url,
-        },
-    }[form]
-    return {
-        f"{side}.converter{option}": value
-        for side in ("key", "value")
-        for option, value in options.items()
-    }
 
 
 def create(sql, table):

@@ -1,6 +1,7 @@
-"""confluent-kafka's stock serializers and deserializers, through a quarantine and its approval."""
+"""confluent-kafka's stock serializers and deserializers, with a field whose type changes."""
 
 import json
+from contextlib import ExitStack, closing
 
 import pytest
 from confluent_kafka import Producer
@@ -13,7 +14,6 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, ti
 
 from harness.events import avro_schema
 from harness.operator import changes
-from harness.records import originals
 from harness.registry_port import RegistryPort, outside_registry
 from rig.process import PATIENCE_S
 
@@ -88,41 +88,110 @@ def outside(kafka, tmp_path_factory):
         yield port
 
 
-@pytest.mark.parametrize("kind", ["outside", "built-in", "built-in-with-guids"])
-@pytest.mark.parametrize("language", [Avro, JsonSchema, Protobuf])
-def test_a_retyped_field_is_held_until_it_is_approved(
-    kafka, new_gate, outside, topic, language, kind
-):
-    gate = new_gate(kafka, **({"registry": outside.url} if kind == "outside" else {}))
-    real = outside if kind == "outside" else RegistryPort(gate)
-    settings = {"schema.id.serializer": header_schema_id_serializer} if "guids" in kind else {}
-    # One client throughout, which keeps the quarantined id as a live producer does.
-    front = SchemaRegistryClient({"url": RegistryPort(gate).url})
-    producer = Producer({"bootstrap.servers": gate.bootstrap})
-    old, new = language(int), language(str)
+class Pipeline:
+    """A producer behind a sidecar's registry port, and consumers that know only the real one."""
 
-    def produce(version, age):
-        context, errors = SerializationContext(topic, MessageField.VALUE, []), []
-        value = version.write(front, settings, age, context)
-        producer.produce(
-            topic, value, headers=context.headers, on_delivery=lambda error, _: errors.append(error)
+    def __init__(self, gate, real, topic, settings):
+        self.gate, self.real, self.topic, self.settings = gate, real, topic, settings
+        # One client throughout, which keeps a quarantined id as a live producer does.
+        self._front = SchemaRegistryClient({"url": RegistryPort(gate).url})
+        self._producer = Producer({"bootstrap.servers": gate.bootstrap})
+
+    def register(self, version, age):
+        context = SerializationContext(self.topic, MessageField.VALUE, [])
+        return version.write(self._front, self.settings, age, context), context.headers
+
+    def produce(self, version, age):
+        (value, headers), errors = self.register(version, age), []
+        self._producer.produce(
+            self.topic, value, headers=headers, on_delivery=lambda error, _: errors.append(error)
         )
-        producer.flush(PATIENCE_S)
+        self._producer.flush(PATIENCE_S)
         assert errors == [None]
 
-    def read(version, record):
-        context = SerializationContext(topic, MessageField.VALUE, list(record.headers))
-        return version.read(SchemaRegistryClient({"url": real.url}), record.value, context)
+    def read(self, version, record):
+        context = SerializationContext(self.topic, MessageField.VALUE, list(record.headers))
+        return version.read(SchemaRegistryClient({"url": self.real.url}), record.value, context)
 
-    produce(old, 30)
-    produce(new, "forty")
-    [letter] = kafka.dead_letters(gate, topic)
-    assert (letter["rule"], read(new, *originals([letter]))) == ("type-changed", "forty")
-    assert real.versions(f"{topic}-value") == [1]
+    def close(self):
+        del self._producer
 
-    approval = changes(gate, "approve", letter["change"])
+    def versions(self):
+        return self.real.versions(f"{self.topic}-value")
+
+
+@pytest.fixture(params=["outside", "built-in", "built-in-with-guids"])
+def new_pipeline(request, kafka, new_gate, outside, topic):
+    is_outside, in_headers = request.param == "outside", "guids" in request.param
+    settings = {"schema.id.serializer": header_schema_id_serializer} if in_headers else {}
+    with ExitStack() as pipelines:
+
+        def start(policy=None):
+            gate = new_gate(kafka, policy, **({"registry": outside.url} if is_outside else {}))
+            real = outside if is_outside else RegistryPort(gate)
+            return pipelines.enter_context(closing(Pipeline(gate, real, topic, settings)))
+
+        yield start
+
+
+LANGUAGES = pytest.mark.parametrize("language", [Avro, JsonSchema, Protobuf])
+
+
+@LANGUAGES
+def test_a_retyped_field_is_held_until_it_is_approved(kafka, new_pipeline, topic, language):
+    pipeline, old, new = new_pipeline(), language(int), language(str)
+    pipeline.produce(old, 30)
+    pipeline.produce(new, "forty")
+    [letter] = kafka.dead_letters(pipeline.gate, topic)
+    assert (letter["rule"], pipeline.read(new, letter.original)) == ("type-changed", "forty")
+    assert pipeline.versions() == [1]
+
+    approval = changes(pipeline.gate, "approve", letter["change"])
     assert approval["warnings"] == []
-    produce(new, "fifty")
+    pipeline.produce(new, "fifty")
     before, after = kafka.stored(topic)
-    assert (read(old, before), read(new, after)) == (30, "fifty")
-    assert real.versions(f"{topic}-value") == [1, 2]
+    assert (pipeline.read(old, before), pipeline.read(new, after)) == (30, "fifty")
+    assert pipeline.versions() == [1, 2]
+
+
+@LANGUAGES
+def test_a_retyped_field_is_adapted_also_after_a_restart(kafka, new_pipeline, topic, language):
+    pipeline, old, new = new_pipeline({"mode": "adapt"}), language(int), language(str)
+    pipeline.produce(old, 30)
+    pipeline.produce(new, "40")
+    pipeline.gate.crash_and_restart()
+    for age in ("41", "forty-two"):
+        pipeline.produce(new, age)
+    assert [pipeline.read(old, it) for it in kafka.stored(topic)] == [30, 40, 41]
+    [letter] = kafka.dead_letters(pipeline.gate, topic)
+    assert (letter["path"], pipeline.read(new, letter.original)) == ("age", "forty-two")
+    assert pipeline.versions() == [1]
+
+    changes(pipeline.gate, "approve", letter["change"])
+    pipeline.produce(new, "50")
+    assert pipeline.read(new, kafka.stored(topic)[-1]) == "50"
+    assert pipeline.versions() == [1, 2]
+
+
+@pytest.mark.parametrize("language", [Avro, JsonSchema])
+def test_a_topic_whose_first_event_has_the_new_schema_is_adapted_to_its_subject(
+    kafka, new_pipeline, topic, language
+):
+    """As when headgate is put in front of a table that is quiet until its next migration."""
+    pipeline, old, new = new_pipeline({"mode": "adapt"}), language(int), language(str)
+    pipeline.register(old, 30)
+    pipeline.produce(new, "40")
+    assert [pipeline.read(old, it) for it in kafka.stored(topic)] == [40]
+    assert pipeline.versions() == [1]
+
+
+@LANGUAGES
+def test_a_permit_covers_the_registrys_refusal(kafka, new_pipeline, topic, language):
+    pipeline, old, new = new_pipeline(), language(int), language(str)
+    pipeline.produce(old, 30)
+    changes(pipeline.gate, "expect", "--topic", topic, "--rule", "type-changed", "--column", "age")
+    pipeline.produce(new, "forty")
+    before, after = kafka.stored(topic)
+    assert (pipeline.read(old, before), pipeline.read(new, after)) == (30, "forty")
+    assert pipeline.versions() == [1, 2]
+    assert changes(pipeline.gate, "list") == changes(pipeline.gate, "permits") == []

@@ -1,0 +1,195 @@
+"""A consumer that was built for a table's first schema runs unchanged through its migrations."""
+
+import json
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import pytest
+from confluent_kafka import Consumer
+from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroDeserializer
+from confluent_kafka.serialization import MessageField, SerializationContext
+
+from harness import meaning
+from harness.consumers import UNCHANGED
+from harness.events import noise
+from harness.registry_port import RegistryPort
+from harness.verifying import Captured, converters
+from rig.process import wait_for
+
+ROWS = 40
+TABLE = """
+    CREATE TABLE accounts (
+        id int PRIMARY KEY, n int, big bigint, amount decimal(10,2), note varchar(20),
+        label varchar(20) NOT NULL, doc text, seen {time}, doomed varchar(20),
+        region varchar(20) NOT NULL, old_name varchar(20)
+    )
+"""
+POLICY = {"mode": "adapt", "renamed": {"old_name": "new_name"}, "fill": {"region": "unknown"}}
+# Each is for PostgreSQL, and then for MySQL if that differs.
+MIGRATIONS = [
+    ("ALTER n TYPE bigint", "MODIFY n bigint"),
+    ("ALTER big TYPE int", "MODIFY big int"),
+    ("ALTER amount TYPE decimal(12,4)", "MODIFY amount decimal(12,4)"),
+    ("ALTER note SET NOT NULL", "MODIFY note varchar(20) NOT NULL"),
+    ("ALTER label DROP NOT NULL", "MODIFY label varchar(20)"),
+    ("ALTER doc TYPE jsonb USING doc::jsonb", "MODIFY doc json"),
+    ("ALTER seen TYPE timestamptz USING seen AT TIME ZONE 'UTC'", "MODIFY seen datetime(6)"),
+    (
+        "ADD qty int NOT NULL DEFAULT 0; ALTER TABLE accounts ALTER qty DROP DEFAULT",
+        "ADD qty int NOT NULL",
+    ),
+    ("DROP doomed",),
+    ("DROP region",),
+    ("RENAME COLUMN old_name TO new_name",),
+]
+
+
+class Application:
+    """Inserts, updates and deletes rows without a pause, in whatever columns the table has."""
+
+    def __init__(self, shop):
+        self.shop, self.writes = shop, 0
+        self._lock, self._chance = threading.Lock(), random.Random(14)
+
+    def migrate(self, change):
+        with self._lock:
+            self.shop.sql.execute(f"ALTER TABLE accounts {change}")
+        then = self.writes
+        wait_for("more writes", lambda: self.writes > then + 100)
+
+    def insert(self, sql, key):
+        number = self._chance.randrange(10**6)
+        values = dict.fromkeys(("n", "big", "qty"), number) | {
+            "id": key,
+            "amount": number / 100,
+            # Long enough for PostgreSQL to leave out of an update that does not change it.
+            "doc": json.dumps(noise(number, 5000)),
+            "seen": f"2026-03-01 10:00:{number % 60:02}.{number % 1000:03}",
+        }
+        columns = [it[0] for it in sql.execute("SELECT * FROM accounts LIMIT 0").description]
+        row = ", ".join(f"'{values.get(it, f'{it} {number}')}'" for it in columns)
+        sql.execute(f"INSERT INTO accounts VALUES ({row})")
+
+    @contextmanager
+    def writing(self):
+        stop = threading.Event()
+
+        def write():
+            with self.shop.server.connect(self.shop.name) as sql:
+                if self.shop.is_postgres:
+                    sql.prepare_threshold = None
+                    sql.execute("SET TIME ZONE 'UTC'")
+                while not stop.wait(0.002):
+                    key = self._chance.randrange(ROWS)
+                    with self._lock:
+                        change = "n = n + 1, amount = amount + 0.01"
+                        updated = sql.execute(f"UPDATE accounts SET {change} WHERE id = {key}")
+                        if not updated.rowcount:
+                            self.insert(sql, key)
+                        elif self._chance.random() < 0.2:
+                            sql.execute(f"DELETE FROM accounts WHERE id = {key}")
+                    self.writes += 1
+
+        with ThreadPoolExecutor(1) as pool:
+            writes = pool.submit(write)
+            try:
+                yield
+            finally:
+                stop.set()
+            writes.result()
+
+
+class Replica:
+    """A stock consumer, straight from the broker, that knows only the first schema it meets."""
+
+    def __init__(self, kafka, topic, port):
+        self.rows, self.events = {}, 0
+        self._topic, self._port, self._first, self._deserializer = topic, port, None, None
+        settings = {"group.id": topic, "auto.offset.reset": "earliest"}
+        self._consumer = Consumer({"bootstrap.servers": kafka.bootstrap, **settings})
+        self._consumer.subscribe([topic])
+
+    def read_until(self, stop):
+        with closing(self._consumer):
+            while not stop.is_set():
+                if (message := self._consumer.poll(0.05)) is not None:
+                    if message.value() is not None:
+                        self._apply(message.value())
+                    self.events += 1
+
+    def table(self):
+        rows = [it | {"doc": json.loads(it["doc"])} for it in list(self.rows.values())]
+        columns = ("id", "n", "amount", "old_name", "doc", "doomed", "region")
+        return {tuple(it[column] for column in columns) for it in rows}
+
+    def _apply(self, value):
+        event = meaning.read(value, self._port)
+        self._first = self._first or event.columns
+        assert event.columns.items() >= self._first.items()
+        if value[0] == 0:
+            self._resolve(value)
+        if event.after is None:
+            del self.rows[event.before["id"]]
+            return
+        row = {name: event.after[name] for name in self._first}
+        assert all(it.is_optional or row[name] is not None for name, it in self._first.items())
+        if row["doc"] == UNCHANGED:
+            row["doc"] = self.rows[row["id"]]["doc"]
+        self.rows[row["id"]] = row
+
+    def _resolve(self, value):
+        """Avro's own resolution of the writer's schema to the first one, which can fail."""
+        if self._deserializer is None:
+            first = self._port.get("subjects", f"{self._topic}-value", "versions", 1)["schema"]
+            registry = SchemaRegistryClient({"url": self._port.url})
+            self._deserializer = AvroDeserializer(registry, first)
+        self._deserializer(value, SerializationContext(self._topic, MessageField.VALUE))
+
+
+@pytest.mark.parametrize("form", ["avro", "connect_json"])
+def test_eleven_migrations_under_load(kafka, new_gate, connect, database, background, form):
+    name, gate = f"adapt_{database.kind}_{form}", new_gate(kafka, start=False)
+    gate.write_policy("accounts", {"topics": [f"{name}.*"], **POLICY})
+    gate.start()
+    stop, port = threading.Event(), RegistryPort(gate)
+    with closing(Captured(kafka, gate, connect, database, name)) as shop:
+        topic = kafka.create_topic(shop.topic("accounts"), partitions=3)
+        shop.sql.execute(TABLE.format(time="timestamp" if shop.is_postgres else "datetime(3)"))
+        shop.capture(converters(gate, form))
+        application, replica = Application(shop), Replica(kafka, topic, port)
+        reading = background.submit(replica.read_until, stop)
+        try:
+            with application.writing():
+                wait_for("the first events", lambda: replica.events > ROWS)
+                for change in MIGRATIONS:
+                    application.migrate(change[0 if shop.is_postgres else -1])
+            # No event tells of the value that a new column has in the rows that were there.
+            shop.sql.execute("UPDATE accounts SET qty = qty + 1, n = n + 1")
+            rows = shop.sql.execute("SELECT id, n, amount, new_name, doc FROM accounts").fetchall()
+            table = {(*it[:4], it[4].strip('"'), None, "unknown") for it in rows}
+            wait_for("the consumer", lambda: reading.done() or replica.table() == table)
+        finally:
+            stop.set()
+        reading.result()
+
+        stored = kafka.stored(topic)
+        assert kafka.dead_letters(gate, topic) == []
+        changes = shop.operator.json("changes", "list", "--topic", topic)
+        assert [it["adapting"] for it in changes] == [True] * len(MIGRATIONS)
+        assert {it.header(meaning.ADAPTED) for it in stored if meaning.is_adapted(it)} == {
+            it["id"] for it in changes
+        }
+        report = shop.verify("accounts")
+        assert (report["outcome"], report["in_topic"]["rows"]) == ("equal", len(table)), report
+
+        shop.operator.approve(topic)
+        shop.sql.execute("UPDATE accounts SET n = n + 5000000000")
+        wait_for("its events", lambda: len(kafka.stored(topic)) == len(stored) + len(table))
+        assert shop.verify("accounts")["outcome"] == "equal"
+        later = set(kafka.stored(topic)) - set(stored)
+        assert not any(map(meaning.is_adapted, later))
+        assert "new_name" in meaning.read(later.pop().value, port).after
+        assert shop.operator.json("changes", "list") == []
