@@ -108,7 +108,8 @@ def _avro_schema(registry: RegistryPort, id_: int) -> tuple[Any, dict[str, Colum
     columns = {}
     for field in row["fields"]:
         branches = field["type"] if isinstance(field["type"], list) else [field["type"]]
-        [kind] = [{"type": it} if isinstance(it, str) else it for it in branches if it != "null"]
+        [present] = [it for it in branches if it != "null"]
+        kind: Any = {"type": present} if isinstance(present, str) else present
         named = kind.get("connect.name"), kind.get("connect.parameters", {}).get("scale")
         columns[field["name"]] = Column(kind["type"], *named, "null" in branches)
     return fastavro.parse_schema(schema), columns

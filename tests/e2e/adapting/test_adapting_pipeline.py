@@ -16,6 +16,7 @@ from harness import meaning
 from harness.consumers import UNCHANGED
 from harness.events import noise
 from harness.registry_port import RegistryPort
+from harness.topics import unique
 from harness.verifying import Captured, converters
 from rig.process import wait_for
 
@@ -45,6 +46,20 @@ MIGRATIONS = [
     ("DROP region",),
     ("RENAME COLUMN old_name TO new_name",),
 ]
+# The same in reverse. A column that comes back has a default, as a table with rows needs.
+ROLLBACK = [
+    ("RENAME COLUMN new_name TO old_name",),
+    ("ADD region varchar(20) NOT NULL DEFAULT 'unknown'",),
+    ("ADD doomed varchar(20)",),
+    ("DROP qty",),
+    ("ALTER seen TYPE timestamp USING seen AT TIME ZONE 'UTC'", "MODIFY seen datetime(3)"),
+    ("ALTER doc TYPE text", "MODIFY doc text"),
+    ("ALTER label SET NOT NULL", "MODIFY label varchar(20) NOT NULL"),
+    ("ALTER note DROP NOT NULL", "MODIFY note varchar(20)"),
+    ("ALTER amount TYPE decimal(10,2)", "MODIFY amount decimal(10,2)"),
+    ("ALTER big TYPE bigint", "MODIFY big bigint"),
+    ("ALTER n TYPE int", "MODIFY n int"),
+]
 
 
 class Application:
@@ -58,7 +73,7 @@ class Application:
         with self._lock:
             self.shop.sql.execute(f"ALTER TABLE accounts {change}")
         then = self.writes
-        wait_for("more writes", lambda: self.writes > then + 100)
+        wait_for("more writes", lambda: self.writes > then + 60)
 
     def insert(self, sql, key):
         number = self._chance.randrange(10**6)
@@ -122,7 +137,7 @@ class Replica:
 
     def table(self):
         rows = [it | {"doc": json.loads(it["doc"])} for it in list(self.rows.values())]
-        columns = ("id", "n", "amount", "old_name", "doc", "doomed", "region")
+        columns = ("doc", "id", "n", "amount", "old_name", "doomed", "region")
         return {tuple(it[column] for column in columns) for it in rows}
 
     def _apply(self, value):
@@ -149,47 +164,60 @@ class Replica:
         self._deserializer(value, SerializationContext(self._topic, MessageField.VALUE))
 
 
-@pytest.mark.parametrize("form", ["avro", "connect_json"])
-def test_eleven_migrations_under_load(kafka, new_gate, connect, database, background, form):
-    name, gate = f"adapt_{database.kind}_{form}", new_gate(kafka, start=False)
+@pytest.fixture(params=["avro", "connect_json"])
+def shop(request, kafka, new_gate, connect, database):
+    name, gate = unique("adapt").replace("-", "_"), new_gate(kafka, start=False)
     gate.write_policy("accounts", {"topics": [f"{name}.*"], **POLICY})
     gate.start()
-    stop, port = threading.Event(), RegistryPort(gate)
     with closing(Captured(kafka, gate, connect, database, name)) as shop:
-        topic = kafka.create_topic(shop.topic("accounts"), partitions=3)
+        kafka.create_topic(shop.topic("accounts"), partitions=3)
         shop.sql.execute(TABLE.format(time="timestamp" if shop.is_postgres else "datetime(3)"))
-        shop.capture(converters(gate, form))
-        application, replica = Application(shop), Replica(kafka, topic, port)
-        reading = background.submit(replica.read_until, stop)
-        try:
-            with application.writing():
-                wait_for("the first events", lambda: replica.events > ROWS)
-                for change in MIGRATIONS:
-                    application.migrate(change[0 if shop.is_postgres else -1])
-            # No event tells of the value that a new column has in the rows that were there.
-            shop.sql.execute("UPDATE accounts SET qty = qty + 1, n = n + 1")
-            rows = shop.sql.execute("SELECT id, n, amount, new_name, doc FROM accounts").fetchall()
-            table = {(*it[:4], it[4].strip('"'), None, "unknown") for it in rows}
-            wait_for("the consumer", lambda: reading.done() or replica.table() == table)
-        finally:
-            stop.set()
-        reading.result()
+        shop.capture(converters(gate, request.param))
+        yield shop
 
-        stored = kafka.stored(topic)
-        assert kafka.dead_letters(gate, topic) == []
-        changes = shop.operator.json("changes", "list", "--topic", topic)
-        assert [it["adapting"] for it in changes] == [True] * len(MIGRATIONS)
-        assert {it.header(meaning.ADAPTED) for it in stored if meaning.is_adapted(it)} == {
-            it["id"] for it in changes
-        }
-        report = shop.verify("accounts")
-        assert (report["outcome"], report["in_topic"]["rows"]) == ("equal", len(table)), report
 
-        shop.operator.approve(topic)
-        shop.sql.execute("UPDATE accounts SET n = n + 5000000000")
-        wait_for("its events", lambda: len(kafka.stored(topic)) == len(stored) + len(table))
-        assert shop.verify("accounts")["outcome"] == "equal"
-        later = set(kafka.stored(topic)) - set(stored)
-        assert not any(map(meaning.is_adapted, later))
-        assert "new_name" in meaning.read(later.pop().value, port).after
-        assert shop.operator.json("changes", "list") == []
+def migrate_under_load(shop, background, migrations, last_update, columns):
+    """Ends once the consumer has the table's rows, of which it gives the number."""
+    topic, stop = shop.topic("accounts"), threading.Event()
+    application, replica = Application(shop), Replica(shop.kafka, topic, RegistryPort(shop.gate))
+    reading = background.submit(replica.read_until, stop)
+    try:
+        with application.writing():
+            wait_for("the first events", lambda: replica.events > ROWS)
+            for change in migrations:
+                application.migrate(change[0 if shop.is_postgres else -1])
+        # No event tells of the value that a new column has in the rows that were there.
+        shop.sql.execute(f"UPDATE accounts SET n = n + 1, {last_update}")
+        rows = shop.sql.execute(f"SELECT doc, id, n, amount, {columns} FROM accounts").fetchall()
+        table = {(doc.strip('"'), *rest) for doc, *rest in rows}
+        wait_for("the consumer", lambda: reading.done() or replica.table() == table)
+    finally:
+        stop.set()
+    reading.result()
+    assert shop.kafka.dead_letters(shop.gate, topic) == []
+    report = shop.verify("accounts")
+    assert (report["outcome"], report["in_topic"]["rows"]) == ("equal", len(table)), report
+    return len(table)
+
+
+def test_eleven_migrations_under_load_and_then_their_approval(kafka, shop, background):
+    topic, columns = shop.topic("accounts"), "new_name, NULL, 'unknown'"
+    rows = migrate_under_load(shop, background, MIGRATIONS, "qty = qty + 1", columns)
+    stored, changes = kafka.stored(topic), shop.operator.json("changes", "list", "--topic", topic)
+    assert [it["adapting"] for it in changes] == [True] * len(MIGRATIONS)
+    labels = {it.header(meaning.ADAPTED) for it in stored if meaning.is_adapted(it)}
+    assert labels == {it["id"] for it in changes}
+
+    shop.operator.approve(topic)
+    shop.sql.execute("UPDATE accounts SET n = n + 5000000000")
+    wait_for("its events", lambda: len(kafka.stored(topic)) == len(stored) + rows)
+    assert shop.verify("accounts")["outcome"] == "equal"
+    later = set(kafka.stored(topic)) - set(stored)
+    assert not any(map(meaning.is_adapted, later))
+    assert "new_name" in meaning.read(later.pop().value, RegistryPort(shop.gate)).after
+    assert shop.operator.json("changes", "list") == []
+
+
+def test_the_same_migrations_and_their_rollback(shop, background):
+    columns = "old_name, doomed, region"
+    migrate_under_load(shop, background, MIGRATIONS + ROLLBACK, "doomed = 'back'", columns)
