@@ -39,6 +39,8 @@ _SLOWEST_FILES = (
     "test_release_pipeline.py",
     "test_sources.py",
     "test_adapting_pipeline.py",
+    "test_adapting_mishaps.py",
+    "test_adapting.py",
     "test_adapted_captures.py",
     "test_types.py",
     "test_reassembly.py",
