@@ -3,9 +3,9 @@
 import json
 import random
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from harness.operator import Operator
@@ -106,16 +106,25 @@ class Captured:
         [report] = self.reports(table, *more, **options)
         return report
 
-    @contextmanager
-    def writing(self, statements: Sequence[str], keys: int) -> Iterator[None]:
+    def writing(self, statements: Sequence[str], keys: int) -> AbstractContextManager[None]:
         """Runs random statements, with `{key}` below `keys` and any `{number}`, until it ends."""
-        stop, chance = threading.Event(), random.Random(12)
+        chance = random.Random(12)
+
+        def write(sql: Any) -> None:
+            values = {"key": chance.randrange(keys), "number": chance.randrange(10**6)}
+            sql.execute(chance.choice(statements).format(**values))
+
+        return self.repeating(write)
+
+    @contextmanager
+    def repeating(self, step: Callable[[Any], None]) -> Iterator[None]:
+        """Calls `step` again and again with a connection of its own, until it ends."""
+        stop = threading.Event()
 
         def write() -> None:
             with self.server.connect(self.name) as sql:
                 while not stop.wait(0.005):
-                    values = {"key": chance.randrange(keys), "number": chance.randrange(10**6)}
-                    sql.execute(chance.choice(statements).format(**values))
+                    step(sql)
 
         with ThreadPoolExecutor(1) as pool:
             writes = pool.submit(write)

@@ -3,8 +3,7 @@
 import json
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer
@@ -73,7 +72,7 @@ class Application:
         with self._lock:
             self.shop.sql.execute(f"ALTER TABLE accounts {change}")
         then = self.writes
-        wait_for("more writes", lambda: self.writes > then + 60)
+        wait_for("more writes", lambda: self.writes > then + 40)
 
     def insert(self, sql, key):
         number = self._chance.randrange(10**6)
@@ -88,33 +87,17 @@ class Application:
         row = ", ".join(f"'{values.get(it, f'{it} {number}')}'" for it in columns)
         sql.execute(f"INSERT INTO accounts VALUES ({row})")
 
-    @contextmanager
-    def writing(self):
-        stop = threading.Event()
-
-        def write():
-            with self.shop.server.connect(self.shop.name) as sql:
-                if self.shop.is_postgres:
-                    sql.prepare_threshold = None
-                    sql.execute("SET TIME ZONE 'UTC'")
-                while not stop.wait(0.002):
-                    key = self._chance.randrange(ROWS)
-                    with self._lock:
-                        change = "n = n + 1, amount = amount + 0.01"
-                        updated = sql.execute(f"UPDATE accounts SET {change} WHERE id = {key}")
-                        if not updated.rowcount:
-                            self.insert(sql, key)
-                        elif self._chance.random() < 0.2:
-                            sql.execute(f"DELETE FROM accounts WHERE id = {key}")
-                    self.writes += 1
-
-        with ThreadPoolExecutor(1) as pool:
-            writes = pool.submit(write)
-            try:
-                yield
-            finally:
-                stop.set()
-            writes.result()
+    def write(self, sql):
+        if self.shop.is_postgres and not self.writes:
+            sql.prepare_threshold = None
+            sql.execute("SET TIME ZONE 'UTC'")
+        key, change = self._chance.randrange(ROWS), "n = n + 1, amount = amount + 0.01"
+        with self._lock:
+            if not sql.execute(f"UPDATE accounts SET {change} WHERE id = {key}").rowcount:
+                self.insert(sql, key)
+            elif self._chance.random() < 0.2:
+                sql.execute(f"DELETE FROM accounts WHERE id = {key}")
+        self.writes += 1
 
 
 class Replica:
@@ -182,7 +165,7 @@ def migrate_under_load(shop, background, migrations, last_update, columns):
     application, replica = Application(shop), Replica(shop.kafka, topic, RegistryPort(shop.gate))
     reading = background.submit(replica.read_until, stop)
     try:
-        with application.writing():
+        with shop.repeating(application.write):
             wait_for("the first events", lambda: replica.events > ROWS)
             for change in migrations:
                 application.migrate(change[0 if shop.is_postgres else -1])
