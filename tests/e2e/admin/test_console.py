@@ -90,6 +90,13 @@ def test_an_adapting_table_shows_its_counts_and_is_approved_with_no_replay(
     expect(line.locator(".flow")).to_have_text("adapting")
     expect(line).to_contain_text("2 adapted, 0 refused")
     expect(page.get_by_role("heading", name="Nothing is held")).to_be_visible()
+    tones = """names => names.map(name => {
+        const probe = document.body.appendChild(document.createElement("i"));
+        probe.className = name;
+        return getComputedStyle(probe).getPropertyValue("--tone");
+    })"""
+    warn, held, adapting = page.evaluate(tones, ["warn", "held", "adapting"])
+    assert warn == held != adapting
     line.click()
     expect(page.get_by_text("Its events are rewritten to the baseline")).to_be_visible()
     click(page, "Approve")
