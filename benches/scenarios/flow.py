@@ -59,11 +59,8 @@ def violations(stage: Stage) -> Iterator[Row]:
 
 
 def adapting(stage: Stage) -> Iterator[Row]:
-    # A proto3 field has no null, and plain JSON cannot say that a column takes one.
-    fills = {
-        "protobuf": {"words": [], "phone": "", "note": "", "decline_reason": ""},
-        "plain-json": {},
-    }
+    # A proto3 field has no null.
+    fills = {"protobuf": {"words": [], "phone": "", "note": "", "decline_reason": ""}}
     for format_, title in FORMATS.items():
         for name, producer in (("bulk", BULK), ("16 KB", CONNECT)):
             with stage.case() as case:

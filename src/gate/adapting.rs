@@ -66,8 +66,7 @@ impl Held<'_, '_> {
         self.topic
             .history(self.value.candidate())
             .is_some_and(|it| {
-                it.is_settled
-                    && it.baseline.fingerprint == adaptation.written().fingerprint()
+                it.is_usual(adaptation.written().fingerprint())
                     && it.find(self.value.schema.fingerprint()).is_none()
                     && !(adaptation.nulls_a_default() && it.accepted().count() > 1)
             })
@@ -122,9 +121,9 @@ impl Held<'_, '_> {
             record_type: &self.value.record_type,
             schema: adaptation.written(),
         };
-        let is_usual = topic.history(written).is_some_and(|it| {
-            it.is_settled && it.baseline.fingerprint == written.schema.fingerprint()
-        });
+        let is_usual = topic
+            .history(written)
+            .is_some_and(|it| it.is_usual(written.schema.fingerprint()));
         let mut accepted = self.accepted.clone();
         match (!is_usual).then(|| topic.action(written, &self.place)) {
             None | Some(Action::Pass) => {}

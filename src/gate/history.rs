@@ -83,6 +83,11 @@ pub(super) struct FirstEvent<'a> {
 }
 
 impl BaselineHistory {
+    /// Whether events under a schema pass wherever they stand in their table's history.
+    pub(super) fn is_usual(&self, schema: Fingerprint) -> bool {
+        self.is_settled && self.baseline.fingerprint == schema
+    }
+
     /// It counts as no baseline until `accept` has been called with the same schema.
     pub(super) fn new(side: Side, record_type: String, definition: Definition) -> Self {
         let definition = Arc::new(definition);

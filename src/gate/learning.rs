@@ -19,6 +19,13 @@ impl TopicRules<'_> {
             .then(|| self.gate.learned(&history.definition))
     }
 
+    /// A learned schema, if it and these columns could be of one table.
+    fn agreeing(&self, definition: &Definition, seen: &Columns) -> Option<Arc<Schema>> {
+        let schema =
+            (definition.format == Format::PlainJson).then(|| self.gate.learned(definition))?;
+        schema.columns()?.agree_with(seen).then_some(schema)
+    }
+
     /// Whether [`Self::learn`] gives this schema for every row that its columns allow. It does for a
     /// pending change of nothing but names, unless an accepted schema has the same ones.
     pub fn is_learned_by_names(&self, it: Candidate<'_>) -> bool {
@@ -26,11 +33,7 @@ impl TopicRules<'_> {
             let columns = it.schema.columns()?;
             (self.schemas).pending(it.side, it.record_type, it.schema.fingerprint())?;
             let (names, history) = (columns.clone().without_kinds(), self.history(it)?);
-            let has_them = |definition: &Definition| {
-                definition.format == Format::PlainJson
-                    && (self.gate.learned(definition).columns())
-                        .is_some_and(|it| it.agree_with(&names))
-            };
+            let has_them = |it: &Definition| self.agreeing(it, &names).is_some();
             let mut accepted = history.accepted().filter_map(Accepted::kept);
             let baseline = self.learned_baseline(it.side, it.record_type)?;
             Some(
@@ -45,11 +48,7 @@ impl TopicRules<'_> {
     /// The schema of a row that the baseline does not describe, of which these columns were seen.
     pub fn learn(&self, side: Side, record_type: &str, seen: Columns) -> Arc<Schema> {
         let compile = |columns: Columns| self.gate.learned(&columns.definition());
-        let agreeing = |definition: &Definition| {
-            let schema =
-                (definition.format == Format::PlainJson).then(|| self.gate.learned(definition))?;
-            schema.columns()?.agree_with(&seen).then_some(schema)
-        };
+        let agreeing = |definition: &Definition| self.agreeing(definition, &seen);
         let Some(history) = self.schemas.history(side, record_type) else {
             return compile(seen);
         };

@@ -116,8 +116,7 @@ impl<'a> TopicRules<'a> {
                 objection.violation(&pending.id, pending.is_rejected),
             ));
         }
-        let is_usual =
-            history.is_some_and(|it| it.is_settled && it.baseline.fingerprint == fingerprint);
+        let is_usual = history.is_some_and(|it| it.is_usual(fingerprint));
         (is_usual || !self.compares_schemas() || cdc::is_control(it.schema)).then_some(Action::Pass)
     }
 

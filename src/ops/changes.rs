@@ -150,41 +150,39 @@ impl<'a> Changes<'a> {
 
     /// The waiting and the rejected changes of one topic or of all, oldest first.
     pub fn list(&self, topic: Option<&str>) -> Vec<Change> {
-        let found: Vec<_> = {
-            let baselines = self.state.baselines();
-            let all = baselines.pending_changes().into_iter();
-            all.filter(|pending| topic.is_none_or(|topic| pending.topic == topic))
-                .map(|pending| (baselines.of(&pending.topic), pending.id.clone()))
-                .collect()
-        };
-        let describe = |(of_topic, id): &(TopicBaselines, String)| {
-            let pending = of_topic.pending().iter().find(|it| it.id == *id)?;
-            Some(self.describe(of_topic, pending))
-        };
-        found.iter().filter_map(describe).collect()
+        let is_wanted = |pending: &Pending| topic.is_none_or(|topic| pending.topic == topic);
+        self.each(is_wanted, |of_topic, it| self.describe(of_topic, it))
     }
 
     /// The changes that wait for a decision, oldest first, without the work of describing them.
     pub fn waiting(&self) -> Vec<Waiting> {
+        let outline = |of_topic: &TopicBaselines, pending: &Pending| Waiting {
+            id: pending.id.clone(),
+            topic: pending.topic.clone(),
+            since_ms: pending.first_seen_ms,
+            is_adapting: (self.obstacles(of_topic, pending)).is_some_and(|it| it.is_empty()),
+        };
+        self.each(|it| !it.is_rejected, outline)
+    }
+
+    /// Calls `show` for each wanted change, oldest first, once the state's lock is free again.
+    fn each<T>(
+        &self,
+        is_wanted: impl Fn(&Pending) -> bool,
+        show: impl Fn(&TopicBaselines, &Pending) -> T,
+    ) -> Vec<T> {
         let found: Vec<_> = {
             let baselines = self.state.baselines();
             let all = baselines.pending_changes().into_iter();
-            (all.filter(|it| !it.is_rejected))
-                .map(|it| (baselines.of(&it.topic), it.id.clone()))
+            all.filter(|pending| is_wanted(pending))
+                .map(|pending| (baselines.of(&pending.topic), pending.id.clone()))
                 .collect()
         };
-        let outline = |(of_topic, id): (TopicBaselines, String)| {
-            let pending = of_topic.pending().iter().find(|it| it.id == id)?;
-            Some(Waiting {
-                topic: pending.topic.clone(),
-                since_ms: pending.first_seen_ms,
-                is_adapting: self
-                    .obstacles(&of_topic, pending)
-                    .is_some_and(|it| it.is_empty()),
-                id,
-            })
+        let shown = |(of_topic, id): &(TopicBaselines, String)| {
+            let pending = of_topic.pending().iter().find(|it| it.id == *id)?;
+            Some(show(of_topic, pending))
         };
-        found.into_iter().filter_map(outline).collect()
+        found.iter().filter_map(shown).collect()
     }
 
     /// `None` unless the policy asks for the change to be adapted.

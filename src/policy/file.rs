@@ -376,7 +376,7 @@ fn as_json(value: &Value) -> serde_json::Value {
     }
 }
 
-fn normalise(word: &str) -> String {
+pub(super) fn normalise(word: &str) -> String {
     word.trim().to_ascii_lowercase().replace('_', "-")
 }
 

@@ -74,7 +74,7 @@ impl Rule {
 
     /// Reads the name of such a rule. The error lists them.
     pub fn of_a_change(name: &str) -> Result<Self, String> {
-        let name = name.trim().to_ascii_lowercase().replace('_', "-");
+        let name = super::file::normalise(name);
         let rules = Self::ALL.iter().copied().filter(|it| it.is_of_a_change());
         let names = || Vec::from_iter(rules.clone().map(Self::name)).join(", ");
         (rules.clone().find(|it| it.name() == name))
@@ -83,13 +83,15 @@ impl Rule {
 
     /// Whether only a column can break it, and never a schema as a whole.
     pub fn needs_a_column(self) -> bool {
-        use Rule::{FieldRemoved, MadeOptional, MadeRequired, RequiredFieldAdded};
         matches!(
             self,
-            FieldRemoved | RequiredFieldAdded | MadeOptional | MadeRequired
-        ) || matches!(
-            self,
-            Self::TypeWidened | Self::TypeNarrowed | Self::EnumValueRemoved
+            Self::FieldRemoved
+                | Self::RequiredFieldAdded
+                | Self::MadeOptional
+                | Self::MadeRequired
+                | Self::TypeWidened
+                | Self::TypeNarrowed
+                | Self::EnumValueRemoved
         )
     }
 

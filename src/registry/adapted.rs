@@ -148,10 +148,7 @@ impl Registry {
         overrides: bool,
     ) -> Result<Result<u32, String>, RegistryError> {
         let latest = Call::get(&["subjects", subject, "versions", "latest"]);
-        let source = match written.source_id {
-            SchemaId::Id(id) => Call::get(&["schemas", "ids", &id.to_string()]),
-            guid => Call::get(&["schemas", "guids", &guid.to_string()]),
-        };
+        let source = Call::schema(written.source_id);
         let mut neighbours: Vec<Document> = Vec::new();
         for call in [latest, source.in_context_of(subject)] {
             neighbours.extend(self.find(&call).await?);

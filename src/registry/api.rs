@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::RegistryError;
+use crate::schema::SchemaId;
 use crate::text::printable;
 
 pub const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
@@ -26,6 +27,15 @@ pub struct Call {
 }
 
 impl Call {
+    /// For the schema that has this id or GUID.
+    pub(super) fn schema(id: SchemaId) -> Self {
+        let kind = match id {
+            SchemaId::Id(_) => "ids",
+            SchemaId::Guid(_) => "guids",
+        };
+        Self::get(&["schemas", kind, &id.to_string()])
+    }
+
     pub fn new(method: Method, path: &[&str]) -> Self {
         Self {
             method,

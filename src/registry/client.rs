@@ -135,10 +135,7 @@ impl Client {
     }
 
     async fn by_id(&self, id: SchemaId, subject: &str) -> Result<Served, Miss> {
-        let call = match id {
-            SchemaId::Id(_) => Call::get(&["schemas", "ids", &id.to_string()]),
-            SchemaId::Guid(_) => Call::get(&["schemas", "guids", &id.to_string()]),
-        };
+        let call = Call::schema(id);
         match self.served(call.clone().with("subject", subject)).await {
             // The id may be under another subject, and a registry may take this one for a filter.
             Err(Miss::Unknown) if matches!(self, Self::Outside(_)) => {

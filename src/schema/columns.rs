@@ -133,12 +133,7 @@ impl Columns {
 
     /// Whether a row has just these columns, whatever it holds in them.
     pub fn name(&self, row: &[u8]) -> bool {
-        let mut columns = self.0.iter();
-        let read = Cursor::new(row).members(|found, cursor| {
-            cursor.value()?;
-            found.is(&columns.next()?.0).then_some(())
-        });
-        read.is_some() && columns.next().is_none()
+        self.are_those_of(row, |_, _| true)
     }
 
     /// Whether the column at this place can hold a value without changing its kind.

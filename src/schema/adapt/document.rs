@@ -8,21 +8,15 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::avro_names;
-use super::edits::{Action, Edit, Edits};
+use super::edits::{Action, Edit, Edits, references_of_both};
 use super::rules::Rows;
 use crate::schema::{Definition, Format, Schema};
 
 pub fn edit(old: &Schema, new: &Schema, edits: &Edits) -> Result<Definition, String> {
     let text = edited_text(old, new, edits);
     let text = text.ok_or("its schema is laid out in a way that headgate cannot add to")?;
-    let mut references = old.definition().references.clone();
-    for reference in &new.definition().references {
-        if references.iter().all(|it| it.name != reference.name) {
-            references.push(reference.clone());
-        }
-    }
     Ok(Definition {
-        references,
+        references: references_of_both(old, new),
         ..Definition::new(old.format(), text)
     })
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::rules::{ColumnRules, Level, Rows};
 use crate::schema::fault::{ITEMS, join_path};
 use crate::schema::model::{Field, Kind, Model, Node, Slot};
-use crate::schema::{ChangeKind, Format, Logical, Schema, diff};
+use crate::schema::{ChangeKind, Format, Logical, Reference, Schema, diff};
 
 /// Records inside each other, and fields in all, whose types are compared one by one.
 pub const MAX_DEPTH: usize = 8;
@@ -91,6 +91,17 @@ impl Edits {
     pub fn is_empty(&self) -> bool {
         self.fields.is_empty() && !self.envelope_differs
     }
+}
+
+/// A field from the new schema may need that one's references. Of two with one name, the old stays.
+pub fn references_of_both(old: &Schema, new: &Schema) -> Vec<Reference> {
+    let mut references = old.definition().references.clone();
+    for reference in &new.definition().references {
+        if references.iter().all(|it| it.name != reference.name) {
+            references.push(reference.clone());
+        }
+    }
+    references
 }
 
 fn envelope_differs(old: &Model, new: &Model) -> bool {

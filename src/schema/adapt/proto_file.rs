@@ -15,7 +15,7 @@ use protox::prost_reflect::{
     MessageDescriptor, Syntax,
 };
 
-use super::edits::{Action, Edit, Edits};
+use super::edits::{Action, Edit, Edits, references_of_both};
 use crate::schema::protobuf::descriptor;
 use crate::schema::{Definition, Schema};
 
@@ -54,14 +54,11 @@ pub fn edit(old: &Schema, new: &Schema, edits: &Edits) -> Result<Definition, Str
         true => is_text(is).then(|| finder.in_text(&was.text, &is.text))?,
         false => finder.in_descriptor(),
     });
-    let mut written = Definition {
+    Ok(Definition {
         text: text.ok_or("its file is laid out in a way that headgate cannot add to")?,
+        references: references_of_both(old, new),
         ..was.clone()
-    };
-    let is_new = |name: &str| was.references.iter().all(|it| it.name != name);
-    let references = is.references.iter().filter(|it| is_new(&it.name));
-    written.references.extend(references.cloned());
-    Ok(written)
+    })
 }
 
 struct Finder {
