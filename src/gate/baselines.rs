@@ -104,9 +104,11 @@ pub struct Pending {
     pub released_by: Option<String>,
     /// The permit that has been used on it, by which it has yet to be approved.
     pub permit: Option<Permit>,
-    /// The ids of the permits that were in force when it came. There are none if an earlier change
-    /// was waiting, whose events its own would overtake.
+    /// The ids of the permits that were in force when it came.
     pub(super) open_permits: Vec<String>,
+    /// The ids of the changes that waited then, and that no permit has approved since. Their events
+    /// may have been held, and its own must not overtake those.
+    pub(super) earlier: Vec<String>,
     /// The baseline when it came, and that one's revision.
     pub(super) opened_against: Option<Kept>,
     pub(super) opened_at: u64,
@@ -159,9 +161,9 @@ impl Baselines {
                 Arc::make_mut(schemas).give(permit, timestamp_ms);
             }
             PermitUsed::KIND => {
-                let PermitUsed { id, topic, changes } = Kind::decode(value)?;
-                if let Some(schemas) = self.topics.get_mut(&topic) {
-                    Arc::make_mut(schemas).use_permit(&id, &changes);
+                let used = PermitUsed::decode(value)?;
+                if let Some(schemas) = self.topics.get_mut(&used.topic) {
+                    Arc::make_mut(schemas).use_permit(&used);
                 }
             }
             PermitWithdrawn::KIND => {
@@ -324,13 +326,11 @@ impl Baselines {
         }
         self.opened += 1;
         let history = schemas.history(record.side, &record.record_type);
-        let is_first = (schemas.waiting())
-            .all(|it| it.side != record.side || it.record_type != record.record_type);
-        let in_force =
-            (schemas.permits.iter()).filter(|it| is_first && timestamp_ms <= it.expires_ms);
+        let (open_permits, earlier) = schemas.permits_for(&record, timestamp_ms);
         let change = Pending {
             permit: None,
-            open_permits: in_force.map(|it| it.id.clone()).collect(),
+            open_permits,
+            earlier,
             opened_against: history.map(BaselineHistory::kept),
             opened_at: history.map_or(0, |it| it.revision),
             id: record.id,
@@ -372,6 +372,9 @@ impl Baselines {
             return;
         }
         let change = schemas.pending.remove(at);
+        if change.permit.is_some() {
+            (schemas.pending.iter_mut()).for_each(|it| it.earlier.retain(|it| it != id));
+        }
         let history = schemas.history(change.side, &change.record_type);
         let later = history.map_or(0, |it| change.later(&it.tables));
         self.approved.insert(change.id, change.topic);
@@ -418,7 +421,8 @@ impl TopicSchemas {
         (self.pending.iter()).find(|it| it.is_for(side, record_type, fingerprint))
     }
 
-    /// The schema that a pending change comes after: its table's before it, or else the baseline.
+    /// The schema that a pending change comes after: its table's before it, or else the baseline
+    /// as it was until the next change came.
     pub fn before(&self, change: &Pending) -> Option<Kept> {
         let history = self.history(change.side, &change.record_type)?;
         let of_table = change.source.as_ref().and_then(|source| {
@@ -429,7 +433,17 @@ impl TopicSchemas {
                 .schemas(&table)
                 .get(rank.end().saturating_sub(1))
         });
-        Some(of_table.map_or_else(|| history.kept(), |it| it.schema.clone()))
+        // Adapting a later change may have added that one's columns to the baseline.
+        let until_next = || {
+            let approvals = history.accepted().filter(|it| it.by_operator);
+            let approved_at = approvals.map(|it| it.revision).max().unwrap_or(0);
+            let mut later = (self.waiting_for(change.side, &change.record_type))
+                .filter(|it| it.place_in_line > change.place_in_line);
+            let next = later.find(|it| it.opened_at >= approved_at)?;
+            next.opened_against.clone()
+        };
+        let before = of_table.map(|it| it.schema.clone()).or_else(until_next);
+        Some(before.unwrap_or_else(|| history.kept()))
     }
 
     /// A permit that has expired stays while a change that came in time could still use it.
@@ -440,20 +454,32 @@ impl TopicSchemas {
         self.permits.push(permit);
     }
 
-    fn use_permit(&mut self, id: &str, changes: &[String]) {
+    /// The `open_permits` and `earlier` of a change that comes now. Earlier changes are approved one
+    /// at a time, so none may be of the key, which is approved only together with its event's value.
+    fn permits_for(&self, new: &ChangeOpened, now_ms: i64) -> (Vec<String>, Vec<String>) {
+        let in_force = self.permits.iter().filter(|it| now_ms <= it.expires_ms);
+        let permits = Vec::from_iter(in_force.map(|it| it.id.clone()));
+        let earlier = self.waiting_for(new.side, &new.record_type);
+        let earlier = Vec::from_iter(earlier.map(|it| it.id.clone()));
+        let is_behind_a_key = !earlier.is_empty() && self.waiting().any(Pending::changes_key);
+        match permits.is_empty() || is_behind_a_key {
+            true => Default::default(),
+            false => (permits, earlier),
+        }
+    }
+
+    fn use_permit(&mut self, used: &PermitUsed) {
         let may_use = |it: &Pending| {
-            changes.contains(&it.id)
+            used.changes.contains(&it.id)
                 && it.permit.is_none()
-                && it.open_permits.iter().any(|it| it == id)
+                && it.open_permits.contains(&used.id)
         };
-        let at = self.permits.iter().position(|it| it.id == id);
-        let are_all_open = self.pending.iter().filter(|it| may_use(it)).count() == changes.len();
-        if let Some(permit) = at
-            .filter(|_| are_all_open)
-            .map(|at| self.permits.remove(at))
-        {
+        let open = self.pending.iter().filter(|it| may_use(it)).count();
+        let permit = self.permits.iter().find(|it| it.id == used.id);
+        if let Some(permit) = permit.filter(|_| open == used.changes.len()) {
             let covered = self.pending.iter_mut().filter(|it| may_use(it));
             covered.for_each(|it| it.permit = Some(permit.clone()));
+            self.permits.retain(|it| used.stays || it.id != used.id);
         }
     }
 
@@ -467,6 +493,10 @@ impl TopicSchemas {
     /// The pending changes that nobody has rejected.
     pub fn waiting(&self) -> impl Iterator<Item = &Pending> {
         self.pending.iter().filter(|pending| !pending.is_rejected)
+    }
+
+    fn waiting_for(&self, side: Side, record_type: &str) -> impl Iterator<Item = &Pending> {
+        (self.waiting()).filter(move |it| it.side == side && it.record_type == record_type)
     }
 
     pub fn waiting_bytes(&self) -> usize {

@@ -122,9 +122,8 @@ impl Comparison<'_> {
         let agreed = agreed.as_deref().unwrap_or_default();
         let not_agreed = |mut changes: Vec<Change>| {
             changes.retain(|it| {
-                !agreed
-                    .iter()
-                    .any(|of| (of.kind, &of.path) == (it.kind, &it.path))
+                let mut of_field = agreed.iter().filter(|of| of.path == it.path);
+                !of_field.any(|of| it.kind == of.kind || it.kind.can_precede(of.kind))
             });
             changes
         };

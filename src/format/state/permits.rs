@@ -36,6 +36,9 @@ pub struct PermitUsed {
     pub id: String,
     pub topic: String,
     pub changes: Vec<String>,
+    /// They only lead up to a removal that the permit names, so it stays in force for that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stays: bool,
 }
 
 #[derive(Serialize, Deserialize)]

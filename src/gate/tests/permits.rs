@@ -11,7 +11,7 @@ const WITHOUT_A: &str = "id:int32 b:int32?";
 fn permit(rules: &str, columns: &str, expires_ms: i64) -> StateRecord {
     let words = |text: &str| text.split_whitespace().map(String::from).collect();
     Permit {
-        id: "p1".into(),
+        id: format!("for {columns}"),
         topic: "t".into(),
         rules: words(rules),
         columns: words(columns),
@@ -67,6 +67,100 @@ fn a_permit_lets_no_event_overtake_those_that_are_held() {
 }
 
 #[test]
+fn a_permit_to_remove_a_column_outlasts_that_column_becoming_optional() {
+    let mut scene = Scene::default();
+    scene.rule(&update("id:int32 a:int32 b:int32", 1));
+    scene.apply(permit("field-removed", "a", 99));
+    for (time, columns, expected, permits) in [
+        (2, "id:int32 a:int32? b:int32", "pass", 1),
+        (3, "id:int32 b:int32", "pass", 0),
+        (4, "id:int32 b:int32?", "made-optional", 0),
+    ] {
+        assert_eq!(scene.rule(&update(columns, time)), expected);
+        assert_eq!(scene.baselines.of("t").permits().len(), permits);
+    }
+}
+
+#[test]
+fn an_event_that_calls_a_column_optional_may_arrive_after_its_approved_removal() {
+    let mut scene = Scene::default();
+    scene.rule(&update("id:int32 a:int32 b:int32", 1));
+    scene.apply(permit("field-removed", "a", 99));
+    for (time, columns, expected) in [
+        (4, "id:int32 b:int32", "pass"),
+        (2, "id:int32 a:int32? b:int32", "pass"),
+        (3, "id:int32 a:int32? b:int32?", "made-optional"),
+    ] {
+        assert_eq!(scene.rule(&update(columns, time)), expected, "{columns}");
+    }
+}
+
+#[test]
+fn a_column_that_becomes_optional_is_otherwise_a_change_like_any_other() {
+    for (rules, columns, expected, permits) in [
+        ("field-removed", "a", "made-optional", 1),
+        ("type-widened", "id", "made-optional", 1),
+        ("made-optional", "id", "pass", 0),
+    ] {
+        let mut scene = scene_with(permit(rules, columns, 99));
+        assert_eq!(
+            scene.rule(&update("id:int32? a:int32? b:int32?", 2)),
+            expected
+        );
+        assert_eq!(scene.baselines.of("t").permits().len(), permits);
+    }
+}
+
+/// Opens the change of an event, as the registration of its schema does ahead of it.
+fn open(scene: &mut Scene, value: &[u8]) {
+    let Verdict::NeedsStateRecord(record) = scene.ask("t", &event(None, Some(value))) else {
+        panic!("it opens no change")
+    };
+    scene.apply(record);
+}
+
+#[test]
+fn two_steps_that_are_both_opened_before_their_events_pass_in_either_order() {
+    let steps = [update(WITHOUT_A, 2), update("id:int32", 3)];
+    for order in [[0, 1], [1, 0]] {
+        let mut scene = scene_with(permit("field-removed", "a", 99));
+        scene.apply(permit("field-removed", "b", 99));
+        steps.iter().for_each(|it| open(&mut scene, it));
+        assert_eq!(order.map(|it| scene.rule(&steps[it])), ["pass"; 2]);
+        assert!(scene.baselines.of("t").permits().is_empty());
+    }
+}
+
+#[test]
+fn a_change_that_was_held_behind_another_stays_held_whatever_is_decided_of_that() {
+    for decide in [Pending::approve, Pending::reject] {
+        let mut scene = scene_with(permit("field-removed", "a", 99));
+        assert_eq!(
+            scene.rule(&update("id:int32 a:int32? b:int64?", 2)),
+            "type-widened"
+        );
+        let second = update("id:int32 b:int64?", 3);
+        assert_eq!(scene.rule(&second), "field-removed");
+        scene.apply(decide(scene.baselines.pending_changes()[0], "ada"));
+        assert_eq!(scene.rule(&second), "field-removed");
+        assert_eq!(scene.baselines.of("t").permits().len(), 1);
+    }
+}
+
+#[test]
+fn a_permit_is_not_spent_on_the_value_of_an_earlier_event_whose_key_is_held() {
+    let (mut scene, key) = (
+        scene_with(permit("field-removed", "a", 99)),
+        bare("id:int64"),
+    );
+    for (time, columns) in [(2, WITHOUT_A), (3, "id:int32")] {
+        let refusal = scene.send(Some(&key), Some(&update(columns, time)));
+        assert_eq!(name(refusal), "key-changed");
+    }
+    assert_eq!(scene.baselines.of("t").permits().len(), 1);
+}
+
+#[test]
 fn a_key_and_a_value_that_change_together_are_approved_together_or_not_at_all() {
     let (key, value) = (bare("id:int64"), update("id:int64 a:int32? b:int32?", 2));
     for (rules, expected, pending) in [
@@ -82,7 +176,7 @@ fn a_key_and_a_value_that_change_together_are_approved_together_or_not_at_all() 
 #[test]
 fn a_permit_comes_before_adapting_unless_it_was_withdrawn() {
     let withdrawn = PermitWithdrawn {
-        id: "p1".into(),
+        id: "for a".into(),
         topic: "t".into(),
         by: "ada".into(),
         why: None,
@@ -104,7 +198,7 @@ fn a_release_that_knows_no_permits_reaches_the_same_baselines() {
     scene.rule(&update(WITHOUT_A, 2));
     let (of_permits, others): (Vec<_>, Vec<_>) =
         (scene.state_topic.iter()).partition(|it| it.kind.starts_with("permit"));
-    assert_eq!(of_permits[0].value, br#"{"version":1,"optional":true,"id":"p1","topic":"t","rules":["field-removed"],"columns":["a"],"expires_ms":99,"by":"ada"}"#);
+    assert_eq!(of_permits[0].value, br#"{"version":1,"optional":true,"id":"for a","topic":"t","rules":["field-removed"],"columns":["a"],"expires_ms":99,"by":"ada"}"#);
     assert_eq!(
         PermitUsed::decode(&of_permits[1].value)
             .unwrap()

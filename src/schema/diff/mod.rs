@@ -64,6 +64,12 @@ impl ChangeKind {
         Self::FieldsReordered,
         Self::DefaultChanged,
     ];
+
+    /// Debezium asks PostgreSQL's catalog of the moment whether a column is required. So it can call
+    /// a column optional in the last events before that column is dropped or renamed.
+    pub fn can_precede(self, later: Self) -> bool {
+        (self, later) == (Self::MadeOptional, Self::FieldRemoved)
+    }
 }
 
 #[derive(Clone, PartialEq, Debug)]

@@ -89,6 +89,29 @@ def test_two_sidecars_share_one_use(kafka, new_gate, name, raw, background):
     assert audited(first) == [("permit-given", permit["id"]), ("change-approved", permit["id"])]
 
 
+@pytest.mark.parametrize("form", ["avro", "connect_json"])
+def test_one_permit_covers_a_required_column_that_is_dropped_right_after_writes(
+    kafka, new_gate, connect, postgres, form
+):
+    """Debezium no longer finds the column in the catalog, and calls it optional in those writes."""
+    name, gate = f"dropped_{form}", new_gate(kafka)
+    with closing(Captured(kafka, gate, connect, postgres, name)) as shop:
+        topic = kafka.create_topic(shop.topic("orders"), partitions=3)
+        shop.sql.execute("CREATE TABLE orders (id int PRIMARY KEY, n int, note int NOT NULL)")
+        shop.sql.execute("INSERT INTO orders SELECT it, 0, 0 FROM generate_series(1, 9) it")
+        shop.capture(converters(gate, form))
+        permit = expect(gate, topic, *DROP_NOTE)
+        update = "UPDATE orders SET n = n + 1"
+        shop.sql.execute(f"{update}; ALTER TABLE orders DROP note; {update}")
+        wait_for(
+            "its events", lambda: len(kafka.stored(topic) + kafka.dead_letters(gate, topic)) == 27
+        )
+        assert kafka.dead_letters(gate, topic) == []
+        assert audited(gate)[-2:] == [("change-approved", permit["id"])] * 2
+        assert shop.operator.json("changes", "permits") == []
+        assert shop.verify("orders")["outcome"] == "equal"
+
+
 def test_check_database_foretells_each_table_and_prints_the_permit_that_frees_one(
     kafka, new_gate, connect, database
 ):
