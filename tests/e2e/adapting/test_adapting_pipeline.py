@@ -45,6 +45,7 @@ MIGRATIONS = [
     ("DROP region",),
     ("RENAME COLUMN old_name TO new_name",),
 ]
+MIGRATED = {"n", "big", "amount", "note", "label", "doc", "seen", "doomed", "region", "old_name"}
 # The same in reverse. A column that comes back has a default, as a table with rows needs.
 ROLLBACK = [
     ("RENAME COLUMN new_name TO old_name",),
@@ -66,13 +67,24 @@ class Application:
 
     def __init__(self, shop):
         self.shop, self.writes = shop, 0
-        self._lock, self._chance = threading.Lock(), random.Random(14)
+        self._lock, self._chance = threading.RLock(), random.Random(14)
 
-    def migrate(self, change):
-        with self._lock:
-            self.shop.sql.execute(f"ALTER TABLE accounts {change}")
-        then = self.writes
-        wait_for("more writes", lambda: self.writes > then + 40)
+    def migrate(self, changes):
+        for change in changes:
+            with self._lock:
+                self.shop.sql.execute(f"ALTER TABLE accounts {change}")
+            enough = self.writes + 40
+            wait_for("more writes", lambda it=enough: self.writes > it)
+
+    def migrate_in_one_transaction(self, changes):
+        """Debezium reads none of it before the catalog shows all of it, as if it were far behind."""
+        sql = self.shop.sql
+        sql.prepare_threshold = None
+        with self._lock, sql.transaction():
+            for change in changes:
+                for _ in range(20):
+                    self.write(sql)
+                sql.execute(f"ALTER TABLE accounts {change}")
 
     def insert(self, sql, key):
         number = self._chance.randrange(10**6)
@@ -159,7 +171,7 @@ def shop(request, kafka, new_gate, connect, database):
         yield shop
 
 
-def migrate_under_load(shop, background, migrations, last_update, columns):
+def migrate_under_load(shop, background, migrations, last_update, columns, how=Application.migrate):
     """Ends once the consumer has the table's rows, of which it gives the number."""
     topic, stop = shop.topic("accounts"), threading.Event()
     application, replica = Application(shop), Replica(shop.kafka, topic, RegistryPort(shop.gate))
@@ -167,8 +179,7 @@ def migrate_under_load(shop, background, migrations, last_update, columns):
     try:
         with shop.repeating(application.write):
             wait_for("the first events", lambda: replica.events > ROWS)
-            for change in migrations:
-                application.migrate(change[0 if shop.is_postgres else -1])
+            how(application, [it[0 if shop.is_postgres else -1] for it in migrations])
         # No event tells of the value that a new column has in the rows that were there.
         shop.sql.execute(f"UPDATE accounts SET n = n + 1, {last_update}")
         rows = shop.sql.execute(f"SELECT doc, id, n, amount, {columns} FROM accounts").fetchall()
@@ -183,11 +194,16 @@ def migrate_under_load(shop, background, migrations, last_update, columns):
     return len(table)
 
 
-def test_eleven_migrations_under_load_and_then_their_approval(kafka, shop, background):
+def adapt_and_approve(kafka, shop, background, how):
+    """Gives the differences of each change, as they were listed before the approval."""
     topic, columns = shop.topic("accounts"), "new_name, NULL, 'unknown'"
-    rows = migrate_under_load(shop, background, MIGRATIONS, "qty = qty + 1", columns)
+    rows = migrate_under_load(shop, background, MIGRATIONS, "qty = qty + 1", columns, how)
     stored, changes = kafka.stored(topic), shop.operator.json("changes", "list", "--topic", topic)
-    assert [it["adapting"] for it in changes] == [True] * len(MIGRATIONS)
+    assert all(it["adapting"] for it in changes)
+    differences = [it["differences"] for it in changes]
+    assert {it.split("`")[1] for it in differences[-1]} >= MIGRATED
+    removed = {it.split("`")[1] for each in differences for it in each if "was removed" in it}
+    assert removed == {"doomed", "region", "old_name"}
     labels = {it.header(meaning.ADAPTED) for it in stored if meaning.is_adapted(it)}
     assert labels == {it["id"] for it in changes}
 
@@ -199,6 +215,19 @@ def test_eleven_migrations_under_load_and_then_their_approval(kafka, shop, backg
     assert not any(map(meaning.is_adapted, later))
     assert "new_name" in meaning.read(later.pop().value, RegistryPort(shop.gate)).after
     assert shop.operator.json("changes", "list") == []
+    return differences
+
+
+def test_eleven_migrations_under_load_and_then_their_approval(kafka, shop, background):
+    differences = adapt_and_approve(kafka, shop, background, Application.migrate)
+    # How many schemas a PostgreSQL connector makes of them depends on how far behind it is.
+    assert shop.is_postgres or len(differences) == len(MIGRATIONS)
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_connector_that_is_behind_the_migrations(kafka, shop, background):
+    first, *_ = adapt_and_approve(kafka, shop, background, Application.migrate_in_one_transaction)
+    assert "`region` was required and may now be null" in first
 
 
 def test_the_same_migrations_and_their_rollback(shop, background):
