@@ -46,13 +46,15 @@ MIGRATIONS = [
     ("RENAME COLUMN old_name TO new_name",),
 ]
 MIGRATED = {"n", "big", "amount", "note", "label", "doc", "seen", "doomed", "region", "old_name"}
+# Debezium's task fails on values with a zone that it has yet to read when this is run.
+DROP_ZONE = "ALTER seen TYPE timestamp USING seen AT TIME ZONE 'UTC'"
 # The same in reverse. A column that comes back has a default, as a table with rows needs.
 ROLLBACK = [
     ("RENAME COLUMN new_name TO old_name",),
     ("ADD region varchar(20) NOT NULL DEFAULT 'unknown'",),
     ("ADD doomed varchar(20)",),
     ("DROP qty",),
-    ("ALTER seen TYPE timestamp USING seen AT TIME ZONE 'UTC'", "MODIFY seen datetime(3)"),
+    (DROP_ZONE, "MODIFY seen datetime(3)"),
     ("ALTER doc TYPE text", "MODIFY doc text"),
     ("ALTER label SET NOT NULL", "MODIFY label varchar(20) NOT NULL"),
     ("ALTER note DROP NOT NULL", "MODIFY note varchar(20)"),
@@ -72,6 +74,8 @@ class Application:
     def migrate(self, changes):
         for change in changes:
             with self._lock:
+                if change == DROP_ZONE:
+                    self.shop.drain()
                 self.shop.sql.execute(f"ALTER TABLE accounts {change}")
             enough = self.writes + 40
             wait_for("more writes", lambda it=enough: self.writes > it)
