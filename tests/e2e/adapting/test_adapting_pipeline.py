@@ -81,7 +81,7 @@ class Application:
             wait_for("more writes", lambda it=enough: self.writes > it)
 
     def migrate_in_one_transaction(self, changes):
-        """Debezium reads none of it before the catalog shows all of it, as if it were far behind."""
+        """Debezium then reads all of it with the final catalog, as if it were far behind."""
         sql = self.shop.sql
         sql.prepare_threshold = None
         with self._lock, sql.transaction():
