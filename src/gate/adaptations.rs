@@ -12,7 +12,7 @@ use super::status::TopicRules;
 use super::tables::Kept;
 use super::{Gate, Side, TopicBaselines};
 use crate::cdc;
-use crate::policy::{Mode, Policy};
+use crate::policy::Policy;
 use crate::schema::{
     Adaptation, Change, ChangeKind, ColumnRules, Definition, Fingerprint, Format, Obstacle, Rows,
     Schema, Unpaired,
@@ -72,11 +72,10 @@ impl Gate {
     /// then the latest version of the subject that it was kept out of.
     pub fn lacks_baseline(&self, policy: &Policy, baselines: &TopicBaselines) -> Option<Pending> {
         let is_first = |it: &&Pending| {
-            (it.side == Side::Value && it.registry_refused.is_some() && !it.is_rejected)
+            (policy.adapts(it.side) && it.registry_refused.is_some())
                 && baselines.history(it.side, &it.record_type).is_none()
         };
-        let changes = (policy.mode == Mode::Adapt).then(|| baselines.pending())?;
-        changes.iter().find(is_first).cloned()
+        baselines.waiting().find(is_first).cloned()
     }
 
     /// `are_apart` says of a dropped and an added column whether they are known to be two.
@@ -233,7 +232,7 @@ impl TopicRules<'_> {
                 .any(|it| self.policy.refuses(Side::Value, it).is_some())
         };
         let before = || (change.opened_against.clone()).or_else(|| self.schemas.before(change));
-        (self.policy.mode == Mode::Adapt && change.side == Side::Value && !change.is_rejected)
+        (self.policy.adapts(change.side) && !change.is_rejected)
             && (change.registry_refused.is_none() || before().as_ref().is_some_and(breaks_a_rule))
     }
 
@@ -287,8 +286,7 @@ impl TopicRules<'_> {
             }
         };
         let are_apart = |gone: &str, come: &str| {
-            let others = self.schemas.waiting().filter(|it| it.side == Side::Value);
-            let mut others = others.filter(|it| it.record_type == record_type);
+            let mut others = self.schemas.waiting_for(Side::Value, record_type);
             others.any(|it| shows_them_apart(it, gone, come))
         };
         let rows = rows.filter(|_| new.1.format == Format::PlainJson);

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Gate, Rule, Side};
 use crate::cdc;
-use crate::policy::{Mode, Policy};
+use crate::policy::Policy;
 use crate::schema::{Change, Obstacle, Schema, is_under};
 
 /// The serialised names are published.
@@ -71,8 +71,8 @@ impl Gate {
     /// For two schemas by themselves, with no topic's history.
     pub fn assess(&self, policy: &Policy, side: Side, old: &Schema, new: &Schema) -> Assessment {
         let changes = cdc::changes(old, new);
-        let would_try = (policy.mode == Mode::Adapt && side == Side::Value)
-            && changes.iter().any(|it| policy.refuses(side, it).is_some());
+        let would_try =
+            policy.adapts(side) && changes.iter().any(|it| policy.refuses(side, it).is_some());
         let obstacles = would_try.then(|| self.obstacles(policy, old, new));
         Assessment::of(policy, side, changes, obstacles)
     }

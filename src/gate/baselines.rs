@@ -61,7 +61,12 @@ impl TopicBaselines {
         &self.schemas.pending
     }
 
-    /// Those that have been neither used nor withdrawn, oldest first.
+    /// The pending changes that nobody has rejected.
+    pub fn waiting(&self) -> impl Iterator<Item = &Pending> {
+        self.schemas.waiting()
+    }
+
+    /// Those that have been neither spent nor withdrawn, oldest first.
     pub fn permits(&self) -> &[Permit] {
         &self.schemas.permits
     }
@@ -495,7 +500,7 @@ impl TopicSchemas {
         self.pending.iter().filter(|pending| !pending.is_rejected)
     }
 
-    fn waiting_for(&self, side: Side, record_type: &str) -> impl Iterator<Item = &Pending> {
+    pub fn waiting_for(&self, side: Side, record_type: &str) -> impl Iterator<Item = &Pending> {
         (self.waiting()).filter(move |it| it.side == side && it.record_type == record_type)
     }
 

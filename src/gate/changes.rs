@@ -5,16 +5,16 @@
 
 use std::sync::Arc;
 
-use super::baselines::Pending;
+use super::baselines::{Pending, TopicSchemas};
 use super::comparison::Place;
 use super::status::{Action, Candidate, TopicRules};
 use super::{Gate, Side, TopicBaselines, Violation, reason};
 use crate::cdc::dialect;
 use crate::format::state::baselines::{AfterBacklog, Decision, FirstEvent};
 use crate::format::state::{Kind, StateRecord};
-use crate::policy::{Evolution, Expected, Mode, Policy};
+use crate::policy::{Evolution, Expected, Policy};
 use crate::schema::protobuf::Outline;
-use crate::schema::{Obstacle, Schema, Selector};
+use crate::schema::{Change, Obstacle, Schema, Selector};
 use crate::text::printable;
 
 /// What a topic's policy makes of a schema by itself.
@@ -71,10 +71,19 @@ impl Gate {
 
     /// A pending change against the schema before it, as one line for each difference, gravest first.
     pub fn describe(&self, baselines: &TopicBaselines, change: &Pending) -> Vec<String> {
-        let new = (change.fingerprint, &change.definition);
-        let changes = (baselines.schemas.before(change)).map(|old| self.diff(old.as_ref(), new));
+        let changes = self.differences(&baselines.schemas, change);
         let changes = changes.unwrap_or_default();
         changes.iter().map(ToString::to_string).collect()
+    }
+
+    /// `None` if no schema comes before it.
+    pub(super) fn differences(
+        &self,
+        schemas: &TopicSchemas,
+        change: &Pending,
+    ) -> Option<Arc<[Change]>> {
+        let old = schemas.before(change)?;
+        Some(self.diff(old.as_ref(), (change.fingerprint, &change.definition)))
     }
 }
 
@@ -144,7 +153,7 @@ impl TopicRules<'_> {
     ) -> Admission {
         let would_try = match self.change_of(&violation) {
             Some(open) => self.adapts(open),
-            None => change.is_some() && self.policy.mode == Mode::Adapt && it.side == Side::Value,
+            None => change.is_some() && self.policy.adapts(it.side),
         };
         let Some(history) = self.history(it).filter(|_| would_try) else {
             return Admission::Refused {

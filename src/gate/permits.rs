@@ -1,7 +1,5 @@
 //! Whether a permit covers the pending changes of an event, and the steps that approve them by it.
 
-use std::sync::Arc;
-
 use super::baselines::Pending;
 use super::status::TopicRules;
 use super::{Rule, Side, Verdict};
@@ -23,15 +21,16 @@ impl TopicRules<'_> {
             let earlier = self.schemas.waiting().find(|it| it.id == *id)?;
             return self.by_permit(std::iter::once(earlier));
         }
+        let differences = |it: &Pending| self.gate.differences(self.schemas, it);
         let covers_all = |permit: &&Permit| {
             let covers = |it: &Pending| {
-                (self.differences(it)).is_some_and(|all| covers(permit, self.policy, it.side, &all))
+                differences(it).is_some_and(|all| covers(permit, self.policy, it.side, &all))
             };
             (changes.clone()).all(|it| it.open_permits.contains(&permit.id) && covers(it))
         };
         let permit = self.schemas.permits.iter().find(covers_all)?;
         let removal_is_to_come = |change: &Pending| {
-            self.differences(change).is_some_and(|all| {
+            differences(change).is_some_and(|all| {
                 (all.iter()).any(|it| precedes_removal(permit, change.side, it))
                     && all.iter().all(|it| it.kind != ChangeKind::FieldRemoved)
             })
@@ -43,11 +42,6 @@ impl TopicRules<'_> {
             changes: changes.map(|it| it.id.clone()).collect(),
         };
         Some(Verdict::NeedsStateRecord(used.encode()))
-    }
-
-    fn differences(&self, change: &Pending) -> Option<Arc<[Change]>> {
-        let old = self.schemas.before(change)?;
-        Some((self.gate).diff(old.as_ref(), (change.fingerprint, &change.definition)))
     }
 }
 

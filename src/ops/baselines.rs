@@ -6,7 +6,7 @@ use crate::format::baselines_file::{BaselinesFile, ExportedBaseline, StoredPolic
 use crate::format::state::Kind;
 use crate::format::state::baselines::{Baseline, ChangeOpened, FirstEvent, Move};
 use crate::gate::Baselines;
-use crate::policy::{Mode, Policies, Revision, Side, Stored};
+use crate::policy::{Policies, Revision, Side, Stored};
 use crate::services::Services;
 
 /// With no pattern, every topic is chosen.
@@ -51,10 +51,9 @@ pub fn export(baselines: &Baselines, policies: &Policies, topics: &[WildMatch]) 
     });
     let mut waiting = baselines.pending_changes();
     waiting.retain(|it| {
-        let adapts = policies
-            .governing(&it.topic)
-            .is_some_and(|it| it.mode == Mode::Adapt);
-        adapts && it.side == Side::Value && !it.is_rejected && is_chosen(topics, &it.topic)
+        let policy = policies.governing(&it.topic);
+        let adapts = policy.is_some_and(|policy| policy.adapts(it.side));
+        adapts && !it.is_rejected && is_chosen(topics, &it.topic)
     });
     let waiting = waiting.into_iter().map(|it| ExportedBaseline {
         topic: it.topic.clone(),

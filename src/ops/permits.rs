@@ -121,7 +121,7 @@ impl Expected {
                 format!("The topic has `{it}`, and no `{named}`. A name must be the very same.")
             }));
         }
-        let waiting = baselines.pending().iter().filter(|it| !it.is_rejected);
+        let waiting = baselines.waiting();
         let of_key = self.rules.contains(&Rule::KeyChanged);
         warnings.extend(waiting.filter(|it| it.side == Side::Value || of_key).map(|it| {
             let id = &it.id;
@@ -169,13 +169,7 @@ fn unused(state: &State) -> Vec<permits::Permit> {
 pub fn usable(state: &State) -> Vec<permits::Permit> {
     let mut all = unused(state);
     let baselines = state.baselines();
-    let has_none_waiting = |topic: &str| {
-        baselines
-            .of(topic)
-            .pending()
-            .iter()
-            .all(|it| it.is_rejected)
-    };
+    let has_none_waiting = |topic: &str| baselines.of(topic).waiting().next().is_none();
     all.retain(|it| now_ms() <= it.expires_ms && has_none_waiting(&it.topic));
     all
 }

@@ -158,6 +158,11 @@ impl Policy {
         self.allow.contains(&rule)
     }
 
+    /// Whether it asks for refused changes to this side to be adapted. A key never is.
+    pub fn adapts(&self, side: Side) -> bool {
+        self.mode == Mode::Adapt && side == Side::Value
+    }
+
     /// The rule under which this policy refuses a change, if it does.
     pub fn refuses(&self, side: Side, change: &Change) -> Option<Rule> {
         self.refuses_kind(side, change.kind)
