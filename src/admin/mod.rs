@@ -7,11 +7,11 @@ mod access;
 mod audit;
 mod backlog;
 mod changes;
-
 mod console;
 mod dead_letters;
 mod dry_run;
 mod policies;
+mod probes;
 mod problem;
 mod replays;
 mod routes;

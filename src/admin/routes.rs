@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
 use serde::Serialize;
@@ -17,18 +17,14 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::access::{self, Caller, Role};
-use super::problem::{self, Answer, Problem};
+use super::problem::{self, Problem};
 use super::{
-    Admin, audit, changes, console, dead_letters, dry_run, policies, replays, sidecars, topics,
-    verifications,
+    Admin, audit, changes, console, dead_letters, dry_run, policies, probes, replays, sidecars,
+    topics, verifications,
 };
 use crate::clock::Time;
-use crate::metrics::{Gauges, VerifiedTopic};
-use crate::ops::changes::Changes;
-use crate::state::differences;
 use crate::tls::Listener;
 
-const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Room for the largest schema.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
@@ -52,8 +48,8 @@ impl Admin {
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(map_response(problem::restate))
             .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(ready))
-            .route("/metrics", get(metrics))
+            .route("/readyz", get(probes::ready))
+            .route("/metrics", get(probes::metrics))
             .layer(map_response(confine))
             .with_state(self);
         let service = router.into_make_service_with_connect_info::<SocketAddr>();
@@ -160,38 +156,4 @@ async fn status(
         not_ready: admin.sidecar.readiness().err(),
         now: Time::now(),
     })
-}
-
-async fn ready(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
-    match admin.sidecar.readiness() {
-        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
-        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
-    }
-}
-
-async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
-    let mut gauges = Gauges {
-        is_ready: admin.sidecar.readiness().is_ok(),
-        ..Gauges::default()
-    };
-    if let Some(backend) = admin.backend() {
-        let sidecars = backend.services.state.sidecars();
-        let running = sidecars.running();
-        (gauges.sidecars, gauges.sidecar_differences) =
-            (running.len(), differences(&running).len());
-        gauges.verified = (backend.services.state.verifications().topics())
-            .filter_map(|(_, it)| Some(VerifiedTopic::new(it.current()?, it.proved_equal_ms())))
-            .collect();
-        gauges.waiting_since_ms = backend.services.strict_holds();
-        for change in Changes::of(&backend.services).waiting() {
-            let list = match change.is_adapting {
-                true => &mut gauges.adapting_since_ms,
-                false => &mut gauges.waiting_since_ms,
-            };
-            list.push((change.topic, change.since_ms));
-        }
-    }
-    let page = admin.sidecar.metrics.render(&admin.sidecar.budget, &gauges);
-    let page = page.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    Ok(([(header::CONTENT_TYPE, OPENMETRICS)], page).into_response())
 }

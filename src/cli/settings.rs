@@ -12,6 +12,7 @@ use super::policy_files::PolicyFiles;
 use super::security::{PortSecurity, basic_user};
 use super::sizes::{BatchSizes, size};
 use super::target::Target;
+use super::tokens::AdminAccess;
 use crate::budget;
 use crate::policy::Policies;
 use crate::proxy::{OnDamage, Reassemble};
@@ -37,13 +38,8 @@ pub struct Settings {
     #[arg(long, env = "HEADGATE_ADMIN", value_name = "HOST:PORT", default_value = DEFAULT_ADMIN, value_parser = local_address)]
     pub admin: SocketAddr,
 
-    /// A file with the admin's bearer token; HEADGATE_ADMIN_TOKEN can hold the token instead
-    #[arg(long, env = "HEADGATE_ADMIN_TOKEN_FILE", value_name = "FILE")]
-    pub admin_token_file: Option<PathBuf>,
-
-    /// The same for a token that changes nothing and sees no row data, or HEADGATE_ADMIN_READ_TOKEN
-    #[arg(long, env = "HEADGATE_ADMIN_READ_TOKEN_FILE", value_name = "FILE")]
-    pub admin_read_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub admin_access: AdminAccess,
 
     /// The address for schema registry clients
     #[arg(long, env = "HEADGATE_REGISTRY_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_REGISTRY_LISTEN, value_parser = local_address)]

@@ -1,6 +1,6 @@
 //! Reads the admin's tokens, and holds an admin beyond loopback to having one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use tokio::sync::watch;
@@ -10,17 +10,30 @@ use super::security::{is_loopback, secret};
 use super::settings::Settings;
 use crate::admin::{Token, Tokens};
 
+#[derive(Clone, Debug, clap::Args)]
+pub struct AdminAccess {
+    /// A file with the admin's bearer token; HEADGATE_ADMIN_TOKEN can hold the token instead
+    #[arg(long, env = "HEADGATE_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    pub admin_token_file: Option<PathBuf>,
+
+    /// The same for a token that changes nothing and sees no row data, or HEADGATE_ADMIN_READ_TOKEN
+    #[arg(long, env = "HEADGATE_ADMIN_READ_TOKEN_FILE", value_name = "FILE")]
+    pub admin_read_token_file: Option<PathBuf>,
+}
+
 pub fn load(settings: &Settings) -> anyhow::Result<watch::Receiver<Tokens>> {
-    let files = [&settings.admin_token_file, &settings.admin_read_token_file];
+    let access = &settings.admin_access;
+    let files = [&access.admin_token_file, &access.admin_read_token_file];
     let settings = settings.clone();
     reloading("the admin's tokens", &files, move || read_both(&settings))
 }
 
 fn read_both(settings: &Settings) -> anyhow::Result<Tokens> {
+    let access = &settings.admin_access;
     let tokens = Tokens {
-        operator: read(settings.admin_token_file.as_deref(), "HEADGATE_ADMIN_TOKEN")?,
+        operator: read(access.admin_token_file.as_deref(), "HEADGATE_ADMIN_TOKEN")?,
         read_only: read(
-            settings.admin_read_token_file.as_deref(),
+            access.admin_read_token_file.as_deref(),
             "HEADGATE_ADMIN_READ_TOKEN",
         )?,
     };

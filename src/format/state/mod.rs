@@ -3,10 +3,12 @@
 //! A key is a kind, a slash and an id. A value is a JSON object with a `version`. A field may be
 //! added with a default, and nothing else may change without a new version.
 
+pub mod acts;
 pub mod adapted;
 pub mod baselines;
 pub mod holds;
 pub mod mark;
+pub mod messages;
 pub mod permits;
 pub mod registry;
 pub mod sequencers;

@@ -1,0 +1,1 @@
+//! Records that exist for the audit trail alone.

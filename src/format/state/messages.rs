@@ -1,0 +1,1 @@
+//! Records by which sidecars send each message once.

@@ -1,0 +1,1 @@
+//! Who reads a topic: its consumer groups and sink connectors.

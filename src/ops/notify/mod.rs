@@ -1,0 +1,1 @@
+//! Messages that tell the owner of a topic what has happened to it.
