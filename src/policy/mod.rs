@@ -40,6 +40,10 @@ pub struct Policy {
     pub several_types: bool,
     /// A change that this policy accepts is registered even if the registry finds it incompatible.
     pub override_registry: bool,
+    /// Who answers for its topics, for people to read.
+    pub owner: Option<String>,
+    /// The names of the destinations that get messages about its topics.
+    pub notify: Vec<String>,
 }
 
 /// What becomes of a record that violates.
@@ -144,14 +148,20 @@ impl Default for Policy {
             schema: None,
             several_types: false,
             override_registry: false,
+            owner: None,
+            notify: Vec::new(),
         }
     }
 }
 
 impl Policy {
-    /// A policy that only observes keeps no record back.
+    /// False for a policy that only observes, under which nothing is ever held.
+    pub fn keeps_records_back(&self) -> bool {
+        self.mode != Mode::Observe
+    }
+
     pub fn is_strict(&self) -> bool {
-        self.order == Order::Strict && self.mode != Mode::Observe
+        self.order == Order::Strict && self.keeps_records_back()
     }
 
     pub fn allows(&self, rule: Rule) -> bool {
@@ -180,6 +190,17 @@ impl Policy {
             Evolution::None => None,
         };
         rule.filter(|rule| !self.allows(*rule))
+    }
+}
+
+/// A destination's name in the one spelling that policies and settings are compared by. The error
+/// never quotes it, since someone may have put a secret address there.
+pub fn destination_name(text: &str) -> Result<String, &'static str> {
+    let name = file::normalise(text);
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    match is_plain && (1..=64).contains(&name.len()) {
+        true => Ok(name),
+        false => Err("a destination's name has 1 to 64 letters, digits, `-` and `_`"),
     }
 }
 
