@@ -15,8 +15,8 @@ use crate::text::printable;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_NAME_BYTES: usize = 200;
 
-#[derive(Clone, clap::Args)]
-pub struct ConnectorArguments {
+#[derive(Clone, Debug, clap::Args)]
+pub struct ConnectUrl {
     /// Kafka Connect's REST API; user:password@ in the URL is sent as basic auth
     #[arg(
         long,
@@ -25,6 +25,27 @@ pub struct ConnectorArguments {
         value_name = "URL"
     )]
     connect: Option<String>,
+}
+
+impl ConnectUrl {
+    /// Does not connect yet.
+    pub fn client(&self) -> anyhow::Result<Option<Connect>> {
+        let Some(text) = &self.connect else {
+            return Ok(None);
+        };
+        // Not clap's to parse, whose error would quote a password.
+        let url = Url::parse(text)
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()))
+            .context("--connect expects an http or https URL, such as http://connect:8083")?;
+        Ok(Some(Connect::new(url)?))
+    }
+}
+
+#[derive(Clone, clap::Args)]
+pub struct ConnectorArguments {
+    #[command(flatten)]
+    url: ConnectUrl,
 
     /// Only this connector of --connect [default: all of Debezium's]
     #[arg(long, value_name = "NAME", requires = "connect")]
@@ -71,17 +92,8 @@ impl ConnectorArguments {
         Ok(connectors)
     }
 
-    /// Does not connect yet.
     pub fn connect(&self) -> anyhow::Result<Option<Connect>> {
-        let Some(text) = &self.connect else {
-            return Ok(None);
-        };
-        // Not clap's to parse, whose error would quote a password.
-        let url = Url::parse(text)
-            .ok()
-            .filter(|url| ["http", "https"].contains(&url.scheme()))
-            .context("--connect expects an http or https URL, such as http://connect:8083")?;
-        Ok(Some(Connect::new(url)?))
+        self.url.client()
     }
 
     /// Those of `--connector-file`, of whatever kind.

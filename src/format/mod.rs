@@ -9,6 +9,7 @@
 //! | `chunk`, `claim_check` | A large record, in parts or in object storage; `content` is what they share |
 //! | `replayed_copy` | The rank that a record carries once replay has written it |
 //! | `state` | The records of the state topic |
+//! | `identity`, `group_members` | Parts of those records: who acted, and which consumers use a sidecar |
 //! | `export`, `kcat` | The files of `dead-letters export` and of `check events` |
 //! | `baselines_file` | The file of `baselines export` |
 //! | `reserved` | The `headgate.` namespace of headers |
@@ -19,6 +20,8 @@ pub mod claim_check;
 pub mod content;
 pub mod dead_letter;
 pub mod export;
+pub mod group_members;
+pub mod identity;
 pub mod kcat;
 pub mod repair;
 pub mod replayed_copy;

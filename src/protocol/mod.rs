@@ -7,6 +7,7 @@ pub mod addresses;
 pub mod fetch;
 mod findings;
 pub mod fit;
+pub mod members;
 mod pieces;
 mod plain_plans;
 mod plan;

@@ -30,6 +30,7 @@ impl From<reqwest::Error> for RestError {
     }
 }
 
+#[derive(Clone)]
 pub struct Connect {
     http: reqwest::Client,
     base: Url,
