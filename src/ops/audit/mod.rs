@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 
 use serde::Serialize;
 use utoipa::ToSchema;
+use uuid::Uuid;
 
 use crate::clock::Time;
+use crate::format::state::acts::{self, Action};
 use crate::format::state::baselines::{AfterBacklog, Decision};
 use crate::format::state::mark::{Mark, Outcome};
 use crate::format::state::permits::{Permit, PermitWithdrawn};
@@ -14,22 +16,33 @@ use crate::format::state::{Kind, kind_of};
 use crate::kafka::{ClusterError, Reading, TopicReader};
 use crate::policy::Revision;
 use crate::services::Services;
+use crate::state::{State, StateError};
+use crate::text::printable;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Action {
-    PolicyStored,
-    PolicyRolledBack,
-    PolicyDeleted,
-    /// Approved after its backlog. `change-approved` follows when the topic is opened.
-    ReleaseBegun,
-    ChangeApproved,
-    ChangeRejected,
-    /// `change-approved` follows, with the permit's id, when it is used.
-    PermitGiven,
-    PermitWithdrawn,
-    DeadLettersReplayed,
-    DeadLettersDiscarded,
+const MAX_TEXT_BYTES: usize = 128 << 10;
+const MAX_NAMES: usize = 1000;
+
+/// Writes the line of an act that has no record of its own. What is too long for a record is cut.
+pub async fn record(state: &State, act: acts::Act) -> Result<(), StateError> {
+    record_once(state, Uuid::new_v4(), act).await
+}
+
+/// The same for an act that may be reported again, which has one line for each `id`.
+pub async fn record_once(state: &State, id: Uuid, mut act: acts::Act) -> Result<(), StateError> {
+    act.by = printable(&act.by, 200);
+    for words in [&mut act.what, &mut act.why].into_iter().flatten() {
+        *words = printable(words, 2000);
+    }
+    for text in [&mut act.before, &mut act.after].into_iter().flatten() {
+        if text.len() > MAX_TEXT_BYTES {
+            text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+            text.push('…');
+        }
+    }
+    act.topics.truncate(MAX_NAMES);
+    act.changes.truncate(MAX_NAMES);
+    let record = act.encode();
+    state.put(&record.key(id), Some(&record.value)).await
 }
 
 #[derive(Debug, PartialEq, Serialize, ToSchema)]
@@ -150,6 +163,15 @@ impl Acts {
                     topic: Some(mark.topic),
                     why: mark.why,
                     ..Act::new(action, mark.by)
+                })
+            }
+            acts::Act::KIND => {
+                let act = acts::Act::decode(value).ok()?;
+                Some(Act {
+                    topic: act.topic,
+                    policy: act.policy,
+                    why: act.why,
+                    ..Act::new(act.action, act.by)
                 })
             }
             _ => None,
