@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::table::TableName;
 
-/// The names in an event's `source`. A flattened row may have none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// The names in an event's `source`. A flattened row may have none. The state topic stores them
+/// under these fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin<Name = String> {
     /// The connector's `topic.prefix`.
     pub connector: Option<Name>,

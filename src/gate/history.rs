@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::tables::{Kept, TableSchema, Tables};
 use crate::cdc::dialect::Dialect;
-use crate::cdc::{self, SourceInfo};
+use crate::cdc::{self, Origin, SourceInfo};
 use crate::policy::Side;
 use crate::schema::{
     BaselineValidator, ConnectCheck, Definition, Fingerprint, Format, Schema, SchemaId,
@@ -181,6 +181,15 @@ impl BaselineHistory {
             };
             self.tables.insert(first.source.origin(), new, first.later);
         }
+        self.settle(topic);
+    }
+
+    pub(super) fn forget_table(&mut self, topic: &str, table: &Origin) {
+        self.tables.remove(table);
+        self.settle(topic);
+    }
+
+    fn settle(&mut self, topic: &str) {
         self.is_settled =
             self.others.is_empty() || self.tables.is_only_one_at(topic, self.baseline.fingerprint);
     }

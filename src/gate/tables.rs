@@ -110,6 +110,10 @@ impl Tables {
         self.revisions += 1;
     }
 
+    pub fn remove(&mut self, table: &Origin) {
+        self.revisions -= self.by_origin.remove(table).map_or(0, |it| it.revision);
+    }
+
     /// Gives each table a schema that has learned more in place of the one it was.
     pub fn replace(&mut self, old: Fingerprint, new: &Kept) {
         let all = self.by_origin.values_mut().flat_map(|it| &mut it.schemas);

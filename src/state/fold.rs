@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use super::adapted::AllAdaptedCounts;
 use super::catalog::Catalog;
 use super::holds::Holds;
+use super::messages::Messages;
 use super::not_understood::{NotUnderstood, Stops};
 use super::overrides::CompatibilityOverrides;
 use super::ports::PortOrder;
@@ -46,6 +47,7 @@ pub struct Fold {
     pub verifications: RwLock<Verifications>,
     pub adapted: RwLock<AllAdaptedCounts>,
     pub sequencers: RwLock<SavedSequencers>,
+    pub messages: RwLock<Messages>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
     /// The same for those that stop no sidecar.
@@ -60,6 +62,7 @@ impl Fold {
         if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value))
             || self.verifications.write().apply(offset, key, value)
             || self.adapted.write().apply(key, value)
+            || self.messages.write().apply(key, value)
             || self.sequencers.write().apply((offset, at_ms), key, value)
         {
             return Ok(true);

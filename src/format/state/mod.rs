@@ -6,6 +6,7 @@
 pub mod acts;
 pub mod adapted;
 pub mod baselines;
+pub mod forget;
 pub mod holds;
 pub mod mark;
 pub mod messages;

@@ -3,26 +3,33 @@
 //! The fold depends only on the records and their order, so every sidecar that has read to the
 //! same offset holds the same baselines. A state record that comes too late changes nothing.
 
+mod forget;
+mod permits;
+
 use std::cmp::Ordering::Less;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::history::{Acceptance, BaselineHistory, FirstEvent};
 use super::tables::{self, Kept};
 use crate::cdc::{Origin, SourceInfo};
 use crate::format::state::baselines::{AfterBacklog, Baseline, ChangeOpened, Decision, Move};
+use crate::format::state::forget::Forget;
 use crate::format::state::permits::{Permit, PermitUsed, PermitWithdrawn};
 use crate::format::state::{Kind, Unreadable, check_optional};
 use crate::policy::Side;
 use crate::schema::{Definition, Fingerprint, Format, Schema};
+
+/// An approval that is older than this many is known only by the baseline that it made.
+const MAX_APPROVED: usize = 10_000;
 
 #[derive(Default)]
 pub struct Baselines {
     topics: HashMap<String, Arc<TopicSchemas>>,
     /// Pending changes opened so far, which gives each its place in line.
     opened: u64,
-    /// The topic of each change that has been approved.
-    approved: HashMap<String, String>,
+    /// The id and the topic of each change that has been approved, oldest first.
+    approved: VecDeque<(String, String)>,
     /// The schemas of all topics' waiting changes.
     pub(super) waiting_bytes: usize,
 }
@@ -118,14 +125,25 @@ pub struct Pending {
     pub(super) opened_against: Option<Kept>,
     pub(super) opened_at: u64,
     /// Of the first event that was refused.
-    source: Option<SourceInfo>,
+    pub(super) source: Option<SourceInfo>,
     /// Whether it was judged at that event's place in source order.
-    is_placed: bool,
-    is_from_snapshot: bool,
+    pub(super) is_placed: bool,
+    pub(super) is_from_snapshot: bool,
     place_in_line: u64,
 }
 
 impl Baselines {
+    pub const KINDS: [&str; 8] = [
+        Baseline::KIND,
+        ChangeOpened::KIND,
+        Decision::KIND,
+        AfterBacklog::KIND,
+        Forget::KIND,
+        Permit::KIND,
+        PermitUsed::KIND,
+        PermitWithdrawn::KIND,
+    ];
+
     /// Folds in one record of the state topic. Records must come in offset order.
     pub fn apply(&mut self, kind: &str, timestamp_ms: i64, value: &[u8]) -> Result<(), Unreadable> {
         match kind {
@@ -159,6 +177,10 @@ impl Baselines {
                         (change.is_rejected, change.released_by) = (false, Some(by));
                     }
                 })
+            }
+            Forget::KIND => {
+                let Forget { topic, table, .. } = Kind::decode(value)?;
+                self.edit(&topic, |baselines| baselines.forget(&topic, table.as_ref()))
             }
             Permit::KIND => {
                 let permit = Permit::decode(value)?;
@@ -247,7 +269,8 @@ impl Baselines {
 
     /// The topic of a change that has been approved.
     pub fn approved_on(&self, change_id: &str) -> Option<&str> {
-        self.approved.get(change_id).map(String::as_str)
+        let (_, topic) = self.approved.iter().rfind(|(id, _)| id == change_id)?;
+        Some(topic)
     }
 
     fn move_baselines(&mut self, record: Baseline) {
@@ -382,7 +405,10 @@ impl Baselines {
         }
         let history = schemas.history(change.side, &change.record_type);
         let later = history.map_or(0, |it| change.later(&it.tables));
-        self.approved.insert(change.id, change.topic);
+        if self.approved.len() == MAX_APPROVED {
+            self.approved.pop_front();
+        }
+        self.approved.push_back((change.id, change.topic));
         let history = schemas.history_or_new(change.side, change.record_type, &change.definition);
         let first = change.source.as_ref().map(|source| FirstEvent {
             source,
@@ -449,50 +475,6 @@ impl TopicSchemas {
         };
         let before = of_table.map(|it| it.schema.clone()).or_else(until_next);
         Some(before.unwrap_or_else(|| history.kept()))
-    }
-
-    /// A permit that has expired stays while a change that came in time could still use it.
-    fn give(&mut self, permit: Permit, now_ms: i64) {
-        let is_open = |id: &String| self.pending.iter().any(|it| it.open_permits.contains(id));
-        self.permits
-            .retain(|it| now_ms <= it.expires_ms || is_open(&it.id));
-        self.permits.push(permit);
-    }
-
-    /// The `open_permits` and `earlier` of a change that comes now. Earlier changes are approved one
-    /// at a time, so none may be of the key, which is approved only together with its event's value.
-    fn permits_for(&self, new: &ChangeOpened, now_ms: i64) -> (Vec<String>, Vec<String>) {
-        let in_force = self.permits.iter().filter(|it| now_ms <= it.expires_ms);
-        let permits = Vec::from_iter(in_force.map(|it| it.id.clone()));
-        let earlier = self.waiting_for(new.side, &new.record_type);
-        let earlier = Vec::from_iter(earlier.map(|it| it.id.clone()));
-        let is_behind_a_key = !earlier.is_empty() && self.waiting().any(Pending::changes_key);
-        match permits.is_empty() || is_behind_a_key {
-            true => Default::default(),
-            false => (permits, earlier),
-        }
-    }
-
-    fn use_permit(&mut self, used: &PermitUsed) {
-        let may_use = |it: &Pending| {
-            used.changes.contains(&it.id)
-                && it.permit.is_none()
-                && it.open_permits.contains(&used.id)
-        };
-        let open = self.pending.iter().filter(|it| may_use(it)).count();
-        let permit = self.permits.iter().find(|it| it.id == used.id);
-        if let Some(permit) = permit.filter(|_| open == used.changes.len()) {
-            let covered = self.pending.iter_mut().filter(|it| may_use(it));
-            covered.for_each(|it| it.permit = Some(permit.clone()));
-            self.permits.retain(|it| used.stays || it.id != used.id);
-        }
-    }
-
-    fn withdraw(&mut self, id: &str) {
-        self.permits.retain(|it| it.id != id);
-        for change in &mut self.pending {
-            change.permit.take_if(|it| it.id == id);
-        }
     }
 
     /// The pending changes that nobody has rejected.
