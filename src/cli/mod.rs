@@ -1,5 +1,9 @@
 //! Arguments, wiring, signals and exit codes. The only place that prints.
 
+// First, so that every command prints with its macros.
+#[macro_use]
+mod output;
+
 mod baselines;
 mod changes;
 mod check;

@@ -12,10 +12,11 @@ impl Baselines {
         let Some(schemas) = self.topics.get_mut(topic).map(Arc::make_mut) else {
             return;
         };
-        let has_others = |tables: &super::tables::Tables| {
-            table.is_some_and(|table| tables.named().ne([table]))
-        };
-        let dropped = schemas.histories.extract_if(.., |it| !has_others(&it.tables));
+        let has_others =
+            |tables: &super::tables::Tables| table.is_some_and(|table| tables.named().ne([table]));
+        let dropped = schemas
+            .histories
+            .extract_if(.., |it| !has_others(&it.tables));
         let dropped = HashSet::<_>::from_iter(dropped.map(|it| (it.side, it.record_type)));
         if let Some(table) = table {
             (schemas.histories.iter_mut()).for_each(|it| it.forget_table(topic, table));
@@ -34,7 +35,8 @@ impl Baselines {
         }
         if !dropped.is_empty() {
             // Revisions begin again, so a new change can get the id of an old one.
-            self.approved.retain(|(_, approved_on)| approved_on != topic);
+            self.approved
+                .retain(|(_, approved_on)| approved_on != topic);
         }
         if schemas.histories.is_empty() {
             schemas.permits.clear();

@@ -15,7 +15,11 @@ impl TopicSchemas {
 
     /// The `open_permits` and `earlier` of a change that comes now. Earlier changes are approved one
     /// at a time, so none may be of the key, which is approved only together with its event's value.
-    pub(super) fn permits_for(&self, new: &ChangeOpened, now_ms: i64) -> (Vec<String>, Vec<String>) {
+    pub(super) fn permits_for(
+        &self,
+        new: &ChangeOpened,
+        now_ms: i64,
+    ) -> (Vec<String>, Vec<String>) {
         let in_force = self.permits.iter().filter(|it| now_ms <= it.expires_ms);
         let permits = Vec::from_iter(in_force.map(|it| it.id.clone()));
         let earlier = self.waiting_for(new.side, &new.record_type);
