@@ -13,6 +13,7 @@ pub mod dead_letters;
 pub mod doctor;
 pub mod dry_run;
 pub mod notify;
+mod page;
 pub mod permits;
 pub mod replay;
 pub mod state;

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use super::adapted::AllAdaptedCounts;
 use super::catalog::Catalog;
 use super::holds::Holds;
+use super::jobs::Jobs;
 use super::messages::Messages;
 use super::not_understood::{NotUnderstood, Stops};
 use super::overrides::CompatibilityOverrides;
@@ -48,6 +49,7 @@ pub struct Fold {
     pub adapted: RwLock<AllAdaptedCounts>,
     pub sequencers: RwLock<SavedSequencers>,
     pub messages: RwLock<Messages>,
+    pub jobs: RwLock<Jobs>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
     /// The same for those that stop no sidecar.
@@ -63,6 +65,7 @@ impl Fold {
             || self.verifications.write().apply(offset, key, value)
             || self.adapted.write().apply(key, value)
             || self.messages.write().apply(key, value)
+            || self.jobs.write().apply(at_ms, key, value)
             || self.sequencers.write().apply((offset, at_ms), key, value)
         {
             return Ok(true);

@@ -8,6 +8,7 @@ pub mod catalog;
 mod differences;
 mod fold;
 pub mod holds;
+mod jobs;
 mod messages;
 mod not_understood;
 mod overrides;

@@ -8,6 +8,7 @@ pub mod adapted;
 pub mod baselines;
 pub mod forget;
 pub mod holds;
+pub mod jobs;
 pub mod mark;
 pub mod messages;
 pub mod permits;
