@@ -58,6 +58,7 @@ impl Choice {
             since_ms: self.since,
             until_ms: self.until,
             ids: self.ids.iter().copied().collect(),
+            ..Filter::default()
         }
     }
 }

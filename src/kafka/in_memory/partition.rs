@@ -239,6 +239,12 @@ impl Partition {
         expired
     }
 
+    /// As DeleteRecords, which can leave the start inside a batch.
+    pub fn delete_before(&mut self, offset: i64) {
+        self.offsets.start = offset.clamp(self.offsets.start, self.offsets.end);
+        self.entries.retain(|entry| entry.offsets.end > offset);
+    }
+
     /// Retention deletes the batches at the start that are older than `before_ms`.
     pub fn expire(&mut self, before_ms: i64) {
         let is_old = |entry: &&LogEntry| {

@@ -197,6 +197,14 @@ impl Process {
         settings.await
     }
 
+    pub async fn delete_before(&self, topic: &str, partition: i32, offset: i64) {
+        let delete = |broker: &mut Broker| {
+            let partition = broker.partition(topic, partition).unwrap();
+            partition.delete_before(offset);
+        };
+        self.request(delete).await;
+    }
+
     pub async fn partitions(&self, topic: &str) -> Option<usize> {
         let count = self.request(|broker| Some(broker.topics.get(topic)?.partitions.len()));
         count.await

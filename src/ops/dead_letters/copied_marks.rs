@@ -198,18 +198,19 @@ mod tests {
     /// The sample was refused at 2000, and its record is stamped 1000.
     fn mark(outcome: Outcome, serials: &[(i64, u32)], derived_until_ms: Option<i64>) -> Mark {
         let letter = sample();
-        Mark {
-            dead_letter_topic: "old".into(),
-            dead_letter_topic_id: "old".into(),
-            topic: letter.topic,
-            letter_partition: letter.letter_partition,
-            outcome,
-            offsets: vec![(0, 99)],
-            serials: serials.to_vec(),
-            derived_until_ms,
-            by: "ada".into(),
-            why: None,
-        }
+        let mark = serde_json::json!({
+            "dead_letter_topic": "old",
+            "dead_letter_topic_id": "old",
+            "topic": letter.topic,
+            "partition": letter.letter_partition.partition,
+            "dead_letter_partition": 0,
+            "outcome": outcome,
+            "offsets": [[0, 99]],
+            "serials": serials,
+            "derived_until_ms": derived_until_ms,
+            "by": "ada",
+        });
+        serde_json::from_value(mark).unwrap()
     }
 
     fn outcome(

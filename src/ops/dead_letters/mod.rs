@@ -8,10 +8,10 @@
 //! | `export` | The rows of exported letters, and encoding those that were edited |
 //! | `trim` | Deleting resolved letters |
 
-mod browse;
+pub mod browse;
 mod copied_marks;
-mod export;
-mod filter;
+pub mod export;
+pub mod filter;
 pub(super) mod marks;
 pub(super) mod reader;
 mod runs;
@@ -36,6 +36,10 @@ pub enum DeadLetterError {
     Judge(#[from] JudgeError),
     #[error("there is no topic `{0}`; check --dead-letter-topic and --kafka")]
     NoDeadLetterTopic(String),
+    #[error(
+        "the bound is of a dead-letter topic that has since been replaced; list the dead letters again"
+    )]
+    StaleBound,
     #[error(transparent)]
     Mark(#[from] NotUnderstood),
 }
