@@ -169,7 +169,7 @@ impl Baselines {
                 self.edit(&topic, |baselines| baselines.decide(&topic, &id, approved))
             }
             AfterBacklog::KIND => {
-                let AfterBacklog { id, topic, by } = Kind::decode(value)?;
+                let AfterBacklog { id, topic, by, .. } = Kind::decode(value)?;
                 self.edit(&topic, |baselines| {
                     let schemas = baselines.topics.get_mut(&topic).map(Arc::make_mut);
                     let mut pending = schemas.into_iter().flat_map(|it| &mut it.pending);
