@@ -325,7 +325,7 @@ def test_the_pod_observes_and_then_enforces_while_the_cron_job_verifies(tmp_path
             page.get_by_label("Admin token").fill(TOKEN)
             page.get_by_role("button", name="Sign in").click()
             expect(page.locator(".verification")).to_contain_text("1 missing")
-            expect(page.locator("a.line", has_text=ORDERS)).to_contain_text("last equal")
+            expect(page.locator(".verification")).to_contain_text("Last proved equal on")
         assert sidecar.stop(signal.SIGTERM) == 0
 
 
