@@ -16,6 +16,7 @@ mod demo;
 mod doctor;
 mod files;
 mod health;
+mod outcome;
 mod policy_files;
 mod replay;
 mod replay_progress;
@@ -25,6 +26,7 @@ mod security;
 mod settings;
 mod sizes;
 mod start;
+mod state;
 mod sweep;
 mod tail;
 mod target;
@@ -59,10 +61,13 @@ enum Action {
     /// Read and decide on the schema changes that hold a table
     #[command(subcommand)]
     Changes(Box<changes::Action>),
-    /// Export the schemas that topics are held to
+    /// List, seed, forget and export the schemas that topics are held to
     #[command(subcommand)]
     Baselines(Box<baselines::Action>),
-    /// Read, export, discard and trim the records that were refused
+    /// Back up and restore the state topic, or go on after a topic was lost
+    #[command(subcommand)]
+    State(Box<state::Action>),
+    /// Read, export, discard, trim and erase the records that were refused
     #[command(subcommand)]
     DeadLetters(Box<dead_letters::Action>),
     /// Judge dead letters again, and put those that pass back in their topics
@@ -105,6 +110,7 @@ fn execute() -> anyhow::Result<ExitCode> {
             Action::Run(settings) => run::run(*settings).await.map(|()| ExitCode::SUCCESS),
             Action::Changes(action) => changes::run(*action).await,
             Action::Baselines(action) => baselines::run(*action).await,
+            Action::State(action) => state::run(*action).await,
             Action::DeadLetters(action) => dead_letters::run(*action).await,
             Action::Replay(arguments) => replay::run(*arguments).await,
             Action::Verify(arguments) => verify::run(*arguments).await,

@@ -28,7 +28,7 @@ pub struct BaselineHistory {
     pub definition: Arc<Definition>,
     pub(super) baseline: Accepted,
     /// Earlier baselines, and what was accepted for one table or from its past. Oldest first.
-    others: VecDeque<Accepted>,
+    pub(super) others: VecDeque<Accepted>,
     pub(super) tables: Tables,
     /// Whether an event under the baseline passes with no look at its source.
     pub(super) is_settled: bool,
@@ -50,7 +50,7 @@ pub(super) struct Accepted {
     /// The baseline's revision then.
     pub revision: u64,
     pub by_operator: bool,
-    definition: Option<Arc<Definition>>,
+    pub definition: Option<Arc<Definition>>,
 }
 
 impl Accepted {
@@ -89,14 +89,14 @@ impl BaselineHistory {
     }
 
     /// It counts as no baseline until `accept` has been called with the same schema.
-    pub(super) fn new(side: Side, record_type: String, definition: Definition) -> Self {
-        let definition = Arc::new(definition);
+    pub(super) fn new(side: Side, record_type: String, schema: Kept) -> Self {
+        let definition = schema.definition;
         Self {
             side,
             record_type,
             revision: 0,
             baseline: Accepted {
-                fingerprint: definition.fingerprint(),
+                fingerprint: schema.fingerprint,
                 revision: 1,
                 by_operator: false,
                 definition: Some(definition.clone()),
@@ -111,6 +111,11 @@ impl BaselineHistory {
 
     pub fn schema(&self) -> Schema {
         Schema::new(Definition::clone(&self.definition))
+    }
+
+    /// The source tables that it has schemas of.
+    pub fn source_tables(&self) -> impl Iterator<Item = &Origin> {
+        self.tables.named()
     }
 
     pub(super) fn kept(&self) -> Kept {
@@ -173,12 +178,7 @@ impl BaselineHistory {
             }
         }
         if let Some(first) = first {
-            let new = TableSchema {
-                schema,
-                revision: accepted.revision,
-                first: first.source.source(),
-                is_from_snapshot: first.is_snapshot,
-            };
+            let new = TableSchema::new(schema, accepted.revision, first.source, first.is_snapshot);
             self.tables.insert(first.source.origin(), new, first.later);
         }
         self.settle(topic);
@@ -189,7 +189,7 @@ impl BaselineHistory {
         self.settle(topic);
     }
 
-    fn settle(&mut self, topic: &str) {
+    pub(super) fn settle(&mut self, topic: &str) {
         self.is_settled =
             self.others.is_empty() || self.tables.is_only_one_at(topic, self.baseline.fingerprint);
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::cdc::{Origin, Source};
+use crate::cdc::{Origin, Source, SourceInfo};
 use crate::schema::{Definition, Fingerprint};
 
 /// An event from before a table's last few schemas is history, if the topic ever accepted its own.
@@ -16,6 +16,15 @@ const MAX_SCHEMAS: usize = 4;
 pub struct Kept {
     pub fingerprint: Fingerprint,
     pub definition: Arc<Definition>,
+}
+
+impl From<Definition> for Kept {
+    fn from(definition: Definition) -> Self {
+        Self {
+            fingerprint: definition.fingerprint(),
+            definition: definition.into(),
+        }
+    }
 }
 
 impl Kept {
@@ -32,6 +41,24 @@ pub struct TableSchema {
     /// The first event that was seen under it. Another partition may yet bring an earlier one.
     pub first: Source,
     pub is_from_snapshot: bool,
+    /// The JSON that `first` was made from, which takes less room than its parsed form.
+    source: Box<str>,
+}
+
+impl TableSchema {
+    pub fn new(schema: Kept, revision: u64, first: &SourceInfo, is_from_snapshot: bool) -> Self {
+        Self {
+            schema,
+            revision,
+            first: first.source(),
+            is_from_snapshot,
+            source: serde_json::to_string(first).unwrap_or_default().into(),
+        }
+    }
+
+    pub fn source(&self) -> SourceInfo {
+        serde_json::from_str(&self.source).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -105,13 +132,28 @@ impl Tables {
             schemas.insert(at, new);
             schemas.drain(..schemas.len().saturating_sub(MAX_SCHEMAS));
         }
-        let table = self.by_origin.entry(table.into()).or_default();
-        (table.revision, table.schemas) = (table.revision + 1, schemas.into());
-        self.revisions += 1;
+        let revision = self.revision(&table) + 1;
+        self.set(table, revision, schemas);
+    }
+
+    pub fn set(&mut self, table: Origin, revision: u64, schemas: Vec<TableSchema>) {
+        self.remove(&table);
+        self.revisions = self.revisions.saturating_add(revision);
+        let schemas = schemas.into();
+        (self.by_origin).insert(table.into(), Table { revision, schemas });
+    }
+
+    /// Each table with its revision and its schemas, in the order of their names.
+    pub fn all(&self) -> Vec<(&Origin, u64, &[TableSchema])> {
+        let all = self.by_origin.iter();
+        let mut all = Vec::from_iter(all.map(|(name, it)| (&**name, it.revision, &*it.schemas)));
+        all.sort_unstable_by_key(|(name, ..)| *name);
+        all
     }
 
     pub fn remove(&mut self, table: &Origin) {
-        self.revisions -= self.by_origin.remove(table).map_or(0, |it| it.revision);
+        let revision = self.by_origin.remove(table).map_or(0, |it| it.revision);
+        self.revisions = self.revisions.saturating_sub(revision);
     }
 
     /// Gives each table a schema that has learned more in place of the one it was.

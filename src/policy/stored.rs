@@ -55,6 +55,29 @@ impl Stored {
             return false;
         }
         self.latest = edit.revision;
+        self.keep(edit);
+        true
+    }
+
+    /// What `revisions` gave, and the number of the last edit.
+    pub fn restore(revisions: impl Iterator<Item = Revision>, latest: u64) -> Self {
+        let mut stored = Self {
+            latest,
+            ..Self::default()
+        };
+        revisions.for_each(|it| stored.keep(it));
+        stored
+    }
+
+    /// All that are kept, oldest first.
+    pub fn revisions(&self) -> Vec<&Revision> {
+        let all = self.current.values().chain(self.past.values());
+        let mut all = Vec::from_iter(all.map(Arc::as_ref));
+        all.sort_unstable_by_key(|it| it.revision);
+        all
+    }
+
+    fn keep(&mut self, edit: Revision) {
         let edit = Arc::new(edit);
         let retired = match edit.text {
             Some(_) => [self.current.insert(edit.name.clone(), edit), None],
@@ -69,11 +92,10 @@ impl Stored {
         {
             self.past_bytes -= oldest.weight_bytes();
         }
-        true
     }
 
     pub fn next_revision(&self) -> u64 {
-        self.latest + 1
+        self.latest.saturating_add(1)
     }
 
     /// The policies that exist, by name.

@@ -129,6 +129,17 @@ impl OwnTopic {
     }
 }
 
+/// How one of them shows that it is not the one that the pipeline had.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Loss {
+    #[error("has been deleted")]
+    Missing,
+    #[error("has been deleted and made anew")]
+    Replaced,
+    #[error("is new although the dead-letter topic is not")]
+    OnlyDeadLetters,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

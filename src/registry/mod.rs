@@ -10,6 +10,7 @@ mod cache;
 mod client;
 mod contexts;
 mod force;
+mod import;
 mod known;
 mod outside;
 mod references;

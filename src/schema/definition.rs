@@ -55,8 +55,9 @@ pub struct Definition {
     pub is_opaque: bool,
 }
 
-/// Identifies a definition. It is never stored, but computed again from the stored text.
-#[derive(Copy, Clone, PartialEq, Eq, Hash, Debug)]
+/// Identifies a definition. A snapshot stores it for a schema whose text is no longer kept, so the
+/// way it is computed must not change.
+#[derive(Copy, Clone, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
 pub struct Fingerprint {
     /// The same for every message of a Protobuf file.
     pub text: [u8; 32],

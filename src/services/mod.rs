@@ -22,6 +22,7 @@ use crate::kafka::{Access, Cluster, ClusterError, OwnTopic, ReadBound};
 use crate::policy::Policy;
 use crate::protocol::fit::Means;
 use crate::registry::{Registry, RegistryError, Remote};
+use crate::state::own_topics::check_not_missing;
 use crate::state::{LivePolicies, State, StateError};
 use crate::store::Store;
 
@@ -64,7 +65,7 @@ impl Options {
         .await
     }
 
-    /// Creates the state topic if it is missing, and starts to read it.
+    /// Creates the state topic if the pipeline has never had it, and starts to read it.
     pub async fn state(&self, cluster: &Cluster) -> Result<Arc<State>, ClusterError> {
         State::open(cluster, &self.state_topic, &self.budget.outgoing)
             .await
@@ -74,12 +75,20 @@ impl Options {
     /// For a command, which neither waits for Kafka to come up nor creates the state topic.
     pub async fn read_state(&self) -> Result<(Cluster, Arc<State>), ConnectError> {
         let cluster = self.cluster().await?;
+        check_not_missing(&cluster, &self.state_topic).await?;
         cluster.inspect(&self.state_topic, OwnTopic::State).await?;
-        let state = self.state(&cluster).await?;
+        let state = self.whole_state(&cluster).await?;
+        state.check_not_lost().await?;
+        Ok((cluster, state))
+    }
+
+    /// As `state`, and waits until it has been read to its end.
+    pub async fn whole_state(&self, cluster: &Cluster) -> Result<Arc<State>, ConnectError> {
+        let state = self.state(cluster).await?;
         let read = timeout(READ_STATE_TIMEOUT, state.caught_up()).await;
         read.map_err(|_| ConnectError::StateUnread(self.state_topic.clone()))?;
         state.check_understood()?;
-        Ok((cluster, state))
+        Ok(state)
     }
 
     pub async fn store(

@@ -6,14 +6,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::format::state::registry::{Edit, Level, Mode, RegistryEdit, StoredSchema};
+pub use crate::format::state::snapshot::Version;
+use crate::format::state::snapshot::{BadSnapshot, CatalogSnapshot};
 use crate::format::state::{Kind, StateRecord, Unreadable};
-
-#[derive(Copy, Clone)]
-pub struct Version {
-    pub number: i32,
-    pub id: i32,
-    pub is_deleted: bool,
-}
 
 /// What a version or a setting costs beside its subject's name.
 const ITEM_BYTES: usize = 128;
@@ -26,6 +21,8 @@ pub struct Catalog {
     pub has_gaps: bool,
     /// The highest id ever given. Ids are never used twice.
     pub last_id: i32,
+    /// Those below it may have been given before the state was lost.
+    first_free_id: i32,
     pub entries: BTreeMap<i32, StoredSchema>,
     pub ids_by_guid: HashMap<String, i32>,
     /// Versions in rising order, and never none.
@@ -42,6 +39,53 @@ impl Catalog {
         RegistryEdit { revision, edit }.encode()
     }
 
+    pub fn next_id(&self) -> i32 {
+        self.first_free_id.max(self.last_id.saturating_add(1))
+    }
+
+    pub fn snapshot(&self) -> CatalogSnapshot {
+        fn sorted<T: Copy>(settings: &HashMap<Option<String>, T>) -> Vec<(Option<String>, T)> {
+            let sorted = BTreeMap::from_iter(settings.iter().map(|(key, it)| (key.clone(), *it)));
+            sorted.into_iter().collect()
+        }
+        CatalogSnapshot {
+            revision: self.revision,
+            is_outside: self.is_outside,
+            last_id: self.last_id,
+            first_free_id: self.first_free_id,
+            schemas: self.entries.clone(),
+            subjects: self.subjects.clone(),
+            levels: sorted(&self.levels),
+            modes: sorted(&self.modes),
+        }
+    }
+
+    pub(super) fn restore(saved: CatalogSnapshot) -> Result<Self, BadSnapshot> {
+        if saved.subjects.values().any(Vec::is_empty) {
+            return Err(BadSnapshot::Empty);
+        }
+        if (saved.subjects.values().flatten()).any(|it| !saved.schemas.contains_key(&it.id)) {
+            return Err(BadSnapshot::NoSchema);
+        }
+        let schemas = saved.schemas.iter();
+        Ok(Self {
+            revision: saved.revision,
+            is_outside: saved.is_outside,
+            has_gaps: false,
+            last_id: saved.last_id,
+            first_free_id: saved.first_free_id,
+            entry_bytes: schemas
+                .clone()
+                .map(|(_, it)| it.document.weight_bytes())
+                .sum(),
+            ids_by_guid: schemas.map(|(id, it)| (it.guid.clone(), *id)).collect(),
+            entries: saved.schemas,
+            subjects: saved.subjects,
+            levels: saved.levels.into_iter().collect(),
+            modes: saved.modes.into_iter().collect(),
+        })
+    }
+
     /// Whether the edit took effect.
     pub(super) fn apply(&mut self, value: &[u8]) -> Result<bool, Unreadable> {
         let planned = RegistryEdit::decode(value).inspect_err(|_| self.has_gaps = true)?;
@@ -51,6 +95,14 @@ impl Catalog {
         self.revision += 1;
         match planned.edit {
             Edit::Outside => self.is_outside = true,
+            Edit::Moved => {
+                *self = Self {
+                    revision: self.revision,
+                    is_outside: true,
+                    ..Self::default()
+                }
+            }
+            Edit::Skip { to } => self.first_free_id = self.first_free_id.max(to),
             Edit::Register {
                 subject,
                 number,

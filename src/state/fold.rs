@@ -12,19 +12,23 @@ use super::adapted::AllAdaptedCounts;
 use super::catalog::Catalog;
 use super::holds::Holds;
 use super::jobs::Jobs;
+use super::kinds::Keeping;
 use super::messages::Messages;
 use super::not_understood::{NotUnderstood, Stops};
 use super::overrides::CompatibilityOverrides;
+use super::own_topics::OwnTopics;
 use super::ports::PortOrder;
 use super::quarantines::Quarantines;
 use super::sequencers::SavedSequencers;
 use super::sidecars::Sidecars;
+use super::snapshots::Snapshots;
 use super::subjects::Subjects;
 use super::verifications::Verifications;
 use crate::format::state::mark::Mark;
 use crate::format::state::registry::{
     CompatibilityOverride, QuarantineOpened, QuarantineReleased, RegistryEdit, SubjectUsed,
 };
+use crate::format::state::snapshot::{self, BadSnapshot, Snapshot, Timed};
 use crate::format::state::{BrokersSeen, Kind, StoreInUse, Unreadable, kind_of};
 use crate::gate::Baselines;
 use crate::policy::{Revision, Stored};
@@ -50,6 +54,8 @@ pub struct Fold {
     pub sequencers: RwLock<SavedSequencers>,
     pub messages: RwLock<Messages>,
     pub jobs: RwLock<Jobs>,
+    pub own_topics: Mutex<OwnTopics>,
+    pub snapshots: Mutex<Snapshots>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
     /// The same for those that stop no sidecar.
@@ -61,9 +67,11 @@ impl Fold {
     pub fn apply(&self, offset: i64, record: &OwnedRecord) -> Result<bool, Unreadable> {
         let key = record.key.as_deref().unwrap_or_default();
         let (at_ms, value) = (record.timestamp.max(0), record.value.as_deref());
+        self.snapshots.lock().count(key, value);
         if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value))
             || self.verifications.write().apply(offset, key, value)
             || self.adapted.write().apply(key, value)
+            || self.own_topics.lock().apply(key, value)
             || self.messages.write().apply(key, value)
             || self.jobs.write().apply(at_ms, key, value)
             || self.sequencers.write().apply((offset, at_ms), key, value)
@@ -77,6 +85,9 @@ impl Fold {
             return Ok(true);
         };
         let applied = self.apply_value(kind_of(key), at_ms, value);
+        if applied.is_ok() && Keeping::of(key, None).is_folded() {
+            self.snapshots.lock().digest.add(key);
+        }
         if let Err(cause) = &applied {
             let found = NotUnderstood::new(offset, key, cause);
             tracing::error!("{found}");
@@ -112,6 +123,7 @@ impl Fold {
             // A mark counts only once its transaction has committed, so dead letters read their
             // own. Here it is only looked at, so that one that cannot be read is reported.
             Mark::KIND => drop(Mark::decode(value)?),
+            kind if snapshot::KINDS.contains(&kind) => self.snapshots.lock().apply(kind, value)?,
             kind if Holds::KINDS.contains(&kind) => {
                 let mut applied = Ok(());
                 self.holds
@@ -121,6 +133,105 @@ impl Fold {
             kind => self.baselines.write().apply(kind, at_ms, value)?,
         }
         Ok(true)
+    }
+
+    /// Of all but the replaceable records, which are kept as they were written.
+    pub fn snapshot(&self) -> Snapshot {
+        let (policies, (quarantines, released)) =
+            (self.policies.borrow(), self.quarantines.read().snapshot());
+        let timed = |it: &Revision| Timed {
+            at_ms: it.at_ms,
+            record: it.clone(),
+        };
+        Snapshot {
+            digest: self.snapshots.lock().digest,
+            baselines: self.baselines.read().snapshot(),
+            policies: policies.revisions().into_iter().map(timed).collect(),
+            policy_revision: policies.next_revision() - 1,
+            registry: self.catalog.read().snapshot(),
+            holds: self.holds.borrow().snapshot(),
+            quarantines,
+            released,
+            lifts: self.overrides.lock().snapshot(),
+            subjects: self.subjects.read().snapshot(),
+            ports: self.ports.lock().nodes().to_vec(),
+            has_store: *self.has_store.lock(),
+            offset: None,
+            replaceable: Vec::new(),
+        }
+    }
+
+    pub fn restore(saved: Snapshot) -> Result<Self, BadSnapshot> {
+        let revisions = saved.policies.into_iter();
+        let revisions = revisions.map(|Timed { at_ms, record }| Revision { at_ms, ..record });
+        let fold = Self {
+            snapshots: Snapshots::at(saved.digest).into(),
+            baselines: Baselines::restore(saved.baselines)?.into(),
+            policies: watch::Sender::new(Stored::restore(revisions, saved.policy_revision)),
+            catalog: Catalog::restore(saved.registry)?.into(),
+            holds: watch::Sender::new(Holds::restore(saved.holds)),
+            quarantines: Quarantines::restore(saved.quarantines, saved.released).into(),
+            ports: PortOrder(saved.ports).into(),
+            has_store: saved.has_store.into(),
+            ..Self::default()
+        };
+        for Timed { at_ms, record } in saved.lifts {
+            fold.overrides.lock().add(at_ms, record);
+        }
+        for used in saved.subjects {
+            fold.subjects.write().add(used);
+        }
+        Ok(fold)
+    }
+
+    /// Whoever watches this fold goes on doing so, and sees each of its counters move.
+    pub fn replace_with(&self, fresh: Self) {
+        fn take<T: Default>(fresh: watch::Sender<T>) -> T {
+            fresh.send_replace(T::default())
+        }
+        let Self {
+            baselines,
+            ports,
+            catalog,
+            quarantines,
+            subjects,
+            overrides,
+            has_store,
+            policies,
+            holds,
+            sidecars,
+            verifications,
+            adapted,
+            sequencers,
+            messages,
+            jobs,
+            own_topics,
+            snapshots,
+            not_understood,
+            passed_over,
+        } = fresh;
+        let (mut holds, mut overrides) = (take(holds), overrides.into_inner());
+        holds.pause_changes = self.holds.borrow().pause_changes + 1;
+        overrides.begun = self.overrides.lock().begun + 1;
+        *self.not_understood.write() = not_understood.into_inner();
+        *self.passed_over.lock() = passed_over.into_inner();
+        *self.baselines.write() = baselines.into_inner();
+        *self.ports.lock() = ports.into_inner();
+        *self.catalog.write() = catalog.into_inner();
+        *self.quarantines.write() = quarantines.into_inner();
+        *self.subjects.write() = subjects.into_inner();
+        *self.overrides.lock() = overrides;
+        *self.has_store.lock() = has_store.into_inner();
+        *self.verifications.write() = verifications.into_inner();
+        *self.adapted.write() = adapted.into_inner();
+        *self.sequencers.write() = sequencers.into_inner();
+        *self.messages.write() = messages.into_inner();
+        *self.jobs.write() = jobs.into_inner();
+        *self.own_topics.lock() = own_topics.into_inner();
+        *self.snapshots.lock() = snapshots.into_inner();
+        self.policies.send_replace(take(policies));
+        self.holds.send_replace(holds);
+        self.sidecars.send_replace(take(sidecars));
     }
 
     /// In the order of their offsets.
@@ -184,12 +295,69 @@ mod tests {
     #[test]
     fn a_record_that_another_headgate_may_have_acted_on_is_never_passed_over() {
         let kinds = "baseline change decision policy registry broker quarantine release lift store \
-                     after-backlog hold pause paused resume";
+                     after-backlog hold pause paused resume forget snapshot-end";
         for key in kinds.split(' ').map(|kind| format!("{kind}/1")) {
             assert!(stops_the_fold(&key, r#"{"version":2}"#), "{key}");
         }
         assert!(stops_the_fold("baseline/1", r#"{"version":1}"#));
         assert!(stops_the_fold("unknown/1", r#"{"version":1}"#));
+    }
+
+    /// One record of each kind that is folded, as `docs/reference/state.md` gives them.
+    const ONE_OF_EACH: &str = r#"
+        baseline "topic":"t","source":{"table":"a","lsn":5},"moves":[{"side":"value","revision":0,"table":{"revision":0},"schema":{"format":"avro","text":"\"int\""}}]
+        permit "id":"p","topic":"t","rules":["type-changed"],"columns":[],"expires_ms":99,"by":"ada"
+        change "id":"c","topic":"t","side":"value","schema":{"format":"avro","text":"\"long\""}
+        decision "id":"c","topic":"t","approved":true,"by":"ada"
+        change "id":"d","topic":"t","side":"value","registry_refused":"no","schema":{"format":"avro","text":"\"string\""}
+        permit-used "id":"p","topic":"t","changes":["d"],"stays":true
+        after-backlog "id":"d","topic":"t","by":"ada"
+        policy "revision":1,"name":"p","text":"old","by":"ada"
+        policy "revision":2,"name":"p","text":"new","by":"ada"
+        registry "revision":0,"edit":"register","subject":"s","number":1,"id":1,"entry":{"guid":"g","schema":"{}"}
+        registry "revision":1,"edit":"level","subject":null,"level":"FULL"
+        registry "revision":2,"edit":"mode","subject":"s","mode":"READONLY"
+        registry "revision":3,"edit":"skip","to":500
+        hold "topic":"t","partition":2
+        pause "id":"q","topic":"t"
+        paused "pause":"q","topic":"t","sidecar":"00000000-0000-0000-0000-000000000007"
+        quarantine "subject":"s","quarantine_subject":"q1","id":7,"topic":"t","side":"value","reason":"why","schema":{"format":"avro","text":"\"int\""}
+        quarantine "subject":"s","quarantine_subject":"q2","id":8,"topic":"t","side":"value","reason":"why","schema":{"format":"avro","text":"\"long\""}
+        release "quarantine_subject":"q1"
+        lift "id":"l","subject":"s","config":{},"is_over":false
+        subject "subject":"s","id":7,"topic":"t"
+        broker "nodes":[3,1]
+        store "ignored":0"#;
+
+    fn json_after(fold: Fold, records: &[(usize, &str)]) -> String {
+        for (offset, line) in records {
+            let (kind, fields) = line.trim().split_once(' ').unwrap();
+            let (key, value) = (
+                format!("{kind}/{offset}"),
+                format!(r#"{{"version":1,{fields}}}"#),
+            );
+            assert!(Keeping::of(key.as_bytes(), None).is_folded(), "{kind}");
+            assert!(
+                fold.apply(0, &record(key.as_bytes(), Some(value.as_bytes())))
+                    .unwrap()
+            );
+        }
+        serde_json::to_string(&fold.snapshot()).unwrap()
+    }
+
+    #[test]
+    fn a_snapshot_at_any_offset_leads_to_the_same_state_in_the_stored_format() {
+        let records = Vec::from_iter(ONE_OF_EACH.lines().skip(1).enumerate());
+        let stored = include_str!("snapshot.json").trim_end();
+        for at in 0..=records.len() {
+            let (before, after) = records.split_at(at);
+            let snapshot = serde_json::from_str(&json_after(Fold::default(), before)).unwrap();
+            assert_eq!(
+                json_after(Fold::restore(snapshot).unwrap(), after),
+                stored,
+                "at {at}"
+            );
+        }
     }
 
     #[test]

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::{State, StateError};
 use crate::format::state::holds::{Hold, Pause, Paused, Resume};
 use crate::format::state::sidecar::SidecarId;
+use crate::format::state::snapshot::{HoldsSnapshot, PauseSnapshot};
 use crate::format::state::{Kind, Unreadable};
 
 /// How long a sidecar keeps to a pause, by its own clock and from when it read the record.
@@ -89,6 +90,39 @@ impl Holds {
             if let Some(drained) = resume.drained.filter(|it| it.revision == holds.revision) {
                 (holds.partitions).retain(|partition, _| !drained.partitions.contains(partition));
             }
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> BTreeMap<String, HoldsSnapshot> {
+        let saved = |holds: &TopicHolds| HoldsSnapshot {
+            partitions: holds.partitions.clone(),
+            revision: holds.revision,
+            pause: holds.last_pause.as_ref().map(|it| PauseSnapshot {
+                id: it.id.clone(),
+                is_open: it.is_open,
+                reported: it.reported.clone(),
+            }),
+        };
+        (self
+            .topics()
+            .map(|(topic, it)| (topic.to_owned(), saved(it))))
+        .collect()
+    }
+
+    pub(super) fn restore(saved: BTreeMap<String, HoldsSnapshot>) -> Self {
+        let holds = |saved: HoldsSnapshot| TopicHolds {
+            partitions: saved.partitions,
+            revision: saved.revision,
+            last_pause: saved.pause.map(|it| KnownPause {
+                id: it.id,
+                is_open: it.is_open,
+                deadline: Instant::now() + MAX_PAUSE,
+                reported: it.reported,
+            }),
+        };
+        Self {
+            topics: (saved.into_iter().map(|(topic, it)| (topic, holds(it)))).collect(),
+            pause_changes: 0,
         }
     }
 

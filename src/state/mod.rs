@@ -7,26 +7,30 @@ mod adapted;
 pub mod catalog;
 mod differences;
 mod fold;
+mod follower;
 pub mod holds;
 mod jobs;
+mod kinds;
+pub mod log;
 mod messages;
 mod not_understood;
 mod overrides;
+pub mod own_topics;
 mod policies;
 mod ports;
 mod quarantines;
 mod sequencers;
 mod sidecars;
+mod snapshots;
 mod subjects;
 mod verifications;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLockReadGuard};
 use rdkafka::error::{KafkaError, KafkaResult};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
@@ -36,6 +40,8 @@ pub use self::differences::{Setting, differences};
 use self::fold::Fold;
 #[cfg(any(test, feature = "internals"))]
 pub use self::fold::fold_all;
+use self::follower::{Fault, Follower, ReadProgress};
+pub use self::kinds::Keeping;
 pub use self::not_understood::{NotUnderstood, Stops};
 use self::overrides::CompatibilityOverrides;
 pub use self::policies::LivePolicies;
@@ -44,10 +50,12 @@ pub use self::sidecars::{KnownSidecar, Sidecars};
 use self::subjects::Subjects;
 pub use self::verifications::TopicVerifications;
 use crate::budget::Pool;
+use crate::format::state::snapshot::{BadSnapshot, Snapshot};
 use crate::format::state::{Kind, StateRecord, StoreInUse};
 use crate::gate::{Baselines, TopicBaselines};
+use crate::kafka::routes::RequestError;
 use crate::kafka::writers::StateWriter;
-use crate::kafka::{Cluster, ClusterError, OwnTopic, ReadBound, Reading, TopicReader};
+use crate::kafka::{Cluster, ClusterError, OwnTopic, Start};
 
 /// For callers that have no deadline of their own.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -66,44 +74,14 @@ pub enum StateError {
     NoEnd(KafkaError),
     #[error("Kafka did not answer about the state topic in time")]
     Slow,
-}
-
-/// Tells a record's writer what [`Fold::apply`] made of it.
-type ReadBack = oneshot::Sender<Result<bool, String>>;
-
-/// How far the topic has been read.
-#[derive(Default)]
-struct ReadProgress {
-    /// Our own records that have not come back yet, by key.
-    awaited: Mutex<HashMap<Vec<u8>, ReadBack>>,
-    caught_up: watch::Sender<bool>,
-    /// The offset of the next record.
-    position: watch::Sender<i64>,
-}
-
-async fn follow(mut reader: TopicReader, fold: Arc<Fold>, progress: Arc<ReadProgress>) {
-    loop {
-        match reader.next().await {
-            Ok(Some(item)) => {
-                let record = item.into_record();
-                let applied = fold.apply(record.place.offset, &record.content);
-                progress.position.send_replace(record.place.offset + 1);
-                let key = record.content.key.unwrap_or_default();
-                if let Some(writer) = progress.awaited.lock().remove(&*key) {
-                    // The writer may have given up; the record stands all the same.
-                    let _ = writer.send(applied.map_err(|error| error.to_string()));
-                }
-            }
-            Ok(None) => {
-                let next = reader.position(0);
-                progress
-                    .position
-                    .send_modify(|position| *position = next.max(*position));
-                progress.caught_up.send_replace(true);
-            }
-            Err(error) => tracing::warn!(%error, "cannot read the state topic"),
-        }
-    }
+    #[error("the snapshot at offset {0} of the state topic cannot be read: {1}")]
+    Snapshot(i64, BadSnapshot),
+    #[error("the state topic has not been read to its end: {0}")]
+    Behind(String),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Request(#[from] RequestError),
 }
 
 pub struct State {
@@ -120,34 +98,48 @@ pub struct State {
 }
 
 impl State {
-    /// Creates the topic if it is missing, and starts to read it.
+    /// Creates the topic if the pipeline has never had it, and starts to read it.
     pub async fn open(cluster: &Cluster, topic: &str, pool: &Pool) -> Result<Self, ClusterError> {
-        cluster.ensure(topic, OwnTopic::State).await?;
-        let reading = Reading {
-            topic,
-            partitions: vec![0],
-            // Only marks are written in transactions, and a killed replay leaves one open.
-            uncommitted: true,
-            follows: true,
-            bound: ReadBound::default().without_content(),
-            ..Reading::default()
-        };
-        let reader = TopicReader::open(cluster, reading).await?;
+        own_topics::check_not_missing(cluster, topic).await?;
+        let id = cluster.ensure_with_id(topic, OwnTopic::State).await?;
         let (fold, progress) = (Arc::new(Fold::default()), Arc::new(ReadProgress::default()));
+        *progress.topic_id.lock() = id;
+        let follower = Follower {
+            cluster: cluster.clone(),
+            topic: topic.to_owned(),
+            fold: fold.clone(),
+            progress: progress.clone(),
+        };
+        let reader = follower.reader(Start::Beginning).await?;
         Ok(Self {
             cluster: cluster.clone(),
             topic: topic.to_owned(),
             pool: pool.clone(),
             writer: Mutex::new(Ok(new_writer(cluster, topic, pool)?)),
             fresh_as_of: Instant::now().into(),
-            _follower: AbortOnDropHandle::new(tokio::spawn(follow(
-                reader,
-                fold.clone(),
-                progress.clone(),
-            ))),
+            _follower: AbortOnDropHandle::new(tokio::spawn(follower.run(reader))),
             fold,
             progress,
         })
+    }
+
+    /// That of a pipeline which has no state topic yet. It reads nothing, and cannot be written.
+    pub fn empty(cluster: &Cluster, topic: &str, pool: &Pool) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            topic: topic.to_owned(),
+            pool: pool.clone(),
+            writer: Mutex::new(Err("it does not exist yet".to_owned())),
+            fresh_as_of: Instant::now().into(),
+            _follower: AbortOnDropHandle::new(tokio::spawn(async {})),
+            fold: Arc::default(),
+            progress: Arc::default(),
+        }
+    }
+
+    /// Fails if a snapshot cannot be made a state of.
+    pub fn check_snapshot(snapshot: Snapshot) -> Result<(), BadSnapshot> {
+        Fold::restore(snapshot).map(drop)
     }
 
     /// Resolves once the topic has been read to where it ended when it was opened.
@@ -186,18 +178,17 @@ impl State {
             .map_err(StateError::NoEnd)
     }
 
-    /// Checks that the topic still keeps its records. One that has gone is not made anew, since
-    /// this sidecar would then know what the topic does not.
+    /// Checks that the topic is still the same, and keeps its records. One that has gone is not made
+    /// anew, since this sidecar would then know what the topic does not.
     pub async fn inspect(&self) -> Result<(), ClusterError> {
-        match self.cluster.inspect(&self.topic, OwnTopic::State).await {
-            Ok(_) => {
-                let mut writer = self.writer.lock();
-                if !writer.as_ref().is_ok_and(|writer| !writer.has_failed()) {
-                    *writer = Ok(new_writer(&self.cluster, &self.topic, &self.pool)?);
-                }
-                Ok(())
-            }
-            Err(error @ ClusterError::Kafka(_)) => Err(error),
+        let fit = async {
+            self.check_not_replaced().await?;
+            self.cluster.inspect(&self.topic, OwnTopic::State).await
+        };
+        match fit.await {
+            Ok(_) => Ok(self.renew_writer()?),
+            // An unanswered question says nothing about the topic.
+            Err(error @ (ClusterError::Kafka(_) | ClusterError::Request(_))) => Err(error),
             Err(error) => {
                 *self.writer.lock() = Err(error.to_string());
                 Err(error)
@@ -205,8 +196,32 @@ impl State {
         }
     }
 
-    /// Fails while the topic holds a record that a newer headgate may have acted on.
+    fn renew_writer(&self) -> KafkaResult<()> {
+        let mut writer = self.writer.lock();
+        if !writer.as_ref().is_ok_and(|writer| !writer.has_failed()) {
+            *writer = Ok(new_writer(&self.cluster, &self.topic, &self.pool)?);
+        }
+        Ok(())
+    }
+
+    fn writer(&self) -> Result<Arc<StateWriter>, StateError> {
+        if let Some(Fault::Lost(loss)) = *self.progress.fault.lock() {
+            return Err(self.lost(loss).into());
+        }
+        self.writer.lock().clone().map_err(StateError::Unfit)
+    }
+
+    fn check_complete(&self) -> Result<(), StateError> {
+        match &*self.progress.fault.lock() {
+            Some(Fault::Behind(cause)) => Err(StateError::Behind(cause.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails while the fold lacks a record: one that was missed, or one that cannot be read and that
+    /// a newer headgate may have acted on.
     pub fn check_understood(&self) -> Result<(), StateError> {
+        self.check_complete()?;
         Ok(self.fold.check_understood()?)
     }
 
@@ -273,7 +288,7 @@ impl State {
     /// Replaces the record of a fixed key, or removes it, and waits until the fold has that. It is
     /// for optional kinds, so a record that is not understood does not hold it up.
     pub async fn put(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StateError> {
-        let writer = self.writer.lock().clone().map_err(StateError::Unfit)?;
+        let writer = self.writer()?;
         let written = timeout(ANSWER_TIMEOUT, writer.write(key, value)).await;
         written.or(Err(StateError::Slow))??;
         self.refresh().await
@@ -281,7 +296,7 @@ impl State {
 
     async fn write(&self, record: &StateRecord) -> Result<bool, StateError> {
         self.check_understood()?;
-        let writer = self.writer.lock().clone().map_err(StateError::Unfit)?;
+        let writer = self.writer()?;
         let (key, (sender, read_back)) = (record.key(Uuid::new_v4()), oneshot::channel());
         {
             let mut awaited = self.progress.awaited.lock();

@@ -4,6 +4,7 @@
 use tokio::time::Instant;
 
 use crate::format::state::registry::CompatibilityOverride;
+use crate::format::state::snapshot::Timed;
 use crate::format::state::{Kind, Unreadable};
 
 /// How long a replica of the registry may go on showing a level that has been put back.
@@ -21,16 +22,27 @@ pub struct CompatibilityOverrides {
 
 impl CompatibilityOverrides {
     pub(super) fn apply(&mut self, at_ms: i64, value: &[u8]) -> Result<(), Unreadable> {
-        let lifted = CompatibilityOverride::decode(value)?;
+        self.add(at_ms, CompatibilityOverride::decode(value)?);
+        Ok(())
+    }
+
+    pub(super) fn add(&mut self, at_ms: i64, lifted: CompatibilityOverride) {
         self.open.retain(|(open, _)| open.id != lifted.id);
-        self.ended.retain(|(_, ms)| at_ms - ms < RECENT_MS);
+        self.ended
+            .retain(|(_, ms)| at_ms.saturating_sub(*ms) < RECENT_MS);
         if lifted.is_over {
             self.ended.push((lifted, at_ms));
         } else {
             self.begun += 1;
             self.open.push((lifted, Instant::now()));
         }
-        Ok(())
+    }
+
+    /// What `add` makes the same journal of.
+    pub(super) fn snapshot(&self) -> Vec<Timed<CompatibilityOverride>> {
+        let open = self.open.iter().map(|(lifted, _)| (lifted.clone(), 0));
+        let all = open.chain(self.ended.iter().cloned());
+        all.map(|(record, at_ms)| Timed { at_ms, record }).collect()
     }
 
     /// Oldest first.

@@ -4,7 +4,7 @@
 use crate::format::state::{BrokersSeen, Kind, Unreadable};
 
 #[derive(Default)]
-pub struct PortOrder(Vec<i32>);
+pub struct PortOrder(pub(super) Vec<i32>);
 
 impl PortOrder {
     pub fn apply(&mut self, value: &[u8]) -> Result<(), Unreadable> {

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::format::state::registry::{Quarantine, QuarantineOpened, QuarantineReleased};
+use crate::format::state::snapshot::Held;
 use crate::format::state::{Kind, Unreadable};
 use crate::gate::Side;
 use crate::schema::{Fingerprint, SchemaId};
@@ -12,12 +13,6 @@ const MAX_PER_SUBJECT: usize = 200;
 /// Pending changes keep these schemas' text in memory.
 const MAX_BYTES: usize = 32 << 20;
 const ENTRY_BYTES: usize = 2048;
-
-struct Held {
-    quarantine: Quarantine,
-    fingerprint: Fingerprint,
-    weight_bytes: usize,
-}
 
 /// Both maps are keyed by quarantine subject.
 #[derive(Default)]
@@ -45,6 +40,23 @@ impl Quarantines {
             self.released.insert(quarantine_subject, held.quarantine);
         }
         Ok(())
+    }
+
+    /// Those that are held, and those that were released.
+    pub(super) fn snapshot(&self) -> (Vec<Held>, Vec<Quarantine>) {
+        let (held, released) = (self.held.values(), self.released.values());
+        (held.cloned().collect(), released.cloned().collect())
+    }
+
+    pub(super) fn restore(held: Vec<Held>, released: Vec<Quarantine>) -> Self {
+        let key = |it: &Quarantine| it.quarantine_subject.clone();
+        Self {
+            held: held
+                .into_iter()
+                .map(|it| (key(&it.quarantine), it))
+                .collect(),
+            released: released.into_iter().map(|it| (key(&it), it)).collect(),
+        }
     }
 
     pub fn holds(&self, quarantine_subject: &str) -> bool {

@@ -18,9 +18,19 @@ pub struct Subjects {
 impl Subjects {
     /// Passes over a record that it cannot read, as the registry can be asked in its place.
     pub(super) fn apply(&mut self, value: &[u8]) {
-        if let Ok(used) = SubjectUsed::decode(value)
-            && self.would_keep(&used)
-        {
+        if let Ok(used) = SubjectUsed::decode(value) {
+            self.add(used);
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Vec<SubjectUsed> {
+        let mut all = Vec::from_iter(self.by_id.values().flatten().cloned());
+        all.sort_by_key(|it| it.id);
+        all
+    }
+
+    pub(super) fn add(&mut self, used: SubjectUsed) {
+        if self.would_keep(&used) {
             let names = used.subject.len() + used.topic.as_ref().map_or(0, String::len);
             self.weight_bytes += ENTRY_BYTES + names;
             self.by_id.entry(used.id).or_default().push(used);

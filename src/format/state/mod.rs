@@ -5,16 +5,19 @@
 
 pub mod acts;
 pub mod adapted;
+pub mod backup;
 pub mod baselines;
 pub mod forget;
 pub mod holds;
 pub mod jobs;
 pub mod mark;
 pub mod messages;
+pub mod own_topics;
 pub mod permits;
 pub mod registry;
 pub mod sequencers;
 pub mod sidecar;
+pub mod snapshot;
 pub mod verification;
 
 use serde::de::DeserializeOwned;

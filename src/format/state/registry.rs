@@ -78,6 +78,10 @@ pub struct StoredSchema {
 pub enum Edit {
     /// Ids come from an outside registry, for good.
     Outside,
+    /// The same, and its own schemas have been copied there.
+    Moved,
+    /// No new id is below this one, since ids may have been given that nothing remembers.
+    Skip { to: i32 },
     Register {
         subject: String,
         number: i32,

@@ -50,7 +50,7 @@ impl Baselines {
 impl TopicBaselines {
     /// The source tables that its baselines name, in the order of their names.
     pub fn tables(&self) -> Vec<&Origin> {
-        let all = self.histories().iter().flat_map(|it| it.tables.named());
+        let all = self.histories().iter().flat_map(|it| it.source_tables());
         let mut all = Vec::from_iter(all);
         all.sort_unstable();
         all.dedup();

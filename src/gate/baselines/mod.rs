@@ -5,6 +5,7 @@
 
 mod forget;
 mod permits;
+mod snapshot;
 
 use std::cmp::Ordering::Less;
 use std::collections::{HashMap, VecDeque};
@@ -507,7 +508,7 @@ impl TopicSchemas {
     ) -> &mut BaselineHistory {
         let is_it = |it: &BaselineHistory| it.side == side && it.record_type == record_type;
         let at = self.histories.iter().position(is_it).unwrap_or_else(|| {
-            let new = BaselineHistory::new(side, record_type.clone(), first.clone());
+            let new = BaselineHistory::new(side, record_type.clone(), first.clone().into());
             // A topic usually has two, and a vector would make room for four.
             self.histories.reserve_exact(1);
             self.histories.push(new);

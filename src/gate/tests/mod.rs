@@ -13,6 +13,7 @@ mod plain;
 mod random_migrations;
 mod random_tables;
 mod show;
+mod snapshots;
 mod state;
 mod tables;
 
@@ -85,6 +86,10 @@ impl Scene {
             .apply(record.kind, self.state_topic.len() as i64, &record.value)
             .unwrap();
         self.state_topic.push(record);
+        // So every scenario also shows that a snapshot changes no verdict.
+        if self.state_topic.len() <= 16 || self.state_topic.len().is_power_of_two() {
+            self.baselines = snapshots::restored(&self.baselines);
+        }
     }
 
     /// Sends a record to the topic `t`.

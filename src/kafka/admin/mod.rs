@@ -1,6 +1,7 @@
 //! What headgate asks the cluster under its own identity: brokers, topics and their settings.
 
 mod one_broker;
+mod own_topics;
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -14,16 +15,18 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 pub use self::one_broker::{Configs, OneBroker};
+pub use self::own_topics::OwnTopicInfo;
 #[cfg(test)]
 use super::in_memory::Process;
 use super::own_client::SharedClient;
 use super::rdkafka_client::RdkafkaClient;
+use super::routes::{Brokers, RequestError};
 use super::{Access, LinkError, Node, own_header};
 use crate::budget::Pool;
-use crate::protocol::topic::{OwnTopic, TopicSettings};
+use crate::protocol::topic::{Loss, TopicSettings};
 use crate::protocol::versions::BrokerVersions;
 use crate::wire::Codec;
 
@@ -60,14 +63,16 @@ pub enum ClusterError {
     NotCreated(String, RDKafkaErrorCode),
     #[error("topic `{topic}` has settings that would expire its records; set {remedy}")]
     Expires { topic: String, remedy: &'static str },
-}
-
-/// One of headgate's own topics, fit for use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OwnTopicInfo {
-    pub partitions: u32,
-    pub max_batch_bytes: usize,
-    pub has_leaders: bool,
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error(
+        "the state topic `{0}` {1}, so baselines, pending changes, stored policies and the built-in registry's schemas are lost; restore them with `headgate state import FILE`, or go on without them with `headgate state accept-loss`"
+    )]
+    StateLost(String, Loss),
+    #[error(
+        "the dead-letter topic `{0}` {1}, so the dead letters that waited in it are lost; put a copy of it back if you have one, and then run `headgate state accept-loss`"
+    )]
+    DeadLettersLost(String, Loss),
 }
 
 struct Metadata {
@@ -88,6 +93,8 @@ pub struct Cluster {
     is_embedded: bool,
     max_message_bytes: Option<usize>,
     settings: Arc<Mutex<LruCache<String, TopicSettings>>>,
+    /// The connections that last told a topic's id.
+    asked_for_ids: Arc<tokio::sync::Mutex<Option<Brokers>>>,
 }
 
 impl Cluster {
@@ -105,6 +112,7 @@ impl Cluster {
             is_embedded,
             max_message_bytes,
             settings: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_TOPICS))),
+            asked_for_ids: Arc::default(),
         };
         #[cfg(test)]
         if let Some(process) = &access.in_memory {
@@ -297,6 +305,11 @@ impl Cluster {
         partition: i32,
         offset: i64,
     ) -> Result<(), ClusterError> {
+        #[cfg(test)]
+        if let RdkafkaClient::InMemory(process) = &self.admin {
+            process.delete_before(topic, partition, offset).await;
+            return Ok(());
+        }
         let delete = async {
             let mut cut = TopicPartitionList::new();
             cut.add_partition_offset(topic, partition, Offset::Offset(offset))?;
@@ -375,70 +388,6 @@ impl Cluster {
     /// The live brokers. Metadata is always about some topic, or else about all.
     pub async fn nodes(&self, any_topic: &str) -> Result<Vec<Node>, ClusterError> {
         Ok(self.metadata(any_topic).await?.nodes)
-    }
-
-    /// Checks that one of headgate's topics keeps what is written to it.
-    pub async fn inspect(&self, topic: &str, kind: OwnTopic) -> Result<OwnTopicInfo, ClusterError> {
-        let settings = self.fetch_settings(topic).await?;
-        if let Some(remedy) = kind.remedy(settings) {
-            return Err(ClusterError::Expires {
-                topic: topic.to_owned(),
-                remedy,
-            });
-        }
-        let leaders = self.metadata(topic).await?.leaders.unwrap_or_default();
-        if leaders.is_empty() {
-            return Err(ClusterError::NoSettings(topic.to_owned()));
-        }
-        Ok(OwnTopicInfo {
-            partitions: leaders.len() as u32,
-            max_batch_bytes: settings.max_batch_bytes,
-            has_leaders: leaders.iter().all(|leader| *leader >= 0),
-        })
-    }
-
-    /// As `inspect`, but creates the topic if it is missing.
-    pub async fn ensure(&self, topic: &str, kind: OwnTopic) -> Result<OwnTopicInfo, ClusterError> {
-        let mut info = self.inspect(topic, kind).await;
-        if !self.is_embedded && matches!(info, Err(ClusterError::NoSettings(_))) {
-            self.create(topic, kind).await?;
-        }
-        // Brokers hear of a new topic a moment after the controller has made it.
-        for _ in 0..40 {
-            if !matches!(info, Err(ClusterError::NoSettings(_))) {
-                break;
-            }
-            sleep(Duration::from_millis(50)).await;
-            info = self.inspect(topic, kind).await;
-        }
-        info
-    }
-
-    async fn create(&self, topic: &str, kind: OwnTopic) -> Result<(), ClusterError> {
-        if !self.versions.offers(ApiKey::CreateTopics) {
-            let settings =
-                (kind.created_with().iter()).map(|(name, value)| format!("{name}={value}"));
-            let settings = Vec::from_iter(settings).join(", ");
-            return match self.partitions(topic).await? {
-                None => Err(ClusterError::NoCreateTopics(topic.to_owned(), settings)),
-                Some(_) => Ok(()),
-            };
-        }
-        let replicas = self.nodes(topic).await?.len().min(3) as i32;
-        let mut request = NewTopic::new(topic, 1, TopicReplication::Fixed(replicas));
-        request.config = kind.created_with().to_vec();
-        match self
-            .admin
-            .current()
-            .create_topics([&request], &options())
-            .await?
-            .pop()
-        {
-            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
-            Some(Err((_, code))) => return Err(ClusterError::NotCreated(topic.to_owned(), code)),
-            _ => tracing::info!(topic, replicas, "created topic"),
-        }
-        Ok(())
     }
 }
 

@@ -61,6 +61,7 @@ impl BuiltIn {
         plan: impl Fn(&Catalog) -> Reply<Plan>,
     ) -> Result<Answer, RegistryError> {
         self.state.refresh().await?;
+        self.state.take_up_copy().await?;
         let mut turn = None;
         loop {
             let planned = block_in_place(|| {

@@ -74,7 +74,7 @@ pub fn register(catalog: &Catalog, subject: &str, call: &Call, is_forced: bool) 
     }
     let last = catalog.subjects.get(subject).and_then(|all| all.last());
     let number = last.map_or(1, |version| version.number.saturating_add(1));
-    let id = known.unwrap_or(catalog.last_id.saturating_add(1));
+    let id = known.unwrap_or(catalog.next_id());
     let body = answer(id, number);
     let edit = Edit::Register {
         subject: subject.to_owned(),
