@@ -105,6 +105,11 @@ impl DeadLetterWriter {
         Ok(())
     }
 
+    /// Until the next `inspect` that finds the topic fit.
+    pub fn refuse(&self, cause: &ClusterError) {
+        self.health.lock().fault = Some(cause.to_string());
+    }
+
     pub fn target(&self) -> Result<DeadLetterTopic, Unwritable> {
         let health = self.health.lock();
         match (
