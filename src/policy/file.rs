@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use toml::de::{DeTable, DeValue};
 use toml::{Spanned, Value};
 
 use super::{Evolution, Expected, Framing, Mode, Order, Oversize, Policy, Rule};
@@ -25,6 +26,8 @@ const KEYS: &[&str] = &[
     "order",
     "renamed",
     "fill",
+    "owner",
+    "notify",
 ];
 const MODES: &[(&str, Mode)] = &[
     ("dead-letter", Mode::DeadLetter),
@@ -99,9 +102,9 @@ pub fn read_all(
             text,
             mistakes: &mut mistakes,
         };
-        let (policy, topics, at) = file.read(schemas);
+        let (policy, topics) = file.read(schemas);
         let policy = Arc::new(policy);
-        for topic in topics {
+        for (at, topic) in topics {
             if own_topics.contains(&topic.as_str()) {
                 file.report(
                     at,
@@ -117,11 +120,28 @@ pub fn read_all(
             }
         }
     }
+    mistakes.dedup();
     if mistakes.is_empty() {
         Ok(patterns)
     } else {
         Err(PolicyErrors(mistakes))
     }
+}
+
+/// The line on which a policy with no mistake has `pattern` among its topics.
+pub fn line_of_pattern(text: &str, pattern: &str) -> usize {
+    let text = text.trim_start_matches('\u{feff}');
+    let offset = DeTable::parse(text).ok().and_then(|table| {
+        let mut topics = table.get_ref().get("topics")?.get_ref().as_array()?.iter();
+        let found = topics.find(|it| it.get_ref().as_str() == Some(pattern))?;
+        Some(found.span().start)
+    });
+    line_at(text, offset.unwrap_or(0))
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    let before = &text.as_bytes()[..offset.min(text.len())];
+    memchr::memchr_iter(b'\n', before).count() + 1
 }
 
 pub fn policy_name(file_name: &str) -> String {
@@ -137,49 +157,46 @@ struct File<'a> {
 
 impl File<'_> {
     fn report(&mut self, offset: usize, message: String) {
-        let line = self
-            .text
-            .bytes()
-            .take(offset)
-            .filter(|byte| *byte == b'\n')
-            .count()
-            + 1;
         self.mistakes.push(Mistake {
             file: printable(self.name, 300),
-            line,
+            line: line_at(self.text, offset),
             message: printable(&message, 1000),
         });
     }
 
-    /// The policy, its patterns and their offset in the text.
-    fn read(&mut self, schemas: &[(String, String)]) -> (Policy, Vec<String>, usize) {
+    /// The policy, and its patterns with their offsets in the text.
+    fn read(&mut self, schemas: &[(String, String)]) -> (Policy, Vec<(usize, String)>) {
         let mut policy = Policy {
             name: policy_name(self.name),
             ..Policy::default()
         };
-        let table: BTreeMap<Spanned<String>, Value> = match toml::from_str(self.text) {
-            Ok(table) => table,
+        // The one has the values, and the other knows where each part of a value stands.
+        let parsed = toml::from_str::<BTreeMap<Spanned<String>, Value>>(self.text)
+            .and_then(|table| Ok((table, DeTable::parse(self.text)?.into_inner())));
+        let (table, spans) = match parsed {
+            Ok(both) => both,
             Err(error) => {
                 let at = error.span().map_or(0, |span| span.start);
                 self.report(at, format!("not valid TOML: {}", error.message().trim()));
-                return (policy, Vec::new(), 0);
+                return (policy, Vec::new());
             }
         };
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
 
-        let (mut topics, mut topics_at) = (Vec::new(), None);
+        let mut topics = None;
         let (mut schema_at, mut columns) = (0, ColumnRules::default());
         for (key, value) in entries {
             let (at, key) = (key.span().start, key.get_ref().as_str());
-            let mut problems = Vec::new();
             let mut entry = PolicyTable {
                 key,
+                at,
                 value,
-                problems: &mut problems,
+                spans: spans.get(key).map(Spanned::get_ref),
+                problems: Vec::new(),
             };
             match key {
-                "topics" => (topics, topics_at) = (entry.patterns(), Some(at)),
+                "topics" => topics = Some(entry.patterns()),
                 "mode" => entry.choose(MODES, &mut policy.mode),
                 "order" => entry.choose(ORDERS, &mut policy.order),
                 "evolution" => entry.choose(EVOLUTIONS, &mut policy.evolution),
@@ -190,16 +207,18 @@ impl File<'_> {
                 "allow" => policy.allow = entry.rules(),
                 "renamed" => columns.renamed = entry.renamed(),
                 "fill" => columns.fill = entry.fill(),
+                "owner" => policy.owner = entry.owner(),
+                "notify" => policy.notify = entry.destinations(),
                 "several-types" => entry.flag(&mut policy.several_types),
                 "override-registry" => entry.flag(&mut policy.override_registry),
-                _ if value.is_table() => problems.push(format!(
+                _ if value.is_table() => entry.report(at, format!(
                     "unknown section `{key}`; a file holds one policy, with its keys at the top level"
                 )),
-                _ => problems.push(format!("unknown key `{key}`; {}", suggest(key, KEYS))),
+                _ => entry.report(at, format!("unknown key `{key}`; {}", suggest(key, KEYS))),
             }
-            problems
-                .into_iter()
-                .for_each(|problem| self.report(at, problem));
+            for (at, problem) in entry.problems {
+                self.report(at, problem);
+            }
         }
         policy.columns = Arc::new(columns);
         if policy.schema.is_some() {
@@ -211,28 +230,44 @@ impl File<'_> {
             }
             policy.format = Expected::Json;
         }
-        if topics_at.is_none() {
+        if topics.is_none() {
             self.report(
                 0,
                 r#"`topics` is missing; name them, as in topics = ["shop.*"]"#.into(),
             );
         }
-        (policy, topics, topics_at.unwrap_or(0))
+        (policy, topics.unwrap_or_default())
     }
 }
 
 /// One `key = value`.
 struct PolicyTable<'a> {
     key: &'a str,
+    /// The key's offset in the text.
+    at: usize,
     value: &'a Value,
-    problems: &'a mut Vec<String>,
+    spans: Option<&'a DeValue<'a>>,
+    problems: Vec<(usize, String)>,
 }
 
 impl<'a> PolicyTable<'a> {
+    fn report(&mut self, at: usize, problem: String) {
+        self.problems.push((at, problem));
+    }
+
+    /// Where one item of a list, or one entry of a table, stands.
+    fn offset_of(
+        &self,
+        part: impl Fn(&'a DeValue<'a>) -> Option<&'a Spanned<DeValue<'a>>>,
+    ) -> usize {
+        let part = self.spans.and_then(part);
+        part.map_or(self.at, |it| it.span().start)
+    }
+
     fn wrong_type(&mut self, wanted: &str) {
         let (key, found) = (self.key, self.value.type_str());
-        self.problems
-            .push(format!("`{key}` must be {wanted}, but its type is {found}"));
+        let problem = format!("`{key}` must be {wanted}, but its type is {found}");
+        self.report(self.at, problem);
     }
 
     fn flag(&mut self, flag: &mut bool) {
@@ -244,36 +279,64 @@ impl<'a> PolicyTable<'a> {
 
     fn choose<T: Copy>(&mut self, choices: &[(&str, T)], setting: &mut T) {
         match self.value.as_str() {
-            Some(word) => *setting = self.look_up(word, choices).unwrap_or(*setting),
+            Some(word) => *setting = self.look_up(self.at, word, choices).unwrap_or(*setting),
             None => self.wrong_type(&format!(r#"a string such as "{}""#, choices[0].0)),
         }
     }
 
-    fn look_up<T: Copy>(&mut self, word: &str, choices: &[(&str, T)]) -> Option<T> {
+    fn look_up<T: Copy>(&mut self, at: usize, word: &str, choices: &[(&str, T)]) -> Option<T> {
         let found = choices.iter().find(|(name, _)| *name == normalise(word));
         if found.is_none() {
             let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            self.problems.push(format!(
-                "`{}` cannot be `{word}`; {}",
-                self.key,
-                suggest(word, &names)
-            ));
+            let (key, way_out) = (self.key, suggest(word, &names));
+            self.report(at, format!("`{key}` cannot be `{word}`; {way_out}"));
         }
         found.map(|(_, choice)| *choice)
     }
 
-    fn strings(&mut self, example: &str) -> Vec<&'a str> {
-        let items = self
-            .value
-            .as_array()
-            .and_then(|items| items.iter().map(Value::as_str).collect());
-        items.unwrap_or_else(|| {
-            let key = self.key;
-            self.problems.push(format!(
-                r#"`{key}` must be a list of strings, such as ["{example}"]"#
-            ));
-            Vec::new()
-        })
+    /// Each with its offset in the text.
+    fn strings(&mut self, example: &str) -> Vec<(usize, &'a str)> {
+        let key = self.key;
+        let problem = || format!(r#"`{key}` must be a list of strings, such as ["{example}"]"#);
+        let Some(items) = self.value.as_array() else {
+            self.report(self.at, problem());
+            return Vec::new();
+        };
+        let mut strings = Vec::new();
+        for (index, item) in items.iter().enumerate() {
+            let at = self.offset_of(|list| list.get(index));
+            match item.as_str() {
+                Some(text) => strings.push((at, text)),
+                None => self.report(at, problem()),
+            }
+        }
+        strings
+    }
+
+    fn owner(&mut self) -> Option<String> {
+        let owner = self.value.as_str().map(|it| printable(it.trim(), 200));
+        if owner.is_none() {
+            self.wrong_type(r#"a string such as "Payments team""#);
+        }
+        owner.filter(|it| !it.is_empty())
+    }
+
+    /// One name, or a list of them.
+    fn destinations(&mut self) -> Vec<String> {
+        let words = match self.value.as_str() {
+            Some(word) => vec![(self.at, word)],
+            None => self.strings("on-call"),
+        };
+        let mut names = Vec::new();
+        for (at, word) in words {
+            match super::destination_name(word) {
+                Ok(name) => names.push(name),
+                Err(why) => self.report(at, format!(
+                    "`notify` takes names from the sidecar's --destinations, and never an address; {why}"
+                )),
+            }
+        }
+        names
     }
 
     fn schema(&mut self, schemas: &[(String, String)]) -> Option<Arc<Schema>> {
@@ -303,7 +366,7 @@ impl<'a> PolicyTable<'a> {
                 suggest(wanted, &names)
             ),
         };
-        self.problems.push(problem);
+        self.report(self.at, problem);
         None
     }
 
@@ -313,7 +376,7 @@ impl<'a> PolicyTable<'a> {
         let words = self.strings("type-widened");
         words
             .into_iter()
-            .filter_map(|word| self.look_up(word, &choices))
+            .filter_map(|(at, word)| self.look_up(at, word, &choices))
             .collect()
     }
 
@@ -330,7 +393,7 @@ impl<'a> PolicyTable<'a> {
         for (old, new) in self.columns(r#"{ old_name = "new_name" }"#) {
             match new.as_str().filter(|new| !new.is_empty() && new != old) {
                 Some(new) => drop(renamed.insert(old.clone(), new.to_owned())),
-                None => self.problems.push(format!(
+                None => self.report(self.offset_of(|table| table.get(old.as_str())), format!(
                     r#"`renamed` must give `{old}` its new name in quotes, as in {{ old_name = "new_name" }}. It takes columns' names alone, with no table's"#
                 )),
             }
@@ -343,20 +406,20 @@ impl<'a> PolicyTable<'a> {
         (columns.map(|(name, value)| (name.clone(), as_json(value).to_string()))).collect()
     }
 
-    fn patterns(&mut self) -> Vec<String> {
+    fn patterns(&mut self) -> Vec<(usize, String)> {
         if self.value.as_array().is_some_and(Vec::is_empty) {
-            self.problems
-                .push("`topics` is empty, so the policy would govern nothing".into());
+            let problem = "`topics` is empty, so the policy would govern nothing";
+            self.report(self.at, problem.into());
         }
         let mut patterns = Vec::new();
-        for pattern in self.strings("shop.*") {
+        for (at, pattern) in self.strings("shop.*") {
             match pattern.chars().find(|c| !c.is_ascii_alphanumeric() && !"._-*?".contains(*c)) {
-                Some(stray) => self.problems.push(format!(
+                Some(stray) => self.report(at, format!(
                     "`{pattern}` can match no topic because of {stray:?}; a pattern is a topic name \
                      with `*` and `?` as wildcards, not a regular expression"
                 )),
-                None if pattern.is_empty() => self.problems.push("a pattern is empty".into()),
-                None => patterns.push(pattern.to_owned()),
+                None if pattern.is_empty() => self.report(at, "a pattern is empty".into()),
+                None => patterns.push((at, pattern.to_owned())),
             }
         }
         patterns
