@@ -1,48 +1,45 @@
-//! Who may do what under `/v1`.
+//! Who may do what under `/v1`, and under which name.
 //!
-//! With no token set, the port is on loopback and whoever reaches it is an operator. Once any token
-//! is set, every request needs one. A page on another origin is refused either way.
+//! With no token and no trusted proxy set, the port is on loopback and whoever reaches it is an
+//! operator. Otherwise every request needs a token, or a user from such a proxy. A page on another
+//! origin is refused either way.
 
-use std::net::SocketAddr;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, Request, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use ipnet::IpNet;
 use percent_encoding::percent_decode;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
+pub use self::tokens::Token;
 use super::Admin;
 use super::problem::{Answer, Problem};
+use crate::format::identity::{self, Verified};
 use crate::origin;
 use crate::text::printable;
 
-const MIN_TOKEN_CHARS: usize = 16;
+/// Leaves room for the address, within what a state record keeps of `by`.
+const MAX_NAME_BYTES: usize = 100;
 
-/// Kept as a hash, so that comparing takes the same time whatever was presented.
-#[derive(PartialEq)]
-pub struct Token([u8; 32]);
-
-impl Token {
-    pub fn new(text: &str) -> Result<Self, &'static str> {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        match text.len() >= MIN_TOKEN_CHARS && text.bytes().all(|byte| byte.is_ascii_graphic()) {
-            true => Ok(Self(Sha256::digest(text).into())),
-            false => Err(
-                "a token is at least 16 ASCII characters with no spaces; `openssl rand -hex 32` makes one",
-            ),
-        }
-    }
-}
-
+/// All that lets a request in.
 #[derive(Default)]
 pub struct Tokens {
-    pub operator: Option<Token>,
-    pub read_only: Option<Token>,
+    pub operators: Vec<Token>,
+    pub readers: Vec<Token>,
+    /// The addresses of the proxies that sign users in.
+    pub proxies: Vec<IpNet>,
+    /// The header in which those name the user.
+    pub user_header: Option<HeaderName>,
+    pub proxied_users_only_read: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
@@ -53,38 +50,113 @@ pub enum Role {
     ReadOnly,
 }
 
-impl Tokens {
-    pub fn is_empty(&self) -> bool {
-        self.operator.is_none() && self.read_only.is_none()
-    }
-
-    fn role(&self, headers: &HeaderMap) -> Result<Role, &'static str> {
-        if self.is_empty() {
-            return Ok(Role::Operator);
-        }
-        let credentials = headers.get(header::AUTHORIZATION);
-        let (_, presented) = credentials
-            .and_then(|it| it.to_str().ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or("this admin needs a token; send `Authorization: Bearer TOKEN`")?;
-        let presented = Sha256::digest(presented.trim());
-        let matches = |token: &Option<Token>| {
-            (token.as_ref()).is_some_and(|token| token.0[..].ct_eq(&presented[..]).into())
-        };
-        match (matches(&self.operator), matches(&self.read_only)) {
-            (true, _) => Ok(Role::Operator),
-            (_, true) => Ok(Role::ReadOnly),
-            _ => Err("the token is not one of this admin's"),
-        }
-    }
-}
-
 /// Whoever made a request that was let in.
 #[derive(Clone)]
 pub struct Caller {
     pub role: Role,
-    /// For the audit trail: their address, and the name they gave, which nothing verifies.
+    pub identity: Identity,
+    /// For the audit trail: their name and address, and what has verified the name.
     pub name: String,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Identity {
+    /// Null if nothing gives one.
+    name: Option<String>,
+    /// Null for a name from the `From` header, which is only the caller's word.
+    verified: Option<Verified>,
+}
+
+impl Tokens {
+    /// Whether anyone who reaches the port is let in.
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none() && self.proxies.is_empty()
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&Token, Role)> {
+        let operators = self.operators.iter().map(|it| (it, Role::Operator));
+        operators.chain(self.readers.iter().map(|it| (it, Role::ReadOnly)))
+    }
+
+    fn presented(&self, headers: &HeaderMap) -> Result<(&Token, Role), &'static str> {
+        let credentials = headers.get(header::AUTHORIZATION);
+        let (_, presented) = credentials
+            .and_then(|it| it.to_str().ok()?.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or(match self.all().next() {
+                Some(_) => "this admin needs a token; send `Authorization: Bearer TOKEN`",
+                None => "this admin takes only users whom its trusted proxy has signed in",
+            })?;
+        let presented = tokens::hash(presented.trim());
+        (self.all().find(|(token, _)| token.is(&presented)))
+            .ok_or("the token is not one of this admin's")
+    }
+
+    /// From any other address, the header counts for nothing.
+    fn proxied_user(&self, headers: &HeaderMap, peer: IpAddr) -> Answer<Option<String>> {
+        let is_trusted = self.proxies.iter().any(|it| it.contains(&peer));
+        let Some(name) = self.user_header.as_ref().filter(|_| is_trusted) else {
+            return Ok(None);
+        };
+        let mut users = headers.get_all(name).iter();
+        let user = users
+            .next()
+            .map(|it| String::from_utf8_lossy(it.as_bytes()));
+        if users.next().is_some() {
+            return Err(Problem::invalid(format!(
+                "`{name}` is there twice; the proxy must replace a client's, and not add to it"
+            )));
+        }
+        Ok(user.and_then(|it| name_from(&it)))
+    }
+
+    fn caller(&self, method: &Method, headers: &HeaderMap, peer: IpAddr) -> Answer<Caller> {
+        let (user, token) = (self.proxied_user(headers, peer)?, self.presented(headers));
+        // A proxy may pass on a bearer token of its own, which is none of ours.
+        let role = match (token, &user) {
+            (Ok((_, role)), _) => role,
+            (_, Some(_)) if self.proxied_users_only_read => Role::ReadOnly,
+            (_, Some(_)) => Role::Operator,
+            _ if self.is_empty() => Role::Operator,
+            (Err(why), None) => return Err(Problem::new(StatusCode::UNAUTHORIZED, why)),
+        };
+        // That shuts out dry runs too, whose verdicts on a schema would give rows away bit by bit.
+        let acts = ![Method::GET, Method::HEAD].contains(method);
+        if role == Role::ReadOnly && acts {
+            let detail = "a read-only token or user can only GET";
+            return Err(Problem::new(StatusCode::FORBIDDEN, detail));
+        }
+        let (name, verified) = match (user, token.ok().and_then(|(it, _)| it.name.clone())) {
+            (Some(user), _) => (Some(user), Some(Verified::Proxy)),
+            (_, Some(name)) => (Some(name), Some(Verified::Token)),
+            _ => match self.given_name(headers) {
+                Err(why) if acts => return Err(Problem::new(StatusCode::FORBIDDEN, why)),
+                given => (given.unwrap_or_default(), None),
+            },
+        };
+        Ok(Caller {
+            role,
+            name: identity::of_caller(name.as_deref().unwrap_or("admin"), peer, verified),
+            identity: Identity { name, verified },
+        })
+    }
+
+    fn given_name(&self, headers: &HeaderMap) -> Result<Option<String>, &'static str> {
+        let given = headers
+            .get(header::FROM)
+            .map(|it| percent_decode(it.as_bytes()));
+        let Some(name) = given.and_then(|it| name_from(&it.decode_utf8_lossy())) else {
+            return Ok(None);
+        };
+        match self.all().any(|(token, _)| token.is_named(&name)) {
+            true => Err("`From` gives the name of a token; use that token, or another name"),
+            false => identity::unverified_name(&name).map(Some),
+        }
+    }
+}
+
+fn name_from(text: &str) -> Option<String> {
+    Some(printable(text.trim(), MAX_NAME_BYTES)).filter(|it| !it.is_empty())
 }
 
 pub async fn admit(
@@ -93,67 +165,10 @@ pub async fn admit(
     mut request: Request,
     next: Next,
 ) -> Answer<Response> {
-    let headers = request.headers();
+    let (headers, peer) = (request.headers(), peer.ip().to_canonical());
     origin::check(headers, admin.address)
         .map_err(|why| Problem::new(StatusCode::FORBIDDEN, why))?;
-    let role = admin.tokens.borrow().role(headers);
-    let role = role.map_err(|why| Problem::new(StatusCode::UNAUTHORIZED, why))?;
-    // That shuts out dry runs too, whose verdicts on a schema would give rows away bit by bit.
-    if role == Role::ReadOnly && ![Method::GET, Method::HEAD].contains(request.method()) {
-        let detail = "the read-only token can only GET";
-        return Err(Problem::new(StatusCode::FORBIDDEN, detail));
-    }
-    let given = headers.get(header::FROM).filter(|name| !name.is_empty());
-    let given = given.map(|name| percent_decode(name.as_bytes()).decode_utf8_lossy());
-    let given = printable(given.as_deref().unwrap_or("admin"), 100);
-    let name = format!("{given} ({})", peer.ip().to_canonical());
-    request.extensions_mut().insert(Caller { role, name });
+    let caller = (admin.tokens.borrow()).caller(request.method(), headers, peer)?;
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const OPERATOR: &str = "the-operators-token";
-    const READER: &str = "the-read-only-token";
-
-    fn role(tokens: &Tokens, authorization: &str) -> Option<Role> {
-        let header = (header::AUTHORIZATION, authorization.parse().unwrap());
-        tokens.role(&HeaderMap::from_iter([header])).ok()
-    }
-
-    #[test]
-    fn only_a_whole_token_gives_its_role() {
-        let tokens = Tokens {
-            operator: Token::new(&format!("{OPERATOR}\r\n")).ok(),
-            read_only: Token::new(READER).ok(),
-        };
-        assert_eq!(
-            role(&tokens, &format!("Bearer {OPERATOR}")),
-            Some(Role::Operator)
-        );
-        assert_eq!(
-            role(&tokens, &format!("bearer {READER}")),
-            Some(Role::ReadOnly)
-        );
-        for wrong in [
-            "",
-            "Bearer ",
-            "Bearer the-operators",
-            OPERATOR,
-            "Basic the-operators-token",
-        ] {
-            assert_eq!(role(&tokens, wrong), None, "{wrong}");
-        }
-    }
-
-    #[test]
-    fn a_read_only_token_alone_leaves_nobody_an_operator() {
-        let tokens = Tokens {
-            operator: None,
-            read_only: Token::new(READER).ok(),
-        };
-        assert!(tokens.role(&HeaderMap::new()).is_err());
-    }
 }

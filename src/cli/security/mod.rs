@@ -123,16 +123,26 @@ fn identity(
     }
 }
 
-/// One line from `file` or else from `variable`, without what an editor leaves around it.
-pub fn secret(file: Option<&Path>, variable: &str) -> anyhow::Result<Option<String>> {
-    let (text, source) = match (file, std::env::var_os(variable)) {
+/// The text of `file` or else of `variable`, and which of them that is.
+pub fn secret_text(
+    file: Option<&Path>,
+    variable: &str,
+) -> anyhow::Result<Option<(String, String)>> {
+    Ok(match (file, std::env::var_os(variable)) {
         (Some(file), Some(_)) => bail!(
             "{variable} and {} both give a secret; keep one",
             file.display()
         ),
-        (Some(file), None) => (read_text(file)?, file.display().to_string()),
-        (None, Some(text)) => (text.to_string_lossy().into_owned(), variable.to_owned()),
-        (None, None) => return Ok(None),
+        (Some(file), None) => Some((read_text(file)?, file.display().to_string())),
+        (None, Some(text)) => Some((text.to_string_lossy().into_owned(), variable.to_owned())),
+        (None, None) => None,
+    })
+}
+
+/// One line from `file` or else from `variable`, without what an editor leaves around it.
+pub fn secret(file: Option<&Path>, variable: &str) -> anyhow::Result<Option<String>> {
+    let Some((text, source)) = secret_text(file, variable)? else {
+        return Ok(None);
     };
     let text = without_mark(text).trim().to_owned();
     ensure!(
