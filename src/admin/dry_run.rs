@@ -16,8 +16,13 @@ pub async fn dry_run(
     Json(request): Json<DryRun>,
 ) -> Answer<Json<Report>> {
     check_name(&topic).map_err(Problem::invalid)?;
-    if let Some((name, text)) = request.proposed_policy() {
-        policies::check_text(name, text)?;
+    match request.proposed_policy() {
+        Some((name, text)) if request.name.is_some() => {
+            policies::check_as_if_saved(&backend, name, text).await?
+        }
+        // With no name, it may be an edit of the very policy that holds its patterns.
+        Some((name, text)) => policies::check_text(name, text)?,
+        None => {}
     }
     backend
         .scan(request.run(&backend.services, &topic))

@@ -3,6 +3,8 @@
 //! An edit is checked against the state that it is written after, so two made at once on different
 //! sidecars cannot both pass an `If-Match` or take one pattern.
 
+pub mod rollback;
+
 use std::collections::BTreeSet;
 
 use axum::extract::Path;
@@ -13,10 +15,13 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
+use self::rollback::Rollback;
 use super::access::Caller;
-use super::problem::{Answer, Mistake, Problem};
+use super::problem::{Answer, MEDIA_TYPE, Mistake, Problem};
 use super::{Backend, Ready};
 use crate::clock::Time;
+use crate::format::state::acts::{Act, Action};
+use crate::ops::audit;
 use crate::policy::{self, Policies, Stored};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
@@ -79,10 +84,34 @@ pub struct PolicyText {
     text: String,
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Rollback {
-    revision: u64,
+/// The answer to an edit that another came before.
+#[derive(Serialize, ToSchema)]
+pub struct Conflict {
+    #[serde(flatten)]
+    problem: Problem,
+    /// Null if there is no such policy any more.
+    current: Option<Policy>,
+    /// Its newest revision, which may be a deletion. Null for a file that was never stored.
+    latest: Option<Revision>,
+}
+
+impl IntoResponse for Conflict {
+    fn into_response(self) -> Response {
+        let media_type = [(header::CONTENT_TYPE, MEDIA_TYPE)];
+        (StatusCode::PRECONDITION_FAILED, media_type, Json(self)).into_response()
+    }
+}
+
+impl Revision {
+    fn of(stored: &policy::Revision) -> Self {
+        Self {
+            revision: stored.revision,
+            text: stored.text.clone(),
+            at: Time(stored.at_ms),
+            by: stored.by.clone(),
+            restores: stored.restores,
+        }
+    }
 }
 
 /// The policies at one revision.
@@ -166,7 +195,7 @@ pub async fn get_policy(
     let policy = Snapshot::of(&backend).find(&name);
     let policy = policy.ok_or_else(|| no_policy(&name))?;
     Ok(
-        match names(&headers, header::IF_NONE_MATCH, Some(&policy)) {
+        match names(&headers, header::IF_NONE_MATCH, Some(&policy.etag)) {
             Some(true) => (StatusCode::NOT_MODIFIED, [(header::ETAG, policy.etag)]).into_response(),
             _ => policy.into_response(),
         },
@@ -183,6 +212,7 @@ pub async fn get_policy(
     responses(
         (status = OK, body = Policy, headers(("ETag" = String))),
         (status = CREATED, body = Policy, headers(("ETag" = String))),
+        (status = PRECONDITION_FAILED, body = Conflict, content_type = "application/problem+json"),
     ),
 )]
 pub async fn put_policy(
@@ -225,13 +255,7 @@ pub async fn policy_history(
     Path(name): Path<String>,
 ) -> Answer<Json<History>> {
     let snapshot = Snapshot::of(&backend);
-    let revisions = snapshot.stored.history(&name).map(|it| Revision {
-        revision: it.revision,
-        text: it.text.clone(),
-        at: Time(it.at_ms),
-        by: it.by.clone(),
-        restores: it.restores,
-    });
+    let revisions = snapshot.stored.history(&name).map(|it| Revision::of(it));
     let revisions: Vec<_> = revisions.collect();
     if revisions.is_empty() && snapshot.find(&name).is_none() {
         return Err(no_policy(&name));
@@ -240,6 +264,8 @@ pub async fn policy_history(
 }
 
 /// Store an earlier revision's text as a new revision
+///
+/// `If-Match` takes the policy's ETag, or that of the rollback's preview.
 #[utoipa::path(
     post, path = "/policies/{name}/rollback", params(("If-Match" = Option<String>, Header)),
     responses((status = OK, body = Policy), (status = CREATED, body = Policy)),
@@ -268,11 +294,29 @@ async fn edit(
     headers: &HeaderMap,
     edit: Edit<'_>,
 ) -> Answer<Response> {
-    backend.services.state.refresh().await?;
+    backend.catch_up().await?;
     for _ in 0..MAX_TRIES {
         let snapshot = Snapshot::of(backend);
         let old = snapshot.find(name);
-        check_conditions(headers, old.as_ref(), edit)?;
+        let etag = old.as_ref().map(|it| &*it.etag);
+        let is_previewed = match edit {
+            Edit::Restore(to) => {
+                rollback::is_as_shown(backend, &snapshot, (name, to), headers).await?
+            }
+            _ => false,
+        };
+        if let Some(detail) = failed_condition(headers, etag, edit)?.filter(|_| !is_previewed) {
+            let conflict = Conflict {
+                problem: Problem::new(StatusCode::PRECONDITION_FAILED, detail),
+                current: old,
+                latest: snapshot
+                    .stored
+                    .history(name)
+                    .next()
+                    .map(|it| Revision::of(it)),
+            };
+            return Ok(conflict.into_response());
+        }
         let (text, restores) = match edit {
             Edit::Put(text) => (Some(text), None),
             Edit::Restore(revision) => (Some(text_of(&snapshot, name, revision)?), Some(revision)),
@@ -286,6 +330,15 @@ async fn edit(
                 return Err(Problem::new(StatusCode::CONFLICT, detail));
             }
             (None, None) => return Err(no_policy(name)),
+        }
+        // No revision has the file's text, which the audit trail shows this one against.
+        if let Some(file) = old.as_ref().filter(|it| it.source == Source::File) {
+            let act = Act {
+                policy: Some(name.to_owned()),
+                before: Some(file.text.clone()),
+                ..Act::new(Action::PolicyStored, &caller.name)
+            };
+            audit::record(&backend.services.state, act).await?;
         }
         let revision = policy::Revision {
             revision: snapshot.stored.next_revision(),
@@ -342,6 +395,12 @@ pub fn check_text(name: &str, text: &str) -> Answer<()> {
     Ok(())
 }
 
+/// Refuses what a `PUT` of this text would.
+pub(super) async fn check_as_if_saved(backend: &Backend, name: &str, text: &str) -> Answer<()> {
+    backend.catch_up().await?;
+    check_policy(backend, &Snapshot::of(backend), name, text)
+}
+
 fn check_policy(backend: &Backend, snapshot: &Snapshot, name: &str, text: &str) -> Answer<()> {
     check_text(name, text)?;
     let stored = snapshot.stored.current();
@@ -352,8 +411,18 @@ fn check_policy(backend: &Backend, snapshot: &Snapshot, name: &str, text: &str) 
     Ok((snapshot.policies).check(name, text, backend.services.policies.has_store)?)
 }
 
-/// Whether a conditional header names this policy, or `None` if there is no such header.
-fn names(headers: &HeaderMap, condition: HeaderName, policy: Option<&Policy>) -> Option<bool> {
+/// Stands for all that a preview has shown.
+pub(super) fn etag_of(shown: &impl Serialize) -> String {
+    let hash = Sha256::digest(serde_json::to_vec(shown).unwrap_or_default());
+    format!("\"shown-{}\"", hex::encode(&hash[..12]))
+}
+
+/// Whether a conditional header names this ETag, or `None` if there is no such header.
+pub(super) fn names(
+    headers: &HeaderMap,
+    condition: HeaderName,
+    etag: Option<&str>,
+) -> Option<bool> {
     let lists = headers.get_all(condition);
     lists.iter().next()?;
     let mut tags = lists
@@ -366,15 +435,23 @@ fn names(headers: &HeaderMap, condition: HeaderName, policy: Option<&Policy>) ->
             .trim_matches('"')
             .to_owned()
     };
-    Some(policy.is_some_and(|it| tags.any(|tag| tag.trim() == "*" || bare(tag) == bare(&it.etag))))
+    Some(etag.is_some_and(|it| tags.any(|tag| tag.trim() == "*" || bare(tag) == bare(it))))
 }
 
-fn check_conditions(headers: &HeaderMap, old: Option<&Policy>, edit: Edit<'_>) -> Answer<()> {
-    let failed = |detail| Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
+/// Why the request's conditions do not hold for the policy with the ETag `old`, if they do not.
+fn failed_condition(
+    headers: &HeaderMap,
+    old: Option<&str>,
+    edit: Edit<'_>,
+) -> Answer<Option<&'static str>> {
+    let failed = |detail| Ok(Some(detail));
     match (
         names(headers, header::IF_MATCH, old),
         names(headers, header::IF_NONE_MATCH, old),
     ) {
+        (Some(false), _) if matches!(edit, Edit::Restore(_)) => failed(
+            "the policy, or what this rollback affects, has changed since it was read; read it again",
+        ),
         (Some(false), _) => {
             failed("the policy was changed or deleted since it was read; read it again")
         }
@@ -383,6 +460,6 @@ fn check_conditions(headers: &HeaderMap, old: Option<&Policy>, edit: Edit<'_>) -
             StatusCode::PRECONDITION_REQUIRED,
             "the policy exists; to replace it, send its ETag in If-Match, or `If-Match: *`",
         )),
-        _ => Ok(()),
+        _ => Ok(None),
     }
 }

@@ -16,6 +16,7 @@ use crate::clock::Time;
 use crate::metrics::activity::{Activity, STEP_MS};
 use crate::ops::changes::Changes;
 use crate::ops::columns::{self, Column};
+use crate::ops::consumers::Consumers;
 use crate::policy::{Policies, Policy, Side};
 use crate::protocol::topic::check_name;
 use crate::schema::Format;
@@ -54,6 +55,18 @@ pub struct Counts {
     blocked: u64,
 }
 
+impl From<&Activity> for Counts {
+    fn from(Activity { totals, .. }: &Activity) -> Self {
+        Self {
+            delivered: totals.delivered,
+            adapted: totals.adapted,
+            dead_lettered: totals.dead_lettered,
+            observed: totals.observed,
+            blocked: totals.blocked,
+        }
+    }
+}
+
 /// Records in each step of the last five minutes, oldest first. Empty if there was none.
 #[derive(Default, Serialize, ToSchema)]
 pub struct Rates {
@@ -61,6 +74,20 @@ pub struct Rates {
     delivered: Vec<u32>,
     /// Dead-lettered or blocked.
     refused: Vec<u32>,
+}
+
+impl Rates {
+    pub fn of(activity: &Activity, now: Time) -> Self {
+        let mut steps = activity.recent(now.0);
+        if steps.iter().all(|step| *step == Default::default()) {
+            steps.clear();
+        }
+        Self {
+            step_seconds: STEP_MS / 1000,
+            delivered: steps.iter().map(|step| step.delivered).collect(),
+            refused: steps.iter().map(|step| step.refused).collect(),
+        }
+    }
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -71,6 +98,8 @@ pub struct Topic {
     since: Option<Time>,
     /// Null if its records pass untouched.
     policy: Option<String>,
+    /// Whom that policy names as answering for it.
+    owner: Option<String>,
     /// The ids of its changes that wait for a decision, oldest first.
     waiting_changes: Vec<String>,
     /// Under those of them that are adapting, by all sidecars.
@@ -143,7 +172,7 @@ struct Evidence {
 
 impl Evidence {
     fn weigh(self, name: String, policies: &Policies, now: Time) -> Topic {
-        let (activity, totals) = (&self.activity, self.activity.totals);
+        let activity = &self.activity;
         let is_active = now.0 - activity.last_ms < IDLE_AFTER_MS;
         let lately = |since_ms: Option<i64>| since_ms.filter(|_| is_active).map(Time);
         let flows = [
@@ -159,27 +188,15 @@ impl Evidence {
             true => (Flow::Flowing, last),
             false => (Flow::Idle, last),
         });
-        let mut steps = activity.recent(now.0);
-        if steps.iter().all(|step| *step == Default::default()) {
-            steps.clear();
-        }
+        let policy = policies.governing(&name);
         Topic {
-            policy: policies.governing(&name).map(|it| it.name.clone()),
+            owner: policy.as_ref().and_then(|it| it.owner.clone()),
+            policy: policy.map(|it| it.name.clone()),
             name,
             flow,
             since,
-            counts: Counts {
-                delivered: totals.delivered,
-                adapted: totals.adapted,
-                dead_lettered: totals.dead_lettered,
-                observed: totals.observed,
-                blocked: totals.blocked,
-            },
-            rates: Rates {
-                step_seconds: STEP_MS / 1000,
-                delivered: steps.iter().map(|step| step.delivered).collect(),
-                refused: steps.iter().map(|step| step.refused).collect(),
-            },
+            counts: activity.into(),
+            rates: Rates::of(activity, now),
             ..self.topic
         }
     }
@@ -192,6 +209,7 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
     let unknown = |name: &str| (name.to_owned(), Evidence::default());
     topics.extend(state.baselines().topics().map(unknown));
     for change in Changes::of(services).waiting() {
+        let is_held = (services.governing(&change.topic)).is_some_and(|it| it.keeps_records_back());
         let evidence = topics.entry(change.topic).or_default();
         let since = match change.is_adapting {
             true => {
@@ -202,7 +220,7 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
             }
             false => &mut evidence.held_since,
         };
-        since.get_or_insert(Time(change.since_ms));
+        *since = since.or(is_held.then_some(Time(change.since_ms)));
         evidence.topic.waiting_changes.push(change.id);
     }
     // Nothing is adapted behind a dead letter under strict order.
@@ -308,4 +326,19 @@ pub async fn topic_policy(
             pattern: (*pattern).to_owned(),
         })),
     }))
+}
+
+/// List a topic's consumer groups with their lag, and its sink connectors
+///
+/// What cannot be found out is said beside each list.
+#[utoipa::path(get, path = "/topics/{topic}/consumers", responses((status = OK, body = Consumers)))]
+pub async fn topic_consumers(
+    Ready(backend): Ready,
+    Path(topic): Path<String>,
+) -> Answer<Json<Consumers>> {
+    check_name(&topic).map_err(Problem::invalid)?;
+    let connect = None;
+    Ok(Json(
+        Consumers::of(&backend.services, connect, &topic).await,
+    ))
 }

@@ -75,7 +75,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
     let as_json = arguments.json;
     let report = &plan(arguments)?.examine().await;
-    let out = &mut io::stdout().lock();
+    let out = &mut super::output::stdout();
     if as_json {
         let version = VERSION;
         writeln!(

@@ -1,7 +1,8 @@
 //! `headgate tail`: prints a topic's committed records, whole and decoded, as lines of JSON.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 
+use super::output;
 use super::scope::{Purpose, Scope};
 use crate::kafka::{ClusterError, Start};
 use crate::ops::tail::{Tail, TailError};
@@ -48,13 +49,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     };
     let mut tail = Tail::open(&services, topic, arguments.partition, start, !exit).await?;
     let mut printed = 0;
-    while Some(printed) != arguments.count {
+    while Some(printed) != arguments.count && !output::is_closed() {
         match tail.next().await {
             Ok(None) => break,
-            Ok(Some(line)) => match writeln!(std::io::stdout(), "{}", json_line(&line)?) {
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
-                written => printed += written.map(|()| 1)?,
-            },
+            Ok(Some(line)) => {
+                writeln!(output::stdout(), "{}", json_line(&line)?)?;
+                printed += 1;
+            }
             Err(skipped @ TailError::Skipped { .. }) => eprintln!("warning: {skipped}"),
             Err(TailError::Cluster(
                 error @ (ClusterError::Unreadable(..) | ClusterError::Stalled(_)),

@@ -19,7 +19,7 @@ use crate::text::printable;
 /// Past these, accepted schemas still pass but are no longer recorded, so that a producer which
 /// invents schemas cannot fill the state topic.
 const MAX_REVISIONS: u64 = 10_000;
-const MAX_BASELINES: usize = 256;
+pub const MAX_BASELINES: usize = 256;
 const MAX_TABLES: usize = 4096;
 const MAX_TABLE_REVISIONS: u64 = 100_000;
 /// Past these, refused schemas are still refused but open no further change on the topic.

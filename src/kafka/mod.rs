@@ -4,6 +4,7 @@
 //! says why, and `docs/internals/architecture.md` lists them.
 
 mod admin;
+mod groups;
 #[cfg(test)]
 pub mod in_memory;
 mod joiner;
@@ -19,12 +20,10 @@ mod sasl;
 pub mod writers;
 
 pub use self::admin::{Cluster, ClusterError, Configs, OneBroker};
-pub use self::joiner::{Item, ReadBound};
+pub use self::groups::{Group, Groups};
+pub use self::joiner::{Item, Joiner, ReadBound};
 pub use self::link::{Link, LinkError, Node, own_header};
 pub use self::login::{Access, Encryption};
 pub use self::reader::{Reading, Start, TopicReader};
 pub use self::sasl::Login;
 pub use crate::protocol::topic::{OwnTopic, TopicSettings};
-
-#[cfg(any(test, feature = "internals"))]
-pub use self::joiner::Joiner;

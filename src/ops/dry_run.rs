@@ -14,13 +14,14 @@ use super::dead_letters::{DeadLetterError, DeadLetters, Filter, Letters, Status}
 use crate::format::claim_check::Pointer;
 use crate::gate::{Admission, Rule, Side};
 use crate::kafka::{ClusterError, Item, Reading, Start, TopicReader};
-use crate::policy::{Mode, Policy, PolicyErrors, Revision};
+use crate::policy::{Mode, Policies, Policy, PolicyErrors, Revision};
 use crate::schema::{Definition, Format, Schema, can_read};
 use crate::services::{self, Decoded, JudgeError, LiveJudge, Services};
 use crate::wire::OwnedRecord;
 
 const MAX_EVENTS: usize = 10_000;
 const MAX_FINDINGS: usize = 50;
+const NOT_WHOLE: &str = "its chunks were not all read, or cannot be joined";
 
 #[derive(Debug, thiserror::Error)]
 pub enum DryRunError {
@@ -47,8 +48,9 @@ pub enum DryRunError {
 pub struct DryRun {
     /// The TOML of a policy to judge by, in place of the topic's own.
     policy: Option<String>,
-    /// The name that the policy would be stored under.
-    name: Option<String>,
+    /// The name that the policy would be stored under. With it, all that would keep it from being
+    /// stored is refused here too.
+    pub name: Option<String>,
     schema: Option<Candidate>,
     /// How many recent events to read, and how many dead letters: 1 to 10,000; 1,000 by default.
     events: Option<usize>,
@@ -75,8 +77,15 @@ pub struct Tally {
     /// Claim checks, records whose chunks were not all read, and dead letters that the broker
     /// would not take, of which a dry run can tell nothing.
     skipped: u64,
+    skipped_because: Vec<Skipped>,
     /// The first 50 kinds of refusal.
     findings: Vec<Finding>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Skipped {
+    reason: &'static str,
+    count: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -120,6 +129,14 @@ enum Trial {
 }
 
 impl Tally {
+    fn skip(&mut self, reason: &'static str) {
+        self.skipped += 1;
+        match (self.skipped_because.iter_mut()).find(|it| it.reason == reason) {
+            Some(skipped) => skipped.count += 1,
+            None => self.skipped_because.push(Skipped { reason, count: 1 }),
+        }
+    }
+
     fn add(&mut self, trial: Trial) {
         let Trial::Refused((rule, path, reason)) = trial else {
             self.passed += 1;
@@ -183,9 +200,20 @@ fn propose(
     name: &str,
     text: &str,
 ) -> Result<(Arc<Policy>, bool), PolicyErrors> {
-    let (mut stored, has_store) = (services.state.policies(), services.policies.has_store);
-    let in_force = services.policies.in_force.read();
-    let first = in_force.read(name, text, has_store)?.pop();
+    let policies = &services.policies;
+    let first = (policies
+        .in_force
+        .read()
+        .read(name, text, policies.has_store)?)
+    .pop();
+    let then = with_stored_text(services, name, text);
+    let governs = (then.governing(topic)).is_some_and(|it| it.name == name && then.is_stored(&it));
+    Ok((first.map(|(_, policy)| policy).unwrap_or_default(), governs))
+}
+
+/// The policies as they would be if `text` were stored as `name`.
+pub fn with_stored_text(services: &Services, name: &str, text: &str) -> Policies {
+    let (mut stored, policies) = (services.state.policies(), &services.policies);
     stored.apply(Revision {
         revision: stored.next_revision(),
         name: name.to_owned(),
@@ -194,9 +222,7 @@ fn propose(
         restores: None,
         at_ms: 0,
     });
-    let then = in_force.with_stored(&stored, has_store);
-    let governs = (then.governing(topic)).is_some_and(|it| it.name == name && then.is_stored(&it));
-    Ok((first.map(|(_, policy)| policy).unwrap_or_default(), governs))
+    (policies.in_force.read()).with_stored(&stored, policies.has_store)
 }
 
 fn compile(candidate: Candidate) -> Result<(Side, Schema), DryRunError> {
@@ -264,7 +290,8 @@ impl Run<'_> {
                 Item::Whole(it) if Pointer::read(it.content.headers.view(), topic) == Ok(None) => {
                     tally.add(self.try_on(&it.content).await?)
                 }
-                _ => tally.skipped += 1,
+                Item::Whole(_) => tally.skip("its body is in the store, behind a claim check"),
+                _ => tally.skip(NOT_WHOLE),
             }
         }
         Ok(tally)
@@ -309,8 +336,10 @@ impl Run<'_> {
             let is_brokers = [Rule::Oversize, Rule::BrokerRefused]
                 .map(Rule::name)
                 .contains(&&*letter.rule);
-            if is_brokers || letter.damage.is_some() {
-                tally.skipped += 1;
+            if is_brokers {
+                tally.skip("it was refused for its size or by the broker, and not for its schema");
+            } else if letter.damage.is_some() {
+                tally.skip(NOT_WHOLE);
             } else {
                 tally.add(self.try_on(&letter.content).await?);
             }

@@ -140,7 +140,7 @@ fn column_names(schema: &Schema) -> Vec<&str> {
 
 pub async fn give(state: &State, expected: Expected, by: &str) -> Result<Given, PermitError> {
     expected.check()?;
-    if list(state, Some(&expected.topic)).len() >= MAX_PER_TOPIC {
+    if list(state, |it| it == expected.topic).len() >= MAX_PER_TOPIC {
         return Err(PermitError::TooMany);
     }
     let warnings = expected.warnings(state);
@@ -175,9 +175,9 @@ pub fn usable(state: &State) -> Vec<permits::Permit> {
 }
 
 /// The permits that are in force, those that end first at the top.
-pub fn list(state: &State, topic: Option<&str>) -> Vec<Permit> {
+pub fn list(state: &State, is_wanted_topic: impl Fn(&str) -> bool) -> Vec<Permit> {
     let mut all = unused(state);
-    all.retain(|it| now_ms() <= it.expires_ms && topic.is_none_or(|topic| it.topic == topic));
+    all.retain(|it| now_ms() <= it.expires_ms && is_wanted_topic(&it.topic));
     all.sort_by_key(|it| it.expires_ms);
     all.into_iter().map(Permit::from).collect()
 }

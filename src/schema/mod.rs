@@ -21,6 +21,7 @@ mod model;
 pub mod protobuf;
 mod row;
 mod show;
+mod sql_type;
 #[cfg(test)]
 pub mod tests;
 mod typed;

@@ -59,6 +59,7 @@ async fn a_state_record_takes_effect_in_the_middle_of_a_batch() {
             approved: true,
             by: "ada".into(),
             permit: None,
+            facts: Default::default(),
         };
         let record = decision.encode();
         let appended = services.state.append_with_timeout(&record);

@@ -3,13 +3,19 @@
 use std::io::{IsTerminal, stderr, stdin};
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use serde_json::json;
+use wildmatch::WildMatch;
 
-use super::{Decision, details, for_a_terminal, heading};
+use super::text::{details, for_a_terminal, heading};
+use super::{Decision, count_for_a_decision, has_wildcard, topics_of};
 use crate::cli::replay_progress::{Summary, exit_code, run_with_bar};
 use crate::cli::scope::Purpose;
 use crate::cli::sizes::BatchSizes;
-use crate::ops::changes::{Approval, Change, ChangeError, Changes, Opens, Status};
+use crate::ops::changes::{
+    Approval, ApprovalEffects, Change, ChangeError, Changes, Decider, Opens, Status,
+};
+use crate::ops::dead_letters::Group;
 use crate::ops::replay::Replay;
 use crate::services::Services;
 
@@ -45,44 +51,75 @@ impl Arguments {
         {
             if self.replay {
                 choice.check_topic(id, topic)?;
-                return self.release(services, topic, Vec::new()).await;
+                return self.release(services, &[topic], Vec::new()).await;
             }
             let json = json!({"id": id, "status": Status::Approved});
             common.print(&json, vec![format!("Nothing to do: {done}.")])?;
             return Ok(ExitCode::SUCCESS);
         }
         let chosen = choice.among(changes)?;
-        if !self.yes && !chosen.is_empty() && !self.confirm(&chosen)? {
-            eprintln!("Nothing was approved.");
-            return Ok(ExitCode::FAILURE);
-        }
         let ids: Vec<_> = chosen.iter().map(|it| it.id.clone()).collect();
-        let topic = chosen.first().map(|it| &it.topic).or(choice.topic.as_ref());
-        if let Some(topic) = topic.filter(|_| self.replay) {
+        let effects = || {
+            let topics = topics_of(&chosen).into_iter();
+            Vec::from_iter(topics.map(|topic| changes.effects_of_approving(topic, &ids)))
+        };
+        let shown = effects();
+        let mut waiting = count_for_a_decision(services).await;
+        if !self.yes && !chosen.is_empty() && stdin().is_terminal() && stderr().is_terminal() {
+            if !self.confirm(&chosen, &shown, waiting.as_deref())? {
+                eprintln!("Nothing was approved.");
+                return Ok(ExitCode::FAILURE);
+            }
+            waiting = count_for_a_decision(services).await;
+            services.state.refresh().await?;
+            services.policies.update(None);
+            ensure!(
+                (shown.iter().zip(&effects())).all(|(was, is)| was.outline() == is.outline()),
+                "what this approval affects has changed since it was shown, so nothing was \
+                 approved; run the command again"
+            );
+        }
+        let by = Decider {
+            by,
+            waiting: waiting.as_deref(),
+        };
+        if self.replay {
             let (approvals, outcome) = changes.approve_all(&ids, by, Opens::AfterBacklog).await;
             outcome?;
-            return self.release(services, topic, approvals).await;
+            // With no change left, this finishes a release that was killed near its end.
+            let named = (choice.topic.iter()).filter(|it| chosen.is_empty() || !has_wildcard(it));
+            let mut topics = topics_of(&chosen);
+            topics.extend(named.filter(|_| choice.id.is_none()).map(String::as_str));
+            return self
+                .release(services, &Vec::from_iter(topics), approvals)
+                .await;
         }
         let (approvals, outcome) = changes.approve_all(&ids, by, Opens::AtOnce).await;
         if outcome.is_ok() || !approvals.is_empty() {
-            let lines = approvals.iter().flat_map(receipt).collect();
+            let mut lines = Vec::from_iter(approvals.iter().flat_map(receipt));
+            let also = shown.iter().flat_map(|it| &it.lets_through);
+            let also = also.map(|it| format!("Events of {} now pass too.", heading(it)));
+            lines.extend(also.filter(|_| outcome.is_ok()));
             choice.print(common, &approvals, lines)?;
         }
         outcome?;
         Ok(ExitCode::SUCCESS)
     }
 
+    /// Takes at least one topic or pattern.
     async fn release(
         &self,
         services: &Services,
-        topic: &str,
+        topics: &[&str],
         mut approvals: Vec<Approval>,
     ) -> anyhow::Result<ExitCode> {
         let Decision { by, common, .. } = &self.decision;
         if !common.json && !approvals.is_empty() {
             common.print(&(), approvals.iter().flat_map(receipt).collect())?;
         }
-        let progress = run_with_bar(&Replay::release(topic, by), services).await?;
+        let mut release = Replay::release(topics[0], by);
+        (release.filter.topics).extend(topics[1..].iter().map(|it| WildMatch::new(it)));
+        let progress = run_with_bar(&release, services).await?;
         for Approval { change, .. } in &mut approvals {
             if Changes::of(services).get(&change.id).is_err() {
                 (change.status, change.releasing, change.adapting) =
@@ -98,11 +135,18 @@ impl Arguments {
         Ok(exit_code(&progress))
     }
 
-    fn confirm(&self, chosen: &[Change]) -> std::io::Result<bool> {
-        if !stdin().is_terminal() || !stderr().is_terminal() {
-            return Ok(true);
+    fn confirm(
+        &self,
+        chosen: &[Change],
+        effects: &[ApprovalEffects],
+        waiting: Option<&[Group]>,
+    ) -> std::io::Result<bool> {
+        let details = |it: &Change| details(it, waiting.map(|groups| it.events_among(groups)));
+        let mut lines: Vec<_> = chosen.iter().flat_map(details).collect();
+        for also in effects.iter().flat_map(|it| &it.lets_through) {
+            lines.push("This also lets through the events of".into());
+            lines.extend(details(also));
         }
-        let lines: Vec<_> = chosen.iter().flat_map(|it| details(it, None)).collect();
         let has_none_held = |it: &Change| it.adapting && it.refused_events == 0;
         let caution = match self.replay || chosen.iter().all(has_none_held) {
             true => "",

@@ -2,36 +2,52 @@
 
 mod approve;
 mod permits;
+mod text;
 
-use std::io::{Write, stdout};
+use std::collections::BTreeSet;
+use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::bail;
 use serde::Serialize;
+use tokio::time::timeout;
+use wildmatch::WildMatch;
 
+use self::text::{consumers, details, for_a_terminal, heading, table};
+use super::connectors::ConnectUrl;
+use super::output::stdout;
 use super::scope::{Purpose, Scope};
-use crate::ops::changes::{Change, Changes, Status};
-use crate::ops::dead_letters::{DeadLetters, Filter, Letters, Status as LetterStatus};
+use crate::format::identity::unverified_name;
+use crate::ops::changes::{Change, ChangeError, Changes, Decider, Status};
+use crate::ops::consumers::Consumers;
+use crate::ops::dead_letters::{DeadLetters, Filter, Group, Letters, Status as LetterStatus};
 use crate::protocol::topic::check_name;
+use crate::services::Services;
 use crate::text::printable;
+
+/// How long a decision waits for the count of events that its record carries.
+const COUNT_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// List the schema changes that wait for a decision, oldest first
     List {
-        /// Only this topic's
-        #[arg(long, value_parser = check_name)]
-        topic: Option<String>,
+        /// Only this topic's; may be repeated, and may hold * and ?
+        #[arg(long, value_parser = pattern)]
+        topic: Vec<String>,
         /// Rejected ones too
         #[arg(long)]
         all: bool,
         #[command(flatten)]
         common: Common,
     },
-    /// Show what a change does, since when, and how many events wait on it
+    /// Show what a change does, how many events wait on it, and who reads its topic
     Show {
         #[command(flatten)]
         choice: Choice,
+        #[command(flatten)]
+        connect: ConnectUrl,
         #[command(flatten)]
         common: Common,
     },
@@ -52,9 +68,9 @@ pub enum Action {
 pub struct Choice {
     /// A change's id, from `list` or from a dead letter
     id: Option<String>,
-    /// Every waiting change of this topic, oldest first
-    #[arg(long, value_parser = check_name)]
-    topic: Option<String>,
+    /// Every waiting change of this topic, oldest first; may be repeated, and may hold * and ?
+    #[arg(long, value_parser = pattern)]
+    topic: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -62,7 +78,7 @@ pub struct Decision {
     #[command(flatten)]
     choice: Choice,
     /// Who decides, for the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
+    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
     by: String,
     #[command(flatten)]
     common: Common,
@@ -78,10 +94,28 @@ pub struct Common {
 }
 
 #[derive(Serialize)]
-struct ChangeWithCount {
+struct Shown {
     #[serde(flatten)]
     change: Change,
     waiting_events: u64,
+    consumers: Consumers,
+}
+
+/// A topic's name, or a pattern of names.
+fn pattern(text: &str) -> Result<String, String> {
+    match check_name(&text.replace(['*', '?'], "_")) {
+        Ok(_) => Ok(text.to_owned()),
+        Err(why) => Err(format!("{why}; * and ? are the only wildcards")),
+    }
+}
+
+fn has_wildcard(pattern: &str) -> bool {
+    pattern.contains(['*', '?'])
+}
+
+/// With no pattern, every topic matches.
+fn matches(patterns: &[String], topic: &str) -> bool {
+    patterns.is_empty() || (patterns.iter()).any(|it| WildMatch::new(it).matches(topic))
 }
 
 pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
@@ -98,42 +132,15 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     let changes = Changes::of(&services);
     match &action {
         Action::List { topic, all, .. } => {
-            let mut listed = changes.list(topic.as_deref());
+            let mut listed = changes.list_where(|it| matches(topic, it));
             listed.retain(|change| *all || change.status == Status::Waiting);
             common.print(&listed, table(&listed))?;
         }
-        Action::Show { choice, .. } => {
-            let chosen = choice.among(changes)?;
-            let (dead_letters, all) = (DeadLetters::connect(&services).await?, Filter::default());
-            let waiting = Letters::count(&dead_letters, &all, LetterStatus::Waiting).await?;
-            let shown: Vec<_> = chosen
-                .into_iter()
-                .map(|change| ChangeWithCount {
-                    waiting_events: waiting.count_of_change(&change.id),
-                    change,
-                })
-                .collect();
-            let lines = shown
-                .iter()
-                .flat_map(|it| details(&it.change, Some(it.waiting_events)));
-            choice.print(common, &shown, lines.collect())?;
-        }
+        Action::Show {
+            choice, connect, ..
+        } => show(&services, choice, connect, common).await?,
         Action::Approve(arguments) => return arguments.run(&services).await,
-        Action::Reject(decision) => {
-            let (mut rejected, mut lines) = (Vec::new(), Vec::new());
-            for change in decision.choice.among(changes)? {
-                rejected.push(changes.reject(&change.id, &decision.by).await?);
-                let events = match change.adapting {
-                    true => "are no longer adapted, and go to the dead letters",
-                    false => "are still refused",
-                };
-                lines.push(format!(
-                    "Rejected {}. Its events {events}.",
-                    heading(&change)
-                ));
-            }
-            decision.choice.print(common, &rejected, lines)?;
-        }
+        Action::Reject(decision) => return decision.reject(&services).await,
         Action::Expect(arguments) => arguments.run(&services).await?,
         Action::Permits(arguments) => arguments.run(&services)?,
         Action::Withdraw(arguments) => arguments.run(&services).await?,
@@ -141,10 +148,87 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+async fn waiting_letters(services: &Services) -> anyhow::Result<Vec<Group>> {
+    let (dead_letters, all) = (DeadLetters::connect(services).await?, Filter::default());
+    let waiting = Letters::count(&dead_letters, &all, LetterStatus::Waiting).await?;
+    Ok(waiting.groups)
+}
+
+/// A decision is made without the count, if that is slow or fails.
+async fn count_for_a_decision(services: &Services) -> Option<Vec<Group>> {
+    timeout(COUNT_WITHIN, waiting_letters(services))
+        .await
+        .ok()?
+        .ok()
+}
+
+fn topics_of(changes: &[Change]) -> BTreeSet<&str> {
+    changes.iter().map(|it| &*it.topic).collect()
+}
+
+async fn show(
+    services: &Services,
+    choice: &Choice,
+    connect: &ConnectUrl,
+    common: &Common,
+) -> anyhow::Result<()> {
+    let (chosen, connect) = (choice.among(Changes::of(services))?, connect.client()?);
+    let waiting = waiting_letters(services).await?;
+    let (mut shown, mut lines) = (Vec::new(), Vec::new());
+    for topic in topics_of(&chosen) {
+        let found = Consumers::of(services, connect.as_ref(), topic).await;
+        for change in chosen.iter().filter(|it| it.topic == topic) {
+            let waiting_events = change.events_among(&waiting);
+            lines.extend(details(change, Some(waiting_events)));
+            shown.push(Shown {
+                change: change.clone(),
+                waiting_events,
+                consumers: found.clone(),
+            });
+        }
+        lines.extend(consumers(topic, &found));
+    }
+    Ok(choice.print(common, &shown, lines)?)
+}
+
+impl Decision {
+    /// Of a topic's changes, one that cannot be rejected does not keep the others from it.
+    async fn reject(&self, services: &Services) -> anyhow::Result<ExitCode> {
+        let changes = Changes::of(services);
+        let chosen = self.choice.among(changes)?;
+        let waiting = count_for_a_decision(services).await;
+        let (by, waiting) = (&*self.by, waiting.as_deref());
+        let (mut rejected, mut lines, mut exit_code) = (Vec::new(), Vec::new(), ExitCode::SUCCESS);
+        for change in chosen {
+            match changes.reject(&change.id, Decider { by, waiting }).await {
+                Err(refusal @ (ChangeError::Allowed(_) | ChangeError::Releasing(_)))
+                    if self.choice.id.is_none() =>
+                {
+                    lines.push(format!("Not rejected: {refusal}."));
+                    exit_code = ExitCode::FAILURE;
+                    continue;
+                }
+                outcome => rejected.push(outcome?),
+            }
+            let events = match (change.observed, change.adapting) {
+                (true, _) => "still flow, since the policy only observes",
+                (_, true) => "are no longer adapted, and go to the dead letters",
+                _ => "are still refused",
+            };
+            lines.push(format!(
+                "Rejected {}. Its events {events}.",
+                heading(&change)
+            ));
+        }
+        self.choice.print(&self.common, &rejected, lines)?;
+        Ok(exit_code)
+    }
+}
+
 impl Choice {
     fn among(&self, changes: Changes<'_>) -> anyhow::Result<Vec<Change>> {
         let Some(id) = &self.id else {
-            let mut all = changes.list(self.topic.as_deref());
+            let mut all = changes.list_where(|it| matches(&self.topic, it));
             all.retain(|change| change.status == Status::Waiting);
             return Ok(all);
         };
@@ -154,8 +238,9 @@ impl Choice {
     }
 
     fn check_topic(&self, id: &str, actual: &str) -> anyhow::Result<()> {
-        if let Some(topic) = self.topic.as_ref().filter(|topic| *topic != actual) {
-            bail!("change {} is not on topic `{topic}`", printable(id, 64));
+        if !matches(&self.topic, actual) {
+            let topics = self.topic.join("` or `");
+            bail!("change {} is not on topic `{topics}`", printable(id, 64));
         }
         Ok(())
     }
@@ -181,102 +266,6 @@ impl Common {
             false if lines.is_empty() => "No change waits.".to_owned(),
             false => for_a_terminal(&lines),
         };
-        match writeln!(stdout(), "{text}") {
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-            written => written,
-        }
+        writeln!(stdout(), "{text}")
     }
-}
-
-fn for_a_terminal(lines: &[String]) -> String {
-    let lines: Vec<_> = lines.iter().map(|line| printable(line, 2000)).collect();
-    lines.join("\n").trim_end().to_owned()
-}
-
-fn status(change: &Change) -> &'static str {
-    match change.status {
-        Status::Waiting if change.releasing => "releasing",
-        Status::Waiting if change.adapting => "adapting",
-        Status::Waiting => "waiting",
-        Status::Rejected => "rejected",
-        Status::Approved => "approved",
-    }
-}
-
-fn event_counts(change: &Change) -> Option<String> {
-    let (adapted, refused) = (change.adapted_events, change.refused_events);
-    (change.adapting || adapted > 0).then(|| format!("{adapted} adapted, {refused} refused"))
-}
-
-fn heading(change: &Change) -> String {
-    let Change {
-        id, side, topic, ..
-    } = change;
-    match &change.record_type {
-        Some(name) => format!("change {id} to the {side} of {topic} ({name})"),
-        None => format!("change {id} to the {side} of {topic}"),
-    }
-}
-
-fn table(changes: &[Change]) -> Vec<String> {
-    let Some(width) = changes.iter().map(|it| it.topic.len().clamp(5, 249)).max() else {
-        return Vec::new();
-    };
-    let status_width = changes
-        .iter()
-        .map(|it| status(it).len())
-        .fold(8, usize::max);
-    let row = |[id, status, since, topic, side, what]: [&str; 6]| {
-        format!("{id:12}  {status:status_width$}  {since:20}  {topic:width$}  {side:5}  {what}")
-    };
-    let rows = changes.iter().map(|it| {
-        let what = match (&it.differences[..], it.quarantines.first()) {
-            ([only], _) => only.clone(),
-            ([gravest, rest @ ..], _) => format!("{gravest}, and {} more", rest.len()),
-            ([], quarantine) => quarantine.map(|it| it.reason.clone()).unwrap_or_default(),
-        };
-        let what = match event_counts(it) {
-            Some(counts) => format!("{what} ({counts})"),
-            None => what,
-        };
-        row([
-            &it.id,
-            status(it),
-            &it.since,
-            &it.topic,
-            &it.side.to_string(),
-            &what,
-        ])
-    });
-    let header = row(["ID", "STATUS", "SINCE", "TOPIC", "SIDE", "CHANGE"]);
-    [header].into_iter().chain(rows).collect()
-}
-
-fn details(change: &Change, waiting_events: Option<u64>) -> Vec<String> {
-    let mut lines = vec![
-        format!("{}, in {}", heading(change), change.format),
-        format!("  status      {}", status(change)),
-        format!("  since       {}", change.since),
-    ];
-    lines.extend(waiting_events.map(|count| format!("  events      {count} in the dead letters")));
-    lines.extend(event_counts(change).map(|counts| format!("  so far      {counts}")));
-    lines.extend(
-        change
-            .not_adapted
-            .iter()
-            .map(|it| format!("  not adapted {it}")),
-    );
-    for it in &change.quarantines {
-        lines.push(format!(
-            "  quarantine  id {} under {}",
-            it.id, it.quarantine_subject
-        ));
-        lines.push(format!("  because     {}", it.reason));
-    }
-    if !change.differences.is_empty() {
-        lines.push("  against the baseline:".into());
-    }
-    lines.extend(change.differences.iter().map(|it| format!("    {it}")));
-    lines.push(String::new());
-    lines
 }

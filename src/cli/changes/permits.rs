@@ -1,18 +1,21 @@
 //! `headgate changes expect`, `permits` and `withdraw`: approving a migration before it runs.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Common;
+use anyhow::ensure;
+
+use super::{Common, has_wildcard, matches, pattern};
+use crate::format::identity::unverified_name;
 use crate::ops::permits::{self, Expected, Permit};
 use crate::policy::Rule;
-use crate::protocol::topic::check_name;
 use crate::services::Services;
 
 #[derive(clap::Args)]
 pub struct Expect {
-    /// The topic of the table that will change
-    #[arg(long, value_parser = check_name)]
-    topic: String,
+    /// The topic of the table that will change; may be repeated, and may hold * and ?
+    #[arg(long, required = true, value_parser = pattern)]
+    topic: Vec<String>,
     /// A rule that the change will break, such as field-removed; give each one
     #[arg(long, required = true, value_delimiter = ',', value_parser = Rule::of_a_change)]
     rule: Vec<Rule>,
@@ -24,7 +27,7 @@ pub struct Expect {
     #[arg(value_parser = humantime::parse_duration)]
     duration: Duration,
     /// Who permits it, for the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
+    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
     by: String,
     #[command(flatten)]
     pub(super) common: Common,
@@ -32,9 +35,9 @@ pub struct Expect {
 
 #[derive(clap::Args)]
 pub struct List {
-    /// Only this topic's
-    #[arg(long, value_parser = check_name)]
-    topic: Option<String>,
+    /// Only this topic's; may be repeated, and may hold * and ?
+    #[arg(long, value_parser = pattern)]
+    topic: Vec<String>,
     #[command(flatten)]
     pub(super) common: Common,
 }
@@ -44,36 +47,63 @@ pub struct Withdraw {
     /// A permit's id, from `expect` or `permits`
     id: String,
     /// Who withdraws it, for the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
+    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
     by: String,
     #[command(flatten)]
     pub(super) common: Common,
 }
 
 impl Expect {
+    /// Gives each topic a permit of its own. In JSON, one name gives an object, and all else an array.
     pub(super) async fn run(&self, services: &Services) -> anyhow::Result<()> {
-        let expected = Expected {
-            topic: self.topic.clone(),
-            rules: self.rule.clone(),
-            columns: self.column.clone(),
-            duration: self.duration,
-        };
-        let given = permits::give(&services.state, expected, &self.by).await?;
-        let Permit {
-            id, topic, expires, ..
-        } = &given.permit;
-        let mut lines = vec![format!(
-            "Permit {id} approves one change of {topic} until {expires}: {}.",
-            given.permit.covers
-        )];
-        lines.extend(given.warnings.iter().map(|it| format!("  Warning: {it}")));
-        Ok(self.common.print(&given, lines)?)
+        let (mut all, mut lines) = (Vec::new(), Vec::new());
+        for topic in self.topics(services)? {
+            let expected = Expected {
+                topic,
+                rules: self.rule.clone(),
+                columns: self.column.clone(),
+                duration: self.duration,
+            };
+            let given = permits::give(&services.state, expected, &self.by).await?;
+            let Permit {
+                id, topic, expires, ..
+            } = &given.permit;
+            lines.push(format!(
+                "Permit {id} approves one change of {topic} until {expires}: {}.",
+                given.permit.covers
+            ));
+            lines.extend(given.warnings.iter().map(|it| format!("  Warning: {it}")));
+            all.push(given);
+        }
+        match (&self.topic[..], &all[..]) {
+            ([name], [given]) if !has_wildcard(name) => self.common.print(given, lines)?,
+            _ => self.common.print(&all, lines)?,
+        }
+        Ok(())
+    }
+
+    /// A pattern stands for the topics that have a baseline now.
+    fn topics(&self, services: &Services) -> anyhow::Result<BTreeSet<String>> {
+        let (baselines, mut topics) = (services.state.baselines(), BTreeSet::new());
+        for given in &self.topic {
+            let pattern = std::slice::from_ref(given);
+            let found = match has_wildcard(given) {
+                true => Vec::from_iter(baselines.topics().filter(|it| matches(pattern, it))),
+                false => vec![&**given],
+            };
+            ensure!(
+                !found.is_empty(),
+                "no topic with a baseline matches `{given}`"
+            );
+            topics.extend(found.into_iter().map(str::to_owned));
+        }
+        Ok(topics)
     }
 }
 
 impl List {
     pub(super) fn run(&self, services: &Services) -> std::io::Result<()> {
-        let listed = permits::list(&services.state, self.topic.as_deref());
+        let listed = permits::list(&services.state, |it| matches(&self.topic, it));
         let width = listed
             .iter()
             .map(|it| it.topic.len().min(249))

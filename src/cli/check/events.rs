@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
 use super::OWN_TOPICS;
+use crate::cli::output;
 use crate::cli::policy_files::PolicyFiles;
 use crate::format::kcat::DumpedRecord;
 use crate::format::state::StateRecord;
@@ -71,6 +72,10 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
 
     let (mut records, mut ungoverned, mut adapted, mut violations) = (0, 0, 0, 0);
     for line in lines(&args.file)? {
+        // Only a violation has been printed, so the result is known, and the input may be endless.
+        if output::is_closed() && args.write_baselines.is_none() {
+            return Ok(false);
+        }
         let (number, line) = line?;
         let place = || format!("{}:{number}", args.file.display());
         let record = DumpedRecord::parse(&line).with_context(place)?;

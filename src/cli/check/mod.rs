@@ -39,7 +39,7 @@ pub enum Check {
 }
 
 pub async fn run(check: Check) -> anyhow::Result<ExitCode> {
-    let out = &mut std::io::stdout();
+    let out = &mut super::output::stdout();
     let is_clean = match check {
         Check::Schemas(args) => schemas::check(&args, out)?,
         Check::Database(args) => database::check(&args, out).await?,

@@ -129,6 +129,24 @@ fn assess(policy: &Policy, side: Side, old: &Schema, new: &Schema) -> Assessment
 
 fn read(path: &Path) -> anyhow::Result<Schema> {
     let text = files::read_text(path)?;
+    if is_sql(path, &text) {
+        bail!(
+            "{} is SQL, and this command compares the schemas of events. To check a migration, run \
+             it on a test database, and then `headgate check database`",
+            path.display()
+        );
+    }
+    if path
+        .extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("jsonl"))
+        && serde_json::from_str::<Value>(&text).is_err()
+    {
+        bail!(
+            "{} is a dump of records, and this command compares two schemas. To judge a dump, use \
+             `headgate check events`",
+            path.display()
+        );
+    }
     let mut schema = Schema::new(
         recognise(path, text.trim_start_matches('\u{feff}'))
             .with_context(|| path.display().to_string())?,
@@ -154,6 +172,19 @@ fn read(path: &Path) -> anyhow::Result<Schema> {
         );
     }
     Ok(schema)
+}
+
+/// No Protobuf file begins as a statement or a comment of SQL does.
+fn is_sql(path: &Path, text: &str) -> bool {
+    let first_word = text
+        .trim_start_matches('\u{feff}')
+        .split_whitespace()
+        .next();
+    let first_word = first_word.unwrap_or_default().to_lowercase();
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    ["sql", "ddl"].iter().any(|it| extension == *it)
+        || ["create", "alter", "drop", "begin", "begin;", "set"].contains(&&*first_word)
+        || first_word.starts_with("--")
 }
 
 /// Goes by content where it can, since `.json` may be any of three formats.

@@ -194,7 +194,7 @@ fn print(report: &Report, as_json: bool) -> anyhow::Result<()> {
         #[serde(flatten)]
         report: &'a Report,
     }
-    let out = &mut std::io::stdout().lock();
+    let out = &mut super::output::stdout();
     if as_json {
         let version = VERSION;
         return Ok(writeln!(

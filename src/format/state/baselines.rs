@@ -108,6 +108,19 @@ pub struct Decision {
     /// The id of the permit that approved it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub permit: Option<String>,
+    #[serde(flatten)]
+    pub facts: DecisionFacts,
+}
+
+/// What was decided on, for the audit trail. The fold reads none of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DecisionFacts {
+    /// Gravest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub differences: Vec<String>,
+    /// The change's dead letters that waited, if they could be counted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting_events: Option<u64>,
 }
 
 /// An approval that a replay acts on at once, and sidecars only once its `decision` follows.
@@ -116,6 +129,8 @@ pub struct AfterBacklog {
     pub id: String,
     pub topic: String,
     pub by: String,
+    #[serde(flatten)]
+    pub facts: DecisionFacts,
 }
 
 impl Kind for AfterBacklog {

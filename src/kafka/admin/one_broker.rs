@@ -102,7 +102,7 @@ impl OneBroker {
         Ok(described.collect())
     }
 
-    async fn call<R: Request>(
+    pub(in crate::kafka) async fn call<R: Request>(
         &mut self,
         version: i16,
         body: impl FnOnce(i16) -> R,

@@ -1,10 +1,11 @@
 //! A Kafka Connect connector, and what Debezium makes of its settings.
 //!
 //! `rest` reads connectors from a worker. `filters` matches tables and columns as Debezium does.
-//! `transforms` follows a table to its topic.
+//! `transforms` follows a table to its topic. `sink` says which topics a sink reads.
 
 mod filters;
 mod rest;
+mod sink;
 #[cfg(test)]
 mod tests;
 mod transforms;

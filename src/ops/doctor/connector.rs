@@ -301,7 +301,7 @@ pub fn judge(connector: &Connector, around: &Surroundings, is_judged: bool, repo
     if connector.is_sink() {
         return report.unchecked(
             Part::Connector,
-            format!("{}, which is a sink", connector.name),
+            format!("{}, which is a sink, beyond its route", connector.name),
         );
     }
     report.checked(Part::Connector, &connector.name);

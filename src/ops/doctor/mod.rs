@@ -11,6 +11,7 @@ mod events;
 mod kafka;
 mod mysql;
 mod postgres;
+mod readers;
 mod review;
 mod route;
 mod run;

@@ -68,7 +68,11 @@ impl Addresses {
             .extend(all.chain([&*broker.address]).filter_map(Address::parse));
     }
 
-    fn is_broker(&self, address: &Address) -> bool {
+    pub(super) fn is_headgate(&self, address: &Address) -> bool {
+        address.port == self.listen.port
+    }
+
+    pub(super) fn is_broker(&self, address: &Address) -> bool {
         let has_port = address.port == USUAL_BROKER_PORT
             || self.brokers.iter().any(|it| it.port == address.port);
         self.brokers.contains(address) || has_port && address.port != self.listen.port
@@ -144,7 +148,7 @@ fn records(review: &mut Review, addresses: &Addresses, is_judged: bool) {
             "It bootstraps from {broker}, which is a broker, so its events bypass headgate."
         );
         review.notes.add(Serious, "kafka-route", problem, fix);
-    } else if let Some(other) = servers.iter().find(|it| it.port != listen.port) {
+    } else if let Some(other) = servers.iter().find(|it| !addresses.is_headgate(it)) {
         review.notes.add(
             Warning,
             "kafka-route",

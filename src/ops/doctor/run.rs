@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::Severity::{Serious, Warning};
 use super::connector::{self, Surroundings};
 use super::kafka::{self, Facts, Operation};
+use super::readers::Readers;
 use super::route::Address;
 use super::schema_history::{self, History};
 use super::survey::Survey;
@@ -50,9 +51,11 @@ pub struct Doctor {
 impl Doctor {
     pub async fn examine(mut self) -> Report {
         let mut report = Report::default();
-        let mut connectors = std::mem::take(&mut self.connector_files);
+        let (mut connectors, mut sinks) = (std::mem::take(&mut self.connector_files), Vec::new());
         match &self.connect {
-            Some(connect) => connectors.extend(self.running(connect, &mut report).await),
+            Some(connect) => {
+                connectors.extend(self.running(connect, &mut sinks, &mut report).await)
+            }
             None if connectors.is_empty() => {
                 report.unchecked(
                     Part::Connector,
@@ -64,7 +67,7 @@ impl Doctor {
 
         let (mut judged, mut histories) = (BTreeSet::new(), None);
         match self.survey(&connectors, &mut judged, &mut report).await {
-            Ok((facts, found)) => {
+            Ok((facts, found, readers)) => {
                 histories = Some(found);
                 kafka::judge(&facts, self.has_store, &mut report);
                 if facts.topics.iter().all(|it| it.own.is_some()) {
@@ -74,6 +77,10 @@ impl Doctor {
                 for broker in &facts.brokers {
                     self.surroundings.addresses.learn(broker);
                 }
+                let sinks = sinks
+                    .iter()
+                    .chain(connectors.iter().filter(|it| it.is_sink()));
+                readers.judge(&Vec::from_iter(sinks), &self.surroundings, &mut report);
             }
             Err(error) => report.on(Part::Kafka, "").add(
                 Serious,
@@ -95,7 +102,13 @@ impl Doctor {
         report
     }
 
-    async fn running(&self, connect: &Connect, report: &mut Report) -> Vec<Connector> {
+    /// Also fills `sinks` with those that were not chosen, since any may read the chosen ones' topics.
+    async fn running(
+        &self,
+        connect: &Connect,
+        sinks: &mut Vec<Connector>,
+        report: &mut Report,
+    ) -> Vec<Connector> {
         let all = match connect.connectors().await {
             Ok(all) => all,
             Err(error) => {
@@ -144,6 +157,7 @@ impl Doctor {
                     .add(Warning, "missing-connector", problem, fix);
             }
         }
+        sinks.extend(others.into_iter().filter(Connector::is_sink));
         for connector in &mut chosen {
             connector.active_topics = connect.active_topics(&connector.name).await;
             if schema_history::topic_of(connector).is_some()
@@ -161,11 +175,12 @@ impl Doctor {
         connectors: &[Connector],
         judged: &mut BTreeSet<String>,
         report: &mut Report,
-    ) -> anyhow::Result<(Facts, Vec<History>)> {
+    ) -> anyhow::Result<(Facts, Vec<History>, Readers)> {
         let budget = Budget::new(BUDGET_BYTES);
         let cluster = Cluster::connect(self.kafka.clone(), None, &budget.responses).await?;
         let mut survey = Survey::open(&cluster, &self.kafka.seeds).await?;
         let (mut known, mut policies) = (survey.topic_names().await?, None);
+        let mut readable_state = None;
         if known.contains(&self.state_topic)
             && (cluster.is_embedded() || cluster.versions().offers(ApiKey::DescribeConfigs))
             && survey
@@ -188,6 +203,7 @@ impl Doctor {
                 let files = self.take_settings(record);
                 policies = files.map(|it| it.with_stored(&state.policies(), self.has_store));
             }
+            readable_state = Some(state);
         }
         let own_names = [&*self.state_topic, &*self.dead_letter_topic];
         let own = |name: &str| match name {
@@ -200,7 +216,8 @@ impl Doctor {
 
         let policies = policies.map_or_else(|| Policies::parse(&[], &own_names), Ok)?;
         known.retain(|topic| {
-            let is_written = connectors.is_empty() || connectors.iter().any(|it| it.writes(topic));
+            let is_written = connectors.iter().all(Connector::is_sink)
+                || connectors.iter().any(|it| it.writes(topic));
             self.topics.is_empty() && is_written && policies.governing(topic).is_some()
         });
         let mut names = known.clone();
@@ -222,7 +239,9 @@ impl Doctor {
         let histories = survey
             .histories(&names.map(str::to_owned).collect())
             .await?;
-        Ok((facts, histories))
+        let rules = (&policies, self.has_store);
+        let readers = Readers::find(&cluster, readable_state.as_ref(), &facts, rules).await;
+        Ok((facts, histories, readers))
     }
 
     /// Takes what was not given from a sidecar. Returns its policies, if they can be read here.

@@ -1,16 +1,16 @@
-//! Pending changes as an operator sees and decides them.
-//!
-//! An approval first registers the schema under its real subject and only then moves the baseline,
-//! so no consumer meets a record whose version it cannot look up. Each step can be repeated, and an
-//! approval that was cut short is finished by approving again.
-//!
-//! An approval after the backlog leaves that last step to [`Replay::release`].
-//!
-//! [`Replay::release`]: super::replay::Replay::release
+//! Pending changes as an operator sees them. `decisions` approves and rejects them, and `effects`
+//! says beforehand what an approval would do.
+
+mod decisions;
+mod effects;
+
+use std::sync::Arc;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
+pub use self::decisions::{Approval, Decider, Opens};
+pub use self::effects::ApprovalEffects;
 use super::columns::{self, ColumnChange, Difference};
 use crate::clock::Time;
 use crate::format::state::registry::Quarantine;
@@ -35,6 +35,11 @@ pub enum ChangeError {
          release with `headgate changes approve --replay {0}`"
     )]
     Releasing(String),
+    #[error(
+        "change {0} cannot be rejected, since its topic's policy now lets its events pass; to \
+         refuse them, change the policy first"
+    )]
+    Allowed(String),
     #[error("a release is of one topic, and change {id} is not on `{topic}`")]
     OtherTopic { id: String, topic: String },
     #[error(
@@ -67,6 +72,12 @@ pub struct Change {
     pub status: Status,
     /// Whether it is approved after its backlog, and waits only until that is drained.
     pub releasing: bool,
+    /// Whether its events would pass now. It then needs no decision, and its dead letters a replay.
+    pub allowed: bool,
+    /// Whether the policy only observes, and so delivers its events whatever is decided.
+    pub observed: bool,
+    /// The ids of the earlier changes that must be decided first.
+    pub after: Vec<String>,
     /// Whether those of its events that fit are rewritten to the baseline, and flow.
     pub adapting: bool,
     /// Why none is, though the policy asks for it.
@@ -85,6 +96,8 @@ pub struct Change {
     pub since: String,
     /// From the schema that it comes after, gravest first.
     pub differences: Vec<String>,
+    /// The same in a database's words.
+    pub summary: Vec<String>,
     pub quarantines: Vec<Quarantine>,
 }
 
@@ -105,28 +118,6 @@ pub struct ChangeColumns {
     registry_refused: Option<String>,
     /// The new schema.
     schema: String,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Approval {
-    #[serde(flatten)]
-    pub change: Change,
-    pub registered: Vec<Registration>,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Registration {
-    pub subject: String,
-    pub id: u32,
-}
-
-/// When an approval lets live events pass.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Opens {
-    /// Ahead of those that are held.
-    AtOnce,
-    AfterBacklog,
 }
 
 /// Sees the state as far as it has been read; `State::refresh` brings that up to date.
@@ -150,19 +141,26 @@ impl<'a> Changes<'a> {
 
     /// The waiting and the rejected changes of one topic or of all, oldest first.
     pub fn list(&self, topic: Option<&str>) -> Vec<Change> {
-        let is_wanted = |pending: &Pending| topic.is_none_or(|topic| pending.topic == topic);
+        self.list_where(|it| topic.is_none_or(|topic| it == topic))
+    }
+
+    pub fn list_where(&self, is_wanted_topic: impl Fn(&str) -> bool) -> Vec<Change> {
+        let is_wanted = |pending: &Pending| is_wanted_topic(&pending.topic);
         self.each(is_wanted, |of_topic, it| self.describe(of_topic, it))
     }
 
     /// The changes that wait for a decision, oldest first, without the work of describing them.
     pub fn waiting(&self) -> Vec<Waiting> {
-        let outline = |of_topic: &TopicBaselines, pending: &Pending| Waiting {
-            id: pending.id.clone(),
-            topic: pending.topic.clone(),
-            since_ms: pending.first_seen_ms,
-            is_adapting: (self.obstacles(of_topic, pending)).is_some_and(|it| it.is_empty()),
+        let outline = |of_topic: &TopicBaselines, pending: &Pending| {
+            (!self.is_allowed(of_topic, pending)).then(|| Waiting {
+                id: pending.id.clone(),
+                topic: pending.topic.clone(),
+                since_ms: pending.first_seen_ms,
+                is_adapting: (self.obstacles(of_topic, pending)).is_some_and(|it| it.is_empty()),
+            })
         };
-        self.each(|it| !it.is_rejected, outline)
+        let waiting = self.each(|it| !it.is_rejected, outline);
+        waiting.into_iter().flatten().collect()
     }
 
     /// Calls `show` for each wanted change, oldest first, once the state's lock is free again.
@@ -185,9 +183,28 @@ impl<'a> Changes<'a> {
         found.iter().filter_map(shown).collect()
     }
 
+    fn policy(&self, topic: &str) -> Option<Arc<Policy>> {
+        self.policies.in_force.read().governing(topic)
+    }
+
+    fn is_allowed(&self, baselines: &TopicBaselines, pending: &Pending) -> bool {
+        self.is_allowed_by(self.policy(&pending.topic), baselines, pending)
+    }
+
+    /// A change that is being released stays closed to live events until its release has ended.
+    fn is_allowed_by(
+        &self,
+        policy: Option<Arc<Policy>>,
+        baselines: &TopicBaselines,
+        pending: &Pending,
+    ) -> bool {
+        pending.released_by.is_none()
+            && policy.is_none_or(|policy| self.gate.allows(&policy, baselines, pending))
+    }
+
     /// `None` unless the policy asks for the change to be adapted.
     fn obstacles(&self, baselines: &TopicBaselines, pending: &Pending) -> Option<Vec<Obstacle>> {
-        let policy = self.policies.in_force.read().governing(&pending.topic)?;
+        let policy = self.policy(&pending.topic)?;
         self.gate.obstacles_of(&policy, baselines, pending)
     }
 
@@ -231,10 +248,20 @@ impl<'a> Changes<'a> {
 
     fn describe(&self, baselines: &TopicBaselines, pending: &Pending) -> Change {
         let differences = self.gate.describe(baselines, pending);
-        let (obstacles, counts) = (
-            self.obstacles(baselines, pending),
-            self.state.event_counts(&pending.id),
-        );
+        let policy = self.policy(&pending.topic).unwrap_or_default();
+        let summary = baselines.schema_before(pending).map(|old| {
+            let new = Schema::new(pending.definition.clone());
+            columns::summary(
+                &old,
+                &new,
+                &self.gate.changes_of(baselines, pending),
+                &policy,
+            )
+        });
+        let allowed = self.is_allowed(baselines, pending);
+        let obstacles = self.obstacles(baselines, pending).filter(|_| !allowed);
+        let counts = self.state.event_counts(&pending.id);
+        let undecided = waiting_before(baselines, pending).filter(|it| it.released_by.is_none());
         let quarantines = self.state.quarantines();
         let quarantines = quarantines.of(&pending.topic, pending.side, pending.fingerprint);
         Change {
@@ -244,6 +271,9 @@ impl<'a> Changes<'a> {
                 false => Status::Waiting,
             },
             releasing: pending.released_by.is_some(),
+            allowed,
+            observed: !policy.keeps_records_back(),
+            after: undecided.map(|it| it.id.clone()).collect(),
             adapting: obstacles.as_ref().is_some_and(Vec::is_empty),
             not_adapted: obstacles.into_iter().flatten().map(|it| it.what).collect(),
             adapted_events: counts.adapted,
@@ -255,134 +285,19 @@ impl<'a> Changes<'a> {
             format: pending.definition.format,
             since: Time(pending.first_seen_ms).in_whole_seconds(),
             differences,
+            summary: summary.unwrap_or_default(),
             quarantines: quarantines.cloned().collect(),
         }
     }
-
-    /// Takes a change off the waiting list. Its events are refused from then on, and it can still be approved.
-    pub async fn reject(&self, id: &str, by: &str) -> Result<Change, ChangeError> {
-        let (_, pending) = self.find(id)?;
-        if pending.released_by.is_some() {
-            return Err(ChangeError::Releasing(printable(id, 64)));
-        }
-        self.state.append_with_timeout(&pending.reject(by)).await?;
-        self.get(id)
-    }
-
-    /// The one topic of these changes, of which any may be approved already. `None` for no change.
-    pub fn topic_of(&self, ids: &[String]) -> Result<Option<String>, ChangeError> {
-        let mut common = None;
-        for id in ids {
-            let topic = match self.find(id) {
-                Ok((_, pending)) => pending.topic,
-                Err(ChangeError::AlreadyApproved { topic, .. }) => topic,
-                Err(error) => return Err(error),
-            };
-            let first = common.get_or_insert_with(|| topic.clone());
-            if *first != topic {
-                let (id, topic) = (printable(id, 64), printable(first, 249));
-                return Err(ChangeError::OtherTopic { id, topic });
-            }
-        }
-        Ok(common)
-    }
-
-    pub async fn approve(&self, id: &str, by: &str) -> Result<Approval, ChangeError> {
-        self.approve_one(id, by, Opens::AtOnce).await
-    }
-
-    /// Approves these changes, oldest first, but for those that are approved already. Returns the
-    /// approvals that were made, also if an error ended them.
-    pub async fn approve_all(
-        &self,
-        ids: &[String],
-        by: &str,
-        opens: Opens,
-    ) -> (Vec<Approval>, Result<(), ChangeError>) {
-        let in_order: Vec<_> = {
-            let baselines = self.state.baselines();
-            let pending = baselines.pending_changes().into_iter();
-            let chosen = pending.filter(|it| ids.contains(&it.id));
-            chosen.map(|it| it.id.clone()).collect()
-        };
-        let mut approvals = Vec::new();
-        for id in in_order {
-            match self.approve_one(&id, by, opens).await {
-                Ok(approval) => approvals.push(approval),
-                Err(ChangeError::AlreadyApproved { .. }) => {}
-                Err(error) => return (approvals, Err(error)),
-            }
-        }
-        (approvals, Ok(()))
-    }
-
-    /// Refuses to overtake a waiting change of the same baseline, whose approval would then move
-    /// the baseline back.
-    async fn approve_one(&self, id: &str, by: &str, opens: Opens) -> Result<Approval, ChangeError> {
-        self.state.check_understood()?;
-        let (baselines, pending) = self.find(id)?;
-        check_order(&baselines, &pending, opens)?;
-        let mut change = self.describe(&baselines, &pending);
-        let (mut registered, mut warnings) = (Vec::new(), Vec::new());
-        for quarantine in &change.quarantines {
-            let subject = printable(&quarantine.subject, 300);
-            let unregistered = |source| ChangeError::Unregistered {
-                id: change.id.clone(),
-                subject: subject.clone(),
-                source,
-            };
-            let registration = Registration {
-                id: (self.registry.release(quarantine).await).map_err(unregistered)?,
-                subject: quarantine.subject.clone(),
-            };
-            if registration.id != quarantine.id {
-                warnings.push(format!(
-                    "The schema has id {} under `{subject}`, but producers write its quarantined id \
-                     {} until they restart. Those records pass; keep the quarantine subject for them.",
-                    registration.id, quarantine.id
-                ));
-            }
-            registered.push(registration);
-        }
-        let (record, status) = match opens {
-            Opens::AtOnce => (pending.approve(by), Status::Approved),
-            Opens::AfterBacklog => (pending.approve_after_backlog(by), Status::Waiting),
-        };
-        self.state.append_with_timeout(&record).await?;
-        if pending.changes_key() {
-            let warning = "Rows get new keys from here on. Their old keys stay on the topic, and \
-                           compaction will not remove them.";
-            warnings.push(warning.to_owned());
-        }
-        change.adapting &= opens == Opens::AfterBacklog;
-        (change.status, change.releasing) = (status, opens == Opens::AfterBacklog);
-        Ok(Approval {
-            change,
-            registered,
-            warnings,
-        })
-    }
 }
 
-fn check_order(
-    baselines: &TopicBaselines,
-    change: &Pending,
-    opens: Opens,
-) -> Result<(), ChangeError> {
-    let mut before = baselines
-        .pending()
-        .iter()
-        .take_while(|it| it.id != change.id);
-    let is_of_same_baseline =
-        |it: &Pending| it.side == change.side && it.record_type == change.record_type;
-    // A release opens its changes in their order.
-    let is_decided =
-        |it: &Pending| it.is_rejected || it.released_by.is_some() && opens == Opens::AfterBacklog;
-    match before.find(|it| !is_decided(it) && is_of_same_baseline(it)) {
-        Some(earlier) => Err(ChangeError::OutOfOrder {
-            id: printable(&change.id, 64),
-            earlier: printable(&earlier.id, 64),
-        }),
-        None => Ok(()),
-    }
+/// The changes of the same baseline that come before this one, and that nobody has rejected.
+fn waiting_before<'a>(
+    baselines: &'a TopicBaselines,
+    change: &'a Pending,
+) -> impl Iterator<Item = &'a Pending> {
+    let before = baselines.pending().iter();
+    (before.take_while(|it| it.id != change.id)).filter(|it| {
+        !it.is_rejected && it.side == change.side && it.record_type == change.record_type
+    })
 }
