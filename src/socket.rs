@@ -18,6 +18,9 @@ pub const BUFFER_BYTES: usize = 16 << 10;
 const STALL: Duration = Duration::from_secs(30);
 /// A peer's pace is measured over this time.
 const LAP: Duration = Duration::from_secs(3);
+/// A client that has waited half a lap for memory has had the time to send on. If it stops for this long
+/// when its turn has come, it is given up at once, or each such client in line would cost a lap.
+const PAUSE_AFTER_QUEUEING: Duration = Duration::from_millis(500);
 /// Any frame may move this slowly. A smaller one may move as slowly as ends it within `STALL`,
 /// which is also when a client's default timeout would end it.
 const LEAST_BYTES_PER_LAP: usize = 3 << 20;
@@ -30,6 +33,8 @@ struct Pace<'a> {
     lap_bytes: usize,
     /// A lap begins with its first wait.
     lap_began: Option<Instant>,
+    /// Whether the frame waited that long for memory, and has not completed a lap since.
+    has_queued: bool,
 }
 
 impl<'a> Pace<'a> {
@@ -40,6 +45,7 @@ impl<'a> Pace<'a> {
             least_bytes: frame_bytes.div_ceil(laps).min(LEAST_BYTES_PER_LAP),
             lap_bytes: 0,
             lap_began: None,
+            has_queued: false,
         }
     }
 
@@ -55,7 +61,7 @@ impl<'a> Pace<'a> {
         };
         self.lap_bytes += moved;
         if self.lap_bytes >= self.least_bytes {
-            (self.lap_bytes, self.lap_began) = (0, None);
+            (self.lap_bytes, self.lap_began, self.has_queued) = (0, None, false);
         }
         Ok(moved)
     }
@@ -69,7 +75,10 @@ impl<'a> Pace<'a> {
         loop {
             // The step is tried first, so that a pause of this process is not held against the
             // peer.
-            let lap_ends = *self.lap_began.get_or_insert(began) + LAP;
+            let mut lap_ends = *self.lap_began.get_or_insert(began) + LAP;
+            if self.has_queued {
+                lap_ends = lap_ends.min(began + PAUSE_AFTER_QUEUEING);
+            }
             if let Ok(moved) = timeout_at(lap_ends, &mut step).await {
                 return moved;
             }
@@ -84,7 +93,7 @@ impl<'a> Pace<'a> {
             if began.elapsed() >= STALL {
                 return give_up("the peer stopped in the middle of a frame");
             }
-            (self.lap_bytes, self.lap_began) = (0, Some(Instant::now()));
+            (self.lap_bytes, self.lap_began, self.has_queued) = (0, Some(Instant::now()), false);
         }
     }
 }
@@ -95,18 +104,32 @@ pub async fn read_more(
     frame: &mut BytesMut,
     len: usize,
 ) -> io::Result<()> {
-    read_holding(&[], from, frame, len).await
+    read_at(Pace::new(len, &[]), from, frame, len).await
 }
 
-/// As `read_more`, from a client that holds memory of `pools`.
+/// As `read_more`, from a client that holds memory of `pools`, which it asked for at `queued`.
 pub async fn read_holding(
     pools: &[&Pool],
+    queued: Instant,
+    from: &mut (impl AsyncRead + Unpin),
+    frame: &mut BytesMut,
+    len: usize,
+) -> io::Result<()> {
+    let pace = Pace {
+        has_queued: queued.elapsed() >= LAP / 2,
+        ..Pace::new(len, pools)
+    };
+    read_at(pace, from, frame, len).await
+}
+
+async fn read_at(
+    mut pace: Pace<'_>,
     from: &mut (impl AsyncRead + Unpin),
     frame: &mut BytesMut,
     len: usize,
 ) -> io::Result<()> {
     frame.reserve(len);
-    let (mut room, mut pace) = (frame.limit(len), Pace::new(len, pools));
+    let mut room = frame.limit(len);
     while room.has_remaining_mut() {
         pace.step(from.read_buf(&mut room)).await?;
     }

@@ -64,6 +64,35 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 4m, exp_samples: []}
       - {expr: *firing, eval_time: 7m, exp_samples: [{labels: '{alertname="HeadgateTableHeld"}', value: 1}]}
+  - name: a change is decided, and its letters wait until they are replayed
+    interval: 1m
+    input_series:
+      - {series: 'up{job="headgate", instance="a"}', values: 1x90}
+      - {series: 'headgate_held_seconds{job="headgate", instance="a", topic="t"}', values: 0+60x3 stale}
+      - {series: 'headgate_waiting_dead_letters_age_seconds{job="headgate", instance="a", topic="t"}', values: 0+60x70 stale}
+      - {series: 'headgate_waiting_dead_letters_age_seconds{job="headgate", instance="b", topic="t"}', values: 0+60x70 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 59m, exp_samples: []}
+      - {expr: *firing, eval_time: 62m, exp_samples: [{labels: '{alertname="HeadgateDeadLettersWaiting"}', value: 1}]}
+      - {expr: *firing, eval_time: 73m, exp_samples: []}
+  - name: one sidecar that counts the dead letters is enough
+    interval: 1m
+    input_series:
+      - {series: 'up{job="headgate", instance="a"}', values: 1x430}
+      - {series: 'headgate_dead_letters_counted_timestamp_seconds{job="headgate", instance="a"}', values: 0x430}
+      - {series: 'headgate_dead_letters_counted_timestamp_seconds{job="headgate", instance="b"}', values: 0+60x60 3600x370}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 410m, exp_samples: []}
+      - {expr: *firing, eval_time: 425m, exp_samples: [{labels: '{alertname="HeadgateDeadLettersUncounted"}', value: 1}]}
+  - name: a destination stays down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="headgate", instance="a"}', values: 1x60}
+      - {series: 'headgate_undelivered_seconds{job="headgate", instance="a", destination="ops"}', values: 0+60x60}
+      - {series: 'headgate_undelivered_seconds{job="headgate", instance="b", destination="ops"}', values: 0+60x60}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 17m, exp_samples: [{labels: '{alertname="HeadgateMessagesUndelivered"}', value: 1}]}
   - name: a table has been adapting for a week
     interval: 1m
     input_series:

@@ -43,6 +43,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The sidecars have different policies or settings, so replay refuses; run `headgate doctor`"
+      - alert: HeadgateMessagesUndelivered
+        expr: max without (instance, pod) (headgate_undelivered_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: "Destination {{ $labels.destination }} has not taken a message for {{ $value | humanizeDuration }}; the sidecars' logs give the cause"
+      - alert: HeadgateDeadLettersUncounted
+        expr: time() - max without (instance, pod) (headgate_dead_letters_counted_timestamp_seconds) > 6 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: No sidecar has counted the dead letters for 6 hours, so the alert on those that wait is blind
 
   - name: headgate-topics
     rules:
@@ -66,6 +76,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Events of {{ $labels.topic }} were refused as {{ $labels.rule }}; run `headgate dead-letters list`"
+      - alert: HeadgateDeadLettersWaiting
+        expr: max without (instance, pod) (headgate_waiting_dead_letters_age_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "Dead letters of {{ $labels.topic }} have waited for {{ $value | humanizeDuration }}; replay or discard them"
       - alert: HeadgateProducerBlocked
         expr: sum without (instance, pod, verdict) (rate(headgate_records_total{verdict="blocked"}[2m])) > 0
         for: 3m

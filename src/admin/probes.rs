@@ -36,12 +36,19 @@ pub async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
             .collect();
         gauges.waiting_since_ms = backend.services.strict_holds();
         for change in Changes::of(&backend.services).waiting() {
+            let policy = backend.services.governing(&change.topic);
+            if !policy.is_some_and(|it| it.keeps_records_back()) {
+                continue;
+            }
             let list = match change.is_adapting {
                 true => &mut gauges.adapting_since_ms,
                 false => &mut gauges.waiting_since_ms,
             };
             list.push((change.topic, change.since_ms));
         }
+        gauges.waiting_letters = admin.sidecar.backlog.for_scrape(&backend.services);
+        let undelivered = backend.services.state.messages().undelivered().into_iter();
+        gauges.undelivered_since_ms = Vec::from_iter(undelivered.map(|(to, (_, ms))| (to, ms)));
     }
     let page = admin.sidecar.metrics.render(&admin.sidecar.budget, &gauges);
     let page = page.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, error))?;

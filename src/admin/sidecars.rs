@@ -1,4 +1,4 @@
-//! The sidecars that share this one's state topic, and how they differ.
+//! The sidecars that share this one's state topic, how each fares, and how they differ.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,11 +10,14 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::problem::{Answer, Problem};
+use super::topics::{Counts, Rates};
 use super::{Admin, Ready};
 use crate::clock::Time;
-use crate::format::state::sidecar::{Files, SidecarRecord};
+use crate::format::state::sidecar::{FileMistake, Files, SidecarRecord};
+use crate::metrics::activity::Activity;
+use crate::ops::notify::{UnknownDestination, unknown_destinations};
 use crate::services::Services;
-use crate::state::differences;
+use crate::state::{KnownSidecar, differences};
 
 #[derive(Serialize, ToSchema)]
 pub struct SidecarList {
@@ -22,6 +25,29 @@ pub struct SidecarList {
     sidecars: Vec<Sidecar>,
     /// Empty if they agree.
     differences: Vec<SidecarDifference>,
+    /// Of all sidecars together.
+    counts: Counts,
+    rates: Rates,
+    waiting_messages: Vec<WaitingMessages>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Health {
+    Ready,
+    NotReady,
+    /// It is paused or killed, or cannot reach the state topic.
+    NotAnswering,
+    /// The sidecar that was asked cannot reach the state topic.
+    Unknown,
+}
+
+/// The messages that a destination has yet to take.
+#[derive(Serialize, ToSchema)]
+struct WaitingMessages {
+    destination: String,
+    count: usize,
+    since: Time,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -36,6 +62,18 @@ struct Sidecar {
     last_heard: Time,
     /// Null if its record needs a newer headgate.
     settings: Option<SidecarSettings>,
+    health: Health,
+    /// The reason, if its health is `not-ready`.
+    not_ready: Option<String>,
+    /// Of all its topics, as it last reported them.
+    counts: Counts,
+    rates: Rates,
+    /// How many topics its report had no room for.
+    topics_left_out: usize,
+    /// Why it refused its files as they are now. The earlier ones stay in force.
+    policy_mistakes: Vec<FileMistake>,
+    /// Those that a policy names, and that it cannot send to.
+    unknown_destinations: Vec<UnknownDestination>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -50,6 +88,8 @@ struct SidecarSettings {
     /// Each file's digest, by name.
     policy_files: BTreeMap<String, String>,
     schema_files: BTreeMap<String, String>,
+    /// The names in its `--destinations`.
+    destinations: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -77,6 +117,7 @@ impl SidecarSettings {
             chunk_bytes: record.chunk_bytes,
             policy_files: digests(&record.policies),
             schema_files: digests(&record.schemas),
+            destinations: record.destinations.clone(),
         }
     }
 }
@@ -99,24 +140,70 @@ pub async fn check_agreement(services: &Services) -> Answer<()> {
     Err(Problem::new(StatusCode::CONFLICT, detail))
 }
 
-/// List the running sidecars, and the files and settings in which they differ
+/// List the running sidecars with their health and counts, and the files and settings in which they differ
+///
+/// It waits up to three seconds for a sidecar that has just gone silent.
 #[utoipa::path(get, path = "/sidecars", responses((status = OK, body = SidecarList)))]
 pub async fn list_sidecars(
     State(admin): State<Arc<Admin>>,
     Ready(backend): Ready,
 ) -> Json<SidecarList> {
-    let known = backend.services.state.sidecars();
-    let running = known.running();
-    let sidecars = running.iter().map(|it| Sidecar {
-        id: it.id.to_string(),
-        name: it.name(),
-        is_self: it.id == admin.sidecar.id,
-        last_heard: Time(it.heard_at_ms),
-        settings: it.record.as_deref().map(SidecarSettings::of),
+    let (own, state) = (&admin.sidecar, &backend.services.state);
+    let were_asked = state.hear_sidecars(own.id).await.is_ok();
+    let health = |it: &KnownSidecar| {
+        let not_ready = match it.id == own.id {
+            true => own.readiness().err(),
+            false if !were_asked => return (Health::Unknown, None),
+            false if it.is_silent() => return (Health::NotAnswering, None),
+            false => it.not_ready.clone(),
+        };
+        not_ready.map_or((Health::Ready, None), |why| (Health::NotReady, Some(why)))
+    };
+    let (known, now) = (state.sidecars(), Time::now());
+    let (running, mut of_all) = (known.running(), Activity::default());
+    let sidecars = Vec::from_iter(running.iter().map(|it| {
+        let mut activity = Activity::default();
+        for (_, of_topic) in own.activities_of(it.id, &known) {
+            activity.merge(&of_topic);
+        }
+        of_all.merge(&activity);
+        let (record, is_self) = (it.record.as_deref(), it.id == own.id);
+        let (health, not_ready) = health(it);
+        let unknown = |record: &SidecarRecord| {
+            let policies = backend.services.policies.in_force.read();
+            unknown_destinations(&policies, |name| record.destinations.contains(name))
+        };
+        Sidecar {
+            id: it.id.to_string(),
+            name: it.name(),
+            is_self,
+            last_heard: Time(it.heard_at_ms),
+            settings: record.map(SidecarSettings::of),
+            health,
+            not_ready,
+            counts: Counts::from(&activity),
+            rates: Rates::of(&activity, now),
+            topics_left_out: (known.traffic(it.id).filter(|_| !is_self))
+                .map_or(0, |it| it.left_out),
+            policy_mistakes: match is_self {
+                true => own.file_mistakes.borrow().clone(),
+                false => record.map(|it| it.mistakes.clone()).unwrap_or_default(),
+            },
+            unknown_destinations: record.map(unknown).unwrap_or_default(),
+        }
+    }));
+    let undelivered = state.messages().undelivered().into_iter();
+    let waiting_messages = undelivered.map(|(destination, (count, since_ms))| WaitingMessages {
+        destination,
+        count,
+        since: Time(since_ms),
     });
     let differences = differences(&running).into_iter();
     Json(SidecarList {
-        sidecars: sidecars.collect(),
+        sidecars,
+        counts: Counts::from(&of_all),
+        rates: Rates::of(&of_all, now),
+        waiting_messages: waiting_messages.collect(),
         differences: Vec::from_iter(differences.map(|it| SidecarDifference {
             subject: it.subject,
             values: it.values,

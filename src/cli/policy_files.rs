@@ -50,7 +50,7 @@ impl PolicyFiles {
         })
     }
 
-    fn read_policies(&self) -> anyhow::Result<Vec<(String, String)>> {
+    pub fn read_policies(&self) -> anyhow::Result<Vec<(String, String)>> {
         self.folder().map_or(Ok(Vec::new()), read_folder)
     }
 

@@ -3,10 +3,14 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
+use anyhow::Context;
 use clap::ArgAction::Set;
 use clap::builder::BoolishValueParser;
+use reqwest::Url;
 
+use super::connectors::ConnectUrl;
 use super::database::PostgresArguments;
 use super::policy_files::PolicyFiles;
 use super::security::{PortSecurity, basic_user};
@@ -72,7 +76,22 @@ pub struct Settings {
     pub database: PostgresArguments,
 
     #[command(flatten)]
+    pub connect: ConnectUrl,
+
+    #[command(flatten)]
     pub policy_files: PolicyFiles,
+
+    /// A TOML file of the webhooks and Slack channels that a policy's `notify` can name
+    #[arg(long, env = "HEADGATE_DESTINATIONS", value_name = "FILE")]
+    pub destinations: Option<PathBuf>,
+
+    /// Where people reach the console, for the links in messages [default: the address of --admin]
+    #[arg(long, env = "HEADGATE_CONSOLE_URL", value_name = "URL", value_parser = console_url)]
+    pub console_url: Option<Url>,
+
+    /// How long after a decision a message tells of the dead letters that still wait
+    #[arg(long, env = "HEADGATE_REMIND_AFTER", value_name = "DURATION", default_value = "15m", value_parser = humantime::parse_duration)]
+    pub remind_after: Duration,
 
     #[command(flatten)]
     pub sizes: BatchSizes,
@@ -128,10 +147,15 @@ impl Settings {
             .wants_store()
             .filter(|_| self.target.store.is_none())
         {
-            anyhow::bail!(
+            let refusal = format!(
                 "policy `{}` has oversize = \"claim-check\", which needs --store",
                 policy.name
             );
+            // Read again as a stored policy is, which gives the line.
+            for (name, text) in policies.files().filter(|(name, _)| *name == policy.name) {
+                policies.read(&name, text, false).context(refusal.clone())?;
+            }
+            anyhow::bail!(refusal);
         }
         Ok(policies)
     }
@@ -151,6 +175,16 @@ pub fn local_address(text: &str) -> Result<SocketAddr, String> {
     found
         .min_by_key(SocketAddr::is_ipv6)
         .ok_or_else(|| "the host has no address".to_owned())
+}
+
+fn console_url(text: &str) -> Result<Url, &'static str> {
+    let is_plain = |url: &Url| {
+        ["http", "https"].contains(&url.scheme())
+            && url.username().is_empty()
+            && url.password().or(url.query()).is_none()
+    };
+    let url = Url::parse(text).ok().filter(is_plain);
+    url.ok_or("expected an http or https URL with no login or query, such as https://headgate.example.com")
 }
 
 fn host(text: &str) -> Result<String, &'static str> {

@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::files::reloading;
+use super::files::{read_text, reloading};
 use super::security::{Port, is_loopback, password};
 use super::settings::Settings;
 use super::target::host_name;
@@ -17,6 +17,7 @@ use crate::admin::{Admin, Tokens};
 use crate::budget::Budget;
 use crate::credentials::Account;
 use crate::kafka::ReadBound;
+use crate::ops::notify::{Destinations, Notify, parse_destinations};
 use crate::policy::Policies;
 use crate::registry::server::is_at;
 use crate::services::Options;
@@ -56,6 +57,8 @@ pub async fn start(
         reassemble: settings.reassemble,
         on_damage: settings.on_damage,
         schema_files: settings.policy_files.read_schemas()?,
+        connect: settings.connect.client()?,
+        notify: notify(settings)?,
     };
     let admin_tls = settings.tls.acceptor(Port::Admin)?;
     let registry_tls = settings.tls.acceptor(Port::Registry)?;
@@ -94,6 +97,31 @@ pub async fn start(
         admin,
         policies,
         _admin: AbortOnDropHandle::new(tokio::spawn(serving)),
+    })
+}
+
+fn notify(settings: &Settings) -> anyhow::Result<Notify> {
+    let file = settings.destinations.clone();
+    let load = move || match &file {
+        Some(file) => parse_destinations(&read_text(file)?)
+            .with_context(|| format!("--destinations {}", file.display())),
+        None => Ok(Destinations::new()),
+    };
+    let scheme = match settings.tls.encrypts(Port::Admin) {
+        true => "https",
+        false => "http",
+    };
+    let console_url = match (&settings.console_url, settings.admin) {
+        (Some(url), _) => url.to_string(),
+        (None, admin) if admin.ip().is_unspecified() => {
+            format!("{scheme}://{}:{}", host_name(), admin.port())
+        }
+        (None, admin) => format!("{scheme}://{admin}"),
+    };
+    Ok(Notify {
+        destinations: reloading("the destinations", &[&settings.destinations], load)?,
+        console_url,
+        remind_after: settings.remind_after,
     })
 }
 

@@ -68,6 +68,8 @@ impl Sidecar {
                 reassemble: Reassemble::On,
                 on_damage: OnDamage::Stop,
                 schema_files: Vec::new(),
+                connect: None,
+                notify: Default::default(),
             })
         });
         let (running, serving) = starting.await.unwrap();
@@ -119,7 +121,7 @@ pub async fn run(commands: Vec<Command>, setup: Setup) -> anyhow::Result<Summary
             Command::Reject => {
                 for id in &ids {
                     match changes.reject(id, OPERATOR).await {
-                        Ok(_) | Err(ChangeError::Releasing(_)) => {}
+                        Ok(_) | Err(ChangeError::Releasing(_) | ChangeError::Allowed(_)) => {}
                         Err(error) => return Err(error.into()),
                     }
                 }

@@ -2,6 +2,8 @@
 //!
 //! Time is passed in, as milliseconds since the epoch.
 
+use crate::format::state::sidecar::TopicTraffic;
+
 /// The width of a bucket of recent counts.
 pub const STEP_MS: i64 = 5000;
 const STEPS: usize = 60;
@@ -21,6 +23,16 @@ pub struct Counts {
     pub dead_lettered: u64,
     pub observed: u64,
     pub blocked: u64,
+}
+
+impl Counts {
+    fn add(&mut self, more: Self) {
+        self.delivered = self.delivered.saturating_add(more.delivered);
+        self.adapted = self.adapted.saturating_add(more.adapted);
+        self.dead_lettered = self.dead_lettered.saturating_add(more.dead_lettered);
+        self.observed = self.observed.saturating_add(more.observed);
+        self.blocked = self.blocked.saturating_add(more.blocked);
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -60,11 +72,7 @@ impl Activity {
             step.delivered = step.delivered.saturating_add(counts.delivered as u32);
             step.refused = step.refused.saturating_add(refused as u32);
         }
-        self.totals.delivered += counts.delivered;
-        self.totals.adapted += counts.adapted;
-        self.totals.dead_lettered += counts.dead_lettered;
-        self.totals.observed += counts.observed;
-        self.totals.blocked += counts.blocked;
+        self.totals.add(counts);
         if counts.dead_lettered > 0 {
             self.last_dead_letter_ms = Some(now_ms);
         }
@@ -123,6 +131,77 @@ impl Activity {
         later.advance(now_ms);
         later.steps
     }
+
+    /// Adds what another sidecar, or another topic, has met with.
+    pub fn merge(&mut self, other: &Self) {
+        let last_ms = self.last_ms.max(other.last_ms);
+        // A run on a sidecar that the producer has left is over.
+        let since = |read: fn(&Self) -> Option<i64>| {
+            let active = [&*self, other].into_iter();
+            active
+                .filter(|it| last_ms - it.last_ms < IDLE_AFTER_MS)
+                .filter_map(read)
+                .min()
+        };
+        (self.flowing_since_ms, self.blocked_since_ms) = (
+            since(|it| it.flowing_since_ms),
+            since(|it| it.blocked_since_ms),
+        );
+        self.last_dead_letter_ms = self.last_dead_letter_ms.max(other.last_dead_letter_ms);
+        self.totals.add(other.totals);
+        self.advance(last_ms);
+        for (step, more) in self.steps.iter_mut().zip(other.recent(last_ms)) {
+            step.delivered = step.delivered.saturating_add(more.delivered);
+            step.refused = step.refused.saturating_add(more.refused);
+        }
+    }
+
+    /// For the other sidecars. It stays the same while no record comes, until its steps are too old
+    /// to be shown.
+    pub fn report(&self, now_ms: i64) -> TopicTraffic {
+        let it = self.totals;
+        let is_shown = now_ms - self.last_ms < STEPS as i64 * STEP_MS;
+        let steps = self.steps.iter().map(|it| [it.delivered, it.refused]);
+        TopicTraffic {
+            totals: [
+                it.delivered,
+                it.adapted,
+                it.dead_lettered,
+                it.observed,
+                it.blocked,
+            ],
+            last_ms: self.last_ms,
+            flowing_since_ms: self.flowing_since_ms,
+            blocked_since_ms: self.blocked_since_ms,
+            last_dead_letter_ms: self.last_dead_letter_ms,
+            steps: steps.skip_while(|it| !is_shown || *it == [0, 0]).collect(),
+        }
+    }
+}
+
+impl From<&TopicTraffic> for Activity {
+    fn from(report: &TopicTraffic) -> Self {
+        let [delivered, adapted, dead_lettered, observed, blocked] = report.totals;
+        let mut steps = vec![Step::default(); STEPS];
+        for (step, &[delivered, refused]) in steps.iter_mut().rev().zip(report.steps.iter().rev()) {
+            *step = Step { delivered, refused };
+        }
+        Self {
+            totals: Counts {
+                delivered,
+                adapted,
+                dead_lettered,
+                observed,
+                blocked,
+            },
+            flowing_since_ms: report.flowing_since_ms,
+            blocked_since_ms: report.blocked_since_ms,
+            last_dead_letter_ms: report.last_dead_letter_ms,
+            last_ms: report.last_ms.max(0),
+            steps,
+            ..Self::default()
+        }
+    }
 }
 
 #[cfg(test)]
@@ -154,6 +233,22 @@ mod tests {
             (activity.totals.delivered, activity.totals.dead_lettered),
             (3, 2)
         );
+    }
+
+    #[test]
+    fn another_sidecars_report_is_added_step_by_step() {
+        let (mut own, mut other) = (Activity::default(), Activity::default());
+        own.add(START_MS + STEP_MS, counts(3, 0));
+        other.add(START_MS, counts(1, 0));
+        other.add(START_MS + STEP_MS, counts(4, 0));
+        other.add(START_MS + 2 * STEP_MS, counts(0, 2));
+        own.merge(&Activity::from(&other.report(START_MS + 9 * STEP_MS)));
+        let recent = own.recent(START_MS + 2 * STEP_MS);
+        let last = recent[STEPS - 4..]
+            .iter()
+            .map(|it| (it.delivered, it.refused));
+        assert_eq!(Vec::from_iter(last), [(0, 0), (1, 0), (7, 0), (0, 2)]);
+        assert_eq!((own.totals.delivered, own.totals.dead_lettered), (8, 2));
     }
 
     #[test]

@@ -24,6 +24,16 @@ pub struct Gauges {
     /// The files and settings in which those differ.
     pub sidecar_differences: usize,
     pub verified: Vec<VerifiedTopic>,
+    /// `None` until they have been counted.
+    pub waiting_letters: Option<WaitingLetters>,
+    /// Each destination for which messages wait, and since when.
+    pub undelivered_since_ms: Vec<(String, i64)>,
+}
+
+pub struct WaitingLetters {
+    pub counted_ms: i64,
+    /// A topic, how many wait, and since when. A topic can have several.
+    pub groups: Vec<(String, u64, i64)>,
 }
 
 /// What `verify` last found of a topic.
@@ -103,6 +113,29 @@ impl MetricsPage {
         );
     }
 
+    fn waiting_letters(&mut self, letters: &WaitingLetters, now_ms: i64) {
+        let (mut counts, mut since_ms) = (BTreeMap::new(), Vec::new());
+        for (topic, count, first_ms) in &letters.groups {
+            *entry_within_limit(&mut counts, topic) += *count as f64;
+            since_ms.push((topic.clone(), *first_ms));
+        }
+        self.family(
+            ("waiting_dead_letters", "topic"),
+            "Dead letters that have been neither replayed nor discarded",
+            counts,
+        );
+        self.family(
+            ("waiting_dead_letters_age_seconds", "topic"),
+            "Time for which the oldest of those has waited",
+            longest_ms(&since_ms, now_ms).into_iter().map(seconds),
+        );
+        self.count(
+            "dead_letters_counted_timestamp_seconds",
+            "When the waiting dead letters were last counted",
+            letters.counted_ms as usize / 1000,
+        );
+    }
+
     fn slots(&mut self, slots: &[Slot]) {
         let mut each = |name, help, read: fn(&Slot) -> Option<i64>| {
             let series = slots
@@ -131,13 +164,25 @@ impl MetricsPage {
     }
 }
 
+fn entry_within_limit<'a, T: Default>(
+    topics: &'a mut BTreeMap<String, T>,
+    topic: &str,
+) -> &'a mut T {
+    let has_room = topics.len() < MAX_TOPICS || topics.contains_key(topic);
+    let topic = if has_room { topic } else { OTHER_TOPICS };
+    topics.entry(topic.to_owned()).or_default()
+}
+
+/// Another host's clock may be ahead of this one.
+fn seconds((subject, ms): (String, i64)) -> (String, f64) {
+    (subject, ms.max(0) as f64 / 1000.0)
+}
+
 /// For each topic, the time since its earliest.
 fn longest_ms(since_ms: &[(String, i64)], now_ms: i64) -> BTreeMap<String, i64> {
     let mut topics = BTreeMap::<String, i64>::new();
     for (topic, since_ms) in since_ms {
-        let has_room = topics.len() < MAX_TOPICS || topics.contains_key(topic);
-        let topic = if has_room { topic } else { OTHER_TOPICS };
-        let longest = topics.entry(topic.to_owned()).or_default();
+        let longest = entry_within_limit(&mut topics, topic);
         *longest = now_ms.saturating_sub(*since_ms).max(*longest);
     }
     topics
@@ -145,8 +190,6 @@ fn longest_ms(since_ms: &[(String, i64)], now_ms: i64) -> BTreeMap<String, i64> 
 
 impl Metrics {
     pub(super) fn gauges(&self, gauges: &Gauges, now_ms: i64) -> Registry {
-        // Another host's clock may be ahead of this one.
-        let seconds = |(topic, ms): (String, i64)| (topic, ms.max(0) as f64 / 1000.0);
         let (mut heartbeats, mut lags) = (Vec::new(), Vec::new());
         let mut held = gauges.waiting_since_ms.clone();
         for (topic, known) in self.topics.read().iter() {
@@ -191,6 +234,14 @@ impl Metrics {
             "Time for which the events of a pending change have been adapted",
             (longest_ms(&gauges.adapting_since_ms, now_ms).into_iter()).map(seconds),
         );
+        page.family(
+            ("undelivered_seconds", "destination"),
+            "Time for which the oldest message that a destination has yet to take has waited",
+            (longest_ms(&gauges.undelivered_since_ms, now_ms).into_iter()).map(seconds),
+        );
+        if let Some(letters) = &gauges.waiting_letters {
+            page.waiting_letters(letters, now_ms);
+        }
         page.verified(&gauges.verified);
         if let Some(slots) = &*self.slots.lock() {
             page.flag(

@@ -15,7 +15,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::Notify;
 
 use self::activity::{Activity, Counts};
-pub use self::gauges::{Gauges, VerifiedTopic};
+pub use self::gauges::{Gauges, VerifiedTopic, WaitingLetters};
 use crate::budget::Budget;
 use crate::clock::now_ms;
 use crate::database::postgres::Slot;
@@ -39,6 +39,15 @@ pub enum Outcome {
     DeadLettered(Rule),
     Observed(Rule),
     Blocked(Rule),
+}
+
+/// What became of a message for one destination.
+#[derive(Clone, Copy, Debug)]
+pub enum MessageOutcome {
+    Sent,
+    /// It will be tried again.
+    Failed,
+    Dropped,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -74,6 +83,7 @@ pub struct Metrics {
     damaged: Family<DamageLabels, Counter>,
     /// `None` unless PostgreSQL is watched, and `Some(None)` while it does not answer.
     slots: Mutex<Option<Option<Vec<Slot>>>>,
+    messages: Family<[(&'static str, String); 2], Counter>,
     pub connections: Gauge,
     pub sequence_resets: Counter,
     /// Under policies that adapt. These go to the state topic, and not to Prometheus.
@@ -93,6 +103,7 @@ impl Default for Metrics {
             held_fetches: Family::default(),
             damaged: Family::default(),
             slots: Mutex::default(),
+            messages: Family::default(),
             connections: Gauge::default(),
             sequence_resets: Counter::default(),
             of_changes: Mutex::default(),
@@ -138,6 +149,11 @@ impl Default for Metrics {
             "held_fetches",
             "Fetches cut short at a record that cannot be had for now",
             metrics.held_fetches.clone(),
+        );
+        registry.register(
+            "messages",
+            "Messages that were sent or dropped, and attempts that failed",
+            metrics.messages.clone(),
         );
         metrics
     }
@@ -257,6 +273,19 @@ impl Metrics {
                 cause: damage.name(),
             })
             .inc();
+    }
+
+    pub fn count_message(&self, destination: &str, outcome: MessageOutcome) {
+        let outcome = match outcome {
+            MessageOutcome::Sent => "sent",
+            MessageOutcome::Failed => "failed",
+            MessageOutcome::Dropped => "dropped",
+        };
+        let labels = [
+            ("destination", destination.to_owned()),
+            ("outcome", outcome.to_owned()),
+        ];
+        self.messages.get_or_create(&labels).inc();
     }
 
     pub fn count_refusal(&self, code: i16) {

@@ -2,6 +2,7 @@
 //!
 //! Exactly one policy governs a topic, or none. Which one never depends on the order of files.
 
+mod edits;
 mod file;
 mod rule;
 mod sources;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-pub use self::file::{Mistake, PolicyErrors};
+pub use self::edits::describe_edit;
+pub use self::file::{Mistake, PolicyErrors, policy_name};
 pub use self::rule::{Rule, Violation};
 use self::stored::{Files, StoredPolicyStatus};
 pub use self::stored::{Revision, Stored};

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Poll;
 
+use futures_util::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -98,10 +99,18 @@ async fn serve_stream(
         let read_all = async {
             // Owned here, so that the queue closes when reading stops.
             let queue = queue;
-            while let Ok(permit) = queue.reserve().await
-                && let Some(request) =
-                    requests::read(&mut socket, &proxy.services.budget.requests).await?
-            {
+            let mut silent_too_long = Some(Box::pin(proxy.silent_too_long()));
+            while let Ok(permit) = queue.reserve().await {
+                let read = requests::read(&mut socket, &proxy.services.budget.requests);
+                let request = tokio::select! {
+                    biased;
+                    request = read => request?,
+                    Some(()) = OptionFuture::from(silent_too_long.take()) => {
+                        let cause = "it has sent no request, and --max-connections was reached";
+                        return Err(ConnectionError::Fault(cause.to_owned()));
+                    }
+                };
+                let Some(request) = request else { break };
                 permit.send(request);
             }
             Ok::<_, ConnectionError>(())

@@ -20,22 +20,26 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, timeout};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::fetch::{OnDamage, Reassemble};
 pub use self::pauses::Pauses;
 pub use self::ports::{Listener, Ports};
+use crate::clock::now_ms;
 use crate::kafka::routes::Brokers;
 use crate::kafka::writers::DeadLetterWriter;
 use crate::metrics::Metrics;
 use crate::protocol::Producers;
+use crate::protocol::members::SeenMembers;
 use crate::services::Services;
 use crate::tls::Acceptor;
 
-const WARN_EVERY: Duration = Duration::from_secs(10);
+/// How long a new connection may send no request, if others may need its place. While there is
+/// room it may stay, since some clients connect before they have anything to ask.
+const SILENCE_WHEN_FULL: Duration = Duration::from_secs(5);
 /// How long connections have to end before producers are saved. A sidecar drains for 25 seconds.
 const SAVE_AFTER: Duration = Duration::from_secs(20);
 
@@ -59,7 +63,10 @@ pub struct Proxy {
     pub ports: Ports,
     pub tls: Acceptor,
     /// A permit for each connection that may still be opened.
-    pub connection_permits: Arc<Semaphore>,
+    connection_permits: Arc<Semaphore>,
+    /// Tells whenever the last of those is taken.
+    filled: watch::Sender<()>,
+    pub members: Mutex<SeenMembers>,
     pub advertise: Option<String>,
     pub reassemble: Reassemble,
     pub on_damage: OnDamage,
@@ -92,6 +99,8 @@ impl Proxy {
             ports,
             tls: settings.tls,
             connection_permits: Arc::new(Semaphore::new(settings.max_connections)),
+            filled: watch::Sender::default(),
+            members: Mutex::new(SeenMembers::new(now_ms())),
             advertise: settings.advertise,
             reassemble: settings.reassemble,
             on_damage: settings.on_damage,
@@ -121,8 +130,25 @@ impl Proxy {
         tasks.wait().await;
     }
 
+    /// Whether new connections are closed.
+    pub fn is_full(&self) -> bool {
+        self.connection_permits.available_permits() == 0
+    }
+
+    /// Resolves when a connection that is made now, and sends no request, must give up its place.
+    fn silent_too_long(&self) -> impl Future<Output = ()> + use<> {
+        let mut filled = self.filled.subscribe();
+        if self.is_full() {
+            filled.mark_changed();
+        }
+        async move {
+            sleep(SILENCE_WHEN_FULL).await;
+            // The sender outlives every connection.
+            let _ = filled.changed().await;
+        }
+    }
+
     async fn accept(self: Arc<Self>, listener: Listener, tasks: TaskTracker) {
-        let mut warned: Option<Instant> = None;
         while let Some(accepted) = self
             .draining
             .run_until_cancelled(listener.listener.accept())
@@ -131,18 +157,20 @@ impl Proxy {
             match accepted {
                 Ok((client, peer)) => {
                     if let Ok(permit) = self.connection_permits.clone().try_acquire_owned() {
+                        if self.is_full() {
+                            self.filled.send_replace(());
+                        }
                         let serving =
                             dispatch::serve_client(self.clone(), client, peer, listener.node());
                         tasks.spawn(serving.map(|()| drop(permit)));
-                    } else if warned.is_none_or(|then| then.elapsed() > WARN_EVERY) {
-                        warned = Some(Instant::now());
+                    } else {
                         tracing::warn!(%peer, "closing new connections; raise --max-connections");
                     }
                 }
                 Err(error) => {
                     // Most likely out of file descriptors, which only time mends.
                     tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    sleep(Duration::from_secs(1)).await;
                 }
             }
         }

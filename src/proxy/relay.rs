@@ -10,11 +10,13 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 
 use super::connection::{Connection, ConnectionError};
 use super::transactions;
+use crate::clock::now_ms;
 use crate::format::state::sequencers::ProducerEpoch;
 use crate::protocol::addresses::{self, NamesBrokers};
 use crate::wire::{Request, RequestHeader, WireError, decode_response, encode_response};
 
 pub async fn serve(connection: &mut Connection, request: Request) -> Result<(), ConnectionError> {
+    connection.proxy.members.lock().note(&request, now_ms());
     let is_transactional = match request.header.api {
         ApiKey::EndTxn => return transactions::end(connection, request).await,
         ApiKey::InitProducerId => request.body().string()?.is_some(),

@@ -1,5 +1,6 @@
 //! Reads a client's requests. The budget is taken before a frame is read, so a full budget stops
-//! the socket being read and TCP pushes back on the client.
+//! the socket being read and TCP pushes back on the client. Only a frame's start is read before
+//! that, so a client that announces a frame and does not send it takes nothing.
 
 use std::io;
 
@@ -17,6 +18,9 @@ use crate::wire::{BATCH_HEADER_BYTES, Reader, Request, RequestHeader, WireError,
 
 /// A frame's length, API key and version.
 const PREFIX_BYTES: usize = 8;
+/// How much of a frame must have come before memory is reserved for it. A client that does not
+/// pause has this much in the socket's buffer at once.
+const START_BYTES: usize = BUFFER_BYTES / 2;
 /// Enough for the fields between two batches, or before the first.
 const WINDOW_BYTES: usize = 128 << 10;
 
@@ -75,7 +79,7 @@ pub async fn read(
         .map_err(|cause| ReadRequestError::Unsupported(api, version, cause))?;
 
     let (len, is_produce) = (len as usize, api == ApiKey::Produce);
-    let unread = len + 4 - PREFIX_BYTES;
+    let mut unread = len + 4 - PREFIX_BYTES;
     if len > pool.capacity_bytes() {
         if !is_produce {
             return Err(ReadRequestError::TooLarge(api, len));
@@ -100,12 +104,18 @@ pub async fn read(
             held: Reserved::default(),
         }));
     }
+    let start = unread.min(START_BYTES);
+    if socket.buffer().len() < start {
+        read_more(socket, &mut frame, start).await?;
+        unread -= start;
+    }
+    let queued = Instant::now();
     let held = if is_produce || len > BUFFER_BYTES {
         pool.reserve_frame(len).await
     } else {
         Reserved::default()
     };
-    read_holding(&[pool], socket, &mut frame, unread).await?;
+    read_holding(&[pool], queued, socket, &mut frame, unread).await?;
 
     let kind = if api == ApiKey::ApiVersions && Some(version) > versions::max_version(api) {
         let correlation_id = Reader::new(&frame[PREFIX_BYTES..], false).i32()?;

@@ -1,8 +1,13 @@
 //! A sidecar's life: it reaches Kafka, becomes ready, watches what that rests on, and drains.
 
 mod adapted_counts;
+mod backlog;
+mod deliveries;
+mod file_edits;
+mod messages;
 mod own_record;
 mod registry_password;
+mod traffic;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -16,16 +21,22 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::adapted_counts::OwnCounts;
+pub use self::backlog::{Backlog, Count};
+use self::messages::Messenger;
 use self::own_record::OwnRecord;
 use crate::budget::Budget;
 use crate::credentials::Account;
 use crate::database::postgres::Postgres;
-use crate::format::state::sidecar::SidecarId;
+use crate::format::state::sidecar::{FileMistake, SidecarId};
 use crate::kafka::ClusterError;
 use crate::metrics::Metrics;
+use crate::ops::connectors::Connect;
+use crate::ops::notify::Notify;
+use crate::ops::state::keep_pruned;
 use crate::proxy::{Listener, OnDamage, Ports, Proxy, ProxySettings, Reassemble};
 use crate::registry::server::{RegistryPort, RegistryServer};
 use crate::services::{Options, Services};
+use crate::state::StateError;
 use crate::tls::{self, Acceptor};
 
 const INSPECT_EVERY: Duration = Duration::from_secs(5);
@@ -49,6 +60,8 @@ pub struct Config {
     pub on_damage: OnDamage,
     /// Paths with their text, for the built-in registry.
     pub schema_files: Vec<(String, String)>,
+    pub connect: Option<Connect>,
+    pub notify: Notify,
 }
 
 /// What the admin sees of a sidecar, from its start on.
@@ -60,9 +73,11 @@ pub struct Running {
     pub draining: CancellationToken,
     /// Work that outlives the request that began it. Draining waits for it.
     pub tasks: TaskTracker,
+    pub connect: Option<Connect>,
+    pub backlog: Arc<Backlog>,
+    /// Why the files of policies and schemas are refused as they are now.
+    pub file_mistakes: watch::Sender<Vec<FileMistake>>,
     readiness: watch::Sender<Readiness>,
-    services: OnceLock<Arc<Services>>,
-    #[cfg(test)]
     pub proxy: OnceLock<Arc<Proxy>>,
 }
 
@@ -75,22 +90,27 @@ impl Running {
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
             readiness: watch::Sender::new(Err("starting".to_owned())),
-            services: OnceLock::new(),
-            #[cfg(test)]
+            connect: config.connect.clone(),
+            backlog: Arc::default(),
+            file_mistakes: watch::Sender::default(),
             proxy: OnceLock::new(),
         })
     }
 
     pub fn readiness(&self) -> Readiness {
-        // This one is known at once, where the rest waits for the next inspection.
+        // What is not in the channel is known at once, where the rest waits for the next inspection.
         let understood = self.services().map(|it| it.state.check_understood());
         understood.transpose().map_err(|error| error.to_string())?;
-        self.readiness.borrow().clone()
+        self.readiness.borrow().clone()?;
+        match self.proxy.get().is_some_and(|proxy| proxy.is_full()) {
+            true => Err("it has as many connections as --max-connections allows".to_owned()),
+            false => Ok(()),
+        }
     }
 
     /// `None` until the state topic has been read.
     pub fn services(&self) -> Option<&Arc<Services>> {
-        self.services.get()
+        self.proxy.get().map(|proxy| &proxy.services)
     }
 
     pub async fn ready(&self) {
@@ -227,7 +247,7 @@ async fn serve(
         return Ok(());
     };
     let services = services?;
-    let own_record = OwnRecord::new(running.id, &services, &config);
+    let own_record = OwnRecord::new(&running, &services, &config);
     let announced = running.until_ok(|| own_record.announce());
     if draining.run_until_cancelled(announced).await.is_none() {
         return Ok(());
@@ -249,9 +269,7 @@ async fn serve(
     };
     let (metrics, stop) = (running.metrics.clone(), draining.clone());
     let proxy = Arc::new(Proxy::new(services.clone(), metrics, ports, settings, stop));
-    #[cfg(test)]
     running.proxy.get_or_init(|| proxy.clone());
-    running.services.get_or_init(|| services.clone());
     let watching = async {
         let mut bootstrap = bootstrap.map(|listener| Listener {
             listener,
@@ -276,12 +294,18 @@ async fn serve(
         tokio::join!(
             watching,
             repair_registry(&services),
-            services.policies.follow()
+            services.policies.follow(),
+            keep_pruned(&services),
+            file_edits::audit_all(&services.state, running.id)
         )
     };
+    // A task of its own, since this one accepts the clients.
+    let messenger = Messenger::new(running.clone(), services.clone(), config.notify);
+    let messenger = AbortOnDropHandle::new(tokio::spawn(messenger.run()));
     let served = async {
         tokio::join!(
             proxy.clone().serve(opened),
+            messenger,
             draining.run_until_cancelled(loops)
         )
     };
@@ -315,6 +339,9 @@ async fn connect(options: &Options, running: &Running) -> anyhow::Result<Arc<Ser
         )));
         state.caught_up().await;
     }
+    running
+        .until_ok(|| state.take_up(&options.dead_letter_topic))
+        .await;
     let store = running.until_ok(|| options.store(&cluster, &state)).await;
     let services = Services::new(options, cluster, state, store)?;
     services.registry.check_kind()?;
@@ -345,10 +372,27 @@ async fn inspect(proxy: &Proxy) -> anyhow::Result<()> {
         )
     };
     let (state_topic, dead_letters, ports) =
-        tokio::join!(state.inspect(), proxy.dead_letters.inspect(cluster), ports);
+        tokio::join!(state.inspect(), inspect_dead_letters(proxy), ports);
     state.check_understood()?;
-    state_topic.and(dead_letters)?;
+    state_topic?;
+    dead_letters?;
     ports
+}
+
+/// A topic that was lost is not made anew, and takes no letters until a person has seen to it.
+async fn inspect_dead_letters(proxy: &Proxy) -> anyhow::Result<()> {
+    let Services {
+        cluster,
+        state,
+        dead_letter_topic,
+        ..
+    } = &*proxy.services;
+    let known = state.inspect_dead_letter_topic(dead_letter_topic).await;
+    if let Err(StateError::Cluster(lost @ ClusterError::DeadLettersLost(..))) = &known {
+        proxy.dead_letters.refuse(lost);
+    }
+    known?;
+    Ok(proxy.dead_letters.inspect(cluster).await?)
 }
 
 async fn repair_registry(services: &Services) {

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use rdkafka::error::RDKafkaErrorCode::MessageSizeTooLarge;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Config, RETRY_EVERY};
+use super::traffic::TrafficReporter;
+use super::{Config, RETRY_EVERY, Running};
+use crate::clock::now_ms;
 use crate::format::state::Kind;
-use crate::format::state::sidecar::{File, OutsideRegistry, SidecarId, SidecarRecord};
+use crate::format::state::sidecar::{File, Heartbeat, OutsideRegistry, SidecarId, SidecarRecord};
+use crate::ops::notify::Destinations;
 use crate::registry::Remote;
 use crate::services::Services;
 use crate::state::{StateError, differences};
@@ -26,15 +29,17 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct OwnRecord<'a> {
     id: SidecarId,
+    running: &'a Running,
     services: &'a Services,
-    /// All but the files.
+    destinations: watch::Receiver<Destinations>,
+    /// All but what files say.
     settings: SidecarRecord,
     /// The last record that was too large with its files' texts. Held by whoever writes.
     too_large: Mutex<Option<SidecarRecord>>,
 }
 
 impl<'a> OwnRecord<'a> {
-    pub fn new(id: SidecarId, services: &'a Services, config: &Config) -> Self {
+    pub fn new(running: &'a Running, services: &'a Services, config: &Config) -> Self {
         let options = &config.services;
         let settings = SidecarRecord {
             host: config.host.clone(),
@@ -49,8 +54,10 @@ impl<'a> OwnRecord<'a> {
             ..SidecarRecord::default()
         };
         Self {
-            id,
+            id: running.id,
+            running,
             services,
+            destinations: config.notify.destinations.clone(),
             settings,
             too_large: Mutex::default(),
         }
@@ -66,6 +73,8 @@ impl<'a> OwnRecord<'a> {
             schemas: schemas
                 .map(|(name, text)| (name.clone(), File::json(text)))
                 .collect(),
+            destinations: self.destinations.borrow().keys().cloned().collect(),
+            mistakes: self.running.file_mistakes.borrow().clone(),
             ..self.settings.clone()
         }
     }
@@ -81,7 +90,7 @@ impl<'a> OwnRecord<'a> {
                     || it.state_topic != own.state_topic
             });
             if other.id != self.id && is_gone {
-                state.write_heartbeat(other.id, false).await?;
+                state.note_stopped(other.id).await?;
             }
         }
         Ok(())
@@ -93,7 +102,7 @@ impl<'a> OwnRecord<'a> {
     }
 
     pub async fn stop(&self) {
-        let stopped = self.services.state.write_heartbeat(self.id, false);
+        let stopped = self.services.state.note_stopped(self.id);
         if !matches!(timeout(STOP_TIMEOUT, stopped).await, Ok(Ok(()))) {
             tracing::info!("cannot note in the state topic that this sidecar stops");
         }
@@ -102,9 +111,12 @@ impl<'a> OwnRecord<'a> {
     async fn follow(&self) {
         let mut sidecars = self.services.state.watch_sidecars();
         let mut policies = self.services.policies.watch();
+        let mut mistakes = self.running.file_mistakes.subscribe();
+        let (mut destinations, mut traffic) =
+            (self.destinations.clone(), TrafficReporter::default());
         let (mut record, mut has_failed) = (self.current(), false);
         loop {
-            let outcome = self.catch_up(&record).await;
+            let outcome = self.catch_up(&record, &mut traffic).await;
             if let Some(error) = outcome.as_ref().err().filter(|_| !has_failed) {
                 tracing::warn!(%error, "cannot keep this sidecar's record in the state topic");
             }
@@ -112,19 +124,34 @@ impl<'a> OwnRecord<'a> {
             // The senders live as long as the services do.
             tokio::select! {
                 biased;
-                _ = sidecars.changed() => {}
                 _ = policies.changed() => record = self.current(),
+                _ = mistakes.changed() => record = self.current(),
+                Ok(()) = destinations.changed() => record = self.current(),
+                _ = sidecars.changed() => {}
                 () = sleep(RETRY_EVERY), if has_failed => {}
             }
         }
     }
 
-    async fn catch_up(&self, record: &SidecarRecord) -> Result<(), StateError> {
+    async fn catch_up(
+        &self,
+        record: &SidecarRecord,
+        traffic: &mut TrafficReporter,
+    ) -> Result<(), StateError> {
         let state = &self.services.state;
         self.write(record).await?;
         let sidecars = state.sidecars();
         if (sidecars.silent_since(sidecars.request_offset)).any(|id| id == self.id) {
-            state.write_heartbeat(self.id, true).await?;
+            // First, so that whoever waits for the heartbeat has both.
+            if sidecars.traffic_asked_at.is_some() {
+                traffic.report(self.running, state).await;
+            }
+            let heartbeat = Heartbeat {
+                running: true,
+                not_ready: self.running.readiness().err(),
+                members: (self.running.proxy.get()).map(|it| it.members.lock().list(now_ms())),
+            };
+            state.put_of(self.id, &heartbeat).await?;
         }
         let others = Vec::from_iter(sidecars.stopped().filter(|id| *id != self.id));
         try_join_all(others.into_iter().map(|id| state.remove_sidecar(id))).await?;
@@ -167,13 +194,13 @@ impl<'a> OwnRecord<'a> {
     /// Asks for heartbeats at the start, and then whenever nobody else has for a while.
     async fn check_others(&self) {
         let state = &self.services.state;
-        let (mut last_request, mut asked_at) = (state.sidecars().request_offset, None);
+        let (mut last_request, mut asked_at) = (state.sidecars().check_offset, None);
         // So that one sidecar's request comes first, and spares the others theirs.
         let spread = 1.0 + fastrand::f32() / 2.0;
         loop {
             let sidecars = state.sidecars();
-            if sidecars.request_offset != last_request {
-                (last_request, asked_at) = (sidecars.request_offset, Some(Instant::now()));
+            if sidecars.check_offset != last_request {
+                (last_request, asked_at) = (sidecars.check_offset, Some(Instant::now()));
             }
             let running = sidecars.running();
             let every = match differences(&running).is_empty() {

@@ -32,6 +32,18 @@ impl Messages {
     pub fn topics(&self) -> impl Iterator<Item = (&str, &TopicMessages)> {
         self.0.iter().map(|(topic, it)| (topic.as_str(), it))
     }
+
+    /// For each destination, how many messages it has yet to take, and the time of the oldest.
+    pub fn undelivered(&self) -> BTreeMap<String, (usize, i64)> {
+        let mut all = BTreeMap::new();
+        for message in self.0.values().flat_map(|it| &it.queue) {
+            for destination in &message.destinations {
+                let (count, since_ms) = all.entry(destination.clone()).or_insert((0, i64::MAX));
+                (*count, *since_ms) = (*count + 1, message.at_ms.min(*since_ms));
+            }
+        }
+        all
+    }
 }
 
 impl State {

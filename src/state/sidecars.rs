@@ -9,14 +9,21 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{State, StateError};
-use crate::format::state::sidecar::{Heartbeat, HeartbeatRequest, SidecarId, SidecarRecord};
+use crate::format::group_members::GroupMembers;
+use crate::format::state::sidecar::{
+    AuditedFiles, Heartbeat, HeartbeatRequest, Sender, SidecarId, SidecarRecord, Traffic,
+};
 use crate::format::state::{Kind, Unreadable, kind_of};
 
 /// How long a sidecar has to answer a request.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this long, someone who looks is told that it does not answer.
+const SILENT_AFTER: Duration = Duration::from_secs(3);
+/// However many people look, the sidecars are asked no more often.
+const ASK_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct KnownSidecar {
@@ -26,8 +33,19 @@ pub struct KnownSidecar {
     /// False once it has said that it stops, or has left a request unanswered.
     pub is_running: bool,
     pub heard_at_ms: i64,
+    /// These two are as its last heartbeat had them.
+    pub not_ready: Option<String>,
+    pub members: Option<Arc<GroupMembers>>,
+    /// When the first request that it has left unanswered was read.
+    asked_at: Option<Instant>,
     heard_offset: i64,
     record_offset: i64,
+}
+
+impl KnownSidecar {
+    pub fn is_silent(&self) -> bool {
+        self.asked_at.is_some_and(|at| at.elapsed() >= SILENT_AFTER)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -37,6 +55,20 @@ pub struct Sidecars {
     heartbeats: BTreeSet<SidecarId>,
     /// Where the last request for heartbeats is.
     pub request_offset: Option<i64>,
+    /// The same among those after which the silent are noted as stopped.
+    pub check_offset: Option<i64>,
+    /// When the last request was read, if it asks for traffic.
+    pub traffic_asked_at: Option<Instant>,
+    traffic: BTreeMap<SidecarId, Arc<Traffic>>,
+    /// Where each offer to send messages is. It lapses when its sidecar is noted as stopped.
+    senders: BTreeMap<SidecarId, Option<i64>>,
+    pub audited_files: Option<Arc<AuditedFiles>>,
+    /// How many records of all these kinds have been read.
+    pub records_read: i64,
+}
+
+fn decoded<K: Kind>(value: Option<&[u8]>) -> Option<K> {
+    K::decode(value?).ok()
 }
 
 impl Sidecars {
@@ -59,7 +91,14 @@ impl Sidecars {
                         return true;
                     }
                 };
+                let before = self.by_id.remove(&id);
+                let (not_ready, members) = before
+                    .map(|it| (it.not_ready, it.members))
+                    .unwrap_or_default();
                 let sidecar = KnownSidecar {
+                    not_ready,
+                    members,
+                    asked_at: None,
                     id,
                     record,
                     is_running: true,
@@ -74,16 +113,61 @@ impl Sidecars {
                     Some(_) => self.heartbeats.insert(id),
                     None => self.heartbeats.remove(&id),
                 };
-                let heartbeat = value.and_then(|value| Heartbeat::decode(value).ok());
-                if let Some((sidecar, heartbeat)) = self.by_id.get_mut(&id).zip(heartbeat) {
-                    sidecar.is_running = heartbeat.running;
-                    (sidecar.heard_at_ms, sidecar.heard_offset) = (at_ms, offset);
+                if let Some(heartbeat) = decoded(value) {
+                    self.hear(id, offset, at_ms, heartbeat);
                 }
             }
-            (HeartbeatRequest::KIND, _) => self.request_offset = Some(offset),
+            (HeartbeatRequest::KIND, _) => self.ask(offset, decoded(value).unwrap_or_default()),
+            (Traffic::KIND, Some(id)) => drop(match value {
+                Some(_) => (self.traffic).insert(id, Arc::new(decoded(value).unwrap_or_default())),
+                None => self.traffic.remove(&id),
+            }),
+            (Sender::KIND, Some(id)) => {
+                match value {
+                    Some(_) => self.senders.insert(id, Some(offset)),
+                    None => self.senders.remove(&id),
+                };
+            }
+            _ if key == AuditedFiles::KEY => self.audited_files = decoded(value).map(Arc::new),
             _ => return false,
         }
+        self.records_read += 1;
         true
+    }
+
+    fn hear(&mut self, id: SidecarId, offset: i64, at_ms: i64, heartbeat: Heartbeat) {
+        if !heartbeat.running {
+            self.senders.entry(id).and_modify(|offer| *offer = None);
+        }
+        if let Some(sidecar) = self.by_id.get_mut(&id) {
+            (sidecar.is_running, sidecar.not_ready) = (heartbeat.running, heartbeat.not_ready);
+            sidecar.members = heartbeat.members.map(Arc::new);
+            (sidecar.heard_at_ms, sidecar.heard_offset, sidecar.asked_at) = (at_ms, offset, None);
+        }
+    }
+
+    fn ask(&mut self, offset: i64, request: HeartbeatRequest) {
+        let now = Instant::now();
+        self.request_offset = Some(offset);
+        self.traffic_asked_at = request.traffic.then_some(now);
+        if !request.traffic {
+            self.check_offset = Some(offset);
+        }
+        for sidecar in self.by_id.values_mut() {
+            sidecar.asked_at.get_or_insert(now);
+        }
+    }
+
+    /// As the sidecar last reported it.
+    pub fn traffic(&self, id: SidecarId) -> Option<&Traffic> {
+        self.traffic.get(&id).map(Arc::as_ref)
+    }
+
+    /// The running sidecars that have offered to send messages. The first of them does.
+    pub fn senders(&self) -> Vec<SidecarId> {
+        let running = self.by_id.values().filter(|it| it.is_running);
+        let offers = running.filter_map(|it| Some(((*self.senders.get(&it.id)?)?, it.id)));
+        BTreeMap::from_iter(offers).into_values().collect()
     }
 
     pub fn get(&self, id: SidecarId) -> Option<&KnownSidecar> {
@@ -136,9 +220,7 @@ impl State {
     /// Asks for heartbeats, and notes the sidecars that give none as stopped. It returns as soon as
     /// all have answered.
     pub async fn check_sidecars(&self) -> Result<(), StateError> {
-        let request = HeartbeatRequest {}.encode();
-        self.put(HeartbeatRequest::KEY, Some(&request.value))
-            .await?;
+        self.ask_sidecars(HeartbeatRequest::default()).await?;
         let mut sidecars = self.watch_sidecars();
         let asked = sidecars.borrow().request_offset;
         let answered = sidecars.wait_for(|it| it.silent_since(asked).next().is_none());
@@ -148,17 +230,53 @@ impl State {
         // The silence must be theirs, and not that of our own reader.
         self.refresh().await?;
         let silent = Vec::from_iter(sidecars.borrow().silent_since(asked));
-        let noted = silent.into_iter().map(|id| self.write_heartbeat(id, false));
+        let noted = silent.into_iter().map(|id| self.note_stopped(id));
         try_join_all(noted).await.map(drop)
     }
 
-    pub async fn write_heartbeat(&self, id: SidecarId, running: bool) -> Result<(), StateError> {
-        let heartbeat = Heartbeat { running }.encode();
-        self.put(&id.key::<Heartbeat>(), Some(&heartbeat.value))
-            .await
+    /// For someone who looks through the sidecar `own`. It returns once each of the others has
+    /// told of its health and traffic, or is silent, and notes none as stopped.
+    pub async fn hear_sidecars(&self, own: SidecarId) -> Result<(), StateError> {
+        let mut sidecars = self.watch_sidecars();
+        let asked_at = sidecars.borrow().traffic_asked_at;
+        if self.running_sidecars().iter().any(|id| *id != own)
+            && asked_at.is_none_or(|at| at.elapsed() >= ASK_EVERY)
+        {
+            let asked = self.ask_sidecars(HeartbeatRequest { traffic: true });
+            timeout(SILENT_AFTER, asked)
+                .await
+                .or(Err(StateError::Slow))??;
+        }
+        let is_awaited = |it: &KnownSidecar| {
+            it.id != own && it.is_running && it.asked_at.is_some() && !it.is_silent()
+        };
+        let heard = sidecars.wait_for(|it| !it.by_id.values().any(is_awaited));
+        // Whoever is still awaited by then is silent.
+        let _ = timeout(SILENT_AFTER, heard).await;
+        Ok(())
+    }
+
+    async fn ask_sidecars(&self, request: HeartbeatRequest) -> Result<(), StateError> {
+        (self.put(HeartbeatRequest::KEY, Some(&request.encode().value))).await
+    }
+
+    /// Replaces a sidecar's record of one kind.
+    pub async fn put_of<K: Kind>(&self, id: SidecarId, record: &K) -> Result<(), StateError> {
+        self.put(&id.key::<K>(), Some(&record.encode().value)).await
+    }
+
+    pub async fn note_stopped(&self, id: SidecarId) -> Result<(), StateError> {
+        self.put_of(id, &Heartbeat::default()).await
     }
 
     pub async fn remove_sidecar(&self, id: SidecarId) -> Result<(), StateError> {
+        let sidecars = self.sidecars();
+        if sidecars.traffic.contains_key(&id) {
+            self.put(&id.key::<Traffic>(), None).await?;
+        }
+        if sidecars.senders.contains_key(&id) {
+            self.put(&id.key::<Sender>(), None).await?;
+        }
         // In this order, since a stopped sidecar's record would count as running by itself.
         self.put(&id.key::<SidecarRecord>(), None).await?;
         self.put(&id.key::<Heartbeat>(), None).await
@@ -186,16 +304,39 @@ pub mod tests {
         let mut write = |offset, at_ms, key: &[u8], value: Vec<u8>| {
             sidecars.apply(offset, at_ms, key, Some(&value));
         };
-        let beat = |running| Heartbeat { running }.encode().value;
+        let beat = |running| {
+            Heartbeat {
+                running,
+                ..Heartbeat::default()
+            }
+            .encode()
+            .value
+        };
         write(3, i64::MAX, &ids[0].key::<Heartbeat>(), beat(true));
         write(4, 0, &ids[1].key::<Heartbeat>(), beat(false));
-        let request = HeartbeatRequest {}.encode().value;
+        let request = HeartbeatRequest::default().encode().value;
         write(5, 1000, HeartbeatRequest::KEY, request);
         write(6, 0, &ids[2].key::<Heartbeat>(), beat(true));
         let silent = sidecars.silent_since(sidecars.request_offset);
         assert_eq!(Vec::from_iter(silent), [ids[0]]);
         let running = sidecars.running().into_iter().map(|it| it.id);
         assert_eq!(Vec::from_iter(running), [ids[2], ids[0]]);
+    }
+
+    #[test]
+    fn a_sidecar_that_was_noted_as_stopped_does_not_get_its_turn_to_send_back() {
+        let (mut sidecars, ids) = having_written(&[(); 2].map(|()| SidecarRecord::default()));
+        let offer = Sender {}.encode().value;
+        sidecars.apply(2, 0, &ids[1].key::<Sender>(), Some(&offer));
+        sidecars.apply(3, 0, &ids[0].key::<Sender>(), Some(&offer));
+        assert_eq!(sidecars.senders(), [ids[1], ids[0]]);
+        let (stopped, back) = (
+            Heartbeat::default().encode(),
+            SidecarRecord::default().encode(),
+        );
+        sidecars.apply(4, 0, &ids[1].key::<Heartbeat>(), Some(&stopped.value));
+        sidecars.apply(5, 0, &ids[1].key::<SidecarRecord>(), Some(&back.value));
+        assert_eq!(sidecars.senders(), [ids[0]]);
     }
 
     #[test]

@@ -15,8 +15,6 @@ use super::verification::VerifyOutcome;
 pub struct TopicMessages {
     /// The topic's pending changes, by id.
     pub changes: BTreeMap<String, ChangeStage>,
-    /// Whether a partition is held under strict order.
-    pub has_strict_hold: bool,
     /// The changes whose holds were told, and whose release has not been.
     pub held_by: BTreeSet<String>,
     /// The same for a strict hold.
@@ -101,7 +99,7 @@ mod tests {
 
     #[test]
     fn the_stored_format_does_not_change() {
-        let stored = r#"{"version":1,"optional":true,"changes":{"0123456789ab":"holding"},"has_strict_hold":false,"held_by":["0123456789ab"],"held_by_order":false,"decided_ms":{"ba9876543210":5},"failed_verify_ms":null,"queue":[{"id":"msg_1","at_ms":7,"policy":"shop","owner":null,"news":{"type":"topic.held","data":{"changes":["0123456789ab"],"differences":[],"partitions":[]}},"destinations":["ops"]}]}"#;
+        let stored = r#"{"version":1,"optional":true,"changes":{"0123456789ab":"holding"},"held_by":["0123456789ab"],"held_by_order":false,"decided_ms":{"ba9876543210":5},"failed_verify_ms":null,"queue":[{"id":"msg_1","at_ms":7,"policy":"shop","owner":null,"news":{"type":"topic.held","data":{"changes":["0123456789ab"],"differences":[],"partitions":[]}},"destinations":["ops"]}]}"#;
         let record = TopicMessages::decode(stored.as_bytes()).unwrap();
         assert_eq!(record.encode().value, stored.as_bytes());
         assert_eq!(TopicMessages::key("t"), b"messages/t");

@@ -1,4 +1,4 @@
-//! The records by which a sidecar says what it judges by, and that it still runs.
+//! The records by which a sidecar says what it judges by, that it still runs, and how it fares.
 //!
 //! Their keys are fixed, so compaction keeps only the last of each.
 
@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::Kind;
+use crate::format::group_members::GroupMembers;
 
 /// One process. A sidecar that is started again has another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,6 +71,24 @@ pub struct SidecarRecord {
     pub policies: Files,
     /// Only those that a policy needs.
     pub schemas: Files,
+    /// The names of those that it can send messages to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<String>,
+    /// Why it refused its files as they are now. It judges by those above.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mistakes: Vec<FileMistake>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FileMistake {
+    /// Null if a file or a folder cannot be read at all, which the message then names.
+    pub file: Option<String>,
+    /// Counted from 1.
+    pub line: Option<usize>,
+    /// Null for a line that may hold a secret.
+    #[serde(default)]
+    pub line_text: Option<String>,
+    pub message: String,
 }
 
 impl Kind for SidecarRecord {
@@ -143,9 +163,14 @@ impl File {
 }
 
 /// A sidecar's answer to a [`HeartbeatRequest`], or the news that it has stopped.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub running: bool,
+    /// Why it is not ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_ready: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members: Option<GroupMembers>,
 }
 
 impl Kind for Heartbeat {
@@ -154,8 +179,12 @@ impl Kind for Heartbeat {
 }
 
 /// Asks every running sidecar for a [`Heartbeat`].
-#[derive(Serialize, Deserialize)]
-pub struct HeartbeatRequest {}
+#[derive(Default, Serialize, Deserialize)]
+pub struct HeartbeatRequest {
+    /// Whether someone looks at the pipeline, and so wants each sidecar's [`Traffic`] too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub traffic: bool,
+}
 
 impl HeartbeatRequest {
     pub const KEY: &[u8] = b"heartbeat-request/all";
@@ -163,6 +192,72 @@ impl HeartbeatRequest {
 
 impl Kind for HeartbeatRequest {
     const KIND: &'static str = "heartbeat-request";
+    const IS_OPTIONAL: bool = true;
+}
+
+/// What a sidecar has counted since it started.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub topics: BTreeMap<String, TopicTraffic>,
+    /// How many topics the record had no room for. They are those that have been idle longest.
+    pub left_out: usize,
+}
+
+impl Kind for Traffic {
+    const KIND: &'static str = "traffic";
+    const IS_OPTIONAL: bool = true;
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicTraffic {
+    /// Delivered, adapted, dead-lettered, observed and blocked.
+    pub totals: [u64; 5],
+    pub last_ms: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flowing_since_ms: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_since_ms: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_dead_letter_ms: Option<i64>,
+    /// The records delivered and refused in each five seconds, up to those that hold `last_ms`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<[u32; 2]>,
+}
+
+/// A sidecar's offer to send the pipeline's messages. The running one that offered first does.
+#[derive(Serialize, Deserialize)]
+pub struct Sender {}
+
+impl Kind for Sender {
+    const KIND: &'static str = "sender";
+    const IS_OPTIONAL: bool = true;
+}
+
+/// The policy files as the audit trail last told of them. It outlives the sidecars, so that an
+/// edit made while all were stopped is found too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AuditedFiles {
+    pub files: BTreeMap<String, AuditedFile>,
+    /// The id of the act that last removed a file.
+    pub last_removal: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AuditedFile {
+    #[serde(flatten)]
+    pub file: File,
+    /// The id of the act that made it so.
+    pub act: String,
+    /// The digests that it had before, newest first.
+    pub earlier: Vec<String>,
+}
+
+impl AuditedFiles {
+    pub const KEY: &[u8] = b"policy-files/all";
+}
+
+impl Kind for AuditedFiles {
+    const KIND: &'static str = "policy-files";
     const IS_OPTIONAL: bool = true;
 }
 
@@ -186,8 +281,11 @@ mod tests {
     fn a_release_that_does_not_know_these_records_passes_over_them() {
         for record in [
             SidecarRecord::default().encode(),
-            Heartbeat { running: true }.encode(),
-            HeartbeatRequest {}.encode(),
+            Heartbeat::default().encode(),
+            HeartbeatRequest::default().encode(),
+            Traffic::default().encode(),
+            Sender {}.encode(),
+            AuditedFiles::default().encode(),
         ] {
             assert!(check_optional(record.kind, &record.value).is_ok());
         }

@@ -53,8 +53,11 @@ def troubled(kafka, postgres, new_shop, new_gate, registry, name, raw, tmp_path)
 
     new_shop("watched").sql.execute("SELECT pg_create_logical_replication_slot('shop', 'pgoutput')")
     gate = new_gate(kafka, start=False, postgres=postgres.url("postgres"), store=tmp_path)
+    gate.flags["destinations"] = tmp_path / "destinations.toml"
+    gate.flags["destinations"].write_text(f'[lost]\nformat = "slack"\nurl = "{gate.admin_url}/no"')
     kinds = ("held", "adapting", "blocked", "cut")
     topics = {kind: kafka.create_topic(f"{name}-{kind}") for kind in kinds}
+    gate.write_policy("held", {"topics": [topics["held"]], "notify": "lost"})
     gate.write_policy("adapting", {"topics": [topics["adapting"]], "mode": "adapt"})
     gate.write_policy("blocked", {"topics": [topics["blocked"]], "mode": "block"})
     gate.start()

@@ -1,27 +1,29 @@
 //! `headgate run`: a sidecar, until a signal ends it.
 
-use std::io::IsTerminal;
+mod log;
 
 use anyhow::ensure;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use super::files::Watch;
-use super::settings::{LogFormat, Settings};
+use super::settings::Settings;
 use super::start::start;
 use super::tokens;
+use crate::format::state::sidecar::FileMistake;
+use crate::policy::{Mistake, PolicyErrors};
+use crate::text::printable;
 
 /// Listeners, headgate's own Kafka clients, and HTTP connections.
 const OWN_FILES: u64 = 1024;
+/// Those of refused files go into the sidecar's record in the state topic.
+const MAX_MISTAKES: usize = 100;
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     ensure!(
         *settings.target.dead_letter_topic != settings.target.state_topic,
         "--dead-letter-topic and --state-topic must differ"
     );
-    start_logging(settings.log_format, settings.log_level);
+    let _log = log::start(settings.log_format, settings.log_level);
     make_room_for(settings.max_connections)?;
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
@@ -39,7 +41,14 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             _ = hangup.recv() => files.catch_up(),
             () = files.changed() => {}
         }
-        match settings.load_policies() {
+        let loaded = settings.load_policies();
+        let mistakes = loaded
+            .as_ref()
+            .err()
+            .map(|error| mistakes_in(error, &settings))
+            .unwrap_or_default();
+        (started.sidecar.running.file_mistakes).send_replace(mistakes);
+        match loaded {
             Ok(policies) => {
                 started.policies.update(Some(policies));
                 tracing::info!("policies reloaded");
@@ -71,24 +80,32 @@ fn make_room_for(connections: u32) -> std::io::Result<()> {
     Ok(())
 }
 
-fn start_logging(format: LogFormat, level: Level) {
-    // Libraries are held to warnings, since their details can quote what passes through them.
-    let filter = Targets::new()
-        .with_default(level.min(Level::WARN))
-        .with_target("headgate", level);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false);
-    let lines = match format {
-        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => lines
-            .json()
-            .flatten_event(true)
-            .with_span_list(false)
-            .boxed(),
+/// Why files were refused, for the admin to show.
+fn mistakes_in(error: &anyhow::Error, settings: &Settings) -> Vec<FileMistake> {
+    let Some(errors) = error.downcast_ref::<PolicyErrors>() else {
+        return vec![FileMistake {
+            file: None,
+            line: None,
+            line_text: None,
+            message: printable(&format!("{error:#}"), 1000),
+        }];
     };
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(filter)
-        .init();
+    let files = settings.policy_files.read_policies().unwrap_or_default();
+    let line_text = |mistake: &Mistake| {
+        let (_, text) = files.iter().find(|(name, _)| *name == mistake.file)?;
+        let line = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .nth(mistake.line - 1)?;
+        // One likely mistake is a destination's address or secret in place of its name.
+        let may_be_secret = line.contains("://") || line.contains("whsec_");
+        (!may_be_secret).then(|| printable(line, 200))
+    };
+    let shown = errors.mistakes().iter().take(MAX_MISTAKES);
+    Vec::from_iter(shown.map(|it| FileMistake {
+        file: Some(it.file.clone()),
+        line: Some(it.line),
+        line_text: line_text(it),
+        message: it.message.clone(),
+    }))
 }
