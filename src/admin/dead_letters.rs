@@ -5,19 +5,24 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use wildmatch::WildMatch;
 
 use super::access::{Caller, Role};
 use super::problem::{Answer, Problem};
-use super::{Backend, Ready, page_size};
+use super::{Ready, page_size, topic_pattern};
 use crate::clock::Time;
 use crate::format::dead_letter::LetterId;
+use crate::format::state::jobs::Selected;
+use crate::gate::Side;
+use crate::ops::dead_letters::browse::{Event, Paging, withhold};
+use crate::ops::dead_letters::export::{Editable, editable};
 use crate::ops::dead_letters::{Data, DeadLetters, Filter, Letters, Status, View};
 use crate::policy::Rule;
 
-/// A record that is larger is shown without its content.
+/// A record that is larger is shown by its key alone.
 const MAX_LISTED_BYTES: usize = 256 << 10;
 const MAX_SHOWN_BYTES: usize = 8 << 20;
+/// A correction of that size still fits a request's body.
+const MAX_EDITABLE_BYTES: usize = 1 << 20;
 
 /// Which dead letters are meant. Every condition that is given must hold.
 #[derive(Clone, Default, Serialize, Deserialize, IntoParams, ToSchema)]
@@ -25,17 +30,36 @@ const MAX_SHOWN_BYTES: usize = 8 << 20;
 #[into_params(parameter_in = Query)]
 pub struct Selection {
     /// A name, or a pattern with `*` and `?`.
-    pub topic: Option<String>,
+    topic: Option<String>,
     rule: Option<String>,
     /// The id of a pending change.
     change: Option<String>,
     /// The key's bytes, the key as JSON, or the value of its only column.
-    pub key: Option<String>,
+    key: Option<String>,
     /// Dead-lettered at or after this.
     since: Option<Time>,
     /// Dead-lettered before this.
     until: Option<Time>,
+    /// One id, or several with commas between them.
     id: Option<String>,
+    /// The `bound` of a list or a count, which leaves out the letters that came after it.
+    bound: Option<String>,
+}
+
+impl From<Selected> for Selection {
+    fn from(it: Selected) -> Self {
+        let joined = |names: Vec<String>| (!names.is_empty()).then(|| names.join(","));
+        Self {
+            topic: joined(it.topics),
+            rule: it.rule,
+            change: it.change,
+            key: None,
+            since: it.since_ms.map(Time),
+            until: it.until_ms.map(Time),
+            id: joined(it.ids),
+            bound: it.bound,
+        }
+    }
 }
 
 impl Selection {
@@ -44,31 +68,40 @@ impl Selection {
             let detail = "a key is row data, so the read-only token cannot search by one";
             return Err(Problem::new(StatusCode::FORBIDDEN, detail));
         }
-        if self
-            .topic
-            .as_ref()
-            .is_some_and(|it| !(1..=249).contains(&it.len()))
-        {
-            return Err(Problem::invalid("`topic` must be 1 to 249 characters"));
-        }
         if let Some(rule) = &self.rule {
             Rule::check_name(rule)
                 .map_err(|rules| Problem::invalid(format!("`rule` must be one of {rules}")))?;
         }
+        let ids = self.id.iter().flat_map(|ids| ids.split(','));
+        let bound = self.bound.as_deref().map(str::parse).transpose();
         Ok(Filter {
-            topics: self.topic.iter().map(|it| WildMatch::new(it)).collect(),
+            topics: Vec::from_iter(self.topic.as_deref().map(topic_pattern).transpose()?),
             rule: self.rule.clone(),
             change: self.change.clone(),
             key: self.key.clone(),
             since_ms: self.since.map(|it| it.0),
             until_ms: self.until.map(|it| it.0),
-            ids: parse_id(self.id.as_deref())?.into_iter().collect(),
+            ids: ids.map(parse_id).collect::<Answer<_>>()?,
+            bound: bound.map_err(Problem::invalid)?,
         })
     }
 }
 
-fn parse_id(id: Option<&str>) -> Answer<Option<LetterId>> {
-    id.map(str::parse).transpose().map_err(Problem::invalid)
+fn parse_id(id: &str) -> Answer<LetterId> {
+    id.parse().map_err(Problem::invalid)
+}
+
+pub fn of_id(id: &str) -> Answer<Filter> {
+    Ok(Filter {
+        ids: [parse_id(id)?].into(),
+        ..Filter::default()
+    })
+}
+
+pub fn no_such_letter(id: &str) -> Problem {
+    Problem::not_found(format!(
+        "there is no dead letter {id}; if there was, it has been erased"
+    ))
 }
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
@@ -92,12 +125,22 @@ impl From<LetterStatus> for Status {
     }
 }
 
-#[derive(Default, Deserialize, IntoParams)]
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    Oldest,
+    Newest,
+}
+
+#[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Page {
     /// `waiting` by default.
     #[param(inline)]
     status: Option<LetterStatus>,
+    /// Which come first; `oldest` by default.
+    #[param(inline)]
+    order: Option<Order>,
     /// 1 to 1000; 100 by default.
     limit: Option<usize>,
     /// The `next` of the page before.
@@ -111,7 +154,8 @@ fn split(query: Vec<(String, String)>) -> Answer<(Page, Selection)> {
         serde_urlencoded::from_str(&query)
             .map_err(|error| Problem::invalid(format!("the query cannot be read: {error}")))
     }
-    let is_of_page = |(name, _): &(String, String)| ["status", "limit", "after"].contains(&&**name);
+    let is_of_page =
+        |(name, _): &(String, String)| ["status", "order", "limit", "after"].contains(&&**name);
     let (page, selection) = query.into_iter().partition(is_of_page);
     Ok((parse(page)?, parse(selection)?))
 }
@@ -157,11 +201,30 @@ pub struct DeadLetter {
     size_bytes: usize,
     /// Null for the read-only token, and past 256 KiB in a list or 8 MiB alone.
     record: Option<Record>,
+    /// The record for people to read, with the fault's place. Null for the read-only token.
+    event: Option<Event>,
 }
 
-impl From<View> for DeadLetter {
-    fn from(view: View) -> Self {
+#[derive(Serialize, ToSchema)]
+pub struct OneDeadLetter {
+    #[serde(flatten)]
+    letter: DeadLetter,
+    /// Leaves out a repeat of it that comes later.
+    bound: String,
+    /// Null for the read-only token, and unless it waits, is whole and is at most 1 MiB.
+    editable: Option<EditableRecord>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct EditableRecord {
+    key: Option<Editable>,
+    value: Option<Editable>,
+}
+
+impl DeadLetter {
+    fn new(view: View, role: Role) -> Self {
         Self {
+            event: (role == Role::Operator).then_some(view.event),
             id: view.id,
             topic: view.topic,
             partition: view.partition,
@@ -195,6 +258,14 @@ pub struct DeadLetterList {
     dead_letters: Vec<DeadLetter>,
     /// Pass this as `after` for the next page; null on the last.
     next: Option<String>,
+    /// How many letters all pages have.
+    total: u64,
+    /// How many of those come before this page.
+    preceding: u64,
+    /// How many of `total` only wait their turn. A discard takes those only by `rule` or `id`.
+    queued: u64,
+    /// Pass this with the same filters, to page through or act on just the letters of this list.
+    bound: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -214,65 +285,75 @@ pub struct GroupList {
     groups: Vec<Group>,
     /// Records of the dead-letter topic that are no dead letters of a known version.
     unreadable: u64,
+    /// These three are as in a list of the same letters.
+    total: u64,
+    queued: u64,
+    bound: String,
 }
 
-async fn read(
-    backend: &Backend,
-    role: Role,
-    (page, selection): (Page, Selection),
-    max_bytes: usize,
-) -> Answer<DeadLetterList> {
-    let (filter, limit) = (selection.filter(role)?, page_size(page.limit)?);
-    let (after, status) = (
-        parse_id(page.after.as_deref())?,
-        page.status.unwrap_or_default(),
-    );
-    let max_shown_bytes = (role == Role::Operator).then_some(max_bytes);
-    let reading = async {
-        let dead_letters = DeadLetters::connect(&backend.services).await?;
-        let mut letters = Letters::open(&dead_letters, &filter, status.into()).await?;
-        letters.page(after, limit, max_shown_bytes).await
-    };
-    let page = backend.scan(reading).await?.ok_or_else(|| {
-        let detail = "the dead letter that `after` names is no longer in this list; start again";
-        Problem::new(StatusCode::CONFLICT, detail)
-    })?;
-    Ok(DeadLetterList {
-        dead_letters: page.letters.into_iter().map(DeadLetter::from).collect(),
-        next: page.next,
-    })
-}
-
-/// List dead letters, oldest first
+/// List dead letters, in the order of their times
 #[utoipa::path(get, path = "/dead-letters", params(Selection, Page), responses((status = OK, body = DeadLetterList)))]
 pub async fn list_dead_letters(
     Ready(backend): Ready,
     Extension(caller): Extension<Caller>,
     Query(query): Query<Vec<(String, String)>>,
 ) -> Answer<Json<DeadLetterList>> {
-    read(&backend, caller.role, split(query)?, MAX_LISTED_BYTES)
-        .await
-        .map(Json)
+    let ((page, selection), role) = (split(query)?, caller.role);
+    let (filter, status) = (selection.filter(role)?, page.status.unwrap_or_default());
+    let paging = Paging {
+        is_newest_first: page.order == Some(Order::Newest),
+        after: page.after.as_deref().map(parse_id).transpose()?,
+        limit: page_size(page.limit)?,
+        max_shown_bytes: (role == Role::Operator).then_some(MAX_LISTED_BYTES),
+    };
+    let reading = async {
+        let dead_letters = DeadLetters::connect(&backend.services).await?;
+        Letters::page(&dead_letters, (&filter, status.into()), &paging).await
+    };
+    let page = backend.scan(reading).await?.ok_or_else(|| {
+        let detail = "the dead letter that `after` names is no longer in this list; start again";
+        Problem::new(StatusCode::CONFLICT, detail)
+    })?;
+    let letters = page.letters.into_iter();
+    Ok(Json(DeadLetterList {
+        dead_letters: letters.map(|view| DeadLetter::new(view, role)).collect(),
+        next: page.next,
+        total: page.total,
+        preceding: page.preceding,
+        queued: page.queued,
+        bound: page.bound.to_string(),
+    }))
 }
 
 /// Read a dead letter, whatever has become of it
-#[utoipa::path(get, path = "/dead-letters/{id}", responses((status = OK, body = DeadLetter)))]
+#[utoipa::path(get, path = "/dead-letters/{id}", responses((status = OK, body = OneDeadLetter)))]
 pub async fn get_dead_letter(
     Ready(backend): Ready,
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
-) -> Answer<Json<DeadLetter>> {
-    let page = Page {
-        status: Some(LetterStatus::All),
-        ..Page::default()
+) -> Answer<Json<OneDeadLetter>> {
+    let (services, filter) = (&backend.services, of_id(&id)?);
+    let max_bytes = (caller.role == Role::Operator).then_some(MAX_SHOWN_BYTES);
+    let reading = async {
+        let dead_letters = DeadLetters::connect(services).await?;
+        let mut letters = Letters::open(&dead_letters, &filter, Status::All).await?;
+        let mut letter = letters.latest().await?.ok_or_else(|| no_such_letter(&id))?;
+        let is_whole = withhold(&mut letter, max_bytes);
+        let is_sound = is_whole && letter.damage.is_none() && letter.resolution.is_none();
+        let editable = match is_sound && letter.size_bytes <= MAX_EDITABLE_BYTES {
+            true => Some(EditableRecord {
+                key: editable(services, &letter, Side::Key).await?,
+                value: editable(services, &letter, Side::Value).await?,
+            }),
+            false => None,
+        };
+        Answer::Ok(OneDeadLetter {
+            letter: DeadLetter::new(letters.show(*letter, is_whole).await?, caller.role),
+            bound: letters.bound().to_string(),
+            editable,
+        })
     };
-    let selection = Selection {
-        id: Some(id.clone()),
-        ..Selection::default()
-    };
-    let mut found = read(&backend, caller.role, (page, selection), MAX_SHOWN_BYTES).await?;
-    let found = found.dead_letters.pop().map(Json);
-    found.ok_or_else(|| Problem::not_found(format!("there is no dead letter {id}")))
+    backend.scan(reading).await.map(Json)
 }
 
 /// Count the waiting dead letters by topic, rule and pending change
@@ -288,6 +369,9 @@ pub async fn group_dead_letters(
         Letters::count(&dead_letters, &filter, Status::Waiting).await
     };
     let listing = backend.scan(counting).await?;
+    let total = listing.groups.iter().map(|it| it.count).sum();
+    let queues = (listing.groups.iter()).filter(|it| it.rule == Rule::Queued.name());
+    let queued = queues.map(|it| it.count).sum();
     let groups = listing.groups.into_iter().map(|it| Group {
         topic: it.topic,
         rule: it.rule,
@@ -300,5 +384,8 @@ pub async fn group_dead_letters(
     Ok(Json(GroupList {
         groups: groups.collect(),
         unreadable: listing.unreadable,
+        total,
+        queued,
+        bound: listing.bound,
     }))
 }

@@ -1,15 +1,18 @@
 //! The admin port: probes and metrics, the API under `/v1`, and the console that uses it.
 //!
 //! Only `/v1` holds data, and all of it passes `access`. Whatever it changes is a record in the
-//! state topic, so any sidecar's admin serves for all. Counts and replay jobs are each one's own.
+//! state topic, so any sidecar's admin serves for all. Only dry runs' jobs are each one's own.
 
 mod access;
 mod audit;
 mod backlog;
 mod changes;
 mod console;
+mod corrections;
 mod dead_letters;
 mod dry_run;
+mod job_view;
+mod jobs;
 mod policies;
 mod probes;
 mod problem;
@@ -28,11 +31,12 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
+use wildmatch::WildMatch;
 
 pub use self::access::{Token, Tokens};
 use self::backlog::Backlog;
+use self::jobs::Jobs;
 use self::problem::{Answer, Problem};
-use self::replays::Jobs;
 use crate::services::Services;
 use crate::sidecar::Running;
 
@@ -121,5 +125,12 @@ fn page_size(limit: Option<usize>) -> Answer<usize> {
     match limit.unwrap_or(100) {
         limit @ 1..=1000 => Ok(limit),
         _ => Err(Problem::invalid("`limit` must be between 1 and 1000")),
+    }
+}
+
+fn topic_pattern(text: &str) -> Answer<WildMatch> {
+    match text.len() {
+        1..=249 => Ok(WildMatch::new(text)),
+        _ => Err(Problem::invalid("`topic` must be 1 to 249 characters")),
     }
 }

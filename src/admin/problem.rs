@@ -10,10 +10,12 @@ use utoipa::ToSchema;
 use crate::kafka::ClusterError;
 use crate::ops::changes::ChangeError;
 use crate::ops::dead_letters::DeadLetterError;
+use crate::ops::dead_letters::export::CorrectionError;
 use crate::ops::dry_run::DryRunError;
 use crate::ops::replay::ReplayError;
 use crate::policy::{self, PolicyErrors};
 use crate::registry::RegistryError;
+use crate::services::JudgeError;
 use crate::state::StateError;
 use crate::text::printable;
 
@@ -152,13 +154,38 @@ macro_rules! unavailable {
     )*};
 }
 
-unavailable!(
-    StateError,
-    ClusterError,
-    RegistryError,
-    DeadLetterError,
-    ReplayError
-);
+unavailable!(StateError, ClusterError, RegistryError, JudgeError);
+
+impl From<DeadLetterError> for Problem {
+    fn from(error: DeadLetterError) -> Self {
+        let status = match error {
+            DeadLetterError::StaleBound => StatusCode::CONFLICT,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error.to_string())
+    }
+}
+
+impl From<ReplayError> for Problem {
+    fn from(error: ReplayError) -> Self {
+        match error {
+            ReplayError::DeadLetters(error) => error.into(),
+            _ => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+        }
+    }
+}
+
+impl From<CorrectionError> for Problem {
+    fn from(error: CorrectionError) -> Self {
+        match error {
+            CorrectionError::Judge(error) => error.into(),
+            _ => Self::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                format!("the correction does not fit: {error}"),
+            ),
+        }
+    }
+}
 
 impl From<DryRunError> for Problem {
     fn from(error: DryRunError) -> Self {

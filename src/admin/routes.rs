@@ -19,8 +19,8 @@ use utoipa_axum::routes;
 use super::access::{self, Caller, Role};
 use super::problem::{self, Problem};
 use super::{
-    Admin, audit, changes, console, dead_letters, dry_run, policies, probes, replays, sidecars,
-    topics, verifications,
+    Admin, audit, changes, console, corrections, dead_letters, dry_run, jobs, policies, probes,
+    replays, sidecars, topics, verifications,
 };
 use crate::clock::Time;
 use crate::tls::Listener;
@@ -81,12 +81,13 @@ fn api() -> (Router<Arc<Admin>>, openapi::OpenApi) {
         .routes(routes!(dead_letters::list_dead_letters))
         .routes(routes!(dead_letters::group_dead_letters))
         .routes(routes!(dead_letters::get_dead_letter))
+        .routes(routes!(corrections::correct_dead_letter))
         .routes(routes!(replays::start_replay))
         .routes(routes!(replays::start_release))
         .routes(routes!(replays::start_discard))
-        .routes(routes!(replays::list_jobs))
-        .routes(routes!(replays::get_job))
-        .routes(routes!(replays::cancel_job))
+        .routes(routes!(jobs::list_jobs))
+        .routes(routes!(jobs::get_job))
+        .routes(routes!(jobs::cancel_job))
         .routes(routes!(audit::audit_trail));
     let all = OpenApiRouter::with_openapi(Document::openapi()).nest("/v1", v1);
     let (router, mut document) = all.split_for_parts();

@@ -10,7 +10,9 @@ use super::Ready;
 use super::access::Caller;
 use super::problem::{Answer, Problem};
 use crate::clock::Time;
+use crate::format::state::acts::{Act, Action};
 use crate::format::state::verification::{Verification, VerifyOutcome};
+use crate::ops::audit;
 use crate::protocol::topic::check_name;
 use crate::state::TopicVerifications;
 
@@ -96,5 +98,10 @@ pub async fn forget_verification(
         return Err(Problem::not_found(detail));
     }
     tracing::info!(topic, by = caller.name, "forgot the results of verify");
+    let act = Act {
+        topic: Some(topic),
+        ..Act::new(Action::VerificationForgotten, &caller.name)
+    };
+    audit::record(&backend.services.state, act).await?;
     Ok(StatusCode::NO_CONTENT)
 }

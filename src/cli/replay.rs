@@ -13,6 +13,7 @@ use super::replay_progress::{Summary, exit_code, run_with_bar};
 use super::scope::Purpose;
 use super::sizes::BatchSizes;
 use crate::format::export::ExportFile;
+use crate::format::identity::unverified_name;
 use crate::ops::dead_letters::corrections;
 use crate::ops::replay::Replay;
 
@@ -35,7 +36,7 @@ pub struct Arguments {
     force: bool,
 
     /// Who replays, for the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
+    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
     by: String,
 
     #[command(flatten)]

@@ -16,6 +16,26 @@ use crate::text::printable;
 /// Changes spelled out in one reason; the rest are counted.
 const MAX_CHANGES_NAMED: usize = 3;
 
+/// A dead letter stores no more of its fault's place than a path and a reason, so the words of this
+/// module say the rest. They must go on saying it as they did in every release.
+impl Violation {
+    pub fn side_in(reason: &str) -> Side {
+        let of_key = [
+            "the key ",
+            "in the key, ",
+            "the registry refused the key's ",
+        ];
+        match of_key.iter().any(|start| reason.starts_with(start)) {
+            true => Side::Key,
+            false => Side::Value,
+        }
+    }
+
+    pub fn is_in_before(reason: &str) -> bool {
+        reason.contains("`, in `before`, ")
+    }
+}
+
 /// What speaks against a schema, before it is known which pending change holds it.
 pub struct Objection {
     rule: Rule,

@@ -1,4 +1,4 @@
-//! A payload as JSON with its values as they are written, which commands and the admin publish.
+//! A payload as JSON, in the forms that commands and the admin publish.
 
 use serde_json::Value;
 
@@ -24,5 +24,26 @@ pub fn as_written(datum: Datum) -> Value {
             Value::Object(members.collect())
         }
         other => other.to_json(),
+    }
+}
+
+impl Datum {
+    /// As [`Datum::to_json`], but with bytes as a database's client prints them.
+    pub fn to_shown_json(&self) -> Value {
+        let mut shown = self.clone();
+        shown.spell_bytes();
+        shown.to_json()
+    }
+
+    fn spell_bytes(&mut self) {
+        match self {
+            Self::Bytes(bytes) => *self = Self::Text(format!("\\x{}", hex::encode(bytes))),
+            Self::Array(items) => items.iter_mut().for_each(Self::spell_bytes),
+            Self::Struct(fields) => fields.iter_mut().for_each(|(_, it)| it.spell_bytes()),
+            Self::Map(entries) => (entries.iter_mut())
+                .flat_map(|(key, value)| [key, value])
+                .for_each(Self::spell_bytes),
+            _ => {}
+        }
     }
 }

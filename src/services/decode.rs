@@ -51,9 +51,7 @@ impl LiveJudge<'_> {
         record: &OwnedRecord,
         side: Side,
     ) -> Result<Option<Value>, JudgeError> {
-        let payload = self
-            .payload(topic, self.framing(topic), record, side)
-            .await?;
+        let payload = self.unframed(topic, record, side).await?;
         let payload = payload.filter(|it| it.schema.format() != Format::PlainJson);
         Ok(payload.and_then(|it| Some(it.schema.decode(it.bytes).ok()?.to_json())))
     }
@@ -65,16 +63,21 @@ impl LiveJudge<'_> {
         record: &'r OwnedRecord,
         side: Side,
     ) -> Result<Option<Payload<'r>>, JudgeError> {
-        let payload = self
-            .payload(topic, self.framing(topic), record, side)
-            .await?;
+        let payload = self.unframed(topic, record, side).await?;
         Ok(payload
             .filter(|it| !matches!(it.schema.format(), Format::ConnectJson | Format::PlainJson)))
     }
 
-    fn framing(&self, topic: &str) -> Framing {
+    /// Out of the framing that the topic's policy sets.
+    pub async fn unframed<'r>(
+        &mut self,
+        topic: &str,
+        record: &'r OwnedRecord,
+        side: Side,
+    ) -> Result<Option<Payload<'r>>, JudgeError> {
         let policy = self.source.services.governing(topic);
-        policy.unwrap_or_default().framing
+        let framing = policy.unwrap_or_default().framing;
+        self.payload(topic, framing, record, side).await
     }
 }
 

@@ -48,7 +48,8 @@ class Registry:
         """Adds the subject's next version, under an id of its own."""
         self._versions[subject] += 1
         schema_id, version = self._versions.total(), self._versions[subject]
-        document: dict[str, Any] = {"schema": json.dumps(schema), **more}
+        text = schema if more.get("schemaType") == "PROTOBUF" else json.dumps(schema)
+        document: dict[str, Any] = {"schema": text, **more}
         if references:
             document["references"] = references
         self._documents[f"/schemas/ids/{schema_id}"] = document

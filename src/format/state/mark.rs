@@ -90,6 +90,9 @@ pub struct Mark {
     pub by: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
+    /// The id of the job that wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
 }
 
 impl Kind for Mark {
@@ -97,6 +100,12 @@ impl Kind for Mark {
 }
 
 impl Mark {
+    /// How many letters it resolves. Offsets alone do not say.
+    pub fn count(&self) -> Option<u64> {
+        let lengths = self.serials.iter().map(|(_, length)| u64::from(*length));
+        (!self.serials.is_empty()).then(|| lengths.sum())
+    }
+
     pub fn resolution(&self, at_ms: i64) -> Resolution {
         Resolution {
             outcome: self.outcome,

@@ -1,21 +1,27 @@
-//! The audit trail. It is read from the very records of the state topic that make each act count,
-//! so it misses none, whether done here, on another sidecar or from the command line.
+//! The audit trail: one line for each act. It is read from the very records of the state topic that
+//! make each act count, so it misses none, whether done here, on another sidecar or from the
+//! command line. An act that has no such record writes an `act`.
 
-use std::collections::VecDeque;
+mod lines;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
+use wildmatch::WildMatch;
 
+use self::lines::Lines;
+use super::dead_letters::marks::StateLog;
+use super::dead_letters::{DeadLetterError, DeadLetters};
+use super::page::Lowest;
 use crate::clock::Time;
-use crate::format::state::acts::{self, Action};
-use crate::format::state::baselines::{AfterBacklog, Decision};
-use crate::format::state::mark::{Mark, Outcome};
-use crate::format::state::permits::{Permit, PermitWithdrawn};
-use crate::format::state::{Kind, kind_of};
-use crate::kafka::{ClusterError, Reading, TopicReader};
-use crate::policy::Revision;
-use crate::services::Services;
+use crate::format::identity::Verified;
+use crate::format::state::Kind;
+use crate::format::state::acts::{Act, Action, JobState};
+use crate::services::{JudgeError, Services};
 use crate::state::{State, StateError};
 use crate::text::printable;
 
@@ -23,12 +29,12 @@ const MAX_TEXT_BYTES: usize = 128 << 10;
 const MAX_NAMES: usize = 1000;
 
 /// Writes the line of an act that has no record of its own. What is too long for a record is cut.
-pub async fn record(state: &State, act: acts::Act) -> Result<(), StateError> {
+pub async fn record(state: &State, act: Act) -> Result<(), StateError> {
     record_once(state, Uuid::new_v4(), act).await
 }
 
 /// The same for an act that may be reported again, which has one line for each `id`.
-pub async fn record_once(state: &State, id: Uuid, mut act: acts::Act) -> Result<(), StateError> {
+pub async fn record_once(state: &State, id: Uuid, mut act: Act) -> Result<(), StateError> {
     act.by = printable(&act.by, 200);
     for words in [&mut act.what, &mut act.why].into_iter().flatten() {
         *words = printable(words, 2000);
@@ -45,223 +51,112 @@ pub async fn record_once(state: &State, id: Uuid, mut act: acts::Act) -> Result<
     state.put(&record.key(id), Some(&record.value)).await
 }
 
-#[derive(Debug, PartialEq, Serialize, ToSchema)]
-pub struct Act {
-    action: Action,
-    by: String,
-    topic: Option<String>,
-    policy: Option<String>,
-    revision: Option<u64>,
-    change: Option<String>,
-    permit: Option<String>,
-    why: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Entry {
-    /// In the state topic.
+    /// In the state topic, of the act's first record.
     offset: i64,
     at: Time,
-    #[serde(flatten)]
-    act: Act,
+    action: Action,
+    by: String,
+    /// Null for a name that is only what its bearer said.
+    verified: Option<Verified>,
+    /// The only topic that it touched, or else the name or pattern that was given.
+    topic: Option<String>,
+    topics: Vec<String>,
+    policy: Option<String>,
+    revision: Option<u64>,
+    /// The only one of `changes`.
+    change: Option<String>,
+    changes: Vec<String>,
+    permit: Option<String>,
+    /// What changed, in words.
+    what: Option<String>,
+    /// A policy's text until then.
+    before: Option<String>,
+    after: Option<String>,
+    /// How many events it touched. Null if it touches none, or they were not counted.
+    events: Option<u64>,
+    why: Option<String>,
+    job: Option<String>,
+    /// The job's.
+    state: Option<JobState>,
+}
+
+impl Entry {
+    fn size_bytes(&self) -> usize {
+        let texts = [&self.what, &self.before, &self.after, &self.why];
+        let texts = texts.into_iter().flatten().chain(&self.topics);
+        texts.map(String::len).sum()
+    }
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Trail {
     entries: Vec<Entry>,
+    /// Pass this as `before` for the next page; null on the last.
+    next: Option<i64>,
 }
 
-impl Act {
-    fn new(action: Action, by: String) -> Self {
-        Self {
-            action,
-            by,
-            topic: None,
-            policy: None,
-            revision: None,
-            change: None,
-            permit: None,
-            why: None,
-        }
-    }
-}
-
-/// Finds the acts among the state topic's records, which must come in order.
+/// Which lines are meant. Every condition that is set must hold.
 #[derive(Default)]
-struct Acts {
-    policy_revision: u64,
+pub struct Filter {
+    pub actions: Vec<Action>,
+    /// Any part of the name, in any case.
+    pub by: Option<String>,
+    pub topic: Option<WildMatch>,
+    pub policy: Option<String>,
+    pub change: Option<String>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+    /// Below this offset.
+    pub before: Option<i64>,
 }
 
-impl Acts {
-    fn read(&mut self, key: &[u8], value: &[u8]) -> Option<Act> {
-        match kind_of(key) {
-            Revision::KIND => {
-                // An edit that lost its revision to another changed nothing.
-                let edit = Revision::decode(value)
-                    .ok()
-                    .filter(|it| it.revision == self.policy_revision + 1)?;
-                self.policy_revision = edit.revision;
-                let action = match (&edit.text, edit.restores) {
-                    (None, _) => Action::PolicyDeleted,
-                    (_, None) => Action::PolicyStored,
-                    (_, Some(_)) => Action::PolicyRolledBack,
-                };
-                Some(Act {
-                    policy: Some(edit.name),
-                    revision: Some(edit.revision),
-                    ..Act::new(action, edit.by)
-                })
-            }
-            Decision::KIND => {
-                let decision = Decision::decode(value).ok()?;
-                let action = match decision.approved {
-                    true => Action::ChangeApproved,
-                    false => Action::ChangeRejected,
-                };
-                Some(Act {
-                    topic: Some(decision.topic),
-                    change: Some(decision.id),
-                    permit: decision.permit.filter(|_| decision.approved),
-                    ..Act::new(action, decision.by)
-                })
-            }
-            AfterBacklog::KIND => {
-                let approval = AfterBacklog::decode(value).ok()?;
-                Some(Act {
-                    topic: Some(approval.topic),
-                    change: Some(approval.id),
-                    ..Act::new(Action::ReleaseBegun, approval.by)
-                })
-            }
-            Permit::KIND => {
-                let permit = Permit::decode(value).ok()?;
-                let until = Time(permit.expires_ms).in_whole_seconds();
-                Some(Act {
-                    why: Some(format!("{}, until {until}", permit.describe())),
-                    topic: Some(permit.topic),
-                    permit: Some(permit.id),
-                    ..Act::new(Action::PermitGiven, permit.by)
-                })
-            }
-            PermitWithdrawn::KIND => {
-                let withdrawn = PermitWithdrawn::decode(value).ok()?;
-                Some(Act {
-                    topic: Some(withdrawn.topic),
-                    permit: Some(withdrawn.id),
-                    why: withdrawn.why,
-                    ..Act::new(Action::PermitWithdrawn, withdrawn.by)
-                })
-            }
-            Mark::KIND => {
-                let mark = Mark::decode(value).ok()?;
-                let action = match mark.outcome {
-                    Outcome::Replayed => Action::DeadLettersReplayed,
-                    Outcome::Discarded => Action::DeadLettersDiscarded,
-                    _ => return None,
-                };
-                Some(Act {
-                    topic: Some(mark.topic),
-                    why: mark.why,
-                    ..Act::new(action, mark.by)
-                })
-            }
-            acts::Act::KIND => {
-                let act = acts::Act::decode(value).ok()?;
-                Some(Act {
-                    topic: act.topic,
-                    policy: act.policy,
-                    why: act.why,
-                    ..Act::new(act.action, act.by)
-                })
-            }
-            _ => None,
-        }
+impl Filter {
+    fn admits(&self, entry: &Entry) -> bool {
+        let is_by = |part: &String| entry.by.to_lowercase().contains(&part.to_lowercase());
+        let mut topics = entry.topic.iter().chain(&entry.topics);
+        (self.actions.is_empty() || self.actions.contains(&entry.action))
+            && self.by.as_ref().is_none_or(is_by)
+            && (self.topic.as_ref()).is_none_or(|pattern| topics.any(|it| pattern.matches(it)))
+            && (self.policy.is_none() || self.policy == entry.policy)
+            && (self.change.as_ref()).is_none_or(|id| entry.changes.contains(id))
+            && self.since.is_none_or(|since| entry.at >= since)
+            && self.until.is_none_or(|until| entry.at < until)
+            && self.before.is_none_or(|end| entry.offset < end)
     }
 }
 
-/// The newest `limit` entries, newest first, of those below the offset `before`.
+/// The newest `limit` lines that the filter admits, newest first.
 pub async fn trail(
     services: &Services,
+    filter: &Filter,
     limit: usize,
-    before: Option<i64>,
-) -> Result<Trail, ClusterError> {
-    let reading = Reading {
-        topic: &services.state_topic,
-        partitions: vec![0],
-        bound: services.read_bound.without_content(),
-        ..Reading::default()
-    };
-    let mut reader = TopicReader::open(&services.cluster, reading).await?;
-    let (mut acts, mut entries) = (Acts::default(), VecDeque::<Entry>::new());
-    while let Some(item) = reader.next().await? {
-        let record = item.into_record();
-        let (offset, content) = (record.place.offset, record.content);
-        if before.is_some_and(|end| offset >= end) {
-            break;
+) -> Result<Trail, DeadLetterError> {
+    let (dead_letters, state) = (DeadLetters::connect(services).await?, &services.state);
+    let mut log = StateLog::open(&dead_letters, &services.read_bound, Lines::KINDS).await?;
+    let end = log.end().await?;
+    // After the end was asked for, so that the fold has all that will be read.
+    state.refresh().await.map_err(JudgeError::from)?;
+    let mut page = Lowest::new(limit);
+    let mut keep = |entry: Entry| {
+        if filter.admits(&entry) {
+            let bytes = entry.size_bytes();
+            page.offer(Reverse(entry.offset), || (entry, bytes));
         }
-        let at = Time(content.timestamp);
-        let Some(act) = acts.read(
-            &content.key.unwrap_or_default(),
-            &content.value.unwrap_or_default(),
-        ) else {
-            continue;
-        };
-        match entries.front_mut() {
-            // One replay leaves a record for each of its transactions.
-            Some(last) if last.act == act && at.0 - last.at.0 < 60_000 => last.at = at,
-            _ => {
-                entries.push_front(Entry { offset, at, act });
-                entries.truncate(limit);
+    };
+    let mut lines = Lines::new(state.policies(), &mut keep);
+    while let Some(records) = log.next(end).await? {
+        for (record, _) in records {
+            let content = record.content;
+            if let (Some(key), Some(value)) = (content.key, content.value) {
+                lines.read((record.place.offset, Time(content.timestamp)), &key, &value);
             }
         }
     }
-    Ok(Trail {
-        entries: entries.into(),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_acts_that_took_effect_are_listed() {
-        let mark = |outcome| {
-            format!(
-                r#"{{"version":1,"dead_letter_topic":"d","dead_letter_topic_id":"i","topic":"t","partition":0,"dead_letter_partition":0,"outcome":"{outcome}","offsets":[],"by":"ada"}}"#
-            )
-        };
-        let records = [
-            (
-                "policy/1",
-                r#"{"version":1,"revision":1,"name":"p","text":"","by":"ada"}"#,
-            ),
-            (
-                "policy/2",
-                r#"{"version":1,"revision":1,"name":"lost","text":"","by":"bo"}"#,
-            ),
-            ("baseline/3", r#"{"version":1,"topic":"t"}"#),
-            (
-                "decision/4",
-                r#"{"version":1,"id":"c","topic":"t","approved":true,"by":"ada"}"#,
-            ),
-            ("resolved/5", &mark("repeated")),
-            ("resolved/6", &mark("replayed")),
-            (
-                "policy/7",
-                r#"{"version":1,"revision":2,"name":"p","text":null,"by":"ada"}"#,
-            ),
-        ];
-        let mut reader = Acts::default();
-        let acts = records
-            .iter()
-            .filter_map(|(key, value)| reader.read(key.as_bytes(), value.as_bytes()));
-        let expected = [
-            Action::PolicyStored,
-            Action::ChangeApproved,
-            Action::DeadLettersReplayed,
-            Action::PolicyDeleted,
-        ];
-        assert_eq!(Vec::from_iter(acts.map(|it| it.action)), expected);
-    }
+    lines.finish(|id| state.job(id).map(|job| job.state));
+    let has_more = page.has_more();
+    let entries = Vec::from_iter(page.into_items());
+    let next = entries.last().filter(|_| has_more).map(|last| last.offset);
+    Ok(Trail { entries, next })
 }

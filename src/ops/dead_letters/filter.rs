@@ -1,11 +1,14 @@
 //! Which dead letters are meant. Every condition that is set must hold.
 
 use std::collections::HashSet;
+use std::fmt;
+use std::str::FromStr;
 
 use serde_json::Value;
 use wildmatch::WildMatch;
 
 use super::DeadLetterError;
+use super::reader::DeadLetterReader;
 use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::state::mark::Outcome;
 use crate::gate::Side;
@@ -24,6 +27,58 @@ pub struct Filter {
     pub since_ms: Option<i64>,
     pub until_ms: Option<i64>,
     pub ids: HashSet<LetterId>,
+    pub bound: Option<Bound>,
+}
+
+/// Where the dead-letter topic ended when a list was made, which leaves out all that came later.
+/// A letter keeps its first offset when an erase moves it, so it stays on its side of the bound.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bound {
+    /// The start of the topic's id. Offsets start again in a topic that was made anew.
+    topic_id: String,
+    /// By partition.
+    ends: Vec<i64>,
+}
+
+impl Bound {
+    const ID_DIGITS: usize = 8;
+
+    pub(super) fn of(reader: &DeadLetterReader<'_>) -> Self {
+        let id = reader.marks.dead_letter_topic_id();
+        Self {
+            topic_id: id.chars().take(Self::ID_DIGITS).collect(),
+            ends: reader.held.iter().map(|offsets| offsets.end).collect(),
+        }
+    }
+
+    fn admits(&self, letter: &Letter) -> bool {
+        let partition = letter.letter_partition.dead_letter_partition as usize;
+        (self.ends.get(partition)).is_some_and(|end| letter.place.offset < *end)
+    }
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.topic_id)?;
+        self.ends.iter().try_for_each(|end| write!(f, "-{end}"))
+    }
+}
+
+impl FromStr for Bound {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read = || {
+            let (id, ends) = text.trim().split_once('-')?;
+            let is_id = id.len() == Self::ID_DIGITS && hex::decode(id).is_ok();
+            let ends = ends.split('-').map(|end| end.parse().ok());
+            Some(Self {
+                topic_id: is_id.then(|| id.to_ascii_lowercase())?,
+                ends: ends.collect::<Option<_>>()?,
+            })
+        };
+        read().ok_or("a bound is as a list of dead letters gives it, such as 00c4962a-1500")
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,6 +103,19 @@ impl Status {
 }
 
 impl Filter {
+    /// Fails if its bound says nothing of the topic that `reader` reads.
+    pub(in crate::ops) fn check_bound(
+        &self,
+        reader: &DeadLetterReader<'_>,
+    ) -> Result<(), DeadLetterError> {
+        match &self.bound {
+            Some(bound) if bound.topic_id != Bound::of(reader).topic_id => {
+                Err(DeadLetterError::StaleBound)
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(in crate::ops) async fn admits(
         &self,
         letter: &Letter,
@@ -80,13 +148,14 @@ impl Filter {
             .any(|(topic, holds)| !holds.partitions.is_empty() && self.admits_topic(topic))
     }
 
-    fn admits_labels(&self, letter: &Letter) -> bool {
+    pub(super) fn admits_labels(&self, letter: &Letter) -> bool {
         self.admits_topic(&letter.topic)
             && (self.rule.as_ref()).is_none_or(|rule| *rule == letter.rule)
             && (self.change.is_none() || self.change == letter.change)
             && self.since_ms.is_none_or(|ms| letter.refused_at_ms >= ms)
             && self.until_ms.is_none_or(|ms| letter.refused_at_ms < ms)
             && (self.ids.is_empty() || self.ids.contains(&letter.id))
+            && self.bound.as_ref().is_none_or(|bound| bound.admits(letter))
     }
 }
 
@@ -102,6 +171,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_bound_reads_back_as_it_is_written_and_nothing_else_is_one() {
+        let bound: Bound = "00c4962a-15-0".parse().unwrap();
+        assert_eq!(
+            (bound.to_string(), bound.ends),
+            ("00c4962a-15-0".into(), vec![15, 0])
+        );
+        for wrong in [
+            "",
+            "15",
+            "00c4962a",
+            "00c4962a-",
+            "00c4962a--1",
+            "zzzzzzzz-1",
+        ] {
+            assert!(wrong.parse::<Bound>().is_err(), "{wrong}");
+        }
+    }
 
     #[test]
     fn a_key_is_named_whole_or_by_its_only_column() {

@@ -19,6 +19,7 @@ use crate::format::state::mark::{
 };
 use crate::format::state::{Kind, Unreadable, kind_of};
 use crate::kafka::log::PartitionLog;
+use crate::kafka::routes::RequestError;
 use crate::kafka::writers::TransactionalWriter;
 use crate::kafka::{Item, ReadBound};
 use crate::state::NotUnderstood;
@@ -50,6 +51,65 @@ impl Resolved {
 pub struct Signature<'a> {
     pub by: &'a str,
     pub why: Option<&'a str>,
+    pub job: &'a str,
+}
+
+/// The state topic's records of some kinds, each once it counts. A transaction that is open holds
+/// nothing else up.
+pub struct StateLog<'a> {
+    log: PartitionLog<'a>,
+    kinds: &'static [&'static str],
+    /// The records whose transaction is still open, by producer.
+    undecided: HashMap<i64, Vec<StoredRecord>>,
+}
+
+impl<'a> StateLog<'a> {
+    pub async fn open(
+        dead_letters: &'a DeadLetters<'a>,
+        bound: &ReadBound,
+        kinds: &'static [&'static str],
+    ) -> Result<Self, RequestError> {
+        let (brokers, topic) = (&dead_letters.brokers, &dead_letters.services.state_topic);
+        let start = brokers.offsets(topic, 0).await?.start;
+        Ok(Self {
+            log: PartitionLog::new(brokers, topic, 0, start).within(bound.without_content()),
+            kinds,
+            undecided: HashMap::new(),
+        })
+    }
+
+    pub async fn end(&self) -> Result<i64, RequestError> {
+        self.log.end().await
+    }
+
+    /// The records that the next batch makes count, each with whether a transaction committed it.
+    pub async fn next(
+        &mut self,
+        end: i64,
+    ) -> Result<Option<Vec<(StoredRecord, bool)>>, RequestError> {
+        let Some(batch) = self.log.next(end).await? else {
+            self.log.rest();
+            return Ok(None);
+        };
+        let mut records = Vec::new();
+        if let Some(marker) = self.log.marker(&batch)? {
+            let decided = self.undecided.remove(&marker.producer_id);
+            let committed = decided.into_iter().flatten().filter(|_| marker.is_commit);
+            records.extend(committed.map(|record| (record, true)));
+        }
+        for item in self.log.open(&batch)? {
+            let Item::Whole(record) = item else { continue };
+            let kind = record.content.key.as_deref().map(kind_of);
+            if !kind.is_some_and(|kind| self.kinds.contains(&kind)) {
+                continue;
+            }
+            match batch.transaction {
+                Some(producer) => self.undecided.entry(producer).or_default().push(record),
+                None => records.push((record, false)),
+            }
+        }
+        Ok(Some(records))
+    }
 }
 
 #[derive(Default)]
@@ -62,9 +122,7 @@ struct TopicMarks {
 pub struct Marks<'a> {
     dead_letters: &'a DeadLetters<'a>,
     dead_letter_topic_id: String,
-    log: PartitionLog<'a>,
-    /// Marks whose transaction is still open, by producer. They hold nothing else up.
-    undecided: HashMap<i64, Vec<StoredRecord>>,
+    log: StateLog<'a>,
     resolved: HashMap<String, TopicMarks>,
     /// The marks that were written for another dead-letter topic, of which this may be a copy.
     pub(super) copied: CopiedMarks,
@@ -81,13 +139,11 @@ impl<'a> Marks<'a> {
         topic_id: Uuid,
         bound: &ReadBound,
     ) -> Result<Self, DeadLetterError> {
-        let (brokers, topic) = (&dead_letters.brokers, &dead_letters.services.state_topic);
+        let kinds = &[Mark::KIND, MarksCommitted::KIND];
         let mut marks = Self {
             dead_letters,
             dead_letter_topic_id: topic_id.to_string(),
-            log: PartitionLog::new(brokers, topic, 0, brokers.offsets(topic, 0).await?.start)
-                .within(bound.without_content()),
-            undecided: HashMap::new(),
+            log: StateLog::open(dead_letters, bound, kinds).await?,
             resolved: HashMap::new(),
             copied: CopiedMarks::default(),
             unconfirmed: BTreeSet::new(),
@@ -96,6 +152,10 @@ impl<'a> Marks<'a> {
         };
         marks.catch_up().await?;
         Ok(marks)
+    }
+
+    pub(super) fn dead_letter_topic_id(&self) -> &str {
+        &self.dead_letter_topic_id
     }
 
     /// What the marks that were written for this very topic say.
@@ -116,26 +176,11 @@ impl<'a> Marks<'a> {
 
     pub async fn catch_up(&mut self) -> Result<(), DeadLetterError> {
         let end = self.log.end().await?;
-        while let Some(batch) = self.log.next(end).await? {
-            if let Some(marker) = self.log.marker(&batch)? {
-                let decided = self.undecided.remove(&marker.producer_id);
-                for record in decided.into_iter().flatten().filter(|_| marker.is_commit) {
-                    self.apply(&record, true);
-                }
-            }
-            for item in self.log.open(&batch)? {
-                let Item::Whole(record) = item else { continue };
-                let kind = record.content.key.as_deref().map(kind_of);
-                if !matches!(kind, Some(Mark::KIND | MarksCommitted::KIND)) {
-                    continue;
-                }
-                match batch.transaction {
-                    Some(producer) => self.undecided.entry(producer).or_default().push(record),
-                    None => self.apply(&record, false),
-                }
+        while let Some(records) = self.log.next(end).await? {
+            for (record, is_committed) in records {
+                self.apply(&record, is_committed);
             }
         }
-        self.log.rest();
         let first = self.not_understood.values().min_by_key(|it| it.offset);
         first.cloned().map_or(Ok(()), |found| Err(found.into()))
     }
@@ -151,7 +196,7 @@ impl<'a> Marks<'a> {
             for key in MarksCommitted::decode(value).map_or(Vec::new(), |it| it.keys) {
                 self.copied.confirm(&key);
                 // It can overtake the marker of the mark's transaction.
-                if !self.unconfirmed.remove(&key) && !self.undecided.is_empty() {
+                if !self.unconfirmed.remove(&key) && !self.log.undecided.is_empty() {
                     self.confirmed_early.insert(key);
                 }
             }
@@ -210,6 +255,7 @@ impl<'a> Marks<'a> {
                     derived_until_ms: spans.iter().filter_map(|it| it.derived_at_ms).max(),
                     by: signature.by.to_owned(),
                     why: signature.why.map(str::to_owned),
+                    job: Some(signature.job.to_owned()),
                 };
                 let (key, batch) = batch_of(&mark, true, brokers.codec());
                 producer.write(&services.state_topic, 0, batch).await?;
@@ -233,7 +279,7 @@ impl<'a> Marks<'a> {
         let deadline = Instant::now() + MARKER_WAIT;
         loop {
             self.catch_up().await?;
-            if !self.undecided.contains_key(&producer.id) || Instant::now() >= deadline {
+            if !self.log.undecided.contains_key(&producer.id) || Instant::now() >= deadline {
                 return Ok(());
             }
             sleep(Duration::from_millis(3)).await;

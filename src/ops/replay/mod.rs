@@ -17,6 +17,7 @@
 //! | `newer_records` | What a partition holds after the letters |
 //! | `decoder`, `evidence` | What a record says of its row; whether a letter may be written |
 //! | `topic_writer` | Fits records to their topic, and writes them |
+//! | `record`, `way_on` | What a job leaves in the state topic; what to do about the letters that it left |
 
 mod backlog;
 mod decoder;
@@ -24,6 +25,7 @@ mod evidence;
 mod newer_records;
 mod passes;
 mod progress;
+pub mod record;
 mod release;
 mod round;
 mod survey;
@@ -31,6 +33,7 @@ mod survey;
 mod tests;
 mod topic_writer;
 mod turn;
+mod way_on;
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
@@ -46,6 +49,7 @@ use self::backlog::Backlog;
 use self::evidence::Learned;
 pub use self::progress::{Left, Progress};
 use self::survey::{Fate, WaitingLetter};
+pub use self::way_on::{Remedy, way_on};
 use super::dead_letters::marks::{Resolved, Signature};
 use super::dead_letters::reader::DeadLetterReader;
 use super::dead_letters::{DeadLetterError, DeadLetters, Filter};
@@ -108,6 +112,8 @@ pub struct Replay {
     pub filter: Filter,
     /// Takes nothing but those queued letters.
     pub is_only_queues: bool,
+    /// Only changes what the job is called.
+    pub is_release: bool,
     /// If given, only these letters are replayed, and as corrected.
     pub corrections: Option<Corrections>,
     /// Counts, and writes nothing.
@@ -129,15 +135,15 @@ impl Replay {
                 topics: vec![WildMatch::new(topic)],
                 ..Filter::default()
             },
+            is_release: true,
             by: by.to_owned(),
             ..Self::default()
         }
     }
 
-    /// Reports to `progress`, which should start at its default. Once cancelled, it commits the
-    /// transaction that it is in and returns. To drop the future instead is to kill the replay.
-    pub async fn run(
+    async fn resolve(
         &self,
+        job_id: &str,
         dead_letters: &DeadLetters<'_>,
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
@@ -148,7 +154,7 @@ impl Replay {
             .await
             .and_then(|()| state.check_understood());
         is_current.map_err(JudgeError::from)?;
-        let job = Job::open(dead_letters, self, progress, cancel).await?;
+        let job = Job::open(job_id, dead_letters, self, progress, cancel).await?;
         job.run().await?;
 
         let has_discarded = self.discard_because.is_some() && !self.is_dry_run;
@@ -161,12 +167,13 @@ impl Replay {
             by: self.by.clone(),
             ..Self::default()
         };
-        let job = Job::open(dead_letters, &queues, progress, cancel).await?;
+        let job = Job::open(job_id, dead_letters, &queues, progress, cancel).await?;
         job.run().await
     }
 }
 
 struct Job<'a> {
+    id: &'a str,
     dead_letters: &'a DeadLetters<'a>,
     order: &'a Replay,
     /// Set for a discard.
@@ -189,13 +196,17 @@ struct Job<'a> {
 
 impl<'a> Job<'a> {
     async fn open(
+        id: &'a str,
         dead_letters: &'a DeadLetters<'a>,
         order: &'a Replay,
         progress: &'a watch::Sender<Progress>,
         cancel: &'a CancellationToken,
     ) -> Result<Self, ReplayError> {
         let taken = progress.borrow().total;
+        let reader = DeadLetterReader::open(dead_letters, &ReadBound::default()).await?;
+        order.filter.check_bound(&reader)?;
         Ok(Self {
+            id,
             dead_letters,
             order,
             why: order
@@ -204,7 +215,7 @@ impl<'a> Job<'a> {
                 .map(|why| printable(why, 2000)),
             progress,
             cancel,
-            reader: DeadLetterReader::open(dead_letters, &ReadBound::default()).await?,
+            reader,
             judge: match order.is_dry_run {
                 true => dead_letters.services.dry_run_judge(),
                 false => dead_letters.services.judge(),
@@ -326,6 +337,7 @@ impl<'a> Job<'a> {
             let signature = Signature {
                 by: &by,
                 why: self.why.as_deref(),
+                job: self.id,
             };
             (self
                 .reader
@@ -338,7 +350,7 @@ impl<'a> Job<'a> {
             for (entry, fate) in entries.iter_mut().zip(fates) {
                 let Some(fate) = fate else { continue };
                 if let Some(fate) = backlog.settle(entry, fate) {
-                    progress.count(topic, &fate);
+                    progress.count(topic, entry.id, &fate);
                 }
                 entry.is_done = true;
             }

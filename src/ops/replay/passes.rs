@@ -45,8 +45,8 @@ impl Job<'_> {
         let given = self.order.corrections.as_ref().map_or(0, Corrections::len);
         self.progress.send_modify(|progress| {
             for (topic, backlog) in &mut self.backlogs {
-                for (_, fate) in backlog.take_deferred() {
-                    progress.count(topic, &fate);
+                for (entry, fate) in backlog.take_deferred() {
+                    progress.count(topic, entry.id, &fate);
                 }
             }
             progress.stopped = self.cancel.is_cancelled();
@@ -133,7 +133,10 @@ impl Job<'_> {
             self.corrected.insert(letter.id);
         }
         self.taken += 1;
-        let count = |fate: &Fate| (self.progress).send_modify(|it| it.count(&letter.topic, fate));
+        self.progress.send_if_modified(|it| it.take(letter));
+        let count = |fate: &Fate| {
+            (self.progress).send_modify(|it| it.count(&letter.topic, letter.id, fate))
+        };
         Ok(fate.inspect(count).is_none())
     }
 

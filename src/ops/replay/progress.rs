@@ -2,11 +2,15 @@
 //!
 //! The serialised form is released: fields may be added, and nothing else may change.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
-use utoipa::ToSchema;
 
 use super::survey::Fate;
+use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::state::mark::Outcome;
+
+const MAX_LEFT_IDS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Progress {
@@ -29,9 +33,14 @@ pub struct Progress {
     pub released: Vec<String>,
     /// Whether it was cancelled before its end.
     pub stopped: bool,
+    /// The topics and the pending changes of the letters that it took.
+    #[serde(skip)]
+    pub topics: BTreeSet<String>,
+    #[serde(skip)]
+    pub changes: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Left {
     pub topic: String,
     /// A rule, or what else kept them.
@@ -39,6 +48,9 @@ pub struct Left {
     pub count: u64,
     /// The first one's.
     pub reason: String,
+    /// Those of the first few.
+    #[serde(skip)]
+    pub ids: Vec<LetterId>,
 }
 
 impl Left {
@@ -49,6 +61,7 @@ impl Left {
             cause,
             count: 0,
             reason: reason.to_owned(),
+            ids: Vec::new(),
         }
     }
 }
@@ -72,10 +85,17 @@ impl Progress {
         }
     }
 
-    pub(super) fn count(&mut self, topic: &str, fate: &Fate) {
+    /// True if it is the first letter of its topic or of its change.
+    pub(super) fn take(&mut self, letter: &Letter) -> bool {
+        let note = |all: &mut BTreeSet<_>, it: &String| !all.contains(it) && all.insert(it.clone());
+        let is_new_change = (letter.change.as_ref()).is_some_and(|it| note(&mut self.changes, it));
+        note(&mut self.topics, &letter.topic) || is_new_change
+    }
+
+    pub(super) fn count(&mut self, topic: &str, id: LetterId, fate: &Fate) {
         let outcome = match fate {
             Fate::Resolved(outcome) => outcome,
-            Fate::Left(cause, reason) => return self.leave(topic, cause, reason),
+            Fate::Left(cause, reason) => return self.leave(topic, id, cause, reason),
         };
         *match outcome {
             Outcome::Replayed => &mut self.replayed,
@@ -86,12 +106,17 @@ impl Progress {
         } += 1;
     }
 
-    fn leave(&mut self, topic: &str, cause: &'static str, reason: &str) {
+    fn leave(&mut self, topic: &str, id: LetterId, cause: &'static str, reason: &str) {
         let mut groups = self.left.iter_mut();
         match groups.find(|left| left.topic == topic && left.cause == cause) {
-            Some(left) => left.count += 1,
+            Some(left) => {
+                left.count += 1;
+                left.ids
+                    .extend((left.ids.len() < MAX_LEFT_IDS).then_some(id));
+            }
             None => self.left.push(Left {
                 count: 1,
+                ids: vec![id],
                 ..Left::whole_topic(topic, cause, reason)
             }),
         }

@@ -160,7 +160,11 @@ def test_a_killed_replay_holds_no_sidecar_up_and_the_next_finishes(
     raw(gate, topic).produce([good(0), *history])
     operator.approve(topic)
     spoiled = topic if killed_at == "its-records" else gate.state_topic
-    with relay.fault(spoiled, Spoil.HOLD_ACK) as fault:
+
+    def has_begun():
+        return spoiled == topic or len(kafka.stored(topic, committed=False)) > 1
+
+    with relay.fault(spoiled, Spoil.HOLD_ACK, once=has_begun) as fault:
         replay = Operator(gate, kafka=relay.bootstrap).start("replay")
         fault.wait_until_hit()
         replay.kill()

@@ -2,6 +2,10 @@
 //!
 //! The serialised forms are released: fields may be added, and nothing else may change.
 
+mod event;
+mod fault;
+mod page;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
@@ -9,11 +13,12 @@ use lru::LruCache;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::event::Event;
+pub use self::page::{Paging, withhold};
 use super::export::rows;
-use super::filter::Status;
+use super::filter::{Bound, Status};
 use super::reader::{DeadLetterReader, LetterItem};
 use super::{DeadLetterError, DeadLetters, Filter};
-use crate::format::content::Damage;
 use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::export;
 use crate::gate::Side;
@@ -22,8 +27,6 @@ use crate::services::{JudgeError, LiveJudge};
 
 /// A retry follows its first attempt closely.
 const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(250_000).unwrap();
-
-const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// The letters that a filter admits, oldest first, with the repeats of a record left out.
 pub struct Letters<'a> {
@@ -40,6 +43,8 @@ pub struct Listing {
     pub groups: Vec<Group>,
     /// Records of the dead-letter topic that are no dead letters of a known version.
     pub unreadable: u64,
+    /// Leaves out the letters that come after this listing.
+    pub bound: String,
 }
 
 impl Listing {
@@ -93,17 +98,12 @@ pub struct View {
     pub readable_value: Option<Value>,
     pub headers: Vec<(String, Option<Data>)>,
     #[serde(skip)]
+    pub event: Event,
+    #[serde(skip)]
     pub size_bytes: usize,
-    /// False if the timestamp, key, value and headers are withheld.
+    /// False if the timestamp, value and headers are withheld.
     #[serde(skip)]
     pub is_shown: bool,
-}
-
-#[derive(Default)]
-pub struct Page {
-    pub letters: Vec<View>,
-    /// The id to go on after, unless this page is the last.
-    pub next: Option<String>,
 }
 
 impl<'a> Letters<'a> {
@@ -127,14 +127,21 @@ impl<'a> Letters<'a> {
         filter: &'a Filter,
         status: Status,
     ) -> Result<Self, DeadLetterError> {
+        let reader = DeadLetterReader::open(dead_letters, bound).await?;
+        filter.check_bound(&reader)?;
         Ok(Self {
-            reader: DeadLetterReader::open(dead_letters, bound).await?,
+            reader,
             judge: dead_letters.services.judge(),
             filter,
             status,
             seen: LruCache::sparse(REMEMBERED_IDS),
             unreadable: 0,
         })
+    }
+
+    /// Admits the letters that this reading gives, and none that come later.
+    pub fn bound(&self) -> Bound {
+        (self.filter.bound.clone()).unwrap_or_else(|| Bound::of(&self.reader))
     }
 
     pub async fn next(&mut self) -> Result<Option<Box<Letter>>, DeadLetterError> {
@@ -167,7 +174,7 @@ impl<'a> Letters<'a> {
             None => &bound.without_content(),
         };
         let mut letters = Self::within(bound, dead_letters, filter, status).await?;
-        let mut groups = BTreeMap::new();
+        let (mut groups, bound) = (BTreeMap::new(), letters.bound().to_string());
         while let Some(letter) = letters.next().await?.map(|letter| *letter) {
             let at_ms = letter.refused_at_ms;
             let group = groups
@@ -188,46 +195,17 @@ impl<'a> Letters<'a> {
         Ok(Listing {
             groups: groups.into_values().collect(),
             unreadable: letters.unreadable,
+            bound,
         })
     }
 
-    /// The next `limit` letters past the one named `after`, or `None` if that is not among them.
-    /// Content is shown only up to `max_shown_bytes`, and a page ends early once it is large.
-    pub async fn page(
-        &mut self,
-        mut after: Option<LetterId>,
-        limit: usize,
-        max_shown_bytes: Option<usize>,
-    ) -> Result<Option<Page>, DeadLetterError> {
-        let (mut page, mut page_bytes) = (Page::default(), 0);
-        while let Some(mut letter) = self.next().await? {
-            if after.is_some() {
-                after.take_if(|id| *id == letter.id);
-                continue;
-            }
-            if page.letters.len() == limit || page_bytes > MAX_PAGE_BYTES {
-                page.next = page.letters.last().map(|last| last.id.clone());
-                break;
-            }
-            let is_unjoined = letter
-                .damage
-                .take_if(|damage| *damage == Damage::TooLarge)
-                .is_some();
-            let is_shown =
-                !is_unjoined && max_shown_bytes.is_some_and(|max| letter.size_bytes <= max);
-            if !is_shown {
-                letter.content = Default::default();
-            }
-            page_bytes += letter.content.len_bytes();
-            page.letters.push(View {
-                is_shown,
-                ..self.view(*letter).await?
-            });
-        }
-        Ok(after.is_none().then_some(page))
+    pub async fn view(&mut self, letter: Letter) -> Result<View, DeadLetterError> {
+        self.show(letter, true).await
     }
 
-    pub async fn view(&mut self, letter: Letter) -> Result<View, DeadLetterError> {
+    /// `is_shown` is what [`withhold`] has said of it.
+    pub async fn show(&mut self, letter: Letter, is_shown: bool) -> Result<View, DeadLetterError> {
+        let event = Event::of(&mut self.judge, &letter, is_shown).await?;
         let (key, value) = (
             self.data(&letter, Side::Key).await?,
             self.data(&letter, Side::Value).await?,
@@ -263,7 +241,8 @@ impl<'a> Letters<'a> {
             readable_value,
             headers: headers.collect(),
             size_bytes: letter.size_bytes,
-            is_shown: true,
+            event,
+            is_shown,
         })
     }
 
