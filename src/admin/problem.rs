@@ -134,6 +134,7 @@ impl From<ChangeError> for Problem {
             }
             ChangeError::OtherTopic { .. } => StatusCode::BAD_REQUEST,
             ChangeError::AlreadyApproved { .. }
+            | ChangeError::Allowed(_)
             | ChangeError::Releasing(_)
             | ChangeError::OutOfOrder { .. } => StatusCode::CONFLICT,
             ChangeError::Unregistered { .. } => StatusCode::BAD_GATEWAY,

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::{Extension, Json};
 use serde::Deserialize;
@@ -77,10 +78,11 @@ pub async fn start_replay(
 ///
 /// Its dead letters are replayed first, and only then do new events pass. A release that was cut
 /// short is finished by starting it again.
-#[utoipa::path(post, path = "/releases", responses((status = ACCEPTED, body = Job, headers(("Location" = String)))))]
+#[utoipa::path(post, path = "/releases", params(("If-Match" = Option<String>, Header)), responses((status = ACCEPTED, body = Job, headers(("Location" = String)))))]
 pub async fn start_release(
     Ready(backend): Ready,
     Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
     Json(order): Json<ReleaseOrder>,
 ) -> Answer<Response> {
     backend.services.state.refresh().await?;
@@ -89,9 +91,12 @@ pub async fn start_release(
     let topic = topic.ok_or_else(|| Problem::invalid("`changes` must name at least one change"))?;
     check_agreement(&backend.services).await?;
     let room = backend.jobs.reserve()?;
-    let approving = changes.approve_all(&order.changes, &caller.name, Opens::AfterBacklog);
-    let (approvals, outcome) = approving.await;
-    outcome?;
+    let approving = backend.approve(
+        &order.changes,
+        (&caller.name, &headers),
+        Opens::AfterBacklog,
+    );
+    let approvals = approving.await?;
     tracing::info!(topic, by = caller.name, "a release began");
     let release = Replay::release(&topic, &caller.name);
     let mut job = release.job();

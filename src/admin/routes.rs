@@ -68,14 +68,19 @@ fn api() -> (Router<Arc<Admin>>, openapi::OpenApi) {
             policies::delete_policy
         ))
         .routes(routes!(policies::policy_history))
-        .routes(routes!(policies::roll_back_policy))
+        .routes(routes!(
+            policies::roll_back_policy,
+            policies::rollback::preview_rollback
+        ))
         .routes(routes!(topics::list_topics))
         .routes(routes!(topics::get_topic))
         .routes(routes!(topics::topic_policy))
+        .routes(routes!(topics::topic_consumers))
         .routes(routes!(verifications::forget_verification))
         .routes(routes!(dry_run::dry_run))
         .routes(routes!(changes::list_changes))
         .routes(routes!(changes::get_change))
+        .routes(routes!(changes::preview_approval))
         .routes(routes!(changes::approve_change))
         .routes(routes!(changes::reject_change))
         .routes(routes!(dead_letters::list_dead_letters))
@@ -140,6 +145,8 @@ struct Status {
     version: &'static str,
     /// What the request's token may do.
     role: Role,
+    /// Who the caller is.
+    caller: access::Identity,
     /// Why the sidecar is not ready; null when it is.
     not_ready: Option<String>,
     now: Time,
@@ -154,6 +161,7 @@ async fn status(
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         role: caller.role,
+        caller: caller.identity,
         not_ready: admin.sidecar.readiness().err(),
         now: Time::now(),
     })

@@ -8,7 +8,7 @@ use super::Entry;
 use crate::clock::Time;
 use crate::format::identity::Verified;
 use crate::format::state::acts::{Act, Action, JobState};
-use crate::format::state::baselines::{AfterBacklog, Decision};
+use crate::format::state::baselines::{AfterBacklog, Decision, DecisionFacts};
 use crate::format::state::mark::{Mark, Outcome};
 use crate::format::state::permits::{Permit, PermitWithdrawn};
 use crate::format::state::{Kind, kind_of};
@@ -164,10 +164,7 @@ impl<'a> Lines<'a> {
                     true => Action::ChangeApproved,
                     false => Action::ChangeRejected,
                 };
-                let facts = self
-                    .releases
-                    .remove(&it.id)
-                    .unwrap_or(DecisionFacts::default());
+                let facts = self.releases.remove(&it.id).unwrap_or(it.facts);
                 Entry {
                     permit: it.permit.filter(|_| it.approved),
                     ..Entry::of_topic(place, action, &it.by, it.topic).with_change(it.id, facts)
@@ -175,10 +172,9 @@ impl<'a> Lines<'a> {
             }
             AfterBacklog::KIND => {
                 let it = AfterBacklog::decode(value).ok()?;
-                self.releases
-                    .insert(it.id.clone(), DecisionFacts::default().clone());
+                self.releases.insert(it.id.clone(), it.facts.clone());
                 Entry::of_topic(place, Action::ReleaseBegun, &it.by, it.topic)
-                    .with_change(it.id, DecisionFacts::default())
+                    .with_change(it.id, it.facts)
             }
             Permit::KIND => {
                 let it = Permit::decode(value).ok()?;
@@ -292,10 +288,4 @@ impl<'a> Lines<'a> {
         self.end_marks();
         self.marks = Some((entry, offset));
     }
-}
-
-#[derive(Clone, Default)]
-struct DecisionFacts {
-    differences: Vec<String>,
-    waiting_events: Option<u64>,
 }

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use wildmatch::WildMatch;
 
 use self::lines::Lines;
-use super::dead_letters::marks::StateLog;
+use super::dead_letters::marks::CommittedRecords;
 use super::dead_letters::{DeadLetterError, DeadLetters};
 use super::page::Lowest;
 use crate::clock::Time;
@@ -134,7 +134,7 @@ pub async fn trail(
     limit: usize,
 ) -> Result<Trail, DeadLetterError> {
     let (dead_letters, state) = (DeadLetters::connect(services).await?, &services.state);
-    let mut log = StateLog::open(&dead_letters, &services.read_bound, Lines::KINDS).await?;
+    let mut log = CommittedRecords::open(&dead_letters, &services.read_bound, Lines::KINDS).await?;
     let end = log.end().await?;
     // After the end was asked for, so that the fold has all that will be read.
     state.refresh().await.map_err(JudgeError::from)?;

@@ -56,14 +56,14 @@ pub struct Signature<'a> {
 
 /// The state topic's records of some kinds, each once it counts. A transaction that is open holds
 /// nothing else up.
-pub struct StateLog<'a> {
+pub struct CommittedRecords<'a> {
     log: PartitionLog<'a>,
     kinds: &'static [&'static str],
     /// The records whose transaction is still open, by producer.
     undecided: HashMap<i64, Vec<StoredRecord>>,
 }
 
-impl<'a> StateLog<'a> {
+impl<'a> CommittedRecords<'a> {
     pub async fn open(
         dead_letters: &'a DeadLetters<'a>,
         bound: &ReadBound,
@@ -122,7 +122,7 @@ struct TopicMarks {
 pub struct Marks<'a> {
     dead_letters: &'a DeadLetters<'a>,
     dead_letter_topic_id: String,
-    log: StateLog<'a>,
+    log: CommittedRecords<'a>,
     resolved: HashMap<String, TopicMarks>,
     /// The marks that were written for another dead-letter topic, of which this may be a copy.
     pub(super) copied: CopiedMarks,
@@ -143,7 +143,7 @@ impl<'a> Marks<'a> {
         let mut marks = Self {
             dead_letters,
             dead_letter_topic_id: topic_id.to_string(),
-            log: StateLog::open(dead_letters, bound, kinds).await?,
+            log: CommittedRecords::open(dead_letters, bound, kinds).await?,
             resolved: HashMap::new(),
             copied: CopiedMarks::default(),
             unconfirmed: BTreeSet::new(),

@@ -47,16 +47,6 @@ pub struct Listing {
     pub bound: String,
 }
 
-impl Listing {
-    pub fn count_of_change(&self, id: &str) -> u64 {
-        let groups = self
-            .groups
-            .iter()
-            .filter(|it| it.change.as_deref() == Some(id));
-        groups.map(|it| it.count).sum()
-    }
-}
-
 #[derive(Debug, Serialize)]
 pub struct Group {
     pub topic: String,
