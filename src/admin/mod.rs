@@ -34,7 +34,6 @@ use tokio::time::timeout;
 use wildmatch::WildMatch;
 
 pub use self::access::{Token, Tokens};
-use self::backlog::Backlog;
 use self::jobs::Jobs;
 use self::problem::{Answer, Problem};
 use crate::services::Services;
@@ -72,7 +71,6 @@ impl Admin {
             Arc::new(Backend {
                 services: services.clone(),
                 sidecar: self.sidecar.clone(),
-                backlog: Backlog::default(),
                 jobs: Jobs::default(),
                 scans: Semaphore::new(SCANS_AT_ONCE),
             })
@@ -84,7 +82,6 @@ impl Admin {
 struct Backend {
     services: Arc<Services>,
     sidecar: Arc<Running>,
-    backlog: Backlog,
     jobs: Jobs,
     scans: Semaphore,
 }

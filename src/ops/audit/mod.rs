@@ -21,6 +21,7 @@ use crate::clock::Time;
 use crate::format::identity::Verified;
 use crate::format::state::Kind;
 use crate::format::state::acts::{Act, Action, JobState};
+use crate::policy::describe_edit;
 use crate::services::{JudgeError, Services};
 use crate::state::{State, StateError};
 use crate::text::printable;
@@ -83,6 +84,16 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Left until a line is on the page, since it parses both texts.
+    fn with_edit_in_words(mut self) -> Self {
+        if let (Some(_), Some(before), Some(after)) = (self.revision, &self.before, &self.after) {
+            let edit = describe_edit(before, after).filter(|it| !it.is_empty());
+            let words = Vec::from_iter(self.what.take().into_iter().chain(edit));
+            self.what = (!words.is_empty()).then(|| printable(&words.join(": "), 2000));
+        }
+        self
+    }
+
     fn size_bytes(&self) -> usize {
         let texts = [&self.what, &self.before, &self.after, &self.why];
         let texts = texts.into_iter().flatten().chain(&self.topics);
@@ -156,7 +167,7 @@ pub async fn trail(
     }
     lines.finish(|id| state.job(id).map(|job| job.state));
     let has_more = page.has_more();
-    let entries = Vec::from_iter(page.into_items());
+    let entries = Vec::from_iter(page.into_items().map(Entry::with_edit_in_words));
     let next = entries.last().filter(|_| has_more).map(|last| last.offset);
     Ok(Trail { entries, next })
 }

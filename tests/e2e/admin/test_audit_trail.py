@@ -86,6 +86,7 @@ def test_lines_say_what_changed_and_can_be_filtered_and_paged(kafka, new_gate, t
 
     texts = [(None, stored["text"]), (stored["text"], edited["text"])]
     assert lines(admin, "before", "after", policy="shop") == texts
+    assert lines(admin, "what", policy="shop")[1] == ('`mode` was set to "observe"',)
     rejection, discard = lines(admin, "action", "events", "what", change=change)
     assert (rejection[:2], "`note`" in rejection[2]) == (("change-rejected", 2), True)
     assert discard[:2] == ("dead-letters-discarded", 2)
