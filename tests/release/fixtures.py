@@ -37,6 +37,7 @@ def create(kafka: Cluster, topics: Sequence[Json]) -> None:
 
 def delete(kafka: Cluster, topics: Sequence[Json]) -> None:
     names = [topic["name"] for topic in topics]
+    names += [f"{name}.in-use" for name in names if name.endswith(".state")]
     with wire.Connection(kafka.bootstrap) as broker:
 
         def are_gone() -> bool:

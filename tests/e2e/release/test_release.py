@@ -5,15 +5,23 @@ Each release's steps are taken once, and each test then looks at the answers for
 
 import json
 import shutil
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 
+from harness import operator
+from harness.state_topic import compact, grow_until_pruned, kinds
 from release import offers, steps
 from release.answers import differences, digest
 from release.folder import Release, releases
+from rig.headgate import Headgate
 
 RUNS = ("writing", "reading")
+TOKENS = {
+    "HEADGATE_ADMIN_TOKEN": "the-operators-token",
+    "HEADGATE_ADMIN_READ_TOKEN": "the-read-only-token",
+}
 
 
 @dataclass
@@ -22,10 +30,14 @@ class Outcome:
     offered: set[str]
 
 
-def hold_to(release, run, kafka, postgres, home, promises=None):
+def hold_to(release, run, kafka, postgres, home, promises=None, once_started=None):
     pinned = [it for it in release.read(run) if promises is None or it["promise"] in promises]
     with steps.runner(release, run, kafka, postgres, home) as runner:
-        answers = runner.take_all(pinned)
+        starts = sum(it["do"] == "start" for it in pinned) if once_started else 0
+        answers = runner.take_all(pinned[:starts])
+        if once_started:
+            once_started(runner.gates)
+        answers += runner.take_all(pinned[starts:])
     faults = {step["promise"]: [] for step in pinned}
     for line, (step, answer) in enumerate(zip(pinned, answers, strict=True), 1):
         if "answer" in step and (found := list(differences(step["answer"], answer))):
@@ -90,6 +102,54 @@ def test_a_releases_commands_flags_and_policy_keys_are_still_offered(release):
     pinned = {line for line in release.offers if line.startswith(kinds)}
     assert pinned
     assert sorted(pinned - offers.without_a_broker(release)) == []
+
+
+def restart(gate):
+    gate.process.kill()
+    gate.launch(TOKENS)
+    gate.wait_until_ready()
+
+
+@pytest.mark.parametrize("release", releases(), ids=lambda it: it.name)
+def test_an_upgraded_pipeline_gives_the_same_answers_once_only_a_snapshot_is_left(
+    kafka, postgres, tmp_path, release
+):
+    def prune(gates):
+        for name, gate in gates.items():
+            topic = f"pinned-{name}.state"
+            grow_until_pruned(kafka, topic, gate)
+            compact(kafka, topic)
+            assert kinds(kafka, topic)["baseline"] == 0
+            restart(gate)
+
+    faults = hold_to(release, "reading", kafka, postgres, tmp_path, once_started=prune).faults
+    assert [it for found in faults.values() for it in found] == []
+
+
+@pytest.mark.parametrize("release", releases(), ids=lambda it: it.name)
+def test_a_backup_from_before_the_upgrade_restores_what_the_release_stored(
+    kafka, postgres, tmp_path, release
+):
+    """The manual's first step is an export by the new binary, while only old sidecars have run."""
+    topics = release.read("topics")
+    shown = [it for it in promises_of(release, "reading") if "shown" in it or "starts" in it]
+    with steps.runner(release, "reading", kafka, postgres, tmp_path) as runner:
+        for topic in (it["name"] for it in topics if it["name"].endswith(".state")):
+            with closing(Headgate(tmp_path / topic, kafka.bootstrap, state_topic=topic)) as unused:
+                (file := unused.home / "state.json").write_text(
+                    operator.run(unused, "state", "export")
+                )
+                kafka.delete_topic(topic)
+                operator.run(unused, "state", "import", str(file))
+        pinned = [it for it in release.read("reading") if it["promise"] in shown]
+        answers = zip(pinned, runner.take_all(pinned), strict=True)
+    found = [
+        (step["with"], fault)
+        for step, answer in answers
+        if "answer" in step and "audit" not in step["with"].get("path", "")
+        for fault in differences(step["answer"], answer)
+    ]
+    assert found == []
 
 
 def test_a_release_whose_records_are_lost_does_not_pass(kafka, postgres, tmp_path):
