@@ -45,6 +45,7 @@ PARTS = {
         Part(scale.topics, "CPU for an event, by topics", "Fewer"),
         Part(scale.connections, "CPU for an event, by connections", "Fewer"),
         Part(scale.startup, "Start-up and idle memory", "Less state"),
+        Part(scale.edits, "Start-up after many edits", "Few edits"),
         Part(flow.bystander, "Other connections during a large record", "Beside"),
     )
 }

@@ -1,12 +1,16 @@
 """What must not grow: cost with topics and connections, start-up with the state, idle memory."""
 
+import json
 import statistics
 import time
 from collections.abc import Iterator
 from functools import partial
 
+from harness.admin import Admin
+from harness.events import avro_schema
+from harness.state_topic import Edit, append, compact, kinds
 from rig.headgate import Headgate
-from rig.process import PATIENCE_S
+from rig.process import PATIENCE_S, wait_for
 from scenarios.figures import Row, alternate, compare, duration, mebibytes
 from scenarios.stage import CONNECT, FORMATS, Case, Load, Stage, resident_mib
 
@@ -81,3 +85,43 @@ def startup(stage: Stage) -> Iterator[Row]:
     yield Row("Until ready: no state", duration(statistics.median(empty)))
     yield Row("Idle memory in MiB: no state", mebibytes(idle_mib), figure=idle_mib, at_most=32)
     yield Row(f"Idle memory: {many:,} topics' baselines", mebibytes(loaded_mib))
+
+
+def _edits(count: int) -> Iterator[Edit]:
+    """Edits of each kind that leave the live state as it was, but for the policies' history."""
+    schema = {"format": "avro", "text": json.dumps(avro_schema(id="int", note="string"))}
+    moves = [{"side": "value", "revision": 0, "schema": schema}]
+    opened = {"topic": "t", "side": "value", "schema": {"format": "avro", "text": '"int"'}}
+    pause = {"optional": True, "topic": "t"}
+    for turn in range(count // 8):
+        yield "baseline", {"topic": "t", "moves": moves}
+        yield "change", {"id": f"{turn:012x}", **opened}
+        yield "decision", {"id": f"{turn:012x}", "topic": "t", "approved": True, "by": "ada"}
+        yield "pause", {**pause, "id": str(turn)}
+        yield "resume", {**pause, "pause": str(turn)}
+        yield "forget", {"topic": "t", "by": "ada"}
+        yield "registry", {"revision": turn, "edit": "level", "subject": None, "level": "FULL"}
+        yield "policy", {"revision": turn + 1, "name": "p", "text": 'topics = ["t"]', "by": "ada"}
+
+
+def edits(stage: Stage) -> Iterator[Row]:
+    few, many = 1000, stage.scaled(1_000_000, 40_000)
+    kafka = stage.kafka
+    with stage.case() as case:
+        edited, young = case.sidecar(), case.sidecar()
+        append(kafka, young.state_topic, _edits(few))
+        edited.process.kill()
+        append(kafka, edited.state_topic, _edits(many))
+        unpruned = _restart(edited)
+        # The second snapshot comes after the first one's tombstones.
+        wait_for("two snapshots", lambda: edited.log().count("wrote a snapshot") >= 2, 600)
+        restarts = [partial(_restart, it) for it in (edited, young)]
+        pruned = alternate(stage.rounds(5), *restarts)
+        compact(kafka, edited.state_topic)
+        compacted = alternate(stage.rounds(5), *restarts)
+        left = kinds(kafka, edited.state_topic).total()
+        assert Admin(edited).get("policies/p")["revision"] == many // 8
+    yield Row(f"Until ready: {many:,} edits that no sidecar has read", duration(unpruned))
+    yield compare(f"The same with a snapshot, beside {few:,} edits", *pruned, duration)
+    yield compare("The same once Kafka has compacted the topic", *compacted, duration)
+    yield Row("Records that the topic then holds", f"{left:,}")

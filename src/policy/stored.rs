@@ -175,7 +175,10 @@ impl Policies {
                     "`{pattern}` is also in the stored policy `{}`; a pattern can have only one policy",
                     other.name
                 );
-                at_key(name, text, "topics", message)
+                Mistake {
+                    line: file::line_of_pattern(text, pattern),
+                    ..at_key(name, text, "topics", message)
+                }
             })
             .collect();
         match mistakes.is_empty() {

@@ -20,6 +20,7 @@ README, PERFORMANCE = CHECKOUT / "README.md", CHECKOUT / "docs/performance.md"
 LACKS = {
     "reference/doctor.md": ["Kafka Connect"],
     "reference/metrics.md": ["a database"],
+    "tasks/backups.md": ["another pipeline", "an outside registry"],
     "tasks/check.md": ["a database"],
     "tasks/large-records.md": ["object storage"],
     "tasks/removing.md": ["object storage"],
