@@ -14,6 +14,8 @@ use crate::format::state::acts::{Act, Action};
 use crate::format::state::backup::Backup;
 use crate::format::state::own_topics::OwnTopicId;
 use crate::format::state::registry::Edit;
+use crate::format::state::sequencers::SequencersRecord;
+use crate::format::state::sidecar::{Heartbeat, HeartbeatRequest, Sender, SidecarRecord, Traffic};
 use crate::format::state::snapshot::{CatalogSnapshot, RecordCopy, SnapshotBegin};
 use crate::format::state::{Kind, kind_of};
 use crate::kafka::{Cluster, ClusterError, OwnTopic};
@@ -26,12 +28,12 @@ use crate::state::{Keeping, State, StateError};
 
 /// The kinds that speak of running processes. Sequence numbers above all must never be used twice.
 const NOT_EXPORTED: [&str; 6] = [
-    "sequencers",
-    "sidecar",
-    "heartbeat",
-    "heartbeat-request",
-    "traffic",
-    "sender",
+    SequencersRecord::KIND,
+    SidecarRecord::KIND,
+    Heartbeat::KIND,
+    HeartbeatRequest::KIND,
+    Traffic::KIND,
+    Sender::KIND,
 ];
 
 #[derive(Serialize)]
