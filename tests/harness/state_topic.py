@@ -52,7 +52,7 @@ def grow_until_pruned(kafka: Cluster, topic: str, gate: Headgate) -> None:
 
 def compact(kafka: Cluster, topic: str) -> None:
     """Returns once Kafka has removed every record that has a later one, and every tombstone."""
-    soon = {"segment.ms": 1, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": 0}
+    soon = {"segment.ms": 1, "min.cleanable.dirty.ratio": 0.0, "delete.retention.ms": 0}
     before = kafka.config(topic)
     for key, value in soon.items():
         kafka.configure(topic, key, value)

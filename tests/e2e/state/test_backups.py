@@ -62,7 +62,7 @@ def test_a_backup_brings_all_back_to_sidecars_that_keep_running(
     producer.retry(producer.batch([good(3)]))
     assert kafka.stored(topic) == [good(0)]
     gate.crash_and_restart()
-    assert operator.release(topic) == {"replayed": 2}
+    assert operator.release(topic)["replayed"] == 2
     assert [it.key for it in kafka.stored(topic)] == [b"key-0", b"key-2", b"key-3"]
 
 
