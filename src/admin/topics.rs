@@ -37,12 +37,12 @@ pub enum Flow {
     /// Dead letters wait, so the topic lacks events.
     Incomplete,
     Flowing,
-    /// This sidecar has seen no record for a minute.
+    /// No sidecar has seen a record for a minute.
     #[default]
     Idle,
 }
 
-/// Records since this sidecar started.
+/// Records since each running sidecar started.
 #[derive(Default, Serialize, ToSchema)]
 pub struct Counts {
     delivered: u64,
@@ -160,7 +160,7 @@ pub struct Governance {
     matches: Vec<Match>,
 }
 
-/// What the baselines, the dead letters and this sidecar's traffic each say of one topic.
+/// What the baselines, the dead letters and the sidecars' traffic each say of one topic.
 #[derive(Default)]
 struct Evidence {
     topic: Topic,
@@ -242,7 +242,7 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
         evidence.topic.rules.push(group.rule.clone());
         evidence.topic.rules.dedup();
     }
-    for (name, activity) in backend.sidecar.metrics.activities() {
+    for (name, activity) in backend.activities().await {
         let evidence = topics.entry(name).or_default();
         // The count can lag, and a topic must not pass for whole meanwhile.
         let uncounted = activity.last_dead_letter_ms.map(Time);
@@ -261,7 +261,7 @@ async fn survey(backend: &Arc<Backend>, is_wanted: impl Fn(&str) -> bool) -> Top
     }
 }
 
-/// List the topics that have a baseline, dead letters, a result of `verify`, or traffic through this sidecar
+/// List the topics that have a baseline, dead letters, a result of `verify`, or traffic through a running sidecar
 #[utoipa::path(get, path = "/topics", responses((status = OK, body = TopicList)))]
 pub async fn list_topics(Ready(backend): Ready) -> Json<TopicList> {
     Json(survey(&backend, |_| true).await)
@@ -337,7 +337,7 @@ pub async fn topic_consumers(
     Path(topic): Path<String>,
 ) -> Answer<Json<Consumers>> {
     check_name(&topic).map_err(Problem::invalid)?;
-    let connect = None;
+    let connect = backend.sidecar.connect.as_ref();
     Ok(Json(
         Consumers::of(&backend.services, connect, &topic).await,
     ))

@@ -90,12 +90,7 @@ impl Served {
 
     fn as_last_said(state: &State, is_fresh: bool) -> Self {
         let sidecars = state.sidecars();
-        let lists = Vec::from_iter(
-            sidecars
-                .running()
-                .iter()
-                .map(|_| None::<crate::format::group_members::GroupMembers>),
-        );
+        let lists = Vec::from_iter(sidecars.running().iter().map(|it| it.members.clone()));
         Self {
             is_all: is_fresh
                 && (lists.iter()).all(|it| it.as_ref().is_some_and(|it| it.is_complete)),

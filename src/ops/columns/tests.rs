@@ -46,24 +46,18 @@ fn with_decimal(format: Format, precision: u8, scale: u8) -> Schema {
             {"field": "amount", "type": "bytes", "name": DECIMAL, "parameters": parameters},
         ]})
         .to_string(),
-        Format::JsonSchema => json!({"type": "object", "properties": {"amount":
+        _ => json!({"type": "object", "properties": {"amount":
             {"type": "number", "title": DECIMAL, "connect.type": "bytes", "connect.parameters": parameters},
         }})
         .to_string(),
-        _ => format!(
-            r#"syntax = "proto3"; import "confluent/meta.proto"; import "confluent/type/decimal.proto";
-            message Row {{ confluent.type.Decimal amount = 1 [(confluent.field_meta) = {{params: [
-                {{key: "connect.decimal.precision", value: "{precision}"}}, {{key: "scale", value: "{scale}"}}
-            ]}}]; }}"#
-        ),
     };
     Schema::new(Definition::new(format, text))
 }
 
 #[test]
 fn a_decimal_reads_as_its_table_declares_it_in_every_format() {
-    use Format::{Avro, ConnectJson, JsonSchema, Protobuf};
-    for format in [Avro, ConnectJson, JsonSchema, Protobuf] {
+    use Format::{Avro, ConnectJson, JsonSchema};
+    for format in [Avro, ConnectJson, JsonSchema] {
         let (old, new) = (with_decimal(format, 10, 2), with_decimal(format, 12, 4));
         let numbers = "scale 2 to 4, precision 10 to 12";
         let expected = format!("`amount` changed from decimal(10,2) to decimal(12,4): {numbers}");
@@ -75,6 +69,14 @@ fn a_decimal_reads_as_its_table_declares_it_in_every_format() {
         let (columns, _) = compare(Some(&old), &new, Side::Value, &Policy::default());
         assert_eq!(columns[0].differences[0].summary, numbers, "{format}");
     }
+    // In Protobuf each value has its own scale, so only another type is a change.
+    let [old, new] = ["double", "confluent.type.Decimal"].map(|it| {
+        let import = r#"syntax = "proto3"; import "confluent/type/decimal.proto";"#;
+        let text = format!("{import} message Row {{ {it} amount = 1; }}");
+        Schema::new(Definition::new(Format::Protobuf, text))
+    });
+    let expected = "`amount` changed from double to decimal";
+    assert_eq!(lines(&old, &new, &Policy::default())[0], expected);
 }
 
 #[test]
