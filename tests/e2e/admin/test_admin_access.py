@@ -2,13 +2,16 @@
 
 import re
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import httpx
 import pytest
 
 from harness.admin import Admin
 from harness.events import bad
+from harness.operator import Operator
 from rig.ports import HOST
+from rig.process import wait_for
 
 OPERATOR, READER = "the-operators-token", "the-read-only-token"
 
@@ -27,6 +30,9 @@ def operations(admin):
     [
         ({"admin": "0.0.0.0:0"}, {}, "is not on loopback, so it needs a token"),
         ({}, {"HEADGATE_ADMIN_TOKEN": "too-short"}, "at least 16"),
+        ({}, {"HEADGATE_ADMIN_TOKEN": f"ada {OPERATOR}\n{READER}"}, "line 2: each of several"),
+        ({"admin_user_header": "X-User"}, {}, "need each other"),
+        ({"admin_user_header": "X-User", "admin_proxy": "::/0"}, {}, "let anyone name any user"),
         ({"admin_token_file": "missing"}, {}, "cannot read missing"),
         ({}, {"HEADGATE_ADMIN_TOKEN": READER, "HEADGATE_ADMIN_READ_TOKEN": READER}, "must differ"),
     ],
@@ -59,9 +65,9 @@ def test_each_token_gets_what_it_may_and_no_more(kafka, new_gate, topic, raw, tm
 
     [letter] = operator.get("dead-letters")["dead_letters"]
     assert "text 7" in str(letter["record"])
-    hidden = letter | {"record": None}
+    hidden = letter | {"record": None, "event": None}
     assert reader.get("dead-letters")["dead_letters"] == [hidden]
-    assert reader.get(f"dead-letters/{letter['id']}") == hidden
+    assert reader.get(f"dead-letters/{letter['id']}") == hidden | {"bound": ANY, "editable": None}
     for path in ("dead-letters", "dead-letters/groups"):
         reader.get(path, 403, key="key-7")
     for secret in (OPERATOR, READER, "text 7", "key-7"):
@@ -120,3 +126,67 @@ def test_the_api_says_why_while_kafka_is_away(new_gate):
     admin = Admin(gate)
     assert "no broker answers" in admin.get("status")["not_ready"]
     assert "no broker answers" in admin.get("topics", 503)["detail"]
+
+
+def test_a_tokens_name_is_verified_and_nobody_else_can_act_under_it(kafka, new_gate, tmp_path):
+    file, bos = tmp_path / "tokens", "the-token-of-bo-brown"
+    file.write_text(f"\ufeff# Operators\r\ncy {OPERATOR}\r\n\r\nbo@shop.test {bos}\r\n")
+    gate = new_gate(kafka, start=False, admin_token_file=file)
+    gate.launch({"HEADGATE_ADMIN_READ_TOKEN": f"grafana {READER}"})
+    gate.wait_until_ready()
+
+    for token, name in ((OPERATOR, "cy"), (bos, "bo@shop.test"), (READER, "grafana")):
+        assert Admin(gate, token).get("status")["caller"] == {"name": name, "verified": "token"}
+    stored = Admin(gate, OPERATOR).put_policy("verified", 201, topics=["a"])
+    assert stored["changed_by"] == "cy (127.0.0.1, verified by token)"
+
+    file.write_text(f"{OPERATOR}\n")
+    shared, given = Admin(gate, OPERATOR), {"name": "ada", "verified": None}
+    wait_for("the new file", lambda: shared.get("status")["caller"] == given)
+    Admin(gate, bos).get("status", 401)
+    for imitation in ("Grafana", stored["changed_by"]):
+        order = {"content": "topics = ['b']", "headers": {"From": imitation}}
+        shared.call("PUT", "policies/imitated", 403, **order)
+    shared.put_policy("unverified", 201, topics=["b"])
+    trail = shared.get("audit")["entries"]
+    assert [(it["policy"], it["verified"]) for it in trail] == [
+        ("unverified", None),
+        ("verified", "token"),
+    ]
+    assert not any(token in gate.log() for token in (OPERATOR, READER, bos))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "changes approve 0",
+        "changes reject 0",
+        "changes withdraw 0",
+        "replay",
+        "dead-letters discard",
+    ],
+)
+def test_a_command_cannot_claim_a_verified_name(gate, words):
+    claim = ("--by", "cy (127.0.0.1, verified by token)")
+    assert "can verify a name" in Operator(gate).run(*words.split(), *claim, code=2)
+
+
+def test_only_a_trusted_proxy_can_name_the_user(kafka, new_gate):
+    flags = {"admin_proxy": "127.0.0.2/31", "admin_user_header": "X-Forwarded-User"}
+    gate = new_gate(kafka, start=False, admin_proxy_role="read-only", **flags)
+    gate.launch({"HEADGATE_ADMIN_TOKEN": OPERATOR})
+    gate.wait_until_ready()
+    user, token = {"X-Forwarded-User": "bo", "From": "ada"}, {"Authorization": f"Bearer {OPERATOR}"}
+
+    def call(source, headers, method="GET", path="status"):
+        transport = httpx.HTTPTransport(local_address=source)
+        with httpx.Client(transport=transport, headers=headers, timeout=60) as client:
+            return client.request(method, f"{gate.admin_url}/v1/{path}", content="topics = ['t']")
+
+    status = call("127.0.0.3", user).json()
+    assert (status["role"], status["caller"]) == ("read-only", {"name": "bo", "verified": "proxy"})
+    assert call("127.0.0.3", user, "PUT", "policies/p").status_code == 403
+    stored = call("127.0.0.3", user | token, "PUT", "policies/p").json()
+    assert stored["changed_by"] == "bo (127.0.0.3, verified by proxy)"
+    assert call("127.0.0.3", {}).status_code == call(HOST, user).status_code == 401
+    assert call(HOST, user | token).json()["caller"] == {"name": "ada", "verified": None}

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from harness.admin import Admin
-from harness.events import avro, avro_schema, bad, good, record, with_dropped_column
+from harness.events import MIB, avro, avro_schema, bad, good, record, with_dropped_column
 from harness.operator import Operator
 from harness.registry_port import RegistryPort
 from rig.process import wait_for
@@ -149,3 +149,77 @@ def test_a_dry_run_tries_an_avro_schema_on_the_baseline_and_the_events(kafka, ne
     assert "`total`" in grown["schema"]["refusal"]
     assert "`total`" in grown["recent"]["findings"][0]["reason"]
     assert "cannot be read" in try_out("{", 422)["detail"]
+
+
+def test_a_conflict_shows_the_edit_that_came_first(gate, name):
+    admin, path = Admin(gate), f"policies/{name}"
+    read = admin.put_policy(name, 201, topics=[name])
+    theirs = {"headers": {"From": "bo", "If-Match": read["etag"]}}
+    saved = admin.call("PUT", path, content=f"topics = ['{name}']\nmode = 'block'", **theirs)
+
+    conflict = admin.put_policy(name, 412, read["etag"], topics=[name], mode="observe")
+    assert (conflict["current"], conflict["latest"]["by"]) == (saved, "bo (127.0.0.1)")
+    mine = admin.put_policy(name, 200, conflict["current"]["etag"], topics=[name], mode="observe")
+
+    admin.call("DELETE", path, 204, headers={"From": "bo"})
+    conflict = admin.put_policy(name, 412, mine["etag"], topics=[name])
+    assert (conflict["current"], conflict["latest"]["text"]) == (None, None)
+
+
+def test_a_rollback_does_what_its_preview_showed_or_nothing(kafka, gate, name, raw):
+    admin, path = Admin(gate), f"policies/{name}/rollback"
+    held, left = kafka.create_topic(f"{name}.a"), kafka.create_topic(f"{name}-b")
+    old = admin.put_policy(name, 201, topics=[f"{name}.*"], allow=["field-removed"])
+    new = admin.put_policy(name, 200, "*", topics=[held, left])
+    raw(gate, held).produce([good(1), with_dropped_column(2)])
+
+    def roll_back(preview, status):
+        order = {"json": {"revision": old["revision"]}, "headers": {"If-Match": preview["etag"]}}
+        return admin.call("POST", path, status, **order)
+
+    stale = admin.get(path, revision=old["revision"])
+    assert (stale["text"], stale["current_text"]) == (old["text"], new["text"])
+    assert stale["topics"] == [
+        {"topic": left, "policy_before": name, "policy_after": "default"},
+        {"topic": held, "policy_before": name, "policy_after": name},
+    ]
+    assert [it["topic"] for it in stale["lets_through"]] == [held]
+
+    kafka.create_topic(f"{name}.c")
+    assert roll_back(stale, 412)["current"] == new
+    assert roll_back(admin.get(path, revision=old["revision"]), 200)["text"] == old["text"]
+
+
+def test_a_dry_run_refuses_what_saving_does_and_tells_what_it_skipped(gate, topic, raw):
+    admin, path = Admin(gate), f"topics/{topic}/dry-run"
+    saved = admin.put_policy(topic, 201, topics=[topic], oversize="dead-letter")
+    for name, text, status in [
+        ("other", f"topics = [\n  'free',\n  '{topic}',\n]", 422),
+        ("other", "topics = ['big']\noversize = 'claim-check'", 422),
+        (".hidden", "topics = ['free']", 400),
+    ]:
+        refusal = admin.call("PUT", f"policies/{name}", status, content=text)
+        assert admin.post(path, status, name=name, policy=text) == refusal
+
+    raw(gate, topic).produce([good(1), good(2, size=3 * MIB)])
+    letters = admin.post(path, name=topic, policy=saved["text"])["dead_letters"]
+    [because] = letters["skipped_because"]
+    assert (letters["skipped"], because["count"]) == (1, 1)
+    assert "size" in because["reason"]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["lf", "crlf"])
+def test_a_mistake_in_a_list_is_reported_at_its_own_line(gate, name, line_end):
+    admin = Admin(gate)
+
+    def lines(*text):
+        content = "\ufeff" + line_end.join(text)
+        refusal = admin.call("PUT", "policies/other", 422, content=content)
+        return [it["line"] for it in refusal["mistakes"]]
+
+    topics = ["topics = [", "  'fine',", "  'shop.(a|b)',", "  7,", "]"]
+    allow = ["allow = [", "  'type-widened',", "  'type-widend',", "]"]
+    assert sorted(lines(*topics, *allow, "[renamed]", "a = 'b'", "c = 1")) == [3, 4, 8, 12]
+    assert lines("topics = [", "  'fine',", f"  '{gate.state_topic}',", "]") == [3]
+    admin.put_policy(name, 201, topics=[name])
+    assert lines("topics = [", "  'fine',", f"  '{name}',", "]") == [3]
