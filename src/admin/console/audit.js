@@ -1,51 +1,82 @@
-// The audit trail, newest first.
+// The audit trail, newest first: who did what, and to how many events.
 
-import { get, path } from "./api.js";
-import { button, clock, el, fill, prose, row, table } from "./dom.js";
+import { given, path, withQuery } from "./address.js";
+import { lineDiff } from "./diff.js";
+import { el } from "./dom.js";
+import { TIMES, chosen, filterForm } from "./filters.js";
+import { topicLinks } from "./jobs.js";
+import { buttons, capitalized, clock, link, number, once, policyLink, prose, table, tag, title } from "./parts.js";
+import { read } from "./readings.js";
+import { verifiedTag } from "./session.js";
 
-/** @typedef {import("./api.js").AuditEntry} AuditEntry */
+const PAGE = 50;
 
-const PAGE = 100;
+/** @param {string} action */
+const words = (action) => capitalized(action.replaceAll("-", " "));
 
-/** @param {AuditEntry} entry */
-function line({ at, action, by, topic, policy, revision, change, permit, why }) {
-  const href = policy ? path`#/policies/${policy}` : path`#/topics/${topic ?? ""}`;
-  const detail = why ?? (change ? el("code", "", change) : revision !== null && `revision ${revision}`);
-  return row(
-    "",
-    clock(at),
-    el("span", "action", action.replaceAll("-", " ")),
-    el("a", { href }, policy ?? topic),
-    permit ? el("span", "", detail && prose(why ?? change ?? ""), el("small", "", " permit ", permit)) : detail,
-    by,
-  );
+/** @param {Api.AuditEntry} entry */
+function detail({ what, why, change, permit, revision, before, after }) {
+  const ids = Object.entries({ change, permit, revision }).filter(([, id]) => id !== null);
+  return [
+    what && el("div", "", prose(what)),
+    why && el("div", "", el("q", "", why)),
+    (before !== null || after !== null) && el("details", "", el("summary", "", "The edit"), lineDiff(before, after)),
+    ids.length > 0 && el("small", "", ids.map((pair) => pair.join(" ")).join(" · ")),
+  ];
 }
 
-/** @returns {import("./dom.js").Page} */
-export function auditPage() {
-  const [card, notice] = [el("div", "card pane"), el("div", "")];
-  /** @type {AuditEntry[] | undefined} */
-  let entries;
-
-  async function readMore() {
-    const oldest = entries?.at(-1);
-    /** @type {{entries: AuditEntry[]}} */
-    const page = await get(`audit?limit=${PAGE}${oldest ? `&before=${oldest.offset}` : ""}`);
-    entries = [...(entries ?? []), ...page.entries];
-    const older = button("Older", "", notice, readMore);
-    fill(
-      card,
-      entries.length
-        ? table("", ["When", "What", "Of", "Detail", "Who"], entries.map(line))
-        : el("p", "muted", "Nobody has changed anything yet."),
-      page.entries.length === PAGE && el("div", "foot", older),
-      notice,
-    );
-  }
-
+/** @param {Api.AuditEntry} entry */
+function row(entry) {
+  const { at, action, job, state, policy, topics, events, by, verified } = entry;
   return {
-    node: el("div", "", el("div", "title", el("h1", "", "Audit trail")), card),
-    // Each reading goes through the whole state topic, so the page is not polled.
-    refresh: () => (entries ? Promise.resolve() : readMore()),
+    key: String(entry.offset),
+    cells: [
+      clock(at),
+      [
+        job ? link(path`#/jobs/${job}`, words(action)) : words(action),
+        state && state !== "done" && [" ", tag("warn", state)],
+      ],
+      [policy && policyLink(policy), topicLinks(topics)],
+      detail(entry),
+      events !== null && number(events),
+      // The tag says what the name's ending does.
+      [by.replace(`, verified by ${verified})`, ")"), " ", verifiedTag(verified)],
+    ],
   };
+}
+
+/** @returns {import("./filters.js").Filter[]} */
+function filters() {
+  /** @type {string[]} */
+  const actions = read("openapi.json", Infinity).value?.components.schemas.Action.enum ?? [];
+  const options = actions.map((action) => /** @type {[string, string]} */ ([action, words(action)]));
+  return [
+    { name: "action", label: "What", options: [["", "Anything"], ...options] },
+    { name: "by", label: "Who" },
+    { name: "topic", label: "Topic" },
+    { name: "policy", label: "Policy" },
+    { name: "change", label: "Change" },
+    ...TIMES,
+  ];
+}
+
+/** @param {import("./address.js").Query} query */
+export function auditPage(query) {
+  const search = given(chosen(filters(), query));
+  /** @type {import("./readings.js").Reading<{entries: Api.AuditEntry[], next: number | null}>} */
+  const trail = read(withQuery("audit", { ...search, before: query.before, limit: String(PAGE) }), 10_000);
+  const none = Object.keys(search).length ? "No act matches." : "Nobody has changed anything yet.";
+  return [
+    title("Audit trail"),
+    filterForm(filters(), query),
+    once(trail, ({ entries, next }) => [
+      entries.length
+        ? table("audit fixed stacks", ["When", "What", "Of", "Detail", "Events", "Who"], entries.map(row))
+        : el("p", "card rest muted", none),
+      buttons(
+        query.before && link(withQuery("#/audit", search), "Newest"),
+        next !== null && link(withQuery("#/audit", { ...search, before: String(next) }), "Older"),
+      ),
+    ]),
+  ];
 }

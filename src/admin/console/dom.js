@@ -1,123 +1,117 @@
-// Builds the page from nodes. A string only ever becomes a text node or a property, never markup.
-
-import { session } from "./api.js";
+// Draws the page from a description of it, and changes only the nodes that differ from the last drawing. So the
+// focus, a selection and what is being typed all outlast a refresh. A string only ever becomes text, never markup.
 
 /**
- * @typedef {Node | string | false | null | undefined} Child
- * @typedef {{node: HTMLElement, refresh: (selected: string | undefined) => Promise<void>}} Page
+ * @typedef {{tag: string, properties: Record<string, unknown>, children: Child[]}} View
+ * @typedef {View | string | false | null | undefined | Children} Child
+ * @typedef {Array<Child>} Children
+ * @typedef {{key?: string, attributes?: Record<string, string>}} Extras
  */
 
+const SVG = "http://www.w3.org/2000/svg";
+
 /**
+ * Describes an element. It keeps its node while its place, or its `key` if it has one, stays the same.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
- * @param {string | Partial<HTMLElementTagNameMap[Tag]>} properties A string gives the classes.
+ * @param {string | Partial<Omit<HTMLElementTagNameMap[Tag], "attributes">> & Extras} properties A string gives the classes.
  * @param {...Child} children
- * @returns {HTMLElementTagNameMap[Tag]}
+ * @returns {View}
  */
 export function el(tag, properties, ...children) {
-  const node = document.createElement(tag);
-  Object.assign(node, typeof properties === "string" ? { className: properties } : properties);
-  fill(node, ...children);
-  return node;
+  return { tag, properties: typeof properties === "string" ? { className: properties } : properties, children };
+}
+
+/**
+ * @param {"svg" | "path"} tag
+ * @param {Record<string, string>} attributes
+ * @param {...Child} children
+ * @returns {View}
+ */
+export function shape(tag, attributes, ...children) {
+  return { tag, properties: { attributes }, children };
+}
+
+/**
+ * Names each child by all that a node cannot be changed in: its place, its tag, and which properties it has.
+ * @param {Child} child
+ * @param {string} place
+ * @returns {[string, View | string][]}
+ */
+function named(child, place) {
+  if (Array.isArray(child)) return child.flatMap((it, at) => named(it, `${place}/${keyOf(it) ?? at}`));
+  if (!child) return [];
+  return [[typeof child === "string" ? place : `${place} ${child.tag} ${Object.keys(child.properties)}`, child]];
+}
+
+/** @param {Child} child */
+const keyOf = (child) => (child instanceof Object && "tag" in child ? child.properties.key : undefined);
+
+/** @type {WeakMap<Element, Map<string, {node: ChildNode, view: View | string}>>} */
+const drawn = new WeakMap();
+
+/**
+ * @param {Element} parent
+ * @param {Child} children
+ */
+function patch(parent, children) {
+  const [before, views, now] = [drawn.get(parent) ?? new Map(), new Map(named(children, "")), new Map()];
+  for (const [name, { node }] of before) if (!views.has(name)) node.remove();
+  let next = parent.firstChild;
+  for (const [name, view] of views) {
+    const old = before.get(name);
+    const node = old?.node ?? create(view);
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+    if (typeof view !== "string") update(node, view, old?.view.properties ?? {});
+    else if (view !== old?.view) node.data = view;
+    now.set(name, { node, view });
+  }
+  drawn.set(parent, now);
+}
+
+/** @param {View | string} view */
+function create(view) {
+  if (typeof view === "string") return new Text();
+  const isShape = view.tag === "svg" || view.tag === "path";
+  return isShape ? document.createElementNS(SVG, view.tag) : document.createElement(view.tag);
 }
 
 /**
  * @param {Element} node
- * @param {...Child} children
+ * @param {View} view
+ * @param {Record<string, unknown>} before
  */
-export function fill(node, ...children) {
-  node.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
+function update(node, { properties: { attributes, ...properties }, children }, before) {
+  // A select can take a value only once it has its options.
+  patch(node, children);
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  for (const [name, value] of Object.entries(properties)) {
+    if (value !== before[name]) Object.assign(node, { [name]: value });
+  }
 }
+
+let draw = () => {};
+let isDue = false;
 
 /**
- * @param {string} className
- * @param {string[]} headings
- * @param {HTMLElement[]} rows
+ * @param {Element} root
+ * @param {() => Child} view
+ * @param {() => void} onDrawn
  */
-export function table(className, headings, rows) {
-  const head = el("thead", "", el("tr", "", ...headings.map((heading) => el("th", "", heading))));
-  return el("div", "scroll", el("table", className, head, el("tbody", "", ...rows)));
-}
-
-/**
- * @param {string} className
- * @param {...Child} cells
- */
-export function row(className, ...cells) {
-  return el("tr", className, ...cells.map((cell) => el("td", "", cell)));
-}
-
-/** @param {unknown} error */
-export function messageOf(error) {
-  return error instanceof Error ? error.message : String(error);
-}
-
-/** @param {string} text */
-export function failure(text) {
-  return el("p", { className: "note bad", role: "alert" }, prose(text));
-}
-
-/**
- * A button that is off while its work goes on and shows a failure in `notice`.
- * @param {string} label
- * @param {string} className
- * @param {HTMLElement} notice
- * @param {() => Promise<unknown>} work
- */
-export function button(label, className, notice, work) {
-  const node = el("button", className, label);
-  node.onclick = async () => {
-    node.disabled = true;
-    fill(notice);
-    await work().catch((error) => fill(notice, failure(messageOf(error))));
-    node.disabled = false;
+export function mount(root, view, onDrawn) {
+  draw = () => {
+    isDue = false;
+    patch(root, view());
+    onDrawn();
   };
-  return node;
+  draw();
 }
 
-/**
- * A button that only an operator can press.
- * @param {Parameters<typeof button>} parts
- */
-export function action(...parts) {
-  const off = session.isOperator ? {} : { disabled: true, title: "The read-only token cannot do this" };
-  return Object.assign(button(...parts), off);
-}
-
-/**
- * Sets the names that a message puts in backquotes as code.
- * @param {string} text
- */
-export function prose(text) {
-  const parts = text.split(/`([^`]+)`/);
-  return el("span", "", ...parts.map((part, at) => (at % 2 ? el("code", "", part) : part)));
-}
-
-/**
- * @param {number} number
- * @param {string} noun
- */
-export function count(number, noun) {
-  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-}
-
-/**
- * How long ago a time was, by the sidecar's clock.
- * @param {string} time
- * @param {string} [suffix]
- */
-export function age(time, suffix = "") {
-  const seconds = Math.max(0, Math.round((Date.now() + session.clockAheadMs - Date.parse(time)) / 1000));
-  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
-  let text = `${seconds} s`;
-  if (hours >= 48) text = `${Math.floor(hours / 24)} days`;
-  else if (hours) text = `${hours} h ${minutes % 60} min`;
-  else if (minutes) text = `${minutes} min`;
-  return el("time", { dateTime: time, title: new Date(time).toLocaleString() }, text + suffix);
-}
-
-/** @param {string} time */
-export function clock(time) {
-  const text = new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
-  return el("time", { dateTime: time, title: time }, text);
+/** Draws again, once the code that is running has made all of its changes. */
+export function redraw() {
+  if (!isDue) queueMicrotask(draw);
+  isDue = true;
 }

@@ -1,96 +1,91 @@
-// Picks the page that the address names, keeps it fresh, and asks for a token when one is needed.
+// The frame around every page, and the choice of the page that the address names.
 
-import { Problem, get, session } from "./api.js";
+import { address } from "./address.js";
 import { auditPage } from "./audit.js";
-import { el, fill, messageOf, prose } from "./dom.js";
+import { closeDialog, dialog, showDialog } from "./dialog.js";
+import { el, mount, redraw } from "./dom.js";
+import { jobPage, jobsPage } from "./jobs.js";
+import { letterPage } from "./letter.js";
+import { lettersPage } from "./letters.js";
+import { age, prose, sentence } from "./parts.js";
 import { policiesPage } from "./policies.js";
+import { forgetUnshown, readStatus } from "./readings.js";
+import { identity, signInPage } from "./session.js";
+import { sidecarsPage } from "./sidecars.js";
+import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
 
-const REFRESH_MS = 2000;
-const PAGES = new Map([
-  ["topics", topicsPage],
-  ["policies", policiesPage],
-  ["audit", auditPage],
-]);
+/**
+ * @import {Query} from "./address.js"
+ * @import {Child} from "./dom.js"
+ * @typedef {{id: string, label: string, all: (query: Query) => Child, one?: (name: string, query: Query) => Child}} Section
+ */
 
-/** @param {string} selector */
-const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
-const [main, trouble, signOut] = [find("main"), find("#trouble"), find("#sign-out")];
-const name = /** @type {HTMLInputElement} */ (find("#name"));
+/** @type {[Section, ...Section[]]} */
+const SECTIONS = [
+  { id: "topics", label: "Topics", all: topicsPage, one: topicPage },
+  { id: "dead-letters", label: "Dead letters", all: lettersPage, one: letterPage },
+  { id: "jobs", label: "Jobs", all: jobsPage, one: jobPage },
+  { id: "policies", label: "Policies", all: () => policiesPage(""), one: policiesPage },
+  { id: "sidecars", label: "Sidecars", all: sidecarsPage },
+  { id: "audit", label: "Audit", all: auditPage },
+];
 
-/** @type {{name: string, page: import("./dom.js").Page} | undefined} */
-let shown;
-let isSigningIn = false;
-let timer = 0;
-
-/** @param {string | null} text */
-function report(text) {
-  fill(trouble, text && prose(text));
-  trouble.hidden = !text;
+/** @param {import("./readings.js").Reading<Api.Status>} status */
+function trouble({ value, error }) {
+  const since = value && [" What is shown is from ", age(value.now, " ago"), "."];
+  const text = error
+    ? [sentence(error.message), since]
+    : value?.not_ready && prose(`The sidecar is not ready: ${value.not_ready}`);
+  return text && el("p", { id: "trouble", role: "alert" }, text);
 }
 
-function signIn() {
-  const wasRefused = sessionStorage.getItem("token") !== null;
-  sessionStorage.removeItem("token");
-  [shown, isSigningIn, signOut.hidden] = [undefined, true, true];
-  report(wasRefused ? "That token was refused." : null);
-  const token = el("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off" });
-  const form = el("form", "card sign-in", el("label", "", "Admin token", token), el("button", "primary", "Sign in"));
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    sessionStorage.setItem("token", token.value.trim());
-    isSigningIn = false;
-    void refresh();
-  };
-  fill(main, form);
-  token.focus();
+/** Names the page that is drawn, without its query. */
+let place = "";
+
+function view() {
+  const [{ section: wanted, name, query }, status] = [address(), readStatus()];
+  const section = SECTIONS.find(({ id }) => id === wanted) ?? SECTIONS[0];
+  const needsToken = status.error?.status === 401;
+  const links = SECTIONS.map(({ id, label }) =>
+    el("a", { href: `#/${id}`, ariaCurrent: id === section.id ? "page" : null }, label),
+  );
+  const icon = el("img", { src: "console/icon.svg", alt: "", width: 22, height: 22 });
+  const page = () => (name && section.one ? section.one(name, query) : section.all(query));
+  document.title = [name, section.label, "headgate"].filter(Boolean).join(" · ");
+  place = needsToken ? "sign-in" : `${section.id}/${name}`;
+  return [
+    el(
+      "header",
+      "",
+      el("a", { className: "brand", href: "#/topics" }, icon, "headgate"),
+      status.value && [el("nav", "", links), identity(status.value)],
+    ),
+    !needsToken && trouble(status),
+    el("main", { key: place, tabIndex: -1 }, needsToken ? signInPage() : status.value && page()),
+    dialog(),
+  ];
 }
 
-async function show() {
-  /** @type {import("./api.js").Status} */
-  const status = await get("status");
-  session.isOperator = status.role === "operator";
-  session.clockAheadMs = Date.parse(status.now) - Date.now();
-  find("#role").hidden = session.isOperator;
-  name.hidden = !session.isOperator;
-  signOut.hidden = sessionStorage.getItem("token") === null;
+/** @type {string | undefined} */
+let placeBefore;
+/** @type {Element | null} */
+let targetBefore = null;
 
-  const [, wanted = "", selected] = location.hash.split("/").map(decodeURIComponent);
-  const pageName = PAGES.has(wanted) ? wanted : "topics";
-  if (shown?.name !== pageName) {
-    shown = { name: pageName, page: (PAGES.get(pageName) ?? topicsPage)() };
-    fill(main, shown.page.node);
-    for (const link of document.querySelectorAll("nav a")) {
-      link.ariaCurrent = link.getAttribute("href") === `#/${pageName}` ? "page" : null;
-    }
+function onDrawn() {
+  forgetUnshown();
+  showDialog();
+  // As after the load of a page, the keyboard and a screen reader go on from its top.
+  if (placeBefore !== undefined && place !== placeBefore) {
+    scrollTo(0, 0);
+    const first = document.querySelector("main [autofocus]") ?? document.querySelector("main");
+    /** @type {HTMLElement} */ (first).focus({ preventScroll: true });
   }
-  await shown.page.refresh(selected || undefined);
-  report(status.not_ready && `The sidecar is not ready: ${status.not_ready}`);
+  const target = document.querySelector(".target");
+  if (target !== targetBefore) target?.scrollIntoView({ block: "nearest" });
+  [placeBefore, targetBefore] = [place, target];
 }
 
-/** Refreshes take turns, so that an old answer never lands on a newer one. */
-let turn = Promise.resolve();
-
-function refresh() {
-  turn = turn.then(async () => {
-    clearTimeout(timer);
-    if (isSigningIn || (document.hidden && shown)) return;
-    try {
-      await show();
-    } catch (error) {
-      if (error instanceof Problem && error.status === 401) signIn();
-      else report(messageOf(error));
-    }
-    timer = setTimeout(refresh, REFRESH_MS);
-  });
-  return turn;
-}
-
-name.value = localStorage.getItem("name") ?? "";
-name.oninput = () => localStorage.setItem("name", name.value.trim());
-signOut.onclick = () => {
-  sessionStorage.removeItem("token");
-  location.reload();
-};
-for (const event of ["hashchange", "visibilitychange", "stale"]) addEventListener(event, refresh);
-void refresh();
+addEventListener("hashchange", closeDialog);
+addEventListener("input", redraw);
+mount(document.body, view, onDrawn);

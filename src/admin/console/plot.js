@@ -1,19 +1,10 @@
-// The small plot of a topic's last five minutes: delivered records, with refused ones on top.
+// The small plot of the last five minutes: delivered records, with refused ones on top.
 
-const SVG = "http://www.w3.org/2000/svg";
+import { shape } from "./dom.js";
+
 const HEIGHT = 28;
 
-/**
- * @param {string} tag
- * @param {Record<string, string>} attributes
- */
-function shape(tag, attributes) {
-  const node = document.createElementNS(SVG, tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
-}
-
-/** @param {import("./api.js").Rates} rates */
+/** @param {Api.Rates} rates */
 export function plot({ delivered, refused }) {
   const totals = delivered.map((number, at) => number + (refused[at] ?? 0));
   const peak = Math.max(1, ...totals);
@@ -27,20 +18,23 @@ export function plot({ delivered, refused }) {
   });
   /** @param {number[]} numbers */
   const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
-  const svg = shape("svg", {
+  const attributes = {
     class: "plot",
     viewBox: `0 0 ${Math.max(1, totals.length * 3)} ${HEIGHT}`,
     preserveAspectRatio: "none",
     role: "img",
     "aria-label": `${sum(delivered)} delivered and ${sum(refused)} refused in the last five minutes`,
-  });
-  svg.append(...Object.entries(bars).map(([kind, d]) => shape("path", { class: kind, d })));
-  return svg;
+  };
+  return shape(
+    "svg",
+    attributes,
+    Object.entries(bars).map(([kind, d]) => shape("path", { class: kind, d })),
+  );
 }
 
 /**
  * Records a second, over the last two steps that are complete.
- * @param {import("./api.js").Rates} rates
+ * @param {Api.Rates} rates
  */
 export function rate({ step_seconds, delivered, refused }) {
   const records = [...delivered.slice(-3, -1), ...refused.slice(-3, -1)].reduce((a, b) => a + b, 0);

@@ -1,12 +1,10 @@
-// What `headgate verify` has recorded of a topic: a cell of its line, and a section of its panel.
+// What `headgate verify` has recorded of a topic: a cell of its line, and a section of its page.
 
-import { call, path } from "./api.js";
-import { action, age, clock, count, el, prose, row, table } from "./dom.js";
-
-/**
- * @typedef {import("./api.js").VerifyResult} VerifyResult
- * @typedef {import("./api.js").VerifyStatus} VerifyStatus
- */
+import { path } from "./address.js";
+import { call } from "./api.js";
+import { ask } from "./dialog.js";
+import { el } from "./dom.js";
+import { action, age, card, clock, count, number, prose, table } from "./parts.js";
 
 const MAX_TABLES = 5;
 /** "Incomplete" is already a state of a topic, with another meaning. */
@@ -17,13 +15,13 @@ const OUTCOMES = {
 };
 const NEVER = "This topic has never been compared with its whole table. `headgate verify` does that.";
 
-/** @param {VerifyResult} result */
+/** @param {Api.VerifyResult} result */
 const tag = ({ outcome }) => el("span", `tag ${OUTCOMES[outcome].tone}`, OUTCOMES[outcome].word);
 
-/** @param {VerifyStatus} status */
+/** @param {Api.VerifyStatus} status */
 export const hasFailed = ({ result }) => result !== null && result.outcome !== "equal";
 
-/** @param {VerifyStatus} status */
+/** @param {Api.VerifyStatus} status */
 export function verificationCell({ result, proved_equal_at }) {
   if (!result) return el("span", "verified", el("small", "", "Never verified"));
   const proof = proved_equal_at ? ["last equal ", age(proved_equal_at, " ago")] : ["never proved equal"];
@@ -31,7 +29,7 @@ export function verificationCell({ result, proved_equal_at }) {
   return el("span", "verified", tag(result), el("small", "", ...when));
 }
 
-/** @param {VerifyResult} result */
+/** @param {Api.VerifyResult} result */
 function findings({ missing, extra, different, replica_differences, unsettled, not_compared, excluded_columns }) {
   const replica = replica_differences === 0 ? "replica compared too" : "";
   const counts = Object.entries({
@@ -41,20 +39,20 @@ function findings({ missing, extra, different, replica_differences, unsettled, n
     "different in the replica": replica_differences,
     "not compared": not_compared,
     unsettled,
-  }).map(([words, number]) => number && `${number.toLocaleString("en")} ${words}`);
+  }).map(([words, rows]) => rows && `${number(rows)} ${words}`);
   const excluded = excluded_columns && `${count(excluded_columns, "column")} excluded`;
   return [...counts, excluded, replica].filter(Boolean).join(", ");
 }
 
-/** @param {VerifyResult} result */
+/** @param {Api.VerifyResult} result */
 function line(result) {
-  return row(
-    "",
+  const cells = [
     el("span", "", result.is_key_range ? "Key range" : "Whole table", el("small", "", clock(result.finished_at))),
     el("span", "", tag(result), el("small", "", findings(result))),
-    result.table_rows.toLocaleString("en"),
-    result.topic_rows.toLocaleString("en"),
-  );
+    number(result.table_rows),
+    number(result.topic_rows),
+  ];
+  return { cells };
 }
 
 /** @param {string[]} tables */
@@ -65,25 +63,27 @@ function names(tables) {
 
 /**
  * @param {string} topic
- * @param {VerifyStatus} status
- * @param {HTMLElement} notice
+ * @param {Api.VerifyStatus} status
  */
-export function verificationSection(topic, { result, proved_equal_at, key_range }, notice) {
+export function verificationSection(topic, { result, proved_equal_at, key_range }) {
   // A key range that found a difference can be both.
   const isSame = JSON.stringify(result) === JSON.stringify(key_range);
   const runs = [result, isSame ? null : key_range].filter((it) => it !== null);
-  const forget = async () => {
-    if (!confirm(`Forget what verify has found of ${topic}? Its alerts end until it is verified again.`)) return;
-    await call("DELETE", path`topics/${topic}/verification`);
-    dispatchEvent(new Event("stale"));
-  };
+  const forget = () =>
+    ask({
+      title: "Forget what verify has found",
+      read: () => topic,
+      body: () => el("p", "", prose(`The results of \`${topic}\` go, and its alerts end until it is verified again.`)),
+      confirm: () => "Forget",
+      isDestructive: true,
+      act: () => call("DELETE", path`topics/${topic}/verification`),
+    });
   const unproved = result ? "No run has proved this topic equal to its table." : NEVER;
   const proof = proved_equal_at ? ["Last proved equal on ", clock(proved_equal_at), "."] : [prose(unproved)];
-  return el(
-    "section",
+  return card(
     "verification",
-    el("h2", "", "Verification", el("small", "", names(runs[0]?.tables ?? []))),
-    runs.length > 0 && table("", ["Compared", "Result", "Rows in table", "Rows in topic"], runs.map(line)),
-    el("div", "foot", el("p", "muted", ...proof), runs.length > 0 && action("Forget…", "", notice, forget)),
+    ["Verification", el("small", "", names(runs[0]?.tables ?? []))],
+    runs.length > 0 && table("stacks", ["Compared", "Result", "Rows in table", "Rows in topic"], runs.map(line)),
+    el("div", "foot", el("p", "muted", ...proof), runs.length > 0 && action("Forget…", "", forget)),
   );
 }
