@@ -78,7 +78,7 @@ function form(mine) {
   };
   return el(
     "form",
-    { onsubmit: (event) => submit(mine, event) },
+    { onsubmit: (/** @type {SubmitEvent} */ event) => submit(mine, event) },
     el("h2", { id: "question" }, question.title),
     isAskedAgain && note("warn", "This changed while you were reading, so nothing was done. Here it is as it is now."),
     shown === undefined ? !error && el("p", "muted loading", "Reading…") : el("div", "", question.body(shown)),

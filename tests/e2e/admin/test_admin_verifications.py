@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from harness.admin import Admin
 from harness.browser import open_page
+from harness.console import click, confirm, follow
 from harness.events import good
 from harness.records import Record
 from harness.verifications import finished_s, result
@@ -83,6 +84,7 @@ def test_the_console_says_when_each_topic_was_last_proved_equal(kafka, new_gate,
         expect(rows).to_contain_text(["2 missing, 1 different", "Equal"])
         expect(section).to_contain_text("Last proved equal on")
 
-        page.once("dialog", lambda dialog: dialog.accept())
-        section.get_by_role("button", name="Forget…").click()
+        click(section, "Forget…")
+        confirm(page, "Forget")
+        follow(page, "Topics")
         expect(page.get_by_role("heading", name="1 of 4 topics needs attention")).to_be_visible()

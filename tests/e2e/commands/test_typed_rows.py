@@ -91,7 +91,8 @@ def test_values_are_readable_wherever_a_record_is_shown(gate, operator, order, t
 
     with open_page() as page:
         page.goto(f"{gate.admin_url}/#/topics/{topic}")
-        expect(page.locator(".events td")).to_have_text(["record", *READABLE.values()])
+        page.locator("a.key").click()
+        expect(page.locator(".event td:last-child")).to_have_text([*READABLE.values(), "missing"])
 
 
 @pytest.mark.quick
