@@ -28,7 +28,7 @@ def test_approve_replay_and_discard_with_an_outside_registry_and_two_sidecars(
         # Debezium writes through one sidecar, and the page is served by the other.
         gate = new_gate(kafka, registry=registry.url)
         shared = {"state_topic": gate.state_topic, "dead_letter_topic": gate.dead_letter_topic}
-        other = new_gate(kafka, registry=registry.url, **shared)
+        other = new_gate(kafka, registry=registry.url, connect=connect.url, **shared)
         shop, settings = new_shop("console_avro"), through(gate.bootstrap)
         for side in ("key", "value"):
             settings[f"{side}.converter"] = "io.confluent.connect.avro.AvroConverter"
@@ -45,6 +45,13 @@ def test_approve_replay_and_discard_with_an_outside_registry_and_two_sidecars(
         group = {"bootstrap.servers": kafka.bootstrap, "group.id": "billing"}
         with closing(Consumer(group)) as billing:
             billing.commit(offsets=[TopicPartition(orders, 0, 1)], asynchronous=False)
+        as_bytes = "org.apache.kafka.connect.converters.ByteArrayConverter"
+        sink = {
+            "connector.class": "org.apache.kafka.connect.file.FileStreamSinkConnector",
+            "topics": orders,
+            "file": str(tmp_path / "warehouse"),
+        }
+        connect.start("warehouse", sink | {"key.converter": as_bytes, "value.converter": as_bytes})
         page.goto(other.admin_url)
         expect(page.get_by_role("link", name="2 of 2 sidecars ready")).to_be_visible()
 
@@ -53,10 +60,11 @@ def test_approve_replay_and_discard_with_an_outside_registry_and_two_sidecars(
         line_of(page, orders).click()
         expect(page.locator("tr.refused")).to_contain_text("scale 2 to 4")
         expect(page.locator(".letters mark")).to_have_text("12.3400")
-        reader = page.locator(".consumers td")
-        expect(reader).to_contain_text(["billing", "Consumer group", "1"])
+        readers = ["warehouse", "Sink connector", "running", "billing", "Consumer group"]
+        expect(page.locator(".consumers td")).to_contain_text(readers)
+        expect(page.locator("td[data-heading=Lag]").last).to_have_text("1")
         click(page, "Approve and replay…")
-        expect(question(page)).to_contain_text("Its readers include billing.")
+        expect(question(page)).to_contain_text("Its readers include warehouse, billing.")
         confirm(page, "Approve 1 change")
         expect(page.get_by_role("status")).to_have_text("Replayed 1 event.")
         assert stored(orders, "total") == [Decimal("24.5"), 18, Decimal("12.34")]
