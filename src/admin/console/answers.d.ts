@@ -133,6 +133,7 @@ declare namespace Api {
     at: string;
     policy: string;
     rule: string;
+    path: string;
     reason: string;
     change: string | null;
     status: string;

@@ -64,7 +64,7 @@ function filters() {
 export function auditPage(query) {
   const search = given(chosen(filters(), query));
   /** @type {import("./readings.js").Reading<{entries: Api.AuditEntry[], next: number | null}>} */
-  const trail = read(withQuery("audit", { ...search, before: query.before, limit: String(PAGE) }), 10_000);
+  const trail = read(withQuery("audit", { ...search, before: query.before, limit: String(PAGE) }), 3000);
   const none = Object.keys(search).length ? "No act matches." : "Nobody has changed anything yet.";
   return [
     title("Audit trail"),

@@ -90,14 +90,14 @@ function choices(letter) {
 
 /** @param {Api.WholeLetter} letter */
 function view(letter) {
-  const { topic, status, resolved_at, resolved_by, resolved_why, event } = letter;
+  const { topic, status, resolved_at, resolved_by, resolved_why } = letter;
   const resolved = resolved_at && [clock(resolved_at), resolved_by && `, by ${resolved_by}`];
   return [
     card(
       "why",
       ["Refused as", tag("bad", letter.rule)],
       el("p", "", sentence(letter.reason)),
-      event?.fault && el("p", "", faultLine(event.fault)),
+      el("p", "", faultLine(letter)),
       letter.damage && note("bad", sentence(letter.damage)),
       facts({
         Topic: [topicLink(topic), `, partition ${letter.partition}`],

@@ -62,7 +62,7 @@ export function lettersTable(letters, { hasTopics }) {
       key: id,
       cells: [
         el("a", { className: "key", href: path`#/dead-letters/${id}` }, el("bdi", "", key || '""')),
-        [tag(rule === QUEUED ? "" : "bad", rule), " ", event?.fault && faultLine(event.fault)],
+        [tag(rule === QUEUED ? "" : "bad", rule), " ", faultLine(letter)],
         el("span", "preview", event?.operation && [tag("", event.operation), " "], preview(letter)),
         ...(hasTopics ? [topicLink(topic)] : []),
         [clock(at), status !== "waiting" && [" ", statusTag(letter)]],
@@ -85,7 +85,7 @@ export function lettersTable(letters, { hasTopics }) {
 function readPage(search, { after, before, bound }) {
   const order = before ? (search.order === "newest" ? "oldest" : "newest") : search.order;
   const query = { ...search, order, bound, after: before ?? after, limit: String(PAGE) };
-  const { value, error } = read(withQuery("dead-letters", query), 10_000);
+  const { value, error } = read(withQuery("dead-letters", query), 5000);
   if (!value || !before) return { value, error };
   const dead_letters = value.dead_letters.toReversed();
   return { value: { ...value, dead_letters, preceding: value.total - value.preceding - dead_letters.length }, error };

@@ -62,7 +62,8 @@ export function identity({ role, caller }) {
   const name = el("input", {
     value: sessionStorage.getItem("name") ?? "",
     ariaLabel: label,
-    placeholder: label,
+    placeholder: "Your name",
+    title: label,
     maxLength: 60,
     oninput: (event) => sessionStorage.setItem("name", /** @type {HTMLInputElement} */ (event.target).value),
   });

@@ -59,7 +59,7 @@ function lettersCard({ name: topic, rules, waiting_dead_letters }, canAct) {
           action("Replay…", "primary", () => askToReplay({ topic })),
           rules.some((rule) => rule !== QUEUED) && action("Discard…", "", () => askToDiscard({ topic })),
         ),
-      el("p", "muted", link(lettersAddress({ topic }), "Search all of them"), rules.length > 1 && ofRules),
+      el("p", "muted", link(lettersAddress({ topic }), "Search its dead letters"), rules.length > 1 && ofRules),
     ),
   );
 }

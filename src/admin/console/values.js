@@ -94,10 +94,12 @@ export function whole(value, fault, isInner) {
 export const faultPath = ({ path, missing }) => (missing === null ? path : [...path, missing]);
 
 /**
- * Names the fault's place and gives its value: `after.total = 12.34`.
- * @param {Api.Fault} fault
+ * Names the fault's place and, if the answer holds it, gives its value: `after.total = 12.34`.
+ * @param {Api.DeadLetter} letter
  */
-export function faultLine(fault) {
+export function faultLine({ event, path }) {
+  const fault = event?.is_whole || event?.fault?.side === "key" ? event.fault : undefined;
+  if (!fault) return path && el("bdi", "fault", path);
   const steps = faultPath(fault).map((step) => (typeof step === "number" ? `[${step}]` : `.${step}`));
   const place = fault.side === "key" || !steps.length ? fault.side + steps.join("") : steps.join("").replace(/^\./, "");
   const found =

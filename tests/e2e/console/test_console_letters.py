@@ -85,7 +85,7 @@ def test_the_faulty_value_is_marked_wherever_it_is(gate, topic, raw, page):
     ]
     raw(gate, topic).produce([letter(), *faulty])
     page.goto(f"{gate.admin_url}/#/dead-letters?topic={topic}")
-    faults = ["key.id = seven", "c54 = fifty-four", "tags[2] = three"]
+    faults = ["key.id = seven", "c54 = fifty-four", "tags[2]"]
     expect(page.locator(".fault")).to_have_text(faults)
 
     marked = [("key", "id", "seven"), ("event", "c54", "fifty-four"), ("event", "tags", '"three"')]

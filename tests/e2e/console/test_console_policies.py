@@ -69,9 +69,10 @@ def test_a_rollback_names_its_topics_and_stops_if_the_policy_has_changed(gate, t
 def test_a_note_lasts_only_as_long_as_its_text(kafka, new_gate, topic, raw, page):
     gate = new_gate(kafka, {"oversize": "dead-letter"})
     raw(gate, topic).produce([good(1), bad(2), good(3, 2 * MIB)])
+    Admin(gate).put_policy("other", 201, topics=["taken.*"])
     page.goto(f"{gate.admin_url}/#/policies")
     page.get_by_label("Policy name").fill("shop")
-    text_of(page).fill('topics = ["test-*"]')
+    text_of(page).fill('topics = ["taken.*"]')
     click(page, "Dry run")
     expect(page.get_by_role("alert").get_by_text("Line 1")).to_be_visible()
 
