@@ -211,10 +211,14 @@ pub async fn cancel_job(
     Path(id): Path<String>,
 ) -> Answer<Json<Job>> {
     let job = backend.find_job(&id).await?;
-    if let Some(own) = backend.jobs.find(&id) {
-        own.cancel.cancel();
-    } else if job.state == JobState::Running {
-        backend.services.state.cancel_job(&id, &caller.name).await?;
+    let noted = match job.state == JobState::Running && !job.is_dry_run {
+        true => backend.services.state.cancel_job(&id, &caller.name).await,
+        false => Ok(()),
+    };
+    match backend.jobs.find(&id) {
+        // The record then only says who it was.
+        Some(own) => own.cancel.cancel(),
+        None => noted?,
     }
     Ok(Json(backend.show_job(job).await))
 }

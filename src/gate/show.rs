@@ -7,9 +7,10 @@ use serde_json::Value;
 
 use super::framing::{self, Frame};
 use super::{Event, Gate, Lookup, Side};
-use crate::cdc::{JsonParts, SourceTime};
+use crate::cdc::{JsonParts, SourceTime, dialect};
 use crate::policy::Framing;
-use crate::schema::{Schema, SchemaId, json, parse_json};
+use crate::schema::{Format, Schema, SchemaId, json, parse_json};
+use crate::wire::Headers;
 
 #[derive(PartialEq, Debug)]
 pub enum Shown {
@@ -85,6 +86,18 @@ impl Gate {
             Err(_) => return Ok(None),
         };
         Ok(Some(Payload { bytes, schema }))
+    }
+
+    /// The Connect payload that plain JSON has inside it, as a CloudEvent does.
+    pub fn payload_inside<'e>(
+        &self,
+        outer: &Payload<'e>,
+        headers: Headers<'e>,
+    ) -> Option<Payload<'e>> {
+        let json = (outer.schema.format() == Format::PlainJson).then_some(outer.bytes)?;
+        let (schema, bytes) = dialect::plain(JsonParts::of(json).ok()?, headers).embedded()?;
+        let schema = self.embedded(schema);
+        Some(Payload { bytes, schema })
     }
 
     /// Reads only as much of a value as that takes.

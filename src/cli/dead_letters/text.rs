@@ -3,12 +3,14 @@
 use serde_json::Value;
 
 use crate::clock::Time;
+use crate::gate::Side;
+use crate::ops::dead_letters::browse::{FaultPlace, Shown, Step};
 use crate::ops::dead_letters::{Data, Listing, View};
 use crate::text::counted;
 
 /// Of one string, or of a key or value that is not JSON. `--json` has all of it.
 const SHOWN_CHARS: usize = 400;
-const FAULT: &str = "  <-- here";
+const EMPTY: &str = "(empty)";
 
 fn time(ms: i64) -> String {
     Time(ms).in_whole_seconds()
@@ -40,6 +42,12 @@ pub fn listing(listing: &Listing) -> Vec<String> {
             &last,
         ]));
         lines.push(format!("  {}", group.reason));
+    }
+    if !listing.groups.is_empty() {
+        lines.push(format!(
+            "To discard or replay none that arrive after this list, add --bound {}",
+            listing.bound
+        ));
     }
     if listing.unreadable > 0 {
         lines.push(format!(
@@ -88,19 +96,22 @@ pub fn letter(view: &View) -> Vec<String> {
     for (name, value) in &view.headers {
         field("header", &format!("{name}: {}", brief(value.as_ref())));
     }
-    let readable_key = view.readable_key.as_ref().map(|key| cut(&key.to_string()));
-    field(
-        "key",
-        &readable_key.unwrap_or_else(|| brief(view.key.as_ref())),
-    );
-    match (&view.readable_value, &view.value) {
-        (Some(value), _) | (_, Some(Data::Json(value))) => {
-            let mut tree = Tree::default();
-            tree.add(&format!("  {:9}", "value"), value, "", 1);
-            tree.point_at(&view.path);
-            lines.extend(tree.lines.into_iter().map(|(_, line)| line));
-        }
-        (_, other) => field("value", &brief(other.as_ref())),
+    let event = &view.event;
+    for (side, shown) in [(Side::Key, &event.key), (Side::Value, &event.value)] {
+        let fault = event.fault.as_ref().filter(|it| it.side == side);
+        let lead = format!("  {:9}", side.to_string());
+        let text = match shown {
+            Some(Shown::Json(json)) if side == Side::Value || fault.is_some() => {
+                let fault = fault.map(|it| (&it.path[..], pointer(it)));
+                add_tree(&mut lines, (&lead, 1), json, fault);
+                continue;
+            }
+            Some(Shown::Json(json)) => cut(&json.to_string()),
+            Some(Shown::Text(text)) if text.is_empty() => EMPTY.to_owned(),
+            Some(Shown::Text(text) | Shown::Hex(text)) => cut(text),
+            None => "null".to_owned(),
+        };
+        lines.push(format!("{lead}{text}"));
     }
     lines.push(String::new());
     lines
@@ -110,7 +121,7 @@ fn brief(data: Option<&Data>) -> String {
     match data {
         None => "null".to_owned(),
         Some(Data::Json(value)) => cut(&value.to_string()),
-        Some(Data::Text(text)) if text.is_empty() => "(empty)".to_owned(),
+        Some(Data::Text(text)) if text.is_empty() => EMPTY.to_owned(),
         Some(Data::Text(text)) => cut(text),
         Some(Data::Base64(text)) => format!("base64 {}", cut(text)),
     }
@@ -123,95 +134,44 @@ fn cut(text: &str) -> String {
     }
 }
 
-/// A value as indented lines, each with the path of what it opens.
-#[derive(Default)]
-struct Tree {
-    lines: Vec<(Option<String>, String)>,
-}
-
-impl Tree {
-    fn add(&mut self, lead: &str, value: &Value, path: &str, depth: usize) {
-        let (indent, here) = ("  ".repeat(depth), Some(path.to_owned()));
-        let (children, brackets): (Vec<_>, _) = match value {
-            Value::Object(members) if !members.is_empty() => {
-                let child = |(name, value): (&String, _)| {
-                    let lead = format!("{indent}  {}: ", Value::from(name.as_str()));
-                    (lead, value, format!("{path}.{name}"))
-                };
-                (members.iter().map(child).collect(), ['{', '}'])
-            }
-            Value::Array(items) if !items.is_empty() => {
-                let child = |(at, value)| (format!("{indent}  "), value, format!("{path}[{at}]"));
-                (items.iter().enumerate().map(child).collect(), ['[', ']'])
-            }
-            leaf => {
-                return self
-                    .lines
-                    .push((here, format!("{lead}{}", cut(&leaf.to_string()))));
-            }
-        };
-        self.lines.push((here, format!("{lead}{}", brackets[0])));
-        for (lead, value, path) in children {
-            self.add(&lead, value, &path, depth + 1);
-        }
-        self.lines.push((None, format!("{indent}{}", brackets[1])));
-    }
-
-    /// A fault's path leads from the top, and a schema change's from the row. What is not there is
-    /// pointed out at the object that lacks it.
-    fn point_at(&mut self, fault: &str) {
-        let fault = fault.trim_start_matches('$').trim_start_matches('.');
-        let fault = fault.strip_prefix("payload.").unwrap_or(fault);
-        if fault.is_empty() {
-            return;
-        }
-        let (parent, name) = fault.rsplit_once('.').unwrap_or(("", fault));
-        let lacks = format!("  <-- no `{name}` here");
-        let places = [(fault, FAULT), (parent, &lacks)]
-            .into_iter()
-            .flat_map(|(path, note)| {
-                [".after", ".before", ""].map(|root| (format!("{root}.{path}"), note))
-            });
-        for (place, note) in places {
-            let place = Some(place.trim_end_matches('.'));
-            let mut lines = self.lines.iter_mut();
-            if let Some((_, line)) = lines.find(|(path, line)| {
-                path.as_deref() == place && (note == FAULT || line.ends_with('{'))
-            }) {
-                return line.push_str(note);
-            }
-        }
+fn pointer(fault: &FaultPlace) -> String {
+    match &fault.missing {
+        Some(name) => format!("  <-- no `{name}` here"),
+        None if fault.path.is_empty() => String::new(),
+        None => "  <-- here".to_owned(),
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn pointed(value: Value, path: &str) -> Vec<String> {
-        let mut tree = Tree::default();
-        tree.add("", &value, "", 0);
-        tree.point_at(path);
-        let lines = tree
-            .lines
-            .into_iter()
-            .map(|(_, line)| line.trim().to_owned());
-        lines.filter(|line| line.contains("<--")).collect()
+/// Adds a value as indented lines. `fault` has the steps from it to a line, and what to add there.
+fn add_tree(
+    lines: &mut Vec<String>,
+    (lead, depth): (&str, usize),
+    value: &Value,
+    fault: Option<(&[Step], String)>,
+) {
+    let indent = "  ".repeat(depth);
+    let here = fault.as_ref().filter(|(steps, _)| steps.is_empty());
+    let here = here.map_or("", |(_, pointer)| pointer);
+    let (children, [open, close]): (Vec<_>, _) = match value {
+        Value::Object(members) if !members.is_empty() => {
+            let child = |(name, value): (&String, _)| {
+                let lead = format!("{indent}  {}: ", Value::from(name.as_str()));
+                (Step::Member(name.clone()), lead, value)
+            };
+            (members.iter().map(child).collect(), ['{', '}'])
+        }
+        Value::Array(items) if !items.is_empty() => {
+            let child = |(at, value)| (Step::Item(at), format!("{indent}  "), value);
+            (items.iter().enumerate().map(child).collect(), ['[', ']'])
+        }
+        leaf => return lines.push(format!("{lead}{}{here}", cut(&leaf.to_string()))),
+    };
+    lines.push(format!("{lead}{open}{here}"));
+    for (step, lead, value) in children {
+        let inside = fault
+            .as_ref()
+            .and_then(|(steps, pointer)| Some((steps.strip_prefix(&[step])?, pointer.clone())));
+        add_tree(lines, (&lead, depth + 1), value, inside);
     }
-
-    #[test]
-    fn the_fault_is_pointed_at_once() {
-        let event = || json!({"before": null, "after": {"id": "x", "tags": [1, "b"]}});
-        assert_eq!(pointed(event(), "after.id"), [r#""id": "x"  <-- here"#]);
-        assert_eq!(pointed(event(), "id"), [r#""id": "x"  <-- here"#]);
-        assert_eq!(pointed(event(), "after.tags[1]"), [r#""b"  <-- here"#]);
-        assert_eq!(
-            pointed(event(), "email"),
-            [r#""after": {  <-- no `email` here"#]
-        );
-        assert_eq!(pointed(json!({"id": 1}), "note"), ["{  <-- no `note` here"]);
-        assert!(pointed(event(), "").is_empty());
-    }
+    lines.push(format!("{indent}{close}"));
 }

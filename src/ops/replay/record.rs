@@ -133,11 +133,11 @@ pub async fn end(state: &State, job: &JobRecord) {
 }
 
 async fn write(state: &State, job: &JobRecord) -> Result<(), StateError> {
-    audit::record(state, act(job)).await?;
+    audit::record(state, act(job, state.job_cancelled_by(&job.id))).await?;
     state.report_job(job).await
 }
 
-fn act(job: &JobRecord) -> Act {
+fn act(job: &JobRecord, cancelled_by: Option<String>) -> Act {
     let (action, events) = match job.kind {
         JobKind::Discard => (Action::DeadLettersDiscarded, job.tally.discarded),
         JobKind::Replay | JobKind::Release => (Action::DeadLettersReplayed, job.tally.replayed),
@@ -151,7 +151,7 @@ fn act(job: &JobRecord) -> Act {
         },
         topics: job.topics.clone(),
         changes,
-        what: Some(in_words(job)).filter(|it| !it.is_empty()),
+        what: Some(in_words(job, cancelled_by)).filter(|it| !it.is_empty()),
         events: Some(events),
         why: job.why.clone(),
         job: Some(JobStep {
@@ -163,7 +163,7 @@ fn act(job: &JobRecord) -> Act {
 }
 
 /// What a line's action and count leave unsaid.
-fn in_words(job: &JobRecord) -> String {
+fn in_words(job: &JobRecord, cancelled_by: Option<String>) -> String {
     let (tally, mut words) = (&job.tally, Vec::new());
     words.extend(job.is_correction.then(|| "corrected".to_owned()));
     words.extend(job.is_forced.then(|| "forced".to_owned()));
@@ -183,6 +183,8 @@ fn in_words(job: &JobRecord) -> String {
         let (count, causes) = (tally.left_count, causes.join(", "));
         words.push(format!("{count} left waiting ({causes})"));
     }
+    let cancelled_by = cancelled_by.filter(|_| job.state == JobState::Cancelled);
+    words.extend(cancelled_by.map(|by| format!("cancelled by {by}")));
     words.extend(job.error.clone());
     words.join("; ")
 }

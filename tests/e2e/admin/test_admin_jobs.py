@@ -57,6 +57,7 @@ def test_another_sidecar_can_cancel_a_job_and_tells_of_one_that_was_killed(relay
     job = admin.post("replays", 202, select={}, rate=1)
     assert other.post(f"jobs/{job['id']}/cancel")["state"] == "running"
     assert other.finish(job)["state"] == "cancelled"
+    assert "cancelled by ada" in other.get("audit", limit=1)["entries"][0]["what"]
 
     with relay.fault(topic, Spoil.HOLD) as fault:
         job = admin.post("replays", 202, select={})

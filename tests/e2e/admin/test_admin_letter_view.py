@@ -8,7 +8,7 @@ import pytest
 
 from harness.admin import Admin
 from harness.events import KIB, avro, avro_schema, bad, framed, good, noise, record
-from harness.operator import unranked
+from harness.operator import Operator, unranked
 
 DECIMAL = {
     "type": "bytes",
@@ -66,7 +66,7 @@ def place(letter):
     return fault["side"], fault["path"], fault["missing"], fault["found"]
 
 
-def test_the_fault_is_placed_in_the_key_a_far_column_or_a_nested_field(refused):
+def test_the_fault_is_placed_in_the_key_a_far_column_or_a_nested_field(gate, topic, refused):
     letter = refused(envelope(1), envelope(2, c54="x"))
     assert place(letter) == ("value", ["after", "c54"], None, "x")
     event = letter["event"]
@@ -81,6 +81,28 @@ def test_the_fault_is_placed_in_the_key_a_far_column_or_a_nested_field(refused):
     cut_short = refused(replace(envelope(6), value=b'{"schema": '))
     assert place(cut_short) == ("value", [], None, None)
     assert cut_short["event"]["value"] == {"text": '{"schema": '}
+
+    shown = Operator(gate).run("dead-letters", "show", "--topic", topic).splitlines()
+    assert [line.strip() for line in shown if "<--" in line] == [
+        '"c54": "x"  <-- here',
+        '"c6": "three"  <-- here',
+        '"rank": "top"  <-- here',
+        '"after": {  <-- no `c54` here',
+    ]
+
+
+def test_a_cloud_events_row_is_decoded_by_the_schema_inside_it(refused):
+    def cloud_event(**values):
+        data = json.loads(envelope(1, **values).value)
+        name = "io.debezium.connector.postgresql.Data"
+        data["schema"] |= {"name": name, "fields": data["schema"]["fields"][:2]}
+        data["payload"] = {"before": None, "after": data["payload"]["after"]}
+        event = {"specversion": "1.0", "type": "io.debezium.x", "iodebeziumop": "c", "data": data}
+        return record(1, json.dumps(event).encode())
+
+    letter = refused(cloud_event(), cloud_event(c54="x"))
+    assert place(letter) == ("value", ["data", "payload", "after", "c54"], None, "x")
+    assert letter["event"]["value"]["json"]["data"]["payload"]["after"]["price"] == "12.34"
 
 
 def in_format(kind, registry, topic):
@@ -162,13 +184,25 @@ def test_a_correction_takes_its_letters_place_and_one_that_does_not_fit_says_why
     assert admin.get(f"dead-letters/{letter['id']}")["editable"] is None
 
 
-def test_a_key_and_an_avro_row_can_be_corrected(kafka, admin, registry, topic, refused):
-    schema = avro_schema(id="int")
-    schema_id = registry.register(f"{topic}-value", schema)
+@pytest.mark.parametrize("kind", ["AVRO", "PROTOBUF", "JSON"])
+def test_a_key_and_a_row_with_a_schema_id_can_be_corrected(
+    kafka, admin, registry, topic, refused, kind
+):
+    schema, payloads = {
+        "AVRO": (avro_schema(id="int"), [b"\x02", b"\x04"]),
+        "PROTOBUF": (
+            "syntax = 'proto3'; message Row { int32 id = 1; }",
+            [b"\0\x08\x01", b"\0\x08\x02"],
+        ),
+        "JSON": ({"type": "object"}, [b'{"id": 1}', b'{"id": 2}']),
+    }[kind]
+    schema_id = registry.register(f"{topic}-value", schema, schemaType=kind)
     first, wanted = (
-        replace(envelope(it), value=avro(schema_id, schema, {"id": it})) for it in (1, 2)
+        replace(envelope(number), value=framed(schema_id, payload))
+        for number, payload in enumerate(payloads, 1)
     )
     letter = refused(first, replace(first, key=envelope(2, key="two").key))
+    assert json.loads(letter["editable"]["value"]["row"]) == {"id": 1}
     edits = {"key": {"row": '{"c6": 2}'}, "value": {"row": '{"id": 2}'}}
     admin.finish(admin.post(f"dead-letters/{letter['id']}/correction", 202, **edits))
     written = kafka.records(topic)[-1]

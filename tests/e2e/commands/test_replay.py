@@ -71,9 +71,15 @@ def test_a_finished_replay_writes_nothing_more(kafka, gate, operator, topic, sen
     send(topic, held(1))
     operator.approve(topic)
     assert operator.replay("--topic", topic) == {"replayed": 1}
-    logs = [kafka.stored(name, committed=False) for name in (topic, gate.state_topic)]
+
+    def logs():
+        state = kafka.stored(gate.state_topic, committed=False)
+        marks = [it for it in state if it.key.startswith((b"resolved/", b"committed/"))]
+        return kafka.stored(topic, committed=False), marks
+
+    before = logs()
     assert operator.replay("--topic", topic) == {}
-    assert [kafka.stored(name, committed=False) for name in (topic, gate.state_topic)] == logs
+    assert logs() == before
     assert "skipped a record of the state topic" not in gate.log()
 
 

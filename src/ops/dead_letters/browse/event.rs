@@ -7,10 +7,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::fault::{FaultPlace, Readable, Step};
+use super::fault::{FaultPlace, Readable, Step, at_mut};
 use crate::cdc::{Content, JsonParts, Op, dialect};
 use crate::format::dead_letter::Letter;
-use crate::gate::Side;
+use crate::gate::{Gate, Payload, Side};
 use crate::schema::{Datum, Format};
 use crate::services::{JudgeError, LiveJudge};
 use crate::wire::Headers;
@@ -84,9 +84,12 @@ impl Event {
             (is_tree || payload.schema.format() != Format::PlainJson).then_some(datum)
         });
         let key = (content.key.as_deref()).map(|it| Shown::of(it, key_datum.as_ref()));
-        let value = (content.value.as_deref()).map(|it| Shown::of(it, value_datum.as_ref()));
+        let mut value = (content.value.as_deref()).map(|it| Shown::of(it, value_datum.as_ref()));
 
         let headers = content.headers.view();
+        if let (Some(Shown::Json(json)), Some(payload)) = (&mut value, &value_payload) {
+            decode_inside(&judge.source.services.gate, (payload, headers), json);
+        }
         let (key_json, value_json) = (
             key.as_ref().and_then(Shown::json),
             value.as_ref().and_then(Shown::json),
@@ -114,6 +117,18 @@ impl Event {
             fault,
         })
     }
+}
+
+/// Gives their meaning to the values of `json` that have a schema of their own inside `outer`.
+fn decode_inside<'e>(
+    gate: &Gate,
+    (outer, headers): (&Payload<'e>, Headers<'e>),
+    json: &mut Value,
+) -> Option<()> {
+    let inner = gate.payload_inside(outer, headers)?;
+    let steps = steps_to(str::from_utf8(outer.bytes).ok()?, inner.bytes)?;
+    *at_mut(json, &steps)? = inner.schema.decode(inner.bytes).ok()?.to_shown_json();
+    Some(())
 }
 
 fn operation(content: Content) -> Option<Operation> {

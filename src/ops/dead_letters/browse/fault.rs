@@ -99,7 +99,7 @@ fn at<'v>(json: &'v Value, steps: &[Step]) -> Option<&'v Value> {
     })
 }
 
-fn at_mut<'v>(json: &'v mut Value, steps: &[Step]) -> Option<&'v mut Value> {
+pub fn at_mut<'v>(json: &'v mut Value, steps: &[Step]) -> Option<&'v mut Value> {
     steps.iter().try_fold(json, |value, step| match step {
         Step::Member(name) => value.get_mut(name),
         Step::Item(index) => value.get_mut(index),

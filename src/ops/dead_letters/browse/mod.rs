@@ -13,7 +13,8 @@ use lru::LruCache;
 use serde::Serialize;
 use serde_json::Value;
 
-pub use self::event::Event;
+pub use self::event::{Event, Shown};
+pub use self::fault::{FaultPlace, Step};
 pub use self::page::{Paging, withhold};
 use super::export::rows;
 use super::filter::{Bound, Status};
