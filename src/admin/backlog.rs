@@ -6,9 +6,6 @@ use super::Backend;
 use crate::metrics::activity::Activity;
 pub use crate::sidecar::Count;
 
-#[derive(Default)]
-pub struct Backlog;
-
 impl Backend {
     /// The last count, and why the one after it failed.
     pub(super) async fn backlog(&self) -> (Arc<Count>, Option<String>) {

@@ -47,7 +47,7 @@ pub async fn metrics(State(admin): State<Arc<Admin>>) -> Answer<Response> {
             list.push((change.topic, change.since_ms));
         }
         gauges.waiting_letters = admin.sidecar.backlog.for_scrape(&backend.services);
-        let undelivered = backend.services.state.messages().undelivered().into_iter();
+        let undelivered = backend.services.state.undelivered_messages().into_iter();
         gauges.undelivered_since_ms = Vec::from_iter(undelivered.map(|(to, (_, ms))| (to, ms)));
     }
     let page = admin.sidecar.metrics.render(&admin.sidecar.budget, &gauges);

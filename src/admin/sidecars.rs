@@ -192,7 +192,7 @@ pub async fn list_sidecars(
             unknown_destinations: record.map(unknown).unwrap_or_default(),
         }
     }));
-    let undelivered = state.messages().undelivered().into_iter();
+    let undelivered = state.undelivered_messages().into_iter();
     let waiting_messages = undelivered.map(|(destination, (count, since_ms))| WaitingMessages {
         destination,
         count,

@@ -32,24 +32,28 @@ impl Messages {
     pub fn topics(&self) -> impl Iterator<Item = (&str, &TopicMessages)> {
         self.0.iter().map(|(topic, it)| (topic.as_str(), it))
     }
-
-    /// For each destination, how many messages it has yet to take, and the time of the oldest.
-    pub fn undelivered(&self) -> BTreeMap<String, (usize, i64)> {
-        let mut all = BTreeMap::new();
-        for message in self.0.values().flat_map(|it| &it.queue) {
-            for destination in &message.destinations {
-                let (count, since_ms) = all.entry(destination.clone()).or_insert((0, i64::MAX));
-                (*count, *since_ms) = (*count + 1, message.at_ms.min(*since_ms));
-            }
-        }
-        all
-    }
 }
 
 impl State {
     /// The fold waits while this is held.
     pub fn messages(&self) -> RwLockReadGuard<'_, Messages> {
         self.fold.messages.read()
+    }
+
+    /// For each destination, how many messages it has yet to take, and the time of the oldest. Once
+    /// no sidecar has destinations, nothing is waited for.
+    pub fn undelivered_messages(&self) -> BTreeMap<String, (usize, i64)> {
+        let mut all = BTreeMap::new();
+        if self.sidecars().senders().is_empty() {
+            return all;
+        }
+        for message in self.messages().0.values().flat_map(|it| &it.queue) {
+            for destination in &message.destinations {
+                let (count, since_ms) = all.entry(destination.clone()).or_insert((0, i64::MAX));
+                (*count, *since_ms) = (*count + 1, message.at_ms.min(*since_ms));
+            }
+        }
+        all
     }
 
     /// A record that holds nothing is removed.

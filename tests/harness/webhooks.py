@@ -3,6 +3,7 @@
 import base64
 import json
 import secrets
+import ssl
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
@@ -24,8 +25,8 @@ class Attempt:
 class Receiver(JsonServer):
     """Answers with `status`, and only while `answering` is set."""
 
-    def __init__(self, is_slack: bool = False) -> None:
-        super().__init__(self._answer)
+    def __init__(self, is_slack: bool = False, tls: ssl.SSLContext | None = None) -> None:
+        super().__init__(self._answer, tls)
         self.attempts: list[Attempt] = []
         self.status = 200
         self.location = ""

@@ -28,8 +28,8 @@ const COUNTS: &str = "headgate::left_out";
 const ALIKE_SHOWN: u32 = 3;
 /// Past this many different lines from one place, all its others are alike.
 const MAX_KINDS_PER_PLACE: usize = 100;
-/// The wait for a count doubles from the first to the second, while lines keep coming.
-const COUNT_WAITS: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(600)];
+/// The wait for a count grows eightfold from the first to the second, while lines keep coming.
+const COUNT_WAITS: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(600)];
 /// A kind that has been quiet for this long is shown again.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 /// Fields whose numbers are part of a name.
@@ -177,7 +177,7 @@ impl Repeats {
                 if kind.left_out > 0 && (is_over || kind.count_at <= now) {
                     let count = std::mem::take(&mut kind.left_out);
                     counts.push((*level, count, printable(kind.last.trim_end(), 1000)));
-                    kind.wait = COUNT_WAITS[1].min(kind.wait * 2);
+                    kind.wait = COUNT_WAITS[1].min(kind.wait * 8);
                 }
                 !is_over
             });
@@ -208,7 +208,7 @@ mod tests {
             shown += lines.filter(|_| repeats.admit(line(1), now)).count() as u64;
             counts.extend(repeats.take_counts(now).into_iter().map(|it| it.1));
         }
-        assert_eq!((shown, counts.len()), (3, 6));
+        assert_eq!((shown, counts.len()), (3, 3));
         assert_eq!(shown + counts.iter().sum::<u64>(), 600 * 40);
         assert!(repeats.admit(line(1), start + Duration::from_secs(700)));
     }

@@ -10,6 +10,8 @@ from harness.admin import Admin
 from harness.doctor import gauge
 from harness.events import bad, connect_json, good, record, with_dropped_column
 from harness.operator import Operator
+from harness.secured import Authority
+from harness.tokens import serving
 from harness.verifications import result
 from harness.webhooks import Receiver
 from rig.process import wait_for
@@ -167,6 +169,19 @@ def test_nothing_is_told_of_a_release_that_left_no_letter_and_its_record_goes(
     gate.start()
     wait_for("the topic's record to go", lambda: not live(kafka, gate, b"messages/"))
     assert hook.types() == ["topic.held", "topic.released"]
+
+
+def test_a_destination_over_https_needs_a_certificate_that_the_system_trusts(
+    kafka, pipeline, receiver, topic, raw, tmp_path, monkeypatch
+):
+    authorities = [Authority(tmp_path / it) for it in ("trusted", "other")]
+    trusted, other = (receiver(tls=serving(it)) for it in authorities)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authorities[0].path))
+    [gate] = pipeline({"trusted": trusted, "other": other})
+    raw(kafka, gate.state_topic).produce([result(topic, "different", extra=1)])
+    assert trusted.message(1)["data"]["url"] == f"{CONSOLE}/#/topics/{topic}"
+    wait_for("the cause", lambda: "certificate" in gate.log().partition("cannot send")[2])
+    assert not other.attempts
 
 
 def test_under_observe_nothing_is_reported_as_held(kafka, pipeline, receiver, name, raw):
