@@ -73,6 +73,7 @@ fn a_token_file_reads_the_same_however_it_was_typed() {
     };
     for text in [
         format!("ada {OPERATOR}\nbo {READER}"),
+        format!("# Ours\rada {OPERATOR}\rbo {READER}\r"),
         format!("\u{feff}# Ours\r\n\r\n  ada\t{OPERATOR} \r\nbo\u{a0}{READER}\r\n"),
         format!("ada: {OPERATOR} # rotated-in-the-new-year\nbo = {READER}\n"),
     ] {
@@ -94,6 +95,7 @@ fn a_mistake_in_a_token_file_is_told_by_its_line_and_shows_no_token() {
         (format!("Bo Brown {hex}"), "neither has spaces"),
         (format!("bo \"{hex}\""), "without quotes"),
         (format!("bo {OPERATOR}"), "also on line 1"),
+        (format!("bo@a-long-name.example #{hex}"), "begins a comment"),
         ("bo short".into(), "at least 16"),
     ] {
         let mistake = Token::list(&format!("ada {OPERATOR}\n{second}"))

@@ -31,7 +31,7 @@ impl Token {
             return Ok(vec![token]);
         }
         let mut tokens = Vec::<(usize, Self)>::new();
-        for (number, line) in (1..).zip(text.lines()) {
+        for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
             let at_line = |why: &str| format!("line {number}: {why}");
             let Some(token) = Self::on_line(line).map_err(at_line)? else {
                 continue;
@@ -61,7 +61,9 @@ impl Token {
         let words = line.split_whitespace();
         match Vec::from_iter(words.take_while(|it| !it.starts_with('#')))[..] {
             [] => Ok(None),
-            [token] => Self::new(None, token).map(Some),
+            // Otherwise a name whose token begins with `#` would become a token itself.
+            [token] if token == line.trim() => Self::new(None, token).map(Some),
+            [_] => Err("a token after a name cannot begin with `#`, which begins a comment"),
             [name, token] | [name, "=" | ":", token] => {
                 Self::new(Some(name.trim_end_matches([':', '=', ','])), token).map(Some)
             }

@@ -204,7 +204,11 @@ impl Decision {
                 Err(refusal @ (ChangeError::Allowed(_) | ChangeError::Releasing(_)))
                     if self.choice.id.is_none() =>
                 {
-                    lines.push(format!("Not rejected: {refusal}."));
+                    let line = format!("Not rejected: {refusal}.");
+                    match self.common.json {
+                        true => eprintln!("{line}"),
+                        false => lines.push(line),
+                    }
                     exit_code = ExitCode::FAILURE;
                     continue;
                 }
