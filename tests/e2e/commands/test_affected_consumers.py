@@ -6,7 +6,7 @@ import threading
 from contextlib import ExitStack, closing
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from harness.admin import Admin
 from harness.doctor import Report
@@ -15,7 +15,7 @@ from harness.operator import Operator
 from harness.secured import PLAIN_PASSWORD, SecuredCluster
 from harness.topics import unique
 from rig.ports import HOST
-from rig.process import wait_for
+from rig.process import PATIENCE_S, wait_for
 
 TEXT = "org.apache.kafka.connect.storage.StringConverter"
 
@@ -27,21 +27,21 @@ def join():
 
         def add(server, group, topic, protocol="classic"):
             settings = {"bootstrap.servers": server.bootstrap, "group.id": group, "log_level": 0}
-            consumer = Consumer(
-                settings | {"group.protocol": protocol, "enable.auto.commit": False}
-            )
-            members.enter_context(closing(consumer)).subscribe([topic])
-            ended = threading.Event()
+            settings |= {"group.protocol": protocol, "enable.auto.commit": False}
+            assigned, ended = threading.Event(), threading.Event()
 
-            def poll():
-                while not ended.is_set():
-                    consumer.poll(0.05)
+            # A consumer serves one thread at a time, so this one makes every call.
+            def consume():
+                with closing(Consumer(settings)) as consumer:
+                    consumer.subscribe([topic], on_assign=lambda *_: assigned.set())
+                    while not ended.is_set():
+                        consumer.poll(0.05)
 
-            thread = threading.Thread(target=poll)
+            thread = threading.Thread(target=consume, daemon=True)
             thread.start()
-            members.callback(thread.join)
+            members.callback(thread.join, PATIENCE_S)
             members.callback(ended.set)
-            wait_for(f"a member of {group}", consumer.assignment)
+            assert assigned.wait(PATIENCE_S)
 
         yield add
 
@@ -68,7 +68,10 @@ def subjects(report, check):
 def test_a_change_lists_its_topics_groups_with_their_lag(kafka, gate, name, raw):
     topic, elsewhere = kafka.create_topic(name, partitions=2), kafka.create_topic(unique("other"))
     raw(gate, topic).produce([good(1), good(2), good(3), with_dropped_column(4)])
-    raw(gate, topic).produce([good(number, partition=1) for number in (5, 6)])
+    producer = Producer({"bootstrap.servers": gate.bootstrap, "log_level": 0})
+    for number in (5, 6):
+        producer.produce(topic, good(number).value, partition=1)
+    assert producer.flush(PATIENCE_S) == 0
     commit(kafka, "behind", topic, 1, 1)
     commit(kafka, "current", topic, 3, 2)
     commit(kafka, "unrelated", elsewhere, 0)
@@ -121,6 +124,8 @@ def test_the_doctor_tells_direct_groups_from_those_of_any_sidecar(kafka, new_gat
     report = Report(first, "--topic", topic)
     assert subjects(report, "direct-consumer") == []
     assert "direct-848" in report.remarks("unchecked")
+    # Its consumers leave their groups through it.
+    second.start()
 
 
 def test_sinks_are_listed_and_the_direct_ones_warned_of(
