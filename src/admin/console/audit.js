@@ -4,8 +4,8 @@ import { given, path, withQuery } from "./address.js";
 import { lineDiff } from "./diff.js";
 import { el } from "./dom.js";
 import { TIMES, chosen, filterForm } from "./filters.js";
-import { topicLinks } from "./jobs.js";
-import { buttons, capitalized, clock, link, number, once, policyLink, prose, table, tag, title } from "./parts.js";
+import { buttons, capitalized, clock, foldable, link, number, once, policyLink, prose, table } from "./parts.js";
+import { tag, title, topicLinks } from "./parts.js";
 import { read } from "./readings.js";
 import { verifiedTag } from "./session.js";
 
@@ -15,12 +15,12 @@ const PAGE = 50;
 const words = (action) => capitalized(action.replaceAll("-", " "));
 
 /** @param {Api.AuditEntry} entry */
-function detail({ what, why, change, permit, revision, before, after }) {
+function detail({ offset, what, why, change, permit, revision, before, after }) {
   const ids = Object.entries({ change, permit, revision }).filter(([, id]) => id !== null);
   return [
     what && el("div", "", prose(what)),
     why && el("div", "", el("q", "", why)),
-    (before !== null || after !== null) && el("details", "", el("summary", "", "The edit"), lineDiff(before, after)),
+    (before !== null || after !== null) && foldable(`audit/${offset}`, "The edit", () => lineDiff(before, after)),
     ids.length > 0 && el("small", "", ids.map((pair) => pair.join(" ")).join(" · ")),
   ];
 }

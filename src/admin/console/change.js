@@ -8,7 +8,7 @@ import { el } from "./dom.js";
 import { action, buttons, clock, count, lettersAddress, link, note, number, once, prose } from "./parts.js";
 import { sentence, table, tag } from "./parts.js";
 import { read } from "./readings.js";
-import { askToDiscard, askToReplay, startJob } from "./resolve.js";
+import { askToDiscard, askToReplay, breakdown, countLetters, startJob, sum } from "./resolve.js";
 
 /** In a wider table, the columns that are the same stay folded away. */
 const MAX_UNFOLDED_COLUMNS = 12;
@@ -105,23 +105,48 @@ export function changeList(changes) {
 }
 
 /**
+ * What an approval would affect. A release also goes through all of the topic's dead letters, so those are counted
+ * afresh: each change's own, and the `others`.
  * @param {Api.Change} change
  * @param {boolean} replays
  */
-function askToApprove({ id, topic }, replays) {
-  const release =
-    "The held events are written first, in order, with any more that arrive under an approved schema. " +
-    "The topic's other dead letters are judged again, and those that still break a rule go on waiting.";
+async function readApproval({ id, topic }, replays) {
+  /** @type {[Api.Approval, Api.GroupList | false]} */
+  const [approval, letters] = await Promise.all([
+    get(path`approval?changes=${id}`),
+    replays && countLetters({ topic }),
+  ]);
+  if (!letters) return { ...approval, others: [] };
+  /** @param {Api.Change} it */
+  const counted = (it) => ({ ...it, waiting_events: sum(letters.groups.filter(({ change }) => change === it.id)) });
+  const [changes, lets_through] = [approval.changes.map(counted), approval.lets_through.map(counted)];
+  const others = letters.groups.filter(({ change }) => ![...changes, ...lets_through].some((it) => it.id === change));
+  return { ...approval, changes, lets_through, others };
+}
+
+/**
+ * @param {Api.Change} change
+ * @param {boolean} replays
+ */
+function askToApprove(change, replays) {
+  const { id, topic } = change;
+  const effect = replays
+    ? "The held events are written first, in order, with any more that arrive under an approved schema."
+    : "New events then pass as they are, and are no longer rewritten.";
   return ask({
     title: replays ? "Approve and replay" : "Approve",
-    read: () => /** @type {Promise<Api.Approval>} */ (get(path`approval?changes=${id}`)),
-    body: ({ changes, lets_through, warnings }) => [
+    read: () => readApproval(change, replays),
+    body: ({ changes, lets_through, warnings, others }) => [
       changes.length > 1 && note("warn", "This change builds on earlier ones, so they are approved with it."),
       changeList(changes),
       lets_through.length > 0 && [note("warn", "The events of these would then pass too:"), changeList(lets_through)],
       warnings.map((warning) => note("warn", sentence(warning))),
       consumersSummary(topic),
-      el("p", "muted", replays ? release : "New events then pass as they are, and are no longer rewritten."),
+      el("p", "muted", effect),
+      others.length > 0 && [
+        el("p", "muted", "These other dead letters are judged again, and wait on if they still break a rule:"),
+        breakdown(others),
+      ],
     ],
     confirm: ({ changes }) => `Approve ${count(changes.length, "change")}`,
     act: ({ etag, changes }) => {

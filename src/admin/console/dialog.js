@@ -95,9 +95,15 @@ export function dialog() {
   return el("dialog", { oncancel: closeDialog, attributes }, asking && form(asking));
 }
 
-/** To be called after each drawing. */
+/** @type {HTMLInputElement | null} */
+let fieldBefore = null;
+
+/** To be called after each drawing. The focus starts on Cancel, and moves to a field that must be filled in. */
 export function showDialog() {
   const node = /** @type {HTMLDialogElement} */ (document.querySelector("dialog"));
   if (!asking) node.close();
   else if (!node.open) node.showModal();
+  const field = /** @type {HTMLInputElement | null} */ (node.querySelector("input[required]"));
+  if (field !== fieldBefore) field?.focus();
+  fieldBefore = field;
 }

@@ -7,11 +7,9 @@ import { ask } from "./dialog.js";
 import { lineDiff } from "./diff.js";
 import { el } from "./dom.js";
 import { policyDraft } from "./drafts.js";
-import { action, breakable, card, clock, count, failure, note, table } from "./parts.js";
+import { action, breakable, card, clock, count, failure, foldable, note, table } from "./parts.js";
 import { reportEdit } from "./policy.js";
 import { read } from "./readings.js";
-
-const MAX_REVISIONS = 50;
 
 /**
  * @param {string} name
@@ -48,14 +46,14 @@ export function historyCard(name, policy) {
   /** @type {import("./readings.js").Reading<{revisions: Api.Revision[]}>} */
   const { value, error } = read(path`policies/${name}/history`, 5000);
   const revisions = value?.revisions ?? [];
-  const rows = revisions.slice(0, MAX_REVISIONS).map(({ revision, text, at, by, restores }, place) => {
+  const rows = revisions.map(({ revision, text, at, by, restores }, place) => {
     const what = text === null ? "Deleted" : restores ? `Back to ${restores}` : "Saved";
     const canRestore = text !== null && revision !== policy?.revision;
     return {
       key: String(revision),
       cells: [
         String(revision),
-        el("details", "", el("summary", "", what), lineDiff(revisions[place + 1]?.text ?? null, text)),
+        foldable(`revision/${revision}`, what, () => lineDiff(revisions[place + 1]?.text ?? null, text)),
         clock(at),
         by,
         canRestore && action("Roll back…", "", () => askToRollBack(name, revision)),
@@ -63,6 +61,5 @@ export function historyCard(name, policy) {
     };
   });
   if (!rows.length) return error?.status === 404 ? undefined : failure(error);
-  const heading = ["History", revisions.length > rows.length && el("small", "", `the newest ${rows.length}`)];
-  return card("", heading, table("history fixed stacks", ["Revision", "Edit", "When", "Who", ""], rows));
+  return card("", "History", table("history fixed stacks", ["Revision", "Edit", "When", "Who", ""], rows));
 }

@@ -5,12 +5,11 @@ import { call } from "./api.js";
 import { ask } from "./dialog.js";
 import { el } from "./dom.js";
 import { action, age, buttons, capitalized, card, clock, count, facts, lettersAddress, link, note } from "./parts.js";
-import { number, once, sentence, table, tag, title, topicLink } from "./parts.js";
+import { number, once, sentence, table, tag, title, topicLink, topicLinks } from "./parts.js";
 import { read, refresh } from "./readings.js";
 import { askToDiscard, askToReplay, jobsOf } from "./resolve.js";
 
 const FOLLOW_MS = 500;
-const MAX_TOPICS = 3;
 const DOING = { replay: "Replaying", release: "Replaying", discard: "Discarding" };
 const OUTDATED = {
   "later-job": "A later job has run since, so this may no longer be so.",
@@ -157,18 +156,12 @@ export function topicJobCard(job, topic, waiting) {
   const isOver = isComplete(job) ? job.outdated || isHeldAgain : isSettled;
   if (job.state !== "running" && isOver) return undefined;
   const when = link(path`#/jobs/${job.id}`, age(job.ended_at ?? job.started_at, " ago"));
-  return card("job", [capitalized(job.kind), el("small", "", `by ${job.by} · `, when)], outcome(job));
+  const heading = capitalized(job.kind) + (job.topics.length > 1 ? ` across ${job.topics.length} topics` : "");
+  return card("job", [heading, el("small", "", `by ${job.by} · `, when)], outcome(job));
 }
 
 /** @param {Api.Job} job */
 const topicsOf = ({ topics, select }) => (topics.length ? topics : select.topic ? [select.topic] : []);
-
-/** @param {string[]} topics */
-export function topicLinks(topics) {
-  const [links, more] = [topics.map((topic) => el("div", "", topicLink(topic))), topics.length - MAX_TOPICS];
-  const rest = more > 0 && el("details", "", el("summary", "", `${more} more`), links.slice(MAX_TOPICS));
-  return [links.slice(0, MAX_TOPICS), rest];
-}
 
 /** @param {string} id */
 export function jobPage(id) {

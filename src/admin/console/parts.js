@@ -1,10 +1,12 @@
 // What every page is made of: tables, notes, buttons, links, counts and times.
 
 import { path, withQuery } from "./address.js";
-import { el } from "./dom.js";
+import { el, redraw } from "./dom.js";
 import { nowMs, readStatus } from "./readings.js";
 
 /** @import {Child} from "./dom.js" */
+
+const MAX_TOPICS = 3;
 
 /** @param {number} value */
 export const number = (value) => value.toLocaleString("en");
@@ -125,6 +127,13 @@ export const link = (href, ...children) => el("a", { href }, children);
 /** @param {string} name */
 export const topicLink = (name) => link(path`#/topics/${name}`, breakable(name));
 
+/** @param {string[]} topics */
+export function topicLinks(topics) {
+  const [links, more] = [topics.map((topic) => el("div", "", topicLink(topic))), topics.length - MAX_TOPICS];
+  const rest = more > 0 && el("details", "", el("summary", "", `${more} more`), links.slice(MAX_TOPICS));
+  return [links.slice(0, MAX_TOPICS), rest];
+}
+
 /** @param {string} name */
 export const policyLink = (name) => link(path`#/policies/${name}`, name);
 
@@ -171,4 +180,24 @@ export const clock = (time) => el("time", { dateTime: time, title: time }, CLOCK
 export function facts(pairs) {
   const items = Object.entries(pairs).map(([name, it]) => it && el("div", "", el("dt", "", name), el("dd", "", it)));
   return el("dl", "facts", items);
+}
+
+/** The keys of those that are open. @type {Set<string>} */
+const unfolded = new Set();
+
+/**
+ * Details that take work to draw, which is done only while they are open.
+ * @param {string} key
+ * @param {string} summary
+ * @param {() => Child} view
+ */
+export function foldable(key, summary, view) {
+  /** @param {ToggleEvent} event */
+  function ontoggle({ newState }) {
+    if (newState === "open") unfolded.add(key);
+    else unfolded.delete(key);
+    redraw();
+  }
+  const open = unfolded.has(key);
+  return el("details", { open, ontoggle }, el("summary", "", summary), open && view());
 }

@@ -7,9 +7,8 @@ import { lineDiff } from "./diff.js";
 import { el, redraw } from "./dom.js";
 import { policyDraft, setPolicyDraft } from "./drafts.js";
 import { dryRunReport } from "./dry-run.js";
-import { action, buttons, card, clock, count, failure, isOperator, note, prose, tag } from "./parts.js";
+import { action, buttons, card, clock, count, failure, isOperator, note, prose, tag, topicLinks } from "./parts.js";
 import { readTopics, reread } from "./readings.js";
-import { topicLinks } from "./jobs.js";
 
 /**
  * @import {Child} from "./dom.js"

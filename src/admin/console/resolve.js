@@ -32,10 +32,13 @@ export async function startJob(to, body, conditions) {
  * @param {Api.Selection} select
  * @returns {Promise<Api.GroupList>}
  */
-const countLetters = (select) => get(withQuery("dead-letters/groups", select));
+export const countLetters = (select) => get(withQuery("dead-letters/groups", select));
 
 /** @param {Api.GroupList["groups"]} groups */
-function breakdown(groups) {
+export const sum = (groups) => groups.reduce((total, group) => total + group.count, 0);
+
+/** @param {Api.GroupList["groups"]} groups */
+export function breakdown(groups) {
   if (!groups.length) return el("p", "", "None of these dead letters is waiting any more.");
   const rows = groups.map(({ topic, rule, change, count }) => ({
     cells: [breakable(topic), [rule, change && el("small", "", "change ", el("code", "", change))], number(count)],
@@ -81,7 +84,7 @@ export function askToDiscard(select, why = "") {
   /** @param {Api.GroupList} list */
   const chosen = ({ groups }) => groups.filter((group) => !spares(group));
   /** @param {Api.GroupList} list */
-  const total = (list) => chosen(list).reduce((sum, { count }) => sum + count, 0);
+  const total = (list) => sum(chosen(list));
   const reason = el("input", { name: "why", defaultValue: why, required: true, pattern: ".*\\S.*", maxLength: 500 });
   return ask({
     title: "Discard",

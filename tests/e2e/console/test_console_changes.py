@@ -36,6 +36,7 @@ def test_each_of_two_changes_has_its_own_count_diff_and_decision(kafka, gate, to
     expect(cards.nth(1)).to_contain_text("Rejected change")
     click(cards.nth(0), "Approve and replay…")
     expect(question(page).locator("li")).to_contain_text(["2 held events"])
+    expect(question(page).locator("td:last-child")).to_have_text(["1"])
     confirm(page, "Approve 1 change")
     expect(page.get_by_role("status")).to_have_text("Replayed 2 events.")
     assert unranked(kafka.records(topic)) == [good(1), *meant]

@@ -59,7 +59,7 @@ def test_a_discard_leaves_what_arrives_while_its_reason_is_typed(gate, topic, ra
     page.goto(f"{gate.admin_url}/#/topics/{topic}")
     click(page, "Discard…")
     expect(question(page).locator("td")).to_have_text([topic, "malformed", "1"])
-    question(page).get_by_label("Reason").fill("cut short")
+    page.keyboard.type("cut short")
     producer.produce([with_dropped_column(it) for it in range(3, 203)])
     expect(page.get_by_text("200 held events")).to_be_attached()
     confirm(page, "Discard 1 event")
