@@ -84,7 +84,8 @@ export function correctionCard(letter) {
       else corrections.set(key, value);
     }
     const rows = Math.min(20, Math.max(text.split("\n").length, Math.ceil(text.length / 100)) + 1);
-    const area = el("textarea", { value: text, rows, spellcheck: false, oninput });
+    const autofocus = side === (letter.event?.fault?.side ?? "value");
+    const area = el("textarea", { value: text, rows, autofocus, spellcheck: false, oninput });
     return el("label", "", el("span", "", `Corrected ${side} `, el("small", "", HINTS[form])), area);
   });
   const isEdited = sides(letter).some((it) => it.isEdited);

@@ -118,13 +118,12 @@ function filters() {
     { name: "topic", label: "Topic", suggestions: topics.filter((it) => it.waiting_dead_letters).map((it) => it.name) },
     { name: "rule", label: "Rule", suggestions: [...new Set(topics.flatMap(({ rules }) => rules))] },
     { name: "change", label: "Change", suggestions: topics.flatMap(({ waiting_changes }) => waiting_changes) },
-    ...TIMES,
   ];
 }
 
 /** @param {Query} query */
 export function lettersPage(query) {
-  const select = given({ ...chosen(filters(), query), key: query.key, id: query.id });
+  const select = given({ ...chosen([...filters(), ...TIMES], query), key: query.key, id: query.id });
   const search = { ...select, ...chosen(VIEWS, query) };
   const page = readPage(search, query);
   const status = query.status ?? "waiting";
@@ -141,7 +140,7 @@ export function lettersPage(query) {
       : el("p", "card rest muted", Object.keys(given(search)).length ? "No dead letter matches." : "Nothing waits.");
   return [
     title(page.value && !page.error ? heading : "Dead letters", total > 0 && status === "waiting" && actions),
-    filterForm([...filters(), ...VIEWS], query),
+    filterForm([...filters(), ...VIEWS, ...TIMES], query),
     query.id && note("", `Only ${count(query.id.split(",").length, "dead letter")} that the link names can match.`),
     once(page, view),
     page.error?.status === 409 && el("p", "", link(lettersAddress(search), "Start from the first page")),

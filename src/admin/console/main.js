@@ -82,7 +82,10 @@ function onDrawn() {
     /** @type {HTMLElement} */ (first).focus({ preventScroll: true });
   }
   const target = document.querySelector(".target");
-  if (target !== targetBefore) target?.scrollIntoView({ block: "nearest" });
+  if (target && target !== targetBefore) {
+    target.scrollIntoView({ block: "nearest" });
+    /** @type {HTMLElement | null} */ (target.querySelector("[autofocus]"))?.focus({ preventScroll: true });
+  }
   [placeBefore, targetBefore] = [place, target];
 }
 

@@ -18,7 +18,7 @@ export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 /** @param {string} text */
-export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const capitalized = (text) => text.replace(/^(?!headgate)./, (first) => first.toUpperCase());
 
 /**
  * Sets the names that a message puts in backquotes as code.

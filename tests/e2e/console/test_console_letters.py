@@ -107,6 +107,7 @@ def test_a_letter_is_corrected_where_it_is_read(kafka, gate, topic, raw, page):
     follow(page, "key-2")
     click(page, "Correct…")
     value = page.get_by_label("Corrected value")
+    expect(value).to_be_focused()
     faulty = value.input_value()
     value.fill(faulty.replace("text 2", "still text"))
     click(page, "Replay corrected…")
