@@ -76,7 +76,9 @@ function diff(change, { columns, other_differences, registry_refused }) {
     shown.length > 0 && draw(shown),
     folded.length > 0 && el("details", "", el("summary", "", count(folded.length, "unchanged column")), draw(folded)),
     other_differences.map((it) => el("p", "", verdict(it), " ", prose(it.description))),
-    !change.adapting && registry_refused && note("bad", prose(`The registry refused this schema: ${registry_refused}`)),
+    !change.adapting &&
+      registry_refused &&
+      note("warn", sentence(`The schema is in quarantine until it is approved: ${registry_refused}`)),
   ];
 }
 

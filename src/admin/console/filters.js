@@ -10,6 +10,7 @@ import { refresh } from "./readings.js";
  * @property {string} label
  * @property {[string, string][]} [options] Each value with its label. The first is the default, whose value is empty.
  * @property {string[]} [suggestions]
+ * @property {string} [placeholder]
  * @property {boolean} [isTime]
  */
 
@@ -32,7 +33,7 @@ function localTime(time) {
  * @param {Filter} filter
  * @param {string} value
  */
-function field({ name, options, suggestions, isTime }, value) {
+function field({ name, options, suggestions, placeholder = "", isTime }, value) {
   if (isTime) return el("input", { name, type: "datetime-local", step: "1", value: localTime(value) });
   if (options) {
     const onchange = (/** @type {Event} */ event) =>
@@ -42,7 +43,7 @@ function field({ name, options, suggestions, isTime }, value) {
   }
   const list = `${name}-suggestions`;
   return [
-    el("input", { name, value, autocomplete: "off", spellcheck: false, attributes: { list } }),
+    el("input", { name, value, placeholder, autocomplete: "off", spellcheck: false, attributes: { list } }),
     el(
       "datalist",
       { id: list },

@@ -114,7 +114,7 @@ function paging(search, { dead_letters, preceding, total, bound }) {
 function filters() {
   const topics = readTopics().value?.topics ?? [];
   return [
-    ...(isOperator() ? [{ name: "key", label: "Key" }] : []),
+    ...(isOperator() ? [{ name: "key", label: "Key", placeholder: '7 or {"id":7}' }] : []),
     { name: "topic", label: "Topic", suggestions: topics.filter((it) => it.waiting_dead_letters).map((it) => it.name) },
     { name: "rule", label: "Rule", suggestions: [...new Set(topics.flatMap(({ rules }) => rules))] },
     { name: "change", label: "Change", suggestions: topics.flatMap(({ waiting_changes }) => waiting_changes) },

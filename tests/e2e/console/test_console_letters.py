@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from playwright.sync_api import expect
 
+from harness.admin import Admin
 from harness.console import assert_fits, click, confirm, discard, event, follow, question, typed
 from harness.events import KIB, bad, good, record, with_dropped_column
 from harness.operator import Operator, unranked
@@ -85,7 +86,7 @@ def test_the_faulty_value_is_marked_wherever_it_is(gate, topic, raw, page):
     ]
     raw(gate, topic).produce([letter(), *faulty])
     page.goto(f"{gate.admin_url}/#/dead-letters?topic={topic}")
-    faults = ["key.id = seven", "c54 = fifty-four", "tags[2]"]
+    faults = ["key.id = seven", "c54 = fifty-four", "tags[]"]
     expect(page.locator(".fault")).to_have_text(faults)
 
     marked = [("key", "id", "seven"), ("event", "c54", "fifty-four"), ("event", "tags", '"three"')]
@@ -156,6 +157,22 @@ def test_an_outcome_outlasts_a_restart_offers_the_way_on_and_goes_with_the_next_
     raw(gate, topic).produce([event(5, {"id": "five"})])
     expect(page.locator(".flow")).to_have_text("held")
     expect(page.locator(".job")).to_be_hidden()
+
+
+def test_a_stopped_replay_goes_on_with_the_rest(kafka, gate, topic, raw, page):
+    held = [with_dropped_column(it) for it in range(2, 300)]
+    raw(gate, topic).produce([good(1), *held])
+    Operator(gate).approve(topic)
+    job = Admin(gate).post("replays", 202, select={"topic": topic}, rate=1)
+    page.goto(f"{gate.admin_url}/#/jobs/{job['id']}")
+    click(page, "Stop…")
+    confirm(page, "Stop it")
+    expect(page.get_by_role("status")).to_contain_text("Cancelled.")
+    rest = Operator(gate).waiting("--topic", topic)
+    click(page, "Go on with the rest…")
+    confirm(page, f"Replay {rest} events")
+    expect(page.get_by_role("status")).to_have_text(f"Replayed {rest} events.")
+    assert unranked(kafka.records(topic)) == [good(1), *held]
 
 
 def test_discarding_a_broken_event_lets_its_queue_go_on(kafka, new_gate, topic, raw, page):

@@ -10,9 +10,9 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from playwright.sync_api import expect
 
-from harness.admin import Admin
 from harness.console import click, confirm, discard, follow, line_of, question
 from harness.consumers import folds, rows
+from harness.operator import Operator
 from harness.registry_port import RegistryPort, outside_registry
 from harness.relay import Spoil
 from harness.releases import state_records
@@ -83,9 +83,10 @@ def test_approve_replay_and_discard_with_an_outside_registry_and_two_sidecars(
         discard(page, "Discard 1 event", "a test customer")
         expect(page.get_by_role("status")).to_have_text("Discarded 1 event.")
 
-        Admin(gate).put_policy("customers", 201, topics=[customers], allow=["field-removed"])
         follow(page, customers)
-        click(page, "Replay its events…")
+        expect(page.get_by_text("The schema is in quarantine")).to_be_visible()
+        Operator(gate).approve(customers)
+        click(page, "Replay…")
         confirm(page, "Replay 1 event")
         expect(page.get_by_role("status")).to_have_text("Replayed 1 event.")
         assert stored(customers, "name") == ["customer 1", "customer 2", wanted.label]
