@@ -17,6 +17,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::AbortedTransaction;
 
 use super::joiner::{Item, Joiner, ReadBound};
+pub use super::offsets::TopicIdentity;
 use super::routes::{Brokers, RequestError, Route, check, name, only};
 use crate::budget::Reserved;
 use crate::wire::{
@@ -226,6 +227,19 @@ impl<B: Deref<Target = Brokers>> Log<B> {
 
     /// A batch's records. Chunks are joined if every batch of their group has been opened.
     pub fn open(&mut self, fetched: &Fetched) -> Result<Vec<Item>, RequestError> {
+        self.map_records(fetched, Joiner::push)
+    }
+
+    /// A batch's records as they are stored, with no chunks joined.
+    pub fn records(&mut self, fetched: &Fetched) -> Result<Vec<StoredRecord>, RequestError> {
+        self.map_records(fetched, |_, record| record)
+    }
+
+    fn map_records<T>(
+        &mut self,
+        fetched: &Fetched,
+        map: impl Fn(&mut Joiner, StoredRecord) -> T,
+    ) -> Result<Vec<T>, RequestError> {
         let batch = self.stored(fetched)?;
         if batch.is_control() || fetched.is_aborted {
             return Ok(Vec::new());
@@ -242,22 +256,10 @@ impl<B: Deref<Target = Brokers>> Log<B> {
                 )
             })
             .filter(|(offset, _)| *offset >= fetched.from);
-        Ok(placed
-            .map(|(offset, record)| self.item(offset, &record, &bytes))
-            .collect())
-    }
-
-    fn item(&mut self, offset: i64, record: &Record<'_>, batch: &Bytes) -> Item {
-        let mut headers = HeaderList::default();
-        headers.extend(record.headers);
-        let content = OwnedRecord {
-            timestamp: record.timestamp,
-            key: record.key.map(|key| batch.slice_ref(key)),
-            value: record.value.map(|value| batch.slice_ref(value)),
-            headers,
-        };
-        self.joiner
-            .push(StoredRecord::at(self.partition, offset, content))
+        let stored = placed.map(|(offset, record)| {
+            StoredRecord::at(self.partition, offset, content_of(&record, &bytes))
+        });
+        Ok(stored.map(|it| map(&mut self.joiner, it)).collect())
     }
 
     /// The record at a place, unless it has been removed. Nearby places cost no further request.
@@ -344,5 +346,17 @@ impl<B: Deref<Target = Brokers>> Log<B> {
             offset: fetched.from,
             cause: cause.to_string(),
         }
+    }
+}
+
+/// Its key and value share the batch's bytes.
+fn content_of(record: &Record<'_>, batch: &Bytes) -> OwnedRecord {
+    let mut headers = HeaderList::default();
+    headers.extend(record.headers);
+    OwnedRecord {
+        timestamp: record.timestamp,
+        key: record.key.map(|key| batch.slice_ref(key)),
+        value: record.value.map(|value| batch.slice_ref(value)),
+        headers,
     }
 }

@@ -1,5 +1,6 @@
-//! `headgate dead-letters`: lists, shows, exports, discards and trims them, with no sidecar.
+//! `headgate dead-letters`: lists, shows, exports, discards, trims and erases them, with no sidecar.
 
+mod erase;
 pub mod scope;
 pub mod text;
 
@@ -14,16 +15,17 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::scope::Choice;
+use super::outcome::Output;
+use super::output;
 use super::replay_progress::{Summary, exit_code};
 use super::scope::{Purpose, Scope};
 use super::sizes::BatchSizes;
 use crate::format::export::{Rows, export_line};
+use crate::format::identity::unverified_name;
 use crate::ops::dead_letters::{DeadLetters, Letters, Status, trim};
 use crate::ops::replay::Replay;
-use crate::text::{counted, json_line, printable};
-
-/// The version of what `--json` prints.
-const VERSION: u32 = 1;
+use crate::services::Services;
+use crate::text::counted;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -56,9 +58,8 @@ pub enum Action {
         /// Why, for the record
         #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
         why: String,
-        /// Who decides, for the record
-        #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown")]
-        by: String,
+        #[command(flatten)]
+        by: By,
         /// Every waiting dead letter of every topic
         #[arg(long)]
         all: bool,
@@ -78,8 +79,24 @@ pub enum Action {
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
+        by: By,
+        #[command(flatten)]
         common: Common,
     },
+    /// Remove every byte of the resolved dead letters, whatever else still waits
+    Erase {
+        #[command(flatten)]
+        arguments: erase::Arguments,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct By {
+    /// Who decides, for the record
+    #[arg(id = "by", long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
+    pub name: String,
 }
 
 #[derive(clap::Args)]
@@ -103,29 +120,15 @@ fn status(text: &str) -> Result<Status, &'static str> {
 
 #[derive(clap::Args)]
 pub struct Common {
-    /// Print JSON
-    #[arg(long, help_heading = None)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
     #[command(flatten)]
     pub scope: Scope,
 }
 
 impl Common {
-    /// Prints a line of JSON, or lines of text with their control characters escaped.
     pub fn print(&self, json: &impl Serialize, lines: Vec<String>) -> io::Result<()> {
-        #[derive(Serialize)]
-        struct Versioned<T> {
-            version: u32,
-            #[serde(flatten)]
-            json: T,
-        }
-        let out = &mut io::stdout().lock();
-        if self.json {
-            let version = VERSION;
-            return writeln!(out, "{}", json_line(&Versioned { version, json })?);
-        }
-        let mut lines = lines.iter();
-        lines.try_for_each(|line| writeln!(out, "{}", printable(line, 4000)))
+        self.output.print(json, lines)
     }
 }
 
@@ -135,15 +138,17 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     | Show { common, .. }
     | Export { common, .. }
     | Discard { common, .. }
-    | Trim { common, .. }) = &action;
+    | Trim { common, .. }
+    | Erase { common, .. }) = &action;
     if let Discard { all, choice, .. } = &action {
         ensure!(
             *all == choice.is_empty(),
             "say which to discard: with ids, --topic and the other filters, or else with --all"
         );
     }
-    let purpose = match action {
+    let purpose = match &action {
         Discard { dry_run: false, .. } | Trim { dry_run: false, .. } => Purpose::Resolve,
+        Erase { arguments, .. } if !arguments.dry_run => Purpose::Resolve,
         _ => Purpose::Read,
     };
     let mut services = common.scope.connect(purpose).await?;
@@ -158,22 +163,11 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     {
         services = common.scope.connect(Purpose::Replay(sizes.given())).await?;
     }
-    match act(&action, common, &DeadLetters::connect(&services).await?).await {
-        Err(error)
-            if (error.downcast_ref::<io::Error>())
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            Ok(ExitCode::SUCCESS)
-        }
-        outcome => outcome,
-    }
+    act(&action, common, &services).await
 }
 
-async fn act(
-    action: &Action,
-    common: &Common,
-    dead_letters: &DeadLetters<'_>,
-) -> anyhow::Result<ExitCode> {
+async fn act(action: &Action, common: &Common, services: &Services) -> anyhow::Result<ExitCode> {
+    let dead_letters = &DeadLetters::connect(services).await?;
     match action {
         Action::List { reading, .. } => {
             let filter = reading.choice.filter();
@@ -194,7 +188,7 @@ async fn act(
             let order = Replay {
                 filter: choice.filter(),
                 is_dry_run: *dry_run,
-                by: by.clone(),
+                by: by.name.clone(),
                 discard_because: Some(why.clone()),
                 ..Replay::default()
             };
@@ -222,8 +216,14 @@ async fn act(
             common.print(&summary, lines)?;
             return Ok(exit_code(&progress));
         }
-        Action::Trim { dry_run, .. } => {
+        Action::Erase { arguments, .. } => {
+            erase::run(arguments, common, dead_letters, services.state.has_store()).await?;
+        }
+        Action::Trim { dry_run, by, .. } => {
             let done = trim(dead_letters, *dry_run).await?;
+            if !dry_run {
+                done.record(&services.state, &by.name).await?;
+            }
             let verb = if *dry_run { "Would trim" } else { "Trimmed" };
             let mut lines = vec![format!(
                 "{verb} {}.",
@@ -231,7 +231,7 @@ async fn act(
             )];
             lines.extend((done.held_back > 0).then(|| {
                 format!(
-                    "{} more must stay until the older ones are resolved.",
+                    "{} more must stay until the older ones are resolved; `dead-letters erase` removes them now.",
                     done.held_back
                 )
             }));
@@ -251,7 +251,9 @@ async fn show(
 ) -> anyhow::Result<ExitCode> {
     let (filter, mut shown) = (reading.choice.filter(), 0);
     let mut letters = Letters::open(dead_letters, &filter, reading.status).await?;
-    while let Some(letter) = letters.next().await? {
+    while !output::is_closed()
+        && let Some(letter) = letters.next().await?
+    {
         if shown == limit {
             eprintln!("There are more; raise --limit to see them.");
             break;
@@ -273,10 +275,12 @@ async fn show(
 }
 
 async fn export(dead_letters: &DeadLetters<'_>, reading: &Selection) -> anyhow::Result<()> {
-    let (filter, mut out) = (reading.choice.filter(), BufWriter::new(io::stdout()));
+    let (filter, mut out) = (reading.choice.filter(), BufWriter::new(output::stdout()));
     let mut letters = Letters::open(dead_letters, &filter, reading.status).await?;
     let mut has_schemas = true;
-    while let Some(letter) = letters.next().await? {
+    while !output::is_closed()
+        && let Some(letter) = letters.next().await?
+    {
         if let Some(damage) = letter.damage {
             eprintln!("Dead letter {} is left out, since {damage}.", letter.id);
             continue;

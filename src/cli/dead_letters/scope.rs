@@ -7,6 +7,7 @@ use wildmatch::WildMatch;
 use crate::format::dead_letter::LetterId;
 use crate::gate::Rule;
 use crate::ops::dead_letters::Filter;
+use crate::ops::dead_letters::filter::Bound;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which dead letters")]
@@ -38,9 +39,14 @@ pub struct Choice {
     /// Only those dead-lettered before then
     #[arg(long, value_name = "TIME", value_parser = time_ms)]
     until: Option<i64>,
+
+    /// Only those that were there when `list` printed this bound
+    #[arg(long)]
+    bound: Option<Bound>,
 }
 
 impl Choice {
+    /// A bound chooses nothing by itself.
     pub fn is_empty(&self) -> bool {
         let texts = [&self.rule, &self.change, &self.key];
         self.ids.is_empty()
@@ -58,7 +64,7 @@ impl Choice {
             since_ms: self.since,
             until_ms: self.until,
             ids: self.ids.iter().copied().collect(),
-            ..Filter::default()
+            bound: self.bound.clone(),
         }
     }
 }

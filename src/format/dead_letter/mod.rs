@@ -2,6 +2,7 @@
 //!
 //! `docs/reference/formats.md` specifies it.
 
+pub mod moved;
 pub mod read;
 pub mod serial;
 mod topic_facts;

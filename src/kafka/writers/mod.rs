@@ -2,9 +2,11 @@
 
 mod dead_letters;
 mod idempotent;
+mod segments;
 mod state;
 mod transactional;
 
 pub use self::dead_letters::DeadLetterWriter;
+pub use self::segments::Segments;
 pub use self::state::StateWriter;
 pub use self::transactional::TransactionalWriter;

@@ -62,12 +62,9 @@ impl<'a> TransactionalWriter<'a> {
         partition: i32,
         mut batch: Encoded,
     ) -> Result<Range<i64>, RequestError> {
+        self.join(topic, partition).await?;
         let route = Route::Leader(topic.to_owned(), partition);
-        if !self.joined.contains(&route) {
-            self.join(topic, partition).await?;
-            self.joined.insert(route.clone());
-        }
-        let sequence = self.sequences.entry(route.clone()).or_default();
+        let sequence = self.sequences.entry(route).or_default();
         batch.restamp(ProducerSequence {
             producer_id: self.id,
             epoch: self.epoch,
@@ -80,7 +77,12 @@ impl<'a> TransactionalWriter<'a> {
         Ok(first..first + i64::from(batch.count()))
     }
 
-    async fn join(&self, topic: &str, partition: i32) -> Result<(), RequestError> {
+    /// Adds a partition to the transaction, whose end then writes a marker there.
+    pub async fn join(&mut self, topic: &str, partition: i32) -> Result<(), RequestError> {
+        let route = Route::Leader(topic.to_owned(), partition);
+        if self.joined.contains(&route) {
+            return Ok(());
+        }
         let joining = AddPartitionsToTxnTopic::default()
             .with_name(name(topic))
             .with_partitions(vec![partition]);
@@ -93,7 +95,9 @@ impl<'a> TransactionalWriter<'a> {
             let found = only(only(answer.results_by_topic_v3_and_below)?.results_by_partition)?;
             check(found.partition_error_code)
         });
-        joined.await
+        joined.await?;
+        self.joined.insert(route);
+        Ok(())
     }
 
     /// Ends the open transaction, if there is one. Its markers are written a moment later.

@@ -1,17 +1,23 @@
 //! The dead-letter topic, read once from its start to where it ended when the reading began.
+//!
+//! Letters come in the order in which they were first written, and every offset and timestamp here
+//! is of that writing, wherever an erase has moved them since.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::ops::Range;
 
+use uuid::Uuid;
+
 use super::copied_marks::{Doubt, Doubts, MAYBE_RESOLVED};
+use super::letter_log::{Entry, LetterLog};
 use super::marks::Marks;
 use super::{DeadLetterError, DeadLetters};
 use crate::format::content::Damage;
 use crate::format::dead_letter::{Letter, serial};
 use crate::format::state::mark::{LetterPartition, Span};
-use crate::kafka::log::PartitionLog;
-use crate::kafka::{Item, ReadBound};
-use crate::wire::StoredRecord;
+use crate::kafka::{Item, Joiner, ReadBound};
+use crate::wire::{OwnedRecord, Place, StoredRecord};
 
 pub enum LetterItem {
     /// With what a mark names it by.
@@ -23,14 +29,19 @@ pub enum LetterItem {
 }
 
 pub struct DeadLetterReader<'a> {
+    dead_letters: &'a DeadLetters<'a>,
+    pub topic_id: Uuid,
     pub marks: Marks<'a>,
-    /// Each partition's offsets when the reading began.
+    /// Each partition's offsets when the reading began. A moved letter's is below their start.
     pub held: Vec<Range<i64>>,
     /// Each partition, with where its reading ends.
-    logs: Vec<(PartitionLog<'a>, i64)>,
+    logs: Vec<(LetterLog<'a>, i64)>,
     /// The first of those that has not been read to its end.
     current: usize,
-    items: std::vec::IntoIter<Item>,
+    bound: ReadBound,
+    joiner: Joiner,
+    /// By partition, for `load`.
+    loading: HashMap<i32, LetterLog<'a>>,
     /// The offset of each letter partition's latest letter.
     latest: HashMap<String, HashMap<LetterPartition, i64>>,
     doubts: Doubts,
@@ -41,36 +52,33 @@ impl<'a> DeadLetterReader<'a> {
         dead_letters: &'a DeadLetters<'a>,
         bound: &ReadBound,
     ) -> Result<Self, DeadLetterError> {
-        let (brokers, name) = (
-            &dead_letters.brokers,
-            &dead_letters.services.dead_letter_topic,
-        );
-        let topic = brokers.topic(name).await?;
-        let topic = topic.ok_or_else(|| DeadLetterError::NoDeadLetterTopic(name.to_owned()))?;
+        let topic = dead_letters.topic().await?;
         let (mut held, mut logs) = (Vec::new(), Vec::new());
         for partition in 0..topic.partitions {
-            let offsets = brokers.offsets(name, partition).await?;
-            logs.push((
-                PartitionLog::new(brokers, name, partition, offsets.start).within(bound.clone()),
-                offsets.end,
-            ));
-            held.push(offsets);
+            let log = LetterLog::open(dead_letters, topic.id, partition, bound).await?;
+            let end = log.held.end;
+            held.push(log.held.clone());
+            logs.push((log, end));
         }
         Ok(Self {
+            dead_letters,
+            topic_id: topic.id,
             marks: Marks::read(dead_letters, topic.id, bound).await?,
             held,
             logs,
             current: 0,
-            items: Vec::new().into_iter(),
+            bound: bound.clone(),
+            joiner: Joiner::new(bound),
+            loading: HashMap::new(),
             latest: HashMap::new(),
             doubts: Doubts::default(),
         })
     }
 
-    /// Reads each partition no further than the batch that holds its offset in `ends`.
+    /// Reads each partition only up to its offset in `ends`.
     pub fn stop_at(&mut self, ends: &[i64]) {
         for ((_, end), earlier) in self.logs.iter_mut().zip(ends) {
-            *end = *earlier;
+            *end = (*end).min(*earlier);
         }
     }
 
@@ -89,35 +97,63 @@ impl<'a> DeadLetterReader<'a> {
         self.doubts.of(span.serial).map(Doubt::reason)
     }
 
+    pub(super) fn is_overtaken(&self, serial: i64) -> bool {
+        self.doubts.of(serial) == Some(Doubt::Overtaken)
+    }
+
+    pub(super) fn logs(&mut self) -> impl Iterator<Item = &mut LetterLog<'a>> {
+        self.logs.iter_mut().map(|(log, _)| log)
+    }
+
     /// The most letters that can still come.
     pub fn unread(&self) -> u64 {
-        let unfetched = self
-            .logs
-            .iter()
-            .map(|(log, end)| (end - log.position()).max(0));
-        unfetched.sum::<i64>() as u64 + self.items.len() as u64
+        self.logs.iter().map(|(log, end)| log.unread(*end)).sum()
     }
 
     pub async fn next(&mut self) -> Result<Option<LetterItem>, DeadLetterError> {
-        loop {
-            if let Some(item) = self.items.next() {
-                return Ok(Some(self.sort(item)));
-            }
-            let Some((log, end)) = self.logs.get_mut(self.current) else {
-                return Ok(None);
-            };
-            match log.next(*end).await? {
-                Some(batch) => self.items = log.open(&batch)?.into_iter(),
-                None => {
-                    log.rest();
-                    self.current += 1;
-                }
-            }
-        }
+        Ok(self.next_entry().await?.map(|entry| self.sort(entry)))
     }
 
-    fn sort(&mut self, item: Item) -> LetterItem {
-        let (record, damage) = match item {
+    /// The next stored record, which must then be given to `sort`.
+    pub(super) async fn next_entry(&mut self) -> Result<Option<Entry>, DeadLetterError> {
+        while let Some((log, end)) = self.logs.get_mut(self.current) {
+            if let Some(entry) = log.next(*end).await? {
+                return Ok(Some(entry));
+            }
+            log.rest();
+            self.current += 1;
+        }
+        Ok(None)
+    }
+
+    /// The stored record of a letter that has been read, unless it has been removed since.
+    pub async fn load(
+        &mut self,
+        partition: i32,
+        place: Place,
+    ) -> Result<Option<OwnedRecord>, DeadLetterError> {
+        let log = match self.loading.entry(partition) {
+            Occupied(known) => known.into_mut(),
+            Vacant(unknown) => {
+                let log = LetterLog::open(self.dead_letters, self.topic_id, partition, &self.bound);
+                unknown.insert(log.await?)
+            }
+        };
+        let mut joiner = Joiner::new(&self.bound);
+        log.skip_to(place.first_offset);
+        while let Some(entry) = log.next(place.offset + 1).await? {
+            match joiner.push(entry.record) {
+                Item::Whole(record) if record.place.offset == place.offset => {
+                    return Ok(Some(record.detached()));
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn sort(&mut self, entry: Entry) -> LetterItem {
+        let (record, damage) = match self.joiner.push(entry.record) {
             Item::Part(chunk) => return LetterItem::Part(chunk),
             Item::Whole(record) => (record, None),
             Item::Damaged(last_chunk, damage) => (last_chunk, Some(damage)),
@@ -159,6 +195,9 @@ impl<'a> DeadLetterReader<'a> {
                 }
             }
             self.doubts.note_order(&letter, span.serial);
+        }
+        if entry.is_overtaken {
+            self.doubts.add(span.serial, Doubt::Overtaken);
         }
         LetterItem::Letter(Box::new(letter), span)
     }

@@ -2,6 +2,7 @@
 //!
 //! Kafka can only cut a partition's start off, so the cut stops at the first record that may still
 //! be needed: a waiting letter, a record that cannot be read, or a letter still being written.
+//! It also passes all the copies that an erase has made, or none of them.
 
 use std::collections::HashMap;
 
@@ -11,9 +12,13 @@ use super::reader::{DeadLetterReader, LetterItem};
 use super::{DeadLetterError, DeadLetters};
 use crate::clock::now_ms;
 use crate::format::chunk::Label;
+use crate::format::state::acts::{Act, Action};
+use crate::ops::audit;
+use crate::state::{State, StateError};
+use crate::text::counted;
 
 /// A writer gives up within a minute, so chunks this old with no last one were never acknowledged.
-const UNFINISHED_FOR_MS: i64 = 3_600_000;
+pub(super) const UNFINISHED_FOR_MS: i64 = 3_600_000;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Trimmed {
@@ -22,10 +27,32 @@ pub struct Trimmed {
     pub held_back: u64,
 }
 
+impl Trimmed {
+    /// Writes its line of the audit trail, unless nothing was trimmed.
+    pub async fn record(&self, state: &State, by: &str) -> Result<(), StateError> {
+        if self.trimmed == 0 {
+            return Ok(());
+        }
+        let act = Act {
+            events: Some(self.trimmed),
+            what: Some(counted(self.trimmed, "resolved dead letter")),
+            ..Act::new(Action::DeadLettersTrimmed, by)
+        };
+        audit::record(state, act).await
+    }
+}
+
 pub async fn trim(
     dead_letters: &DeadLetters<'_>,
     is_dry_run: bool,
 ) -> Result<Trimmed, DeadLetterError> {
+    let DeadLetters { services, brokers } = dead_letters;
+    let topic = &services.dead_letter_topic;
+    // An erase whose copies lie past these may still be writing more.
+    let mut stable_ends = Vec::new();
+    for partition in 0..dead_letters.topic().await?.partitions {
+        stable_ends.push(brokers.stable_end(topic, partition).await?);
+    }
     let mut reader =
         DeadLetterReader::open(dead_letters, &dead_letters.services.read_bound).await?;
     let mut cuts: Vec<i64> = reader.held.iter().map(|held| held.end).collect();
@@ -70,6 +97,12 @@ pub async fn trim(
     for ((partition, offset), _) in unfinished.into_iter().filter(|(_, ms)| *ms > recently) {
         cuts[partition as usize] = cuts[partition as usize].min(offset);
     }
+    for (at, log) in reader.logs().enumerate() {
+        let settled = cuts[at].min(stable_ends.get(at).copied().unwrap_or(0));
+        if log.last_copy.is_some_and(|last| last >= settled) {
+            cuts[at] = 0;
+        }
+    }
 
     // A cut can move back after letters have gone by, so they are counted once it is known.
     let (mut reader, mut trimmed) = (
@@ -85,11 +118,7 @@ pub async fn trim(
     }
     for ((partition, cut), held) in (0..).zip(cuts).zip(&reader.held) {
         if cut > held.start && !is_dry_run {
-            let services = dead_letters.services;
-            services
-                .cluster
-                .delete_before(&services.dead_letter_topic, partition, cut)
-                .await?;
+            (services.cluster.delete_before(topic, partition, cut)).await?;
         }
     }
     Ok(Trimmed {

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from harness.copies import start_on_a_copy, unchanged
 from harness.events import MIB, bad, connect_json, good, noise, record
 from harness.laptop import Laptop
 from harness.operator import Operator, fold
@@ -15,10 +16,6 @@ from harness.records import Record
 def held(number, key=None, size=0):
     event = record(number, connect_json({"id": number, "extra": noise(number, size)}))
     return replace(event, key=b"key-%d" % (number if key is None else key))
-
-
-def unchanged(stored):
-    return stored
 
 
 def restamped(stored):
@@ -55,23 +52,8 @@ def original(kafka, new_gate, topic, raw):
 
 
 @pytest.fixture
-def copy(kafka, new_gate, raw):
-    """Copies a sidecar's two topics record by record, and starts another sidecar on the copies."""
-
-    def copy(gate, letter=unchanged, state=unchanged):
-        gate.process.kill()
-        new = new_gate(kafka, start=False)
-        for source, target, edit, settings in [
-            (gate.state_topic, new.state_topic, state, {"cleanup_policy": "compact"}),
-            (gate.dead_letter_topic, new.dead_letter_topic, letter, {"retention_ms": -1}),
-        ]:
-            producer = raw(kafka, kafka.create_topic(target, max_message_bytes=2 * MIB, **settings))
-            for stored in filter(None, map(edit, kafka.stored(source))):
-                producer.produce([stored])
-        new.start()
-        return new
-
-    return copy
+def copy(kafka, new_gate):
+    return lambda gate, *edits: start_on_a_copy(kafka, gate, new_gate(kafka, start=False), *edits)
 
 
 @pytest.mark.parametrize("letter", [unchanged, restamped])

@@ -128,9 +128,9 @@ def test_hadolint_finds_nothing():
 @pytest.mark.parametrize("version", ["1.29", "1.37"])
 def test_the_manifests_fit_the_schemas_of_kubernetes(tmp_path, version):
     validate = [validators.from_pypi("kubernetes-validate"), "--strict", "-k", version]
-    files = ("kubernetes.yaml", "standalone.yaml", "verify.yaml")
+    files = ("kubernetes.yaml", "standalone.yaml", "verify.yaml", "erase.yaml")
     answer = run(*validate, *(DEPLOY / file for file in files))
-    assert (answer.returncode, answer.stdout.count("passed for")) == (0, 7), answer.stdout
+    assert (answer.returncode, answer.stdout.count("passed for")) == (0, 8), answer.stdout
     misspelt = tmp_path / "misspelt.yaml"
     misspelt.write_text((DEPLOY / "kubernetes.yaml").read_text().replace("startupProbe", "probe"))
     assert run(*validate, misspelt).returncode != 0
@@ -237,22 +237,23 @@ def container_of(pod, stated, policies, home, net, binary):
     return image.Container(home, net, binary, variables(stated), mounts, user)
 
 
-def verify_job(home, net, binary):
-    """The CronJob's container, and its command line."""
-    pod = manifest("CronJob")["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+def cron_job(home, net, binary, file):
+    """A CronJob's container, and its command line."""
+    pod = manifest("CronJob", [file])["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     [stated] = pod["containers"]
-    security, home = stated["securityContext"], home / "job"
+    security, home = stated["securityContext"], home / stated["name"]
     assert security["readOnlyRootFilesystem"]
-    for volume in pod["volumes"]:
+    for volume in pod.get("volumes", ()):
         if "secret" in volume:
             deliver(home / volume["name"], secrets()[volume["secret"]["secretName"]])
         else:
             assert "emptyDir" in volume
             (home / volume["name"]).mkdir(parents=True)
             (home / volume["name"]).chmod(0o777)
-    mounts = {it["mountPath"]: home / it["name"] for it in stated["volumeMounts"]}
-    writable = [it["mountPath"] for it in stated["volumeMounts"] if not it.get("readOnly")]
-    assert writable == [variables(stated)["TMPDIR"]]
+    mounted = stated.get("volumeMounts", ())
+    mounts = {it["mountPath"]: home / it["name"] for it in mounted}
+    writable = [it["mountPath"] for it in mounted if not it.get("readOnly")]
+    assert writable == [path for name, path in variables(stated).items() if name == "TMPDIR"]
     user = f"{security['runAsUser']}:{security['runAsGroup']}"
     container = image.Container(home, net, binary, variables(stated), mounts, user, writable)
     return container, ["headgate", *stated["args"]]
@@ -299,7 +300,7 @@ def test_the_pod_observes_and_then_enforces_while_the_cron_job_verifies(tmp_path
         assert probe(worker, "readinessProbe")
         wait_for("the snapshot", lambda: counted(admin, "forwarded") == 2)
 
-        job, verify = verify_job(tmp_path, net, binary)
+        job, verify = cron_job(tmp_path, net, binary, "verify.yaml")
         assert (job.execute(verify).returncode, verified(admin)) == (2, []), "it has no user yet"
         sql.execute(*manual.blocks(CHECKOUT / "docs/tasks/deploy.md", "sql"))
         answer = job.execute(verify)
@@ -326,6 +327,12 @@ def test_the_pod_observes_and_then_enforces_while_the_cron_job_verifies(tmp_path
             page.get_by_role("button", name="Sign in").click()
             expect(page.locator(".verification")).to_contain_text("1 missing")
             expect(page.locator(".verification")).to_contain_text("Last proved equal on")
+
+        discard = ["headgate", "dead-letters", "discard", "--all", "--why", "a test row"]
+        assert container.execute(discard).returncode == 0
+        job, erase = cron_job(tmp_path, net, binary, "erase.yaml")
+        answer = job.execute(erase)
+        assert "Erased 1 resolved dead letter." in answer.stdout, answer.stdout + answer.stderr
         assert sidecar.stop(signal.SIGTERM) == 0
 
 

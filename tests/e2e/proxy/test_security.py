@@ -208,9 +208,18 @@ def test_the_documented_acls_are_enough(secured, new_gate, own_login, name, clie
     assert unranked(secured.records(topic)) == sent[:2]
     operator.run("dead-letters", "discard", "--topic", topic, "--why", "a test row")
 
+    assert "cannot be trimmed" in operator.run("dead-letters", "erase", code=2)
+
     allow("Trimming")
+    assert "--leave-segments" in operator.run("dead-letters", "erase", code=2)
     operator.run("dead-letters", "trim")
     assert secured.stored(gate.dead_letter_topic) == []
+
+    allow("Erasing")
+    client.produce(topic, [bad(4), bad(5)])
+    operator.run("dead-letters", "discard", "--key", "key-5", "--why", "a test row")
+    assert operator.json("dead-letters", "erase")["erased"] == 1
+    assert [it.key for it in secured.stored(gate.dead_letter_topic)] == [b"key-4"]
     assert "authorization" not in gate.log().split(" ready")[-1].lower()
 
 

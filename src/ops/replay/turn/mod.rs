@@ -11,9 +11,6 @@ mod index;
 mod topic;
 mod write;
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry::{Occupied, Vacant};
-
 use tokio::time::sleep_until;
 
 use super::decoder::Decoder;
@@ -23,7 +20,6 @@ use super::survey::{self, Endings, WaitingLetter};
 use super::topic_writer::{Destination, TopicWriter};
 use super::{Job, ReplayError};
 use crate::format::dead_letter::Letter;
-use crate::kafka::log::PartitionLog;
 use crate::kafka::writers::TransactionalWriter;
 use crate::wire::OwnedRecord;
 
@@ -40,8 +36,6 @@ struct Turn<'j, 'a, 't> {
     decoder: Decoder<'t>,
     now: TopicNow,
     history: History,
-    /// The dead-letter topic, by partition.
-    letters: HashMap<i32, PartitionLog<'t>>,
     /// Lowered while live records keep overtaking a round before it is committed.
     most_in_round: usize,
 }
@@ -81,7 +75,6 @@ pub async fn replay<'a: 't, 't>(
         decoder: Decoder::new(services, topic),
         now,
         history,
-        letters: HashMap::new(),
         most_in_round: usize::MAX,
     };
     let outcome = loop {
@@ -165,26 +158,14 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         if let Some(content) = &entry.content {
             return Ok(OwnedRecord::clone(content));
         }
-        let (order, dead_letters) = (self.job.order, self.job.dead_letters);
+        let order = self.job.order;
         if let Some(content) = order.corrections.as_ref().and_then(|all| all.get(entry.id)) {
             return Ok(content.clone());
         }
         let partition = entry.letter_partition.dead_letter_partition;
-        let log = match self.letters.entry(partition) {
-            Occupied(known) => known.into_mut(),
-            Vacant(place) => {
-                let topic = &dead_letters.services.dead_letter_topic;
-                place.insert(PartitionLog::new(
-                    &dead_letters.brokers,
-                    topic,
-                    partition,
-                    0,
-                ))
-            }
-        };
-        let letter = log.get(entry.place).await?;
+        let letter = self.job.reader.load(partition, entry.place).await?;
         let gone = || interrupted(self.topic, "its dead letters are being deleted");
-        let stored = letter.ok_or_else(gone)?.content;
+        let stored = letter.ok_or_else(gone)?;
         Ok(Letter::content_of(stored, entry.refusal.timestamp))
     }
 }
