@@ -62,7 +62,7 @@ impl<'a> Headers<'a> {
         self.names
     }
 
-    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
         let mut reader = Reader::new(self.bytes, false);
         std::iter::from_fn(move || Some((reader.varbytes().ok()??, reader.varbytes().ok()?)))
     }

@@ -71,7 +71,7 @@ def _unpack(content: bytes) -> Record:
 
     def name() -> str:
         text = (field() or b"").decode()
-        own = text.startswith("headgate.")
+        own = text.startswith("headgate.") and not text.startswith("headgate.client.")
         return "headgate.client." + text.removeprefix("headgate.") if own else text
 
     return field(), field(), [(name(), field()) for _ in range(varint())]

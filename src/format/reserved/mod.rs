@@ -1,11 +1,15 @@
 //! The `headgate.` header namespace, which only headgate writes.
 //!
 //! A client's header `headgate.X` travels on as `headgate.client.X`. Nothing is lost, and no
-//! reader can take it for a chunk's or a dead letter's own.
+//! reader can take it for a chunk's or a dead letter's own. A name that begins so already stays as
+//! it is, and `resent` bounds how many of headgate's own a record can collect.
+
+mod resent;
 
 use crate::wire::{Draft, HeaderList, Headers, Record, Records};
 
 const NAMESPACE: &[u8] = b"headgate.";
+const CLIENT: &[u8] = b"client.";
 const ESCAPED: &[u8] = b"headgate.client.";
 
 /// Whether any of these records has a header that trespasses.
@@ -41,8 +45,8 @@ pub fn labelled<'a>(record: &Record<'a>, labels: Option<Headers<'_>>) -> Draft<'
     if count(record.headers) == 0 {
         headers.extend(record.headers);
     } else {
-        for (name, value) in record.headers.iter() {
-            match name.strip_prefix(NAMESPACE) {
+        for (name, value) in resent::without_earlier_sets(record.headers) {
+            match name.strip_prefix(NAMESPACE).filter(|_| is_own(name)) {
                 Some(rest) => headers.push(&[ESCAPED, rest].concat(), value),
                 None => headers.push(name, value),
             }
@@ -57,14 +61,14 @@ pub fn labelled<'a>(record: &Record<'a>, labels: Option<Headers<'_>>) -> Draft<'
     }
 }
 
-/// Undoes `labelled`, which gives the headers as the client sent them, and the labels.
+/// Headers that `labelled` makes these of, as a client may have sent them, and the labels.
 pub fn unescape(stored: Headers<'_>) -> (HeaderList, HeaderList) {
     let (mut headers, mut labels) = (
         HeaderList::with_capacity(stored.encoded_len()),
         HeaderList::default(),
     );
     for (name, value) in stored.iter() {
-        match name.strip_prefix(ESCAPED) {
+        match (name.strip_prefix(ESCAPED)).filter(|rest| !rest.starts_with(CLIENT)) {
             Some(rest) => headers.push(&[NAMESPACE, rest].concat(), value),
             None if is_own(name) => labels.push(name, value),
             None => headers.push(name, value),
