@@ -8,6 +8,7 @@ use reqwest::Url;
 
 use crate::credentials::HttpLogin;
 use crate::format::state::sidecar::{SidecarRecord, Texts};
+use crate::kafka::Cluster;
 use crate::policy::Policies;
 use crate::protocol::topic::check_name;
 use crate::registry::Remote;
@@ -33,6 +34,8 @@ pub enum Purpose {
     Replay(Sizes),
     /// Says what `Replay` would do.
     DryRun(Sizes),
+    /// Makes baselines, perhaps before any sidecar has made the state topic.
+    Seed { is_dry_run: bool },
 }
 
 /// The sizes that a command was told to write in.
@@ -48,7 +51,7 @@ impl Purpose {
     }
 
     fn judges(self) -> bool {
-        matches!(self, Self::Replay(_) | Self::DryRun(_))
+        matches!(self, Self::Replay(_) | Self::DryRun(_) | Self::Seed { .. })
     }
 
     fn sizes(self) -> Sizes {
@@ -70,6 +73,7 @@ impl Purpose {
     fn writes_by(self, setting: Setting) -> bool {
         match self {
             Self::Replay(_) => true,
+            Self::Seed { is_dry_run } => !is_dry_run,
             Self::Resolve => setting == Setting::DeadLetterTopic,
             Self::Approve => setting == Setting::Registry,
             Self::Read | Self::Changes | Self::DryRun(_) => false,
@@ -118,7 +122,7 @@ struct Command<'a> {
 
 impl Command<'_> {
     async fn connect(mut self) -> anyhow::Result<Services> {
-        let (mut cluster, state) = self.options.read_state().await?;
+        let (mut cluster, state) = self.read_state().await?;
         let sidecar = self.choose_sidecar(&state).await?;
         let record = sidecar.as_ref().and_then(|it| it.record.as_deref());
         if let Some(record) = record {
@@ -139,6 +143,26 @@ impl Command<'_> {
         }
         let store = self.options.store(&cluster, &state).await?;
         Ok(Services::new(&self.options, cluster, state, store)?)
+    }
+
+    async fn read_state(&self) -> anyhow::Result<(Cluster, Arc<State>)> {
+        let options = &self.options;
+        if let Purpose::Seed { is_dry_run } = self.purpose {
+            let (cluster, topic) = (options.cluster().await?, &options.state_topic);
+            match cluster.partitions(topic).await? {
+                Some(_) => {}
+                None if is_dry_run => {
+                    let state = State::empty(&cluster, topic, &options.budget.outgoing);
+                    return Ok((cluster, state.into()));
+                }
+                None => {
+                    let state = options.whole_state(&cluster).await?;
+                    state.check_not_lost().await?;
+                    return Ok((cluster, state));
+                }
+            }
+        }
+        Ok(options.read_state().await?)
     }
 
     fn is_given(&self, setting: Setting) -> bool {

@@ -2,17 +2,13 @@
 
 use wildmatch::WildMatch;
 
+use super::is_chosen;
 use crate::format::baselines_file::{BaselinesFile, ExportedBaseline, StoredPolicy};
 use crate::format::state::Kind;
 use crate::format::state::baselines::{Baseline, ChangeOpened, FirstEvent, Move};
 use crate::gate::Baselines;
 use crate::policy::{Policies, Revision, Side, Stored};
 use crate::services::Services;
-
-/// With no pattern, every topic is chosen.
-pub fn is_chosen(patterns: &[WildMatch], topic: &str) -> bool {
-    patterns.is_empty() || patterns.iter().any(|it| it.matches(topic))
-}
 
 /// A pipeline's baselines and policies as they stand.
 pub fn export_live(services: &Services, topics: &[WildMatch]) -> BaselinesFile {

@@ -1,0 +1,26 @@
+//! What operators do with baselines.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `list` | Saying which there are |
+//! | `seed`, `samples` | Taking the first from a topic's records or the registry; reading those records |
+//! | `forget` | Dropping them |
+//! | `file` | Into a file and out of it |
+
+mod file;
+mod forget;
+mod list;
+mod samples;
+mod seed;
+
+use wildmatch::WildMatch;
+
+pub use self::file::{baselines_in, export, export_live, policies_in};
+pub use self::forget::{Forgetting, Forgotten};
+pub use self::list::{Listed, list};
+pub use self::seed::{Seed, SeedSource, Seeded};
+
+/// With no pattern, every topic is chosen.
+pub fn is_chosen(patterns: &[WildMatch], topic: &str) -> bool {
+    patterns.is_empty() || patterns.iter().any(|it| it.matches(topic))
+}
