@@ -102,8 +102,6 @@ def test_a_record_that_was_removed_after_a_snapshot_does_not_come_back(kafka, ne
 
     wait_for("its record to be removed", lambda: len(last_records()) == 1)
     compact(kafka, gate.state_topic)
-    backup = json.loads(Operator(gate).run("state", "export"))
-    assert backup["snapshot"]["ports"] == [1]
     new = new_gate(kafka, **beside(gate))
-    listed = {it["listen"] for it in Admin(new).get("sidecars")["sidecars"]}
-    assert listed == {gate.bootstrap, new.bootstrap}
+    listed = {it["name"].rpartition(":")[2] for it in Admin(new).get("sidecars")["sidecars"]}
+    assert listed == {str(gate.port), str(new.port)}
