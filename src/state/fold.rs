@@ -349,7 +349,9 @@ mod tests {
     fn a_snapshot_at_any_offset_leads_to_the_same_state_in_the_stored_format() {
         let records = Vec::from_iter(ONE_OF_EACH.lines().skip(1).enumerate());
         let stored = include_str!("snapshot.json");
-        let stored = serde_json::from_str::<serde_json::Value>(stored).unwrap().to_string();
+        let stored = serde_json::from_str::<serde_json::Value>(stored)
+            .unwrap()
+            .to_string();
         for at in 0..=records.len() {
             let (before, after) = records.split_at(at);
             let snapshot = serde_json::from_str(&json_after(Fold::default(), before)).unwrap();

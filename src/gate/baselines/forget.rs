@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Baselines, TopicBaselines};
 use crate::cdc::Origin;
+use crate::gate::history::BaselineHistory;
 
 impl Baselines {
     /// A change that the registry refused stays, since only an approval can register its schema.
@@ -12,11 +13,14 @@ impl Baselines {
         let Some(schemas) = self.topics.get_mut(topic).map(Arc::make_mut) else {
             return;
         };
-        let has_others =
-            |tables: &super::tables::Tables| table.is_some_and(|table| tables.named().ne([table]));
-        let dropped = schemas
-            .histories
-            .extract_if(.., |it| !has_others(&it.tables));
+        // A table is noted only once it needs to be, so a shared baseline may have tables unnamed.
+        let is_dropped = |history: &mut BaselineHistory| {
+            table.is_none_or(|table| {
+                history.source_tables().eq([table])
+                    && (table.has_own_topic(topic) || !history.record_type.is_empty())
+            })
+        };
+        let dropped = schemas.histories.extract_if(.., is_dropped);
         let dropped = HashSet::<_>::from_iter(dropped.map(|it| (it.side, it.record_type)));
         if let Some(table) = table {
             (schemas.histories.iter_mut()).for_each(|it| it.forget_table(topic, table));

@@ -89,6 +89,7 @@ fn waiting_changes_are_bounded_in_bytes_but_every_topic_can_open_one() {
     let on_one_topic = [0, 1, 2].map(|number| opens(&mut scene, "a", number, 2_800_000));
     assert_eq!(on_one_topic, [true, true, false]);
 
+    scene.has_no_snapshots = true;
     scene.baselines.waiting_bytes += 64 << 20;
     let with_all_topics_full = [0, 1].map(|number| opens(&mut scene, "b", number, 0));
     assert_eq!(with_all_topics_full, [true, false]);

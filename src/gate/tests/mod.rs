@@ -33,6 +33,8 @@ struct Scene {
     policy: Policy,
     registry: HashMap<SchemaId, Arc<Registered>>,
     state_topic: Vec<StateRecord>,
+    applied: usize,
+    has_no_snapshots: bool,
 }
 
 impl Scene {
@@ -86,8 +88,9 @@ impl Scene {
             .apply(record.kind, self.state_topic.len() as i64, &record.value)
             .unwrap();
         self.state_topic.push(record);
+        self.applied += 1;
         // So every scenario also shows that a snapshot changes no verdict.
-        if self.state_topic.len() <= 16 || self.state_topic.len().is_power_of_two() {
+        if self.applied <= 16 && !self.has_no_snapshots {
             self.baselines = snapshots::restored(&self.baselines);
         }
     }

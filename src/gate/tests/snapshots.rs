@@ -14,79 +14,68 @@ pub(super) fn restored(baselines: &Baselines) -> Baselines {
     restored
 }
 
-/// An event of a table in Connect JSON.
-fn of(table: &str, lsn: i64, columns: &str) -> Vec<u8> {
-    let mut event: Value = serde_json::from_slice(&envelope(columns, "u", 0)).unwrap();
-    let fields = [
-        ("connector", "string"),
-        ("table", "string"),
-        ("lsn", "int64"),
-    ];
+const OWN_TOPIC: &str = "db.public.a";
+
+/// The rule that an event of a table breaks, in Connect JSON.
+fn rule(scene: &mut Scene, topic: &str, (table, lsn): (&str, i64), columns: &str) -> &'static str {
+    let mut value: Value = serde_json::from_slice(&envelope(columns, "u", 0)).unwrap();
+    let texts = ["connector", "name", "schema", "table"].map(|it| (it, "string"));
+    let fields = texts.into_iter().chain([("lsn", "int64")]);
     let fields = fields.map(|(field, kind)| json!({"field": field, "type": kind}));
-    event["schema"]["fields"][2]["fields"] = fields.to_vec().into();
-    event["payload"]["source"] = json!({"connector": "postgresql", "table": table, "lsn": lsn});
-    event.to_string().into_bytes()
+    value["schema"]["fields"][2]["fields"] = fields.collect();
+    value["payload"]["source"] = json!({
+        "connector": "postgresql", "name": "db", "schema": "public", "table": table, "lsn": lsn,
+    });
+    name(scene.settle(topic, &event(None, Some(value.to_string().as_bytes()))))
 }
 
-fn forget(scene: &mut Scene, table: Option<&str>) {
+fn forget(scene: &mut Scene, topic: &str, table: Option<&str>) {
     let table = table.map(|name| Origin {
+        connector: Some("db".into()),
+        db: None,
+        schema: Some("public".into()),
         table: Some(name.into()),
-        ..Origin::default()
     });
-    let (topic, by) = ("t".into(), "ada".into());
+    let (topic, by) = (topic.into(), "ada".into());
     scene.apply(Forget { topic, table, by }.encode());
 }
 
 #[test]
 fn a_forgotten_topic_takes_its_next_schema_as_new_and_is_held_to_that() {
     for table in [None, Some("a")] {
-        let mut scene = Scene::default();
-        assert_eq!(scene.rule(&of("a", 1, "id:int32 old:string?")), "pass");
-        assert_eq!(
-            scene.rule(&of("a", 2, "id:int32 new:string?")),
-            "field-removed"
-        );
-        forget(&mut scene, table);
+        let scene = &mut Scene::default();
+        let (old, new) = ("id:int32 old:string?", "id:int32 new:string?");
+        assert_eq!(rule(scene, OWN_TOPIC, ("a", 1), old), "pass");
+        assert_eq!(rule(scene, OWN_TOPIC, ("a", 2), new), "field-removed");
+        forget(scene, OWN_TOPIC, table);
         assert_eq!(scene.baselines.topics().count(), 0);
         assert_eq!(scene.baselines.waiting_bytes, 0);
-        assert_eq!(scene.rule(&of("a", 3, "id:int32 new:string?")), "pass");
-        assert_eq!(scene.rule(&of("a", 4, "id:int32")), "field-removed");
+        assert_eq!(rule(scene, OWN_TOPIC, ("a", 3), new), "pass");
+        assert_eq!(
+            rule(scene, OWN_TOPIC, ("a", 4), "id:int32"),
+            "field-removed"
+        );
     }
 }
 
 #[test]
-fn forgetting_one_table_of_a_topic_leaves_the_others_held() {
-    let mut scene = Scene::default();
+fn forgetting_one_table_of_a_shared_topic_leaves_the_others_held_even_if_they_are_not_noted() {
+    let scene = &mut Scene::default();
+    let (x, y) = ("id:int32 x:string?", "id:int32 y:string?");
     for table in ["a", "b"] {
         assert_eq!(
-            scene.rule(&of(table, 1, "id:int32 x:string? y:string?")),
+            rule(scene, "t", (table, 1), "id:int32 x:string? y:string?"),
             "pass"
         );
     }
-    assert_eq!(
-        scene.rule(&of("a", 2, "id:int32 x:string?")),
-        "field-removed"
-    );
-    assert_eq!(
-        scene.rule(&of("b", 2, "id:int32 y:string?")),
-        "field-removed"
-    );
-    forget(&mut scene, Some("never-seen"));
+    assert_eq!(rule(scene, "t", ("a", 2), x), "field-removed");
+    assert_eq!(rule(scene, "t", ("b", 2), y), "field-removed");
+    forget(scene, "t", Some("never-seen"));
     assert_eq!(scene.baselines.pending_changes().len(), 2);
 
-    forget(&mut scene, Some("a"));
-    let baselines = scene.baselines.of("t");
-    let tables = Vec::from_iter(baselines.tables().iter().map(ToString::to_string));
-    let held = baselines
-        .pending()
-        .iter()
-        .map(|it| it.origin().unwrap().to_string());
-    assert_eq!(
-        (tables, Vec::from_iter(held)),
-        (vec!["b".into()], vec!["b".into()])
-    );
-    assert_eq!(
-        scene.rule(&of("b", 3, "id:int32 y:string?")),
-        "field-removed"
-    );
+    forget(scene, "t", Some("a"));
+    let held = scene.baselines.pending_changes().into_iter();
+    let held = Vec::from_iter(held.map(|it| it.origin().unwrap().to_string()));
+    assert_eq!(held, ["public.b"]);
+    assert_eq!(rule(scene, "t", ("b", 3), y), "field-removed");
 }
