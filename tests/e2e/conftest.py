@@ -45,6 +45,7 @@ _SLOWEST_FILES = (
     "test_types.py",
     "test_release.py",
     "test_notifications.py",
+    "test_erase.py",
     "test_lost_topics.py",
     "test_reassembly.py",
     "test_slow_fetches.py",

@@ -20,7 +20,10 @@ impl Scene {
 
 #[test]
 fn records_under_their_baselines_compile_nothing_however_many_topics_take_turns() {
-    let mut scene = Scene::default();
+    let mut scene = Scene {
+        has_no_snapshots: true,
+        ..Scene::default()
+    };
     let key = bare("id:int32");
     let topics: Vec<_> = (0..200)
         .map(|n| {

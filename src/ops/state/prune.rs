@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::clock::now_ms;
 use crate::format::state::Kind;
 use crate::format::state::mark::{Mark, MarksCommitted};
-use crate::ops::dead_letters::DeadLetters;
+use crate::ops::dead_letters::{DeadLetters, stored_offsets};
 use crate::services::Services;
 use crate::state::Keeping;
 use crate::state::log::{StateLog, key_of};
@@ -107,8 +107,7 @@ impl StoredLetters {
         let id = || services.cluster.topic_id(&services.dead_letter_topic);
         let topic_id = id().await.ok()??;
         let dead_letters = DeadLetters::connect(services).await.ok()?;
-        drop(dead_letters);
-        let offsets = Vec::new();
+        let offsets = stored_offsets(&dead_letters).await.ok()?;
         (id().await.ok()? == Some(topic_id)).then(|| Self {
             topic_id: topic_id.to_string(),
             offsets,
