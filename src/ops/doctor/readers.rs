@@ -83,7 +83,7 @@ impl Readers {
         let read = Vec::from_iter(self.topics.iter().filter(|it| is_read(it)).map(|it| &**it));
         match read.len() {
             0 => None,
-            ..=NAMED_AT_MOST => Some(read.join(", ")),
+            1..=NAMED_AT_MOST => Some(read.join(", ")),
             count => Some(format!("{} and {} more topics", read[0], count - 1)),
         }
     }

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from unittest.mock import ANY
 
 import pytest
 
@@ -62,6 +63,9 @@ def test_a_change_that_the_registry_would_take_is_kept_from_its_subject(
         "id": letters[0]["change"],
         "status": "waiting",
         "releasing": False,
+        "allowed": False,
+        "observed": False,
+        "after": [],
         "adapting": False,
         "not_adapted": [],
         "adapted_events": 0,
@@ -73,6 +77,7 @@ def test_a_change_that_the_registry_would_take_is_kept_from_its_subject(
         "format": "avro",
         "since": change["since"],
         "differences": ["`note` was removed (it was string)"],
+        "summary": ["`note` was removed (it was text)"],
         "quarantines": [
             {
                 "subject": f"{topic}-value",
@@ -84,7 +89,7 @@ def test_a_change_that_the_registry_would_take_is_kept_from_its_subject(
             }
         ],
     }
-    assert changes(gate, "show", change["id"]) == change | {"waiting_events": 2}
+    assert changes(gate, "show", change["id"]) == change | {"waiting_events": 2, "consumers": ANY}
     assert change["id"] in run(gate, "changes", "list")
     shown = run(gate, "changes", "show", change["id"])
     assert all(it in shown for it in ("`note` was removed", change["since"], "2 in the dead"))
