@@ -21,7 +21,7 @@ use crate::state::{KnownSidecar, differences};
 
 #[derive(Serialize, ToSchema)]
 pub struct SidecarList {
-    /// The one whose files or settings are newest comes first.
+    /// The one whose files or settings are newest comes first, and those that count as stopped last.
     sidecars: Vec<Sidecar>,
     /// Empty if they agree.
     differences: Vec<SidecarDifference>,
@@ -161,7 +161,7 @@ pub async fn list_sidecars(
     };
     let (known, now) = (state.sidecars(), Time::now());
     let (running, mut of_all) = (known.running(), Activity::default());
-    let sidecars = Vec::from_iter(running.iter().map(|it| {
+    let sidecars = Vec::from_iter(running.iter().copied().chain(known.lost()).map(|it| {
         let mut activity = Activity::default();
         for (_, of_topic) in own.activities_of(it.id, &known) {
             activity.merge(&of_topic);

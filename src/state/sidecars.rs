@@ -24,6 +24,9 @@ const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENT_AFTER: Duration = Duration::from_secs(3);
 /// However many people look, the sidecars are asked no more often.
 const ASK_EVERY: Duration = Duration::from_secs(2);
+/// How long, and how many, sidecars that went silent are still shown after they count as stopped.
+const SHOW_LOST_FOR: Duration = Duration::from_secs(3600);
+const MAX_LOST: usize = 20;
 
 #[derive(Clone, Debug)]
 pub struct KnownSidecar {
@@ -53,6 +56,8 @@ pub struct Sidecars {
     by_id: BTreeMap<SidecarId, KnownSidecar>,
     /// Those of which the topic holds a heartbeat.
     heartbeats: BTreeSet<SidecarId>,
+    /// Those that this process saw noted as stopped for their silence, oldest first.
+    lost: Vec<KnownSidecar>,
     /// Where the last request for heartbeats is.
     pub request_offset: Option<i64>,
     /// The same among those after which the silent are noted as stopped.
@@ -106,6 +111,7 @@ impl Sidecars {
                     heard_offset: offset,
                     record_offset: offset,
                 };
+                self.lost.retain(|it| it.name() != sidecar.name());
                 self.by_id.insert(id, sidecar);
             }
             (Heartbeat::KIND, Some(id)) => {
@@ -138,12 +144,32 @@ impl Sidecars {
     fn hear(&mut self, id: SidecarId, offset: i64, at_ms: i64, heartbeat: Heartbeat) {
         if !heartbeat.running {
             self.senders.entry(id).and_modify(|offer| *offer = None);
+            self.note_if_lost(id);
+        } else {
+            self.lost.retain(|it| it.id != id);
         }
         if let Some(sidecar) = self.by_id.get_mut(&id) {
             (sidecar.is_running, sidecar.not_ready) = (heartbeat.running, heartbeat.not_ready);
             sidecar.members = heartbeat.members.map(Arc::new);
             (sidecar.heard_at_ms, sidecar.heard_offset, sidecar.asked_at) = (at_ms, offset, None);
         }
+    }
+
+    /// One that another has replaced at its address is not missed.
+    fn note_if_lost(&mut self, id: SidecarId) {
+        let Some(sidecar) = self.get(id).filter(|it| it.is_silent()).cloned() else {
+            return;
+        };
+        if !(self.running().iter()).any(|it| it.id != id && it.name() == sidecar.name()) {
+            self.lost
+                .drain(..self.lost.len().saturating_sub(MAX_LOST - 1));
+            self.lost.push(sidecar);
+        }
+    }
+
+    /// Those that lately stopped answering and have not come back. They do not count as running.
+    pub fn lost(&self) -> impl Iterator<Item = &KnownSidecar> {
+        (self.lost.iter()).filter(|it| it.asked_at.is_some_and(|at| at.elapsed() < SHOW_LOST_FOR))
     }
 
     fn ask(&mut self, offset: i64, request: HeartbeatRequest) {

@@ -216,6 +216,9 @@ def test_another_sidecar_sends_what_the_sender_cannot(
         with sender.process.paused():
             raw(other, topic).produce([good(1), with_dropped_column(2)])
             hook.message(1)
+            # It counts as stopped by now, and a person must still see it.
+            listed = Admin(other).get("sidecars")["sidecars"]
+            assert [it["health"] for it in listed] == ["ready", "not-answering"]
     assert len({(it.headers["webhook-id"], it.body) for it in hook.attempts}) == 1
     Operator(other).release(topic)
     hook.message(2)
