@@ -88,7 +88,7 @@ impl Sidecar {
 }
 
 /// As a command that is given nothing but the brokers, so that all else comes from the sidecars.
-async fn connect_for(purpose: Purpose) -> anyhow::Result<Services> {
+pub async fn connect_for(purpose: Purpose) -> anyhow::Result<Services> {
     let no_warning = |warning: String| panic!("a command warns: {warning}");
     connect(options(&[]), Given::default(), purpose, &no_warning).await
 }
