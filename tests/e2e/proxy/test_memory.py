@@ -15,6 +15,8 @@ from rig.process import PATIENCE_S, wait_for
 
 # Of this, a frame may take 12 MiB and an inflated batch 9 MiB.
 BUDGET = "32MiB"
+# Enough of a frame for it to take its memory.
+START = 16 * KIB
 
 
 @pytest.mark.parametrize("gzipped", [False, True], ids=["frame", "inflated-batch"])
@@ -124,14 +126,14 @@ def frame_of(producer, topic, event):
     return producer.connection.frame("produce", 11, **request)
 
 
-@pytest.mark.parametrize("sent_bytes", [KIB, None], ids=["stalls", "trickles"])
+@pytest.mark.parametrize("sent_bytes", [START, None], ids=["stalls", "trickles"])
 def test_a_slow_producer_makes_way(kafka, new_gate, topic, raw, background, sent_bytes):
     gate = new_gate(kafka, memory_budget=BUDGET)
     slow, healthy = raw(gate, topic), raw(gate, topic, "idempotent")
     frame = frame_of(slow, topic, good(1, 12 * MIB - 4 * KIB))
-    slow.connection.socket.sendall(frame[:KIB])
+    slow.connection.socket.sendall(frame[:START])
     wait_until_held(gate, 12 * MIB - 4 * KIB)
-    background.submit(trickle, slow, frame[KIB:sent_bytes], KIB)
+    background.submit(trickle, slow, frame[START:sent_bytes], KIB)
     healthy.retry(healthy.batch([good(2, 64 * KIB)]))
     wait_for("the log line", lambda: "while others wait for memory" in gate.log())
     with pytest.raises(ConnectionError):
@@ -143,12 +145,12 @@ def test_a_slow_producer_that_hinders_nobody_takes_its_time(kafka, new_gate, top
     gate = new_gate(kafka, memory_budget=BUDGET)
     slow, healthy = raw(gate, topic), raw(gate, topic)
     frame = frame_of(slow, topic, good(1, 10 * MIB))
-    slow.connection.socket.sendall(frame[:KIB])
+    slow.connection.socket.sendall(frame[:START])
     # From here headgate times the pace, over 3 s. The trickle lasts 4 s, or more on a slow machine.
     wait_until_held(gate, 10 * MIB)
-    trickle(slow, frame[KIB : 41 * KIB], KIB)
+    trickle(slow, frame[START : START + 40 * KIB], KIB)
     healthy.produce([good(2, 900 * KIB)])
-    slow.connection.socket.sendall(frame[41 * KIB :])
+    slow.connection.socket.sendall(frame[START + 40 * KIB :])
     assert slow.answer().error_code == ErrorCode.none
     assert "while others wait for memory" not in gate.log()
     assert kafka.records(topic) == [good(2, 900 * KIB), good(1, 10 * MIB)]
