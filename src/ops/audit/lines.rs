@@ -31,6 +31,10 @@ pub struct Lines<'a> {
     file_texts: HashMap<String, String>,
     /// By a change's id, what the start of its release said of it.
     releases: HashMap<String, DecisionFacts>,
+    /// The ids of the changes that are approved. Two sidecars can both write the same approval.
+    approved: HashSet<String>,
+    /// By a permit's id, what it covers.
+    permits: HashMap<String, String>,
     act_keys: HashSet<Vec<u8>>,
     /// By id, the jobs whose end has not been read.
     open_jobs: HashMap<String, Entry>,
@@ -115,6 +119,8 @@ impl<'a> Lines<'a> {
             stored_texts: HashMap::new(),
             file_texts: HashMap::new(),
             releases: HashMap::new(),
+            approved: HashSet::new(),
+            permits: HashMap::new(),
             act_keys: HashSet::new(),
             open_jobs: HashMap::new(),
             ended_jobs: HashSet::new(),
@@ -161,12 +167,18 @@ impl<'a> Lines<'a> {
             Decision::KIND => {
                 let it = Decision::decode(value).ok()?;
                 let action = match it.approved {
+                    true if !self.approved.insert(it.id.clone()) => return None,
                     true => Action::ChangeApproved,
                     false => Action::ChangeRejected,
                 };
-                let facts = self.releases.remove(&it.id).unwrap_or(it.facts);
+                let mut facts = self.releases.remove(&it.id).unwrap_or(it.facts);
+                let permit = it.permit.filter(|_| it.approved);
+                if facts.differences.is_empty() {
+                    let covered = permit.as_ref().and_then(|id| self.permits.get(id));
+                    facts.differences.extend(covered.cloned());
+                }
                 Entry {
-                    permit: it.permit.filter(|_| it.approved),
+                    permit,
                     ..Entry::of_topic(place, action, &it.by, it.topic).with_change(it.id, facts)
                 }
             }
@@ -179,6 +191,7 @@ impl<'a> Lines<'a> {
             Permit::KIND => {
                 let it = Permit::decode(value).ok()?;
                 let until = Time(it.expires_ms).in_whole_seconds();
+                self.permits.insert(it.id.clone(), it.describe());
                 Entry {
                     why: Some(format!("{}, until {until}", it.describe())),
                     permit: Some(it.id),
@@ -235,6 +248,10 @@ impl<'a> Lines<'a> {
         if entry.action == Action::PolicyStored {
             self.file_texts.extend(entry.policy.zip(entry.before));
             return None;
+        }
+        if entry.action == Action::BaselinesForgotten {
+            // The same change can then come again.
+            self.approved.clear();
         }
         let Some(id) = entry.job.clone() else {
             return Some(entry);

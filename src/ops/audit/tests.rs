@@ -106,6 +106,37 @@ fn marks_of_an_earlier_release_give_a_line_for_a_replay_and_for_each_discard() {
 }
 
 #[test]
+fn an_approval_by_a_permit_or_at_the_end_of_a_release_names_its_columns() {
+    let permit = json!({
+        "id": "p", "topic": "t", "rules": ["field-removed"], "columns": ["note"], "expires_ms": 0,
+    });
+    let release = json!({"id": "b", "topic": "t", "differences": ["`id` was widened"]});
+    let approval = |id, permit| json!({"id": id, "topic": "t", "approved": true, "permit": permit});
+    let records = [
+        ("permit", permit),
+        ("after-backlog", release),
+        ("decision", approval("a", Some("p"))),
+        ("decision", approval("b", None)),
+    ];
+    let lines = lines(&records, 0, &["change", "what"]);
+    assert_eq!(lines[2], json!(["a", "field-removed in `note`"]));
+    assert_eq!(lines[3], json!(["b", "`id` was widened"]));
+}
+
+#[test]
+fn a_change_is_approved_once_unless_its_baseline_is_forgotten() {
+    let approval = || {
+        (
+            "decision",
+            json!({"id": "c", "topic": "t", "approved": true}),
+        )
+    };
+    let forgetting = ("act", json!({"action": "baselines-forgotten"}));
+    let records = [approval(), approval(), forgetting, approval()];
+    assert_eq!(lines(&records, 0, &["offset"]), json!([[0], [2], [3]]));
+}
+
+#[test]
 fn an_act_that_is_reported_twice_is_one_line_and_one_of_a_later_release_is_kept() {
     let edit = ("act/same", json!({"action": "policy-file-edited"}));
     let records = [edit.clone(), ("act", json!({"action": "new"})), edit];
