@@ -230,7 +230,7 @@ mod tests {
     fn the_refused_item_of_nested_arrays_and_maps_is_found() {
         let schema = json!({"type": "object", "properties": {"grid": {"type": "array", "items":
             {"type": "object", "additionalProperties": {"type": "integer"}}}}});
-        let definition = Definition::new(Format::JsonSchema, schema.to_string().into());
+        let definition = Definition::new(Format::JsonSchema, schema.to_string());
         let schema = Arc::new(Schema::new(definition));
         let event = json!({"grid": [{"a": 1}, {}, {"b": 2, "c": "x", "d": "y"}, {"e": "z"}]});
         let fault = schema.validate(event.to_string().as_bytes()).unwrap_err();
