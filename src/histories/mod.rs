@@ -16,6 +16,7 @@
 mod checks;
 mod connector;
 mod database;
+mod erases;
 mod headgate;
 mod script;
 mod world;
@@ -41,13 +42,15 @@ const MAX_TIME: Duration = Duration::from_hours(1000);
 const STACK_BYTES: usize = 16 << 20;
 
 /// Each must come up in some history, or the checks prove less than they seem to.
-const OUTCOMES: [&str; 24] = [
+const OUTCOMES: [&str; 26] = [
     "a killed command",
+    "a killed erase",
     "a killed sidecar",
     "a pause that refused the connector",
     "a tombstone that compaction removed",
     "a write or a mishap during a command",
     "aborted",
+    "an erase that moved waiting letters",
     "checked: a prefix",
     "checked: a release in the order of sending",
     "checked: the unique index",

@@ -11,6 +11,7 @@ const IDS: u8 = 3;
 const EMAILS: u8 = 3;
 /// About as many moments as a release has.
 const COMMAND_MOMENTS: u32 = 200;
+const ERASE_MOMENTS: u32 = 80;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Index {
@@ -128,6 +129,11 @@ pub enum Step {
         then_ms: u64,
     },
     AwaitCommands,
+    /// Starts an erase, which nobody waits for. It meets its mishap after so many moments.
+    Erase {
+        force: bool,
+        mishap: Option<(u32, Mishap)>,
+    },
     /// The same, while the connector keeps its transaction open.
     OutwaitCommands,
     ToCommand {
@@ -264,6 +270,7 @@ impl Script {
             steps: Vec::new(),
         };
         writer.history();
+        writer.add_erases();
         let steps = writer.steps;
         Self { seed, setup, steps }
     }
@@ -326,6 +333,23 @@ impl Writer {
                 }
                 self.command(Command::Replay);
             }
+        }
+    }
+
+    /// An erase excuses nothing, so any history can have some at any point.
+    fn add_erases(&mut self) {
+        for _ in 0..self.choose(&[0, 0, 1, 3, 6]) {
+            let stall = Mishap::StallSeconds(self.choose(&[1, 1, 8, 70]));
+            let mishap = (
+                self.random.u32(..ERASE_MOMENTS),
+                self.choose(&[Mishap::Kill, stall]),
+            );
+            let step = Step::Erase {
+                force: self.random.bool(),
+                mishap: self.random.bool().then_some(mishap),
+            };
+            let at = self.random.usize(self.steps.len() / 4..=self.steps.len());
+            self.steps.insert(at, step);
         }
     }
 

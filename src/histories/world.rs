@@ -12,6 +12,7 @@ use tokio::time::{Instant, advance, sleep};
 use super::checks::{self, Ending, Expectations};
 use super::connector::{Connector, Failure};
 use super::database::{Database, Op, number_of};
+use super::erases::{self, Erases};
 use super::headgate::{self, DEAD_LETTER_TOPIC, Listed, STATE_TOPIC, Sidecar, Summary};
 use super::script::{Command, IDLE_TIME, Mishap, Script, Step};
 use super::{Report, TOPIC};
@@ -54,6 +55,7 @@ pub struct World<'a> {
     /// The connector's.
     place: usize,
     commands: Vec<RunningCommand>,
+    erases: Erases,
     /// The first event since the topic was last made.
     first_event: usize,
     has_approved: bool,
@@ -82,6 +84,7 @@ impl<'a> World<'a> {
             sidecars: [None, None],
             place: 0,
             commands: Vec::new(),
+            erases: Erases::default(),
             first_event: 0,
             has_approved: false,
             letters_answered_for: 0,
@@ -94,7 +97,7 @@ impl<'a> World<'a> {
         self.sidecar().await;
         for step in &self.script.steps {
             match step {
-                Step::Source(_) => {}
+                Step::Source(_) | Step::Erase { .. } => {}
                 // A transaction stays open across these, unless a command must be waited for.
                 Step::Send | Step::Let { .. } | Step::AbortTransaction | Step::OutwaitCommands => {
                     self.send(Then::GoOn).await?
@@ -108,7 +111,8 @@ impl<'a> World<'a> {
         self.send(Then::Commit).await?;
         sleep(MARKER_DELAY).await;
         let left = self.finish().await?;
-        let listed = match self.expectations.may_discard || !left.is_empty() {
+        self.erases.finish(self.report).await?;
+        let mut listed = match self.expectations.may_discard || !left.is_empty() {
             true => self.process().run(headgate::list()).await.unwrap()?,
             false => Listed::default(),
         };
@@ -116,6 +120,7 @@ impl<'a> World<'a> {
         let mut broker = self.broker.lock();
         ensure!(!broker.has_seen_a_panic, "a process has panicked");
         broker.write_markers();
+        listed.discarded.extend(erases::discarded(&broker));
         let ending = Ending {
             setup: self.script.setup,
             expectations: &self.expectations,
@@ -210,6 +215,13 @@ impl<'a> World<'a> {
                         self.report.count("a write or a mishap during a command");
                     }
                 }
+            }
+            Step::Erase { force, mishap } => {
+                let process = self.process();
+                if let Some((moments, mishap)) = mishap {
+                    process.after(moments, fault(mishap));
+                }
+                self.erases.start(process, force, mishap.is_some());
             }
             Step::AwaitCommands => drop(self.await_commands().await?),
             Step::OutwaitCommands => {

@@ -21,6 +21,8 @@ mod runs;
 mod trim;
 
 pub use self::browse::{Data, Group, Letters, Listing, View};
+#[cfg(test)]
+pub use self::erase::EraseError;
 pub use self::erase::{Erase, Erased};
 pub use self::export::corrections;
 pub use self::filter::{Filter, Status};
