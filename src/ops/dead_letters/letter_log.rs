@@ -127,8 +127,13 @@ impl<'a> LetterLog<'a> {
             if (self.log.marker(&batch)?).is_some_and(|it| Some(it.producer_id) == producer) {
                 break;
             }
-            let earlier = copies.len();
-            for record in self.log.records(&batch)? {
+            let (earlier, mut records) = (copies.len(), self.log.records(&batch)?);
+            // A batch of that transaction has nothing but copies, so its ends say it all.
+            let is_all_copies = producer.is_some() && batch.transaction == producer;
+            if is_all_copies && records.len() > 2 {
+                records.drain(1..records.len() - 1);
+            }
+            for record in records {
                 let at = record.place.offset;
                 let Some(moved) = Moved::read(record.content.headers.view()) else {
                     if in_force.is_none() && !may_be_cut {
@@ -152,7 +157,7 @@ impl<'a> LetterLog<'a> {
                 }
                 producer = batch.transaction.filter(|_| kind == Kind::Copies);
                 match copies[earlier..].last_mut() {
-                    Some(last) if last.stored.end == at => {
+                    Some(last) if last.stored.end == at || is_all_copies => {
                         (last.stored.end, last.offsets.end) = (at + 1, moved.offset + 1);
                     }
                     _ => copies.push(Extent {
