@@ -12,7 +12,12 @@ use crate::format::state::{BrokersSeen, Kind, StoreInUse, check_optional, kind_o
 use crate::gate::Baselines;
 use crate::policy::Revision;
 
-const AUDITED: [&str; 5] = [
+/// Those that are read from the topic itself, whatever snapshot follows them: the marks, and what
+/// the audit trail tells of.
+pub const LASTING_KINDS: [&str; 8] = [
+    Act::KIND,
+    Mark::KIND,
+    MarksCommitted::KIND,
     Revision::KIND,
     Decision::KIND,
     AfterBacklog::KIND,
@@ -53,16 +58,16 @@ pub enum Keeping {
 impl Keeping {
     pub fn of(key: &[u8], value: Option<&[u8]>) -> Self {
         match kind_of(key) {
-            kind if AUDITED.contains(&kind) => Self::FoldedAct,
+            Act::KIND => Self::Act,
+            Mark::KIND => Self::Mark,
+            MarksCommitted::KIND => Self::Committed,
+            kind if LASTING_KINDS.contains(&kind) => Self::FoldedAct,
             kind if FOLDED.contains(&kind)
                 || Baselines::KINDS.contains(&kind)
                 || Holds::KINDS.contains(&kind) =>
             {
                 Self::Folded
             }
-            Act::KIND => Self::Act,
-            Mark::KIND => Self::Mark,
-            MarksCommitted::KIND => Self::Committed,
             kind if snapshot::KINDS.contains(&kind) => Self::Snapshot,
             kind if value.is_some_and(|it| check_optional(kind, it).is_ok()) => Self::Replaceable,
             _ => Self::Unknown,

@@ -14,9 +14,9 @@ use crate::format::state::snapshot::{
     BadSnapshot, RecordCopy, Snapshot, SnapshotBegin, SnapshotEnd, SnapshotPart,
 };
 use crate::format::state::{Kind, kind_of};
-use crate::kafka::log::{Marker, PartitionLog};
+use crate::kafka::log::PartitionLog;
 use crate::kafka::routes::Brokers;
-use crate::kafka::{Cluster, ReadBound};
+use crate::kafka::{Cluster, Item, ReadBound};
 use crate::wire::{Batch, Codec, Draft, HeaderList, OwnedRecord, StoredRecord};
 
 /// How far back the search for a snapshot looks first. Each further step is twice as long.
@@ -29,34 +29,25 @@ pub struct StateLog<'a> {
     batch_bytes: usize,
 }
 
-/// What one batch holds of a stretch.
-pub struct StateBatch {
-    pub records: Vec<StoredRecord>,
-    /// The producer whose transaction it belongs to.
-    pub transaction: Option<i64>,
-    pub marker: Option<Marker>,
-}
-
 pub struct Stretch<'a> {
     log: PartitionLog<'a>,
     end: i64,
+    /// How many of the offsets so far still hold a record or a marker.
+    held: i64,
 }
 
 impl Stretch<'_> {
-    pub async fn next(&mut self) -> Result<Option<StateBatch>, StateError> {
+    /// The records of the next batch, aborted ones too.
+    pub async fn next(&mut self) -> Result<Option<Vec<StoredRecord>>, StateError> {
         let Some(batch) = self.log.next(self.end).await? else {
             return Ok(None);
         };
-        let records = self
-            .log
-            .open(&batch)?
-            .into_iter()
-            .map(|it| it.into_record());
-        Ok(Some(StateBatch {
-            records: records.filter(|it| it.place.offset < self.end).collect(),
-            transaction: batch.transaction,
-            marker: self.log.marker(&batch)?.filter(|it| it.offset < self.end),
-        }))
+        let items = self.log.open(&batch)?.into_iter();
+        let mut records = Vec::from_iter(items.map(Item::into_record));
+        records.retain(|it| it.place.offset < self.end);
+        let marker = self.log.marker(&batch)?.filter(|it| it.offset < self.end);
+        self.held += records.len() as i64 + i64::from(marker.is_some());
+        Ok(Some(records))
     }
 }
 
@@ -147,6 +138,7 @@ impl<'a> StateLog<'a> {
         Stretch {
             log: log.within(ReadBound::default().without_content()),
             end: offsets.end,
+            held: 0,
         }
     }
 
@@ -156,12 +148,11 @@ impl<'a> StateLog<'a> {
         offsets: Range<i64>,
         mut visit: impl FnMut(&StoredRecord),
     ) -> Result<i64, StateError> {
-        let (mut stretch, mut held) = (self.stretch(offsets), 0);
-        while let Some(batch) = stretch.next().await? {
-            batch.records.iter().for_each(&mut visit);
-            held += batch.records.len() as i64 + i64::from(batch.marker.is_some());
+        let mut stretch = self.stretch(offsets);
+        while let Some(records) = stretch.next().await? {
+            records.iter().for_each(&mut visit);
         }
-        Ok(held)
+        Ok(stretch.held)
     }
 
     /// Folds the topic up to `until`, from the newest snapshot that is complete by then.

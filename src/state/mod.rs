@@ -5,6 +5,7 @@
 
 mod adapted;
 pub mod catalog;
+mod committed;
 mod differences;
 mod fold;
 mod follower;
@@ -36,12 +37,13 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use self::catalog::Catalog;
+pub use self::committed::CommittedRecords;
 pub use self::differences::{Setting, differences};
 use self::fold::Fold;
 #[cfg(any(test, feature = "internals"))]
 pub use self::fold::fold_all;
 use self::follower::{Fault, Follower, ReadProgress};
-pub use self::kinds::Keeping;
+pub use self::kinds::{Keeping, LASTING_KINDS};
 pub use self::not_understood::{NotUnderstood, Stops};
 use self::overrides::CompatibilityOverrides;
 pub use self::policies::LivePolicies;

@@ -26,6 +26,7 @@ use super::rdkafka_client::RdkafkaClient;
 use super::routes::{Brokers, RequestError};
 use super::{Access, LinkError, Node, own_header};
 use crate::budget::Pool;
+use crate::format::state::own_topics::in_use_topic;
 use crate::protocol::topic::{Loss, TopicSettings};
 use crate::protocol::versions::BrokerVersions;
 use crate::wire::Codec;
@@ -369,15 +370,17 @@ impl Cluster {
         Ok(most)
     }
 
-    /// Every topic that this login may see, apart from Kafka's own.
-    pub async fn topic_names(&self, any_topic: &str) -> Result<Vec<String>, ClusterError> {
-        let mut names = Err(ClusterError::Stalled(any_topic.to_owned()));
-        for Node { address, .. } in self.nodes(any_topic).await? {
+    /// Every topic that this login may see, apart from Kafka's own and the in-use topic.
+    pub async fn topic_names(&self, state_topic: &str) -> Result<Vec<String>, ClusterError> {
+        let mut names = Err(ClusterError::Stalled(state_topic.to_owned()));
+        for Node { address, .. } in self.nodes(state_topic).await? {
             let asked = async { OneBroker::at(self, &address).await?.metadata(None).await };
             match asked.await {
                 Ok(answer) => {
                     let topics = answer.topics.into_iter().filter(|it| !it.is_internal);
-                    return Ok(topics.filter_map(|it| Some(it.name?.to_string())).collect());
+                    let names = topics.filter_map(|it| Some(it.name?.to_string()));
+                    let in_use = in_use_topic(state_topic);
+                    return Ok(names.filter(|it| *it != in_use).collect());
                 }
                 Err(error) => names = Err(ClusterError::Unreachable(address, error)),
             }

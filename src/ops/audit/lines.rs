@@ -100,16 +100,6 @@ impl Entry {
 }
 
 impl<'a> Lines<'a> {
-    pub const KINDS: &'static [&'static str] = &[
-        Revision::KIND,
-        Decision::KIND,
-        AfterBacklog::KIND,
-        Permit::KIND,
-        PermitWithdrawn::KIND,
-        Mark::KIND,
-        Act::KIND,
-    ];
-
     /// `policies` must have all edits that will be read.
     pub fn new(policies: Stored, keep: &'a mut (dyn FnMut(Entry) + Send)) -> Self {
         Self {

@@ -14,7 +14,6 @@ use uuid::Uuid;
 use wildmatch::WildMatch;
 
 use self::lines::Lines;
-use super::dead_letters::marks::CommittedRecords;
 use super::dead_letters::{DeadLetterError, DeadLetters};
 use super::page::Lowest;
 use crate::clock::Time;
@@ -23,7 +22,7 @@ use crate::format::state::Kind;
 use crate::format::state::acts::{Act, Action, JobState};
 use crate::policy::describe_edit;
 use crate::services::{JudgeError, Services};
-use crate::state::{State, StateError};
+use crate::state::{CommittedRecords, LASTING_KINDS, State, StateError};
 use crate::text::printable;
 
 const MAX_TEXT_BYTES: usize = 128 << 10;
@@ -145,7 +144,13 @@ pub async fn trail(
     limit: usize,
 ) -> Result<Trail, DeadLetterError> {
     let (dead_letters, state) = (DeadLetters::connect(services).await?, &services.state);
-    let mut log = CommittedRecords::open(&dead_letters, &services.read_bound, Lines::KINDS).await?;
+    let mut log = CommittedRecords::open(
+        &dead_letters.brokers,
+        &services.state_topic,
+        &services.read_bound,
+        &LASTING_KINDS,
+    )
+    .await?;
     let end = log.end().await?;
     // After the end was asked for, so that the fold has all that will be read.
     state.refresh().await.map_err(JudgeError::from)?;

@@ -18,11 +18,9 @@ use crate::format::state::mark::{
     LetterPartition, Mark, MarksCommitted, Outcome, Resolution, Span,
 };
 use crate::format::state::{Kind, Unreadable, kind_of};
-use crate::kafka::log::PartitionLog;
-use crate::kafka::routes::RequestError;
+use crate::kafka::ReadBound;
 use crate::kafka::writers::TransactionalWriter;
-use crate::kafka::{Item, ReadBound};
-use crate::state::NotUnderstood;
+use crate::state::{CommittedRecords, NotUnderstood};
 use crate::wire::{Batch, Codec, Draft, Encoded, HeaderList, StoredRecord};
 
 /// Keeps a record under some 250 KB before compression, even if no two letters are in a row.
@@ -52,64 +50,6 @@ pub struct Signature<'a> {
     pub by: &'a str,
     pub why: Option<&'a str>,
     pub job: &'a str,
-}
-
-/// The state topic's records of some kinds, each once it counts. A transaction that is open holds
-/// nothing else up.
-pub struct CommittedRecords<'a> {
-    log: PartitionLog<'a>,
-    kinds: &'static [&'static str],
-    /// The records whose transaction is still open, by producer.
-    undecided: HashMap<i64, Vec<StoredRecord>>,
-}
-
-impl<'a> CommittedRecords<'a> {
-    pub async fn open(
-        dead_letters: &'a DeadLetters<'a>,
-        bound: &ReadBound,
-        kinds: &'static [&'static str],
-    ) -> Result<Self, RequestError> {
-        let (brokers, topic) = (&dead_letters.brokers, &dead_letters.services.state_topic);
-        let start = brokers.offsets(topic, 0).await?.start;
-        Ok(Self {
-            log: PartitionLog::new(brokers, topic, 0, start).within(bound.without_content()),
-            kinds,
-            undecided: HashMap::new(),
-        })
-    }
-
-    pub async fn end(&self) -> Result<i64, RequestError> {
-        self.log.end().await
-    }
-
-    /// The records that the next batch makes count, each with whether a transaction committed it.
-    pub async fn next(
-        &mut self,
-        end: i64,
-    ) -> Result<Option<Vec<(StoredRecord, bool)>>, RequestError> {
-        let Some(batch) = self.log.next(end).await? else {
-            self.log.rest();
-            return Ok(None);
-        };
-        let mut records = Vec::new();
-        if let Some(marker) = self.log.marker(&batch)? {
-            let decided = self.undecided.remove(&marker.producer_id);
-            let committed = decided.into_iter().flatten().filter(|_| marker.is_commit);
-            records.extend(committed.map(|record| (record, true)));
-        }
-        for item in self.log.open(&batch)? {
-            let Item::Whole(record) = item else { continue };
-            let kind = record.content.key.as_deref().map(kind_of);
-            if !kind.is_some_and(|kind| self.kinds.contains(&kind)) {
-                continue;
-            }
-            match batch.transaction {
-                Some(producer) => self.undecided.entry(producer).or_default().push(record),
-                None => records.push((record, false)),
-            }
-        }
-        Ok(Some(records))
-    }
 }
 
 #[derive(Default)]
@@ -143,7 +83,13 @@ impl<'a> Marks<'a> {
         let mut marks = Self {
             dead_letters,
             dead_letter_topic_id: topic_id.to_string(),
-            log: CommittedRecords::open(dead_letters, bound, kinds).await?,
+            log: CommittedRecords::open(
+                &dead_letters.brokers,
+                &dead_letters.services.state_topic,
+                bound,
+                kinds,
+            )
+            .await?,
             resolved: HashMap::new(),
             copied: CopiedMarks::default(),
             unconfirmed: BTreeSet::new(),

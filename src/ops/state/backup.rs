@@ -24,7 +24,7 @@ use crate::registry::{Client, Remote};
 use crate::services::Options;
 use crate::state::log::{StateLog, copy_of, key_of, record_of};
 use crate::state::own_topics::{first_free_id, mark_in_use};
-use crate::state::{Keeping, State, StateError};
+use crate::state::{CommittedRecords, Keeping, LASTING_KINDS, State, StateError};
 
 /// The kinds that speak of running processes. Sequence numbers above all must never be used twice.
 const NOT_EXPORTED: [&str; 6] = [
@@ -82,33 +82,18 @@ impl std::fmt::Display for Contents {
 /// The state at one offset. Sidecars may run meanwhile.
 pub async fn export(options: &Options) -> anyhow::Result<Backup> {
     let (cluster, _) = options.read_state().await?;
-    let log = StateLog::open(&cluster, &options.state_topic).await?;
-    let offsets = log.offsets().await?;
-    let mut snapshot = log.fold(offsets.end).await?.snapshot(offsets.end)?;
+    let topic = &options.state_topic;
+    let log = StateLog::open(&cluster, topic).await?;
+    let end = log.offsets().await?.end;
+    let mut snapshot = log.fold(end).await?.snapshot(end)?;
     snapshot.offset = None;
     (snapshot.replaceable).retain(|it| !NOT_EXPORTED.contains(&kind_of(it.key.as_bytes())));
 
-    let (mut records, mut undecided) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
-    let mut stretch = log.stretch(offsets);
-    while let Some(mut batch) = stretch.next().await? {
-        batch.records.retain(|it| {
-            use Keeping::*;
-            matches!(
-                Keeping::of(key_of(it), None),
-                FoldedAct | Act | Mark | Committed
-            )
-        });
-        let counted = match (batch.transaction, batch.marker) {
-            (_, Some(marker)) => {
-                (undecided.remove(&marker.producer_id)).filter(|_| marker.is_commit)
-            }
-            (Some(producer), None) => {
-                undecided.entry(producer).or_default().extend(batch.records);
-                None
-            }
-            (None, None) => Some(batch.records),
-        };
-        for record in counted.into_iter().flatten() {
+    let (mut records, bound) = (HashMap::new(), &options.read_bound);
+    let brokers = cluster.brokers(topic).await?;
+    let mut lasting = CommittedRecords::open(&brokers, topic, bound, &LASTING_KINDS).await?;
+    while let Some(counted) = lasting.next(end).await? {
+        for (record, _) in counted {
             match copy_of(&record) {
                 Some(copy) => records.insert(key_of(&record).to_vec(), copy),
                 None => records.remove(key_of(&record)),
@@ -118,7 +103,7 @@ pub async fn export(options: &Options) -> anyhow::Result<Backup> {
     let mut records = Vec::from_iter(records.into_values());
     records.sort_unstable_by_key(|it| it.offset);
     Ok(Backup {
-        state_topic: options.state_topic.clone(),
+        state_topic: topic.clone(),
         exported_ms: now_ms(),
         snapshot,
         records,

@@ -76,7 +76,7 @@ async fn prune(services: Arc<Services>) -> anyhow::Result<usize> {
     let (mut stretch, mut written) = (log.stretch(offsets.start..snapshot_at), 0);
     loop {
         let batch = stretch.next().await?;
-        let records = batch.iter().flat_map(|it| &it.records);
+        let records = batch.iter().flatten();
         records.for_each(|it| sorter.take(&it.content));
         if batch.is_none() || sorter.unneeded.len() >= TOMBSTONES_AT_ONCE {
             let timestamp = now_ms();

@@ -61,7 +61,6 @@ use self::tables::Tables;
 use self::tally::Tally;
 use super::dead_letters::DeadLetters;
 use crate::clock::now_ms;
-use crate::format::state::own_topics::in_use_topic;
 use crate::format::state::verification::VerifyOutcome;
 use crate::services::Services;
 
@@ -81,9 +80,7 @@ impl Verify {
             replica.session().await.map_err(failed)?;
         }
         let mut topics = services.cluster.topic_names(&services.state_topic).await?;
-        let in_use = in_use_topic(&services.state_topic);
-        let own = [&services.state_topic, &services.dead_letter_topic, &in_use];
-        topics.retain(|it| !own.contains(&it));
+        topics.retain(|it| *it != services.state_topic && *it != services.dead_letter_topic);
         for pattern in patterns {
             if !topics.iter().any(|topic| pattern.matches(topic)) {
                 return Err(VerifyError::NoTopic(pattern.to_string()));
