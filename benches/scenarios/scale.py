@@ -112,16 +112,17 @@ def edits(stage: Stage) -> Iterator[Row]:
         append(kafka, young.state_topic, _edits(few))
         edited.process.kill()
         append(kafka, edited.state_topic, _edits(many))
-        unpruned = _restart(edited)
+        unpruned_s = _restart(edited)
         # The second snapshot comes after the first one's tombstones.
         wait_for("two snapshots", lambda: edited.log().count("wrote a snapshot") >= 2, 600)
         restarts = [partial(_restart, it) for it in (edited, young)]
-        pruned = alternate(stage.rounds(5), *restarts)
+        pruned, beside_pruned = alternate(stage.rounds(5), *restarts)
         compact(kafka, edited.state_topic)
-        compacted = alternate(stage.rounds(5), *restarts)
+        compacted, beside = alternate(stage.rounds(5), *restarts)
         left = kinds(kafka, edited.state_topic).total()
         assert Admin(edited).get("policies/p")["revision"] == many // 8
-    yield Row(f"Until ready: {many:,} edits that no sidecar has read", duration(unpruned))
-    yield compare(f"The same with a snapshot, beside {few:,} edits", *pruned, duration)
-    yield compare("The same once Kafka has compacted the topic", *compacted, duration)
+    yield Row(f"Until ready: {many:,} edits that no sidecar has read", duration(unpruned_s))
+    measure = f"The same with a snapshot, beside {few:,} edits"
+    yield compare(measure, pruned, beside_pruned, duration)
+    yield compare("The same once Kafka has compacted the topic", compacted, beside, duration)
     yield Row("Records that the topic then holds", f"{left:,}")
