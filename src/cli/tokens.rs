@@ -1,6 +1,6 @@
 //! Reads the admin's tokens and trusted proxies, and holds an admin beyond loopback to having one.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
@@ -10,7 +10,6 @@ use tokio::sync::watch;
 
 use super::files::reloading;
 use super::security::{is_loopback, secret_text};
-use super::settings::Settings;
 use crate::admin::{Token, Tokens};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -66,15 +65,16 @@ fn user_header(text: &str) -> Result<HeaderName, &'static str> {
     }
 }
 
-pub fn load(settings: &Settings) -> anyhow::Result<watch::Receiver<Tokens>> {
-    let access = &settings.admin_access;
+/// `admin` is the address that the admin listens on.
+pub fn load(access: &AdminAccess, admin: SocketAddr) -> anyhow::Result<watch::Receiver<Tokens>> {
     let files = [&access.admin_token_file, &access.admin_read_token_file];
-    let settings = settings.clone();
-    reloading("the admin's tokens", &files, move || read_both(&settings))
+    let access = access.clone();
+    reloading("the admin's tokens", &files, move || {
+        read_both(&access, admin)
+    })
 }
 
-fn read_both(settings: &Settings) -> anyhow::Result<Tokens> {
-    let access = &settings.admin_access;
+fn read_both(access: &AdminAccess, admin: SocketAddr) -> anyhow::Result<Tokens> {
     ensure!(
         access.admin_proxy.is_empty() == access.admin_user_header.is_none(),
         "--admin-proxy and --admin-user-header need each other"
@@ -90,10 +90,9 @@ fn read_both(settings: &Settings) -> anyhow::Result<Tokens> {
         proxied_users_only_read: access.admin_proxy_role == ProxyRole::ReadOnly,
     };
     ensure!(
-        !tokens.is_empty() || is_loopback(settings.admin),
-        "--admin {} is not on loopback, so it needs a token; set --admin-token-file or \
-         HEADGATE_ADMIN_TOKEN",
-        settings.admin
+        !tokens.is_empty() || is_loopback(admin),
+        "--admin {admin} is not on loopback, so it needs a token; set --admin-token-file or \
+         HEADGATE_ADMIN_TOKEN"
     );
     let is_an_operators = |it| tokens.operators.iter().any(|other| other.is_same(it));
     ensure!(

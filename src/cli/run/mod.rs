@@ -31,7 +31,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     );
     let mut hangup = signal(SignalKind::hangup())?;
     let mut files = Watch::new(|| settings.policy_files.digest());
-    let (policies, tokens) = (settings.load_policies()?, tokens::load(&settings)?);
+    let policies = settings.load_policies()?;
+    let tokens = tokens::load(&settings.admin_access, settings.admin)?;
     let mut started = start(&settings, policies, tokens).await?;
     loop {
         tokio::select! {

@@ -220,7 +220,7 @@ fn judge_access(topic: &TopicFacts, cluster_rights: Rights, notes: &mut Notes) {
         true => notes.add(
             Advice,
             "own-topic",
-            "It does not exist, so no sidecar has run with these settings.",
+            "It does not exist. Unless it was lost, no sidecar has run with these settings.",
             "Start `headgate run`, which creates it; or give the sidecar's --state-topic and --dead-letter-topic.",
         ),
         false => notes.add(

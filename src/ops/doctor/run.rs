@@ -206,6 +206,7 @@ impl Doctor {
             readable_state = Some(state);
         }
         let own_names = [&*self.state_topic, &*self.dead_letter_topic];
+        sidecars::judge_losses(&cluster, readable_state.as_ref(), own_names, report).await;
         let own = |name: &str| match name {
             _ if name == self.state_topic => Some(OwnTopic::State),
             _ if name == self.dead_letter_topic => Some(OwnTopic::DeadLetters),

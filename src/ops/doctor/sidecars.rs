@@ -1,8 +1,11 @@
-//! Judges what the state topic says of the sidecars, and its records that cannot be read.
+//! Judges what the state topic says of the sidecars, its records that cannot be read, and whether
+//! one of headgate's topics was lost.
 
 use super::Severity::{Advice, Serious, Warning};
 use super::{Part, Report};
-use crate::state::{NotUnderstood, Sidecars, Stops, differences};
+use crate::kafka::{Cluster, ClusterError};
+use crate::state::own_topics::check_not_missing;
+use crate::state::{NotUnderstood, Sidecars, State, StateError, Stops, differences};
 use crate::text::counted;
 
 pub fn judge(sidecars: &Sidecars, report: &mut Report) {
@@ -47,4 +50,37 @@ pub fn judge_unreadable(state_topic: &str, records: &[NotUnderstood], report: &m
             format!("{}{rest}.", initial.to_uppercase()),
         );
     }
+}
+
+/// `state` is `None` if the state topic is missing or cannot be read.
+pub async fn judge_losses(
+    cluster: &Cluster,
+    state: Option<&State>,
+    [state_topic, dead_letter_topic]: [&str; 2],
+    report: &mut Report,
+) {
+    let checked = async {
+        let Some(state) = state else {
+            return Ok(check_not_missing(cluster, state_topic).await?);
+        };
+        state.check_not_lost().await?;
+        let found = cluster.topic_id(dead_letter_topic).await?;
+        Ok(state.check_dead_letter_topic(dead_letter_topic, found)?)
+    };
+    let (topic, loss, fix) = match checked.await {
+        Err(StateError::Cluster(ClusterError::StateLost(topic, loss))) => {
+            (topic, loss, "Restore it with `headgate state import`")
+        }
+        Err(StateError::Cluster(ClusterError::DeadLettersLost(topic, loss))) => {
+            (topic, loss, "Put a copy of it back if you have one")
+        }
+        // The other checks tell of missing rights, and of brokers that do not answer.
+        _ => return,
+    };
+    report.on(Part::Kafka, &topic).add(
+        Serious,
+        "lost-topic",
+        format!("It {loss}, so no sidecar is ready."),
+        format!("{fix}. To go on with it as it is, run `headgate state accept-loss`."),
+    );
 }

@@ -180,6 +180,7 @@ def test_the_documented_acls_are_enough(secured, new_gate, own_login, name, clie
     gate, flags = new_gate(secured, start=False, store=store), own_login(user="least")
     gate.flags |= flags
     names = {"headgate.state": gate.state_topic, "headgate.dead-letters": gate.dead_letter_topic}
+    names["headgate.state.in-use"] = f"{gate.state_topic}.in-use"
 
     def allow(purpose):
         secured.allow_as_documented("least", purpose, names | {"DATA": topic})

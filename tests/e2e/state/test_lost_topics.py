@@ -25,6 +25,11 @@ def schema(number):
     return avro_schema(f"Row{number}", id="int")
 
 
+def lost_by_the_doctor(gate):
+    findings = Operator(gate).json("doctor", code=1)["findings"]
+    return [it["subject"] for it in findings if it["check"] == "lost-topic"]
+
+
 def accept(gate):
     return Operator(gate).json("state", "accept-loss", "--why", "no backup")
 
@@ -46,6 +51,7 @@ def test_a_state_that_is_lost_while_sidecars_are_stopped_is_never_taken_for_a_ne
     wait_until_unready(gate, gate.state_topic, "state import", "state accept-loss")
     assert RegistryPort(gate).offer("b-value", schema(1)).status_code >= 500
     assert "state accept-loss" in Operator(gate).run("changes", "list", code=2)
+    assert lost_by_the_doctor(gate) == [gate.state_topic]
     assert kafka.stored(gate.state_topic) == []
 
     accepted = accept(gate)
@@ -119,6 +125,7 @@ def test_a_lost_dead_letter_topic_is_said_loudly_by_sidecars_and_commands(
     wait_until_unready(gate, gate.dead_letter_topic, "dead letters", "state accept-loss")
     for command in (["replay"], ["dead-letters", "list"], ["dead-letters", "trim"]):
         assert "state accept-loss" in Operator(gate).run(*command, code=2)
+    assert lost_by_the_doctor(gate) == [gate.dead_letter_topic]
 
     producer = raw(gate, topic)
     producer.produce([with_dropped_column(2)])
