@@ -27,7 +27,7 @@ def schema(number):
 
 def lost_by_the_doctor(gate):
     findings = Operator(gate).json("doctor", code=1)["findings"]
-    return [it["subject"] for it in findings if it["check"] == "lost-topic"]
+    return [name for it in findings if it["check"] == "lost-topic" for name in it["subjects"]]
 
 
 def accept(gate):
