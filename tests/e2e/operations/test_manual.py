@@ -1,6 +1,7 @@
 """The manual's commands, examples and links. `pytest -rP` lists each command and what was done."""
 
 import re
+import socket
 import subprocess
 import tomllib
 from contextlib import closing
@@ -23,6 +24,7 @@ LACKS = {
     "tasks/backups.md": ["another pipeline", "an outside registry"],
     "tasks/check.md": ["a database"],
     "tasks/large-records.md": ["object storage"],
+    "tasks/notifications.md": ["the address https://headgate.example.com"],
     "tasks/removing.md": ["object storage"],
     "tasks/verify.md": ["a database"] * 6,
 }
@@ -34,10 +36,12 @@ FINDINGS = {
 # Whoever follows one of these pages ends with no dead letter of the held table waiting.
 RUNBOOKS = {"README.md", "tasks/held-table.md", "tasks/removing.md", "tasks/replay.md"}
 
+DESTINATIONS = "# destinations.toml\n"
 TOML_EXAMPLES = [
     pytest.param(block, id=f"{manual.name(page)}-{number}")
     for page in manual.PAGES
     for number, block in enumerate(manual.blocks(page, "toml"))
+    if not block.startswith(DESTINATIONS)
 ]
 
 
@@ -172,6 +176,20 @@ def test_every_toml_example_loads(tmp_path, example):
     words = [tmp_path] if is_policy else [CHECKOUT / "deploy/policies", "--config", file]
     answer = headgate("check", "policies", *words, "--schemas", CHECKOUT / "schemas")
     assert answer.returncode == 0, answer.stdout + answer.stderr
+
+
+@pytest.mark.quick
+def test_the_example_of_destinations_loads(tmp_path):
+    """A sidecar reads every file before it binds a port, so one that is taken stops it there."""
+    blocks = manual.blocks(CHECKOUT / "docs/tasks/notifications.md", "toml")
+    [example] = [it for it in blocks if it.startswith(DESTINATIONS)]
+    (file := tmp_path / "destinations.toml").write_text(example)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        words = ["run", "--kafka", address, "--listen", address, "--destinations", file]
+        assert "secret" in headgate(*words).stderr
+        file.write_text(example.replace("whsec_...", "whsec_" + "A" * 32))
+        assert "cannot listen" in headgate(*words).stderr
 
 
 @pytest.mark.quick
