@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -33,7 +34,9 @@ def test_sigterm_waits_for_a_job_to_end_its_transaction(kafka, relay, new_gate, 
         "replays": ({}, topic, [letter]),
         "discards": ({"why": "a test row"}, gate.state_topic, []),
     }[job]
-    with relay.fault(written, Spoil.HOLD_ACK) as fault:
+    # The job's audit line goes there too, before its transaction.
+    has_begun = partial(open_transactions, kafka, topic)
+    with relay.fault(written, Spoil.HOLD_ACK, once=has_begun) as fault:
         Admin(gate).post(job, 202, select={}, **order)
         fault.wait_until_hit()
         assert len(open_transactions(kafka, topic)) == 1
