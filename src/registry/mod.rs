@@ -60,7 +60,8 @@ pub enum RegistryError {
     NeedsOutside,
     #[error(
         "the state topic holds ids of the built-in schema registry, which mean other schemas in an \
-         outside one; leave --registry out, or start afresh with another --state-topic"
+         outside one; leave --registry out, move them with `headgate state import --move-schemas`, \
+         or start afresh with another --state-topic"
     )]
     NeedsBuiltIn,
 }

@@ -156,7 +156,7 @@ impl Follower {
         );
         // A broker from before Kafka 2.8 gives every topic the same id.
         let is_another = id != known_id || end < position;
-        if is_another && !fresh.own_topics.lock().has_been_used() {
+        if is_another && !fresh.is_in_use() {
             return Err(lost(Loss::Replaced).into());
         }
         let reader = self.reader(Start::At([(0, end)].into())).await?;

@@ -1,12 +1,13 @@
 //! Whether the state and dead-letter topics are still the ones that the pipeline had.
 //!
 //! The state topic holds Kafka's ids of both. Nothing in it can show that it was itself lost, so an
-//! in-use topic is made beside it: where that exists, a state topic with no id in it is a loss.
+//! in-use topic is made beside it: where that exists, a state topic that is unused is a loss.
 
 use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
+use super::fold::Fold;
 use super::follower::Fault;
 use super::log::StateLog;
 use super::{State, StateError};
@@ -42,9 +43,16 @@ impl OwnTopics {
         }
         is_ours
     }
+}
 
-    pub(super) fn has_been_used(&self) -> bool {
-        self.state.is_some()
+impl Fold {
+    /// Whether a sidecar of any release has run on this topic, or a backup was put in it.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.has_own_id() || !self.ports.lock().nodes().is_empty()
+    }
+
+    fn has_own_id(&self) -> bool {
+        self.own_topics.lock().state.is_some()
     }
 }
 
@@ -59,17 +67,16 @@ pub async fn check_not_missing(cluster: &Cluster, topic: &str) -> Result<(), Clu
     Ok(())
 }
 
-/// Makes the in-use topic. False if it cannot, as with too few rights.
-pub async fn mark_in_use(cluster: &Cluster, state_topic: &str) -> bool {
+/// Makes the in-use topic, or warns if it cannot, as with too few rights.
+pub async fn mark_in_use(cluster: &Cluster, state_topic: &str) {
     let topic = in_use_topic(state_topic);
     let made = match cluster.is_known_to_exist(&topic).await {
         Ok(true) => Ok(()),
         _ => cluster.create(&topic, OwnTopic::State).await,
     };
-    let warn = |error: &ClusterError| {
+    if let Err(error) = made {
         tracing::warn!(%error, "without it, a state topic that is lost while no sidecar runs may be taken for a new one");
-    };
-    made.inspect_err(warn).is_ok()
+    }
 }
 
 /// A schema id above all that the pipeline can have given, if the last that it knows of is
@@ -104,9 +111,8 @@ impl State {
         ClusterError::StateLost(self.topic.clone(), loss)
     }
 
-    /// Whether a sidecar of any release has run on this topic, or a backup was put in it.
     pub fn is_in_use(&self) -> bool {
-        self.fold.own_topics.lock().has_been_used() || !self.port_order().is_empty()
+        self.fold.is_in_use()
     }
 
     /// Whether the topic is a copy that no sidecar has taken up yet.
@@ -130,20 +136,27 @@ impl State {
         }
     }
 
-    /// Fails if the topic was made anew in place of one that the pipeline had.
-    pub async fn check_not_lost(&self) -> Result<(), StateError> {
-        let is_unused = || !self.fold.own_topics.lock().has_been_used();
+    /// Whether the pipeline has had a state topic of this name, and this one holds no id.
+    async fn lacks_id(&self) -> Result<bool, StateError> {
+        let has_no_id = || !self.fold.has_own_id();
+        let in_use = in_use_topic(&self.topic);
         if self.cluster.has_topic_ids()
-            && is_unused()
-            && (self.cluster.is_known_to_exist(&in_use_topic(&self.topic))).await?
+            && has_no_id()
+            && self.cluster.is_known_to_exist(&in_use).await?
         {
             // Another sidecar may have just begun.
             self.refresh().await?;
-            if is_unused() {
-                return Err(self.lost(Loss::Replaced).into());
-            }
+            return Ok(has_no_id());
         }
-        Ok(())
+        Ok(false)
+    }
+
+    /// Fails if the topic was made anew in place of one that the pipeline had.
+    pub async fn check_not_lost(&self) -> Result<(), StateError> {
+        match self.lacks_id().await? && !self.is_in_use() {
+            true => Err(self.lost(Loss::Replaced).into()),
+            false => Ok(()),
+        }
     }
 
     /// As `check_not_lost`. Dead letters show a loss too, where the in-use topic could not be made.
@@ -168,7 +181,11 @@ impl State {
         self.inspect().await?;
         self.check_fit_for(dead_letter_topic).await?;
         self.take_up_copy().await?;
-        if !self.fold.own_topics.lock().has_been_used() {
+        // An earlier release wrote it, so nothing tells whether it is an old copy.
+        if self.lacks_id().await? {
+            self.skip_ids().await?;
+        }
+        if !self.fold.has_own_id() {
             self.record_id(None, self.followed_id()).await?;
         }
         mark_in_use(&self.cluster, &self.topic).await;

@@ -35,7 +35,7 @@ const NEEDS: [(&[ApiKey], Severity, &str, &str); 6] = [
     (
         &[CreateTopics],
         Advice,
-        "headgate cannot create its own two topics, and `sweep` keeps a deleted topic's bodies",
+        "headgate cannot create its own topics, and `sweep` keeps a deleted topic's bodies",
         "Create the dead-letter topic and the state topic with the cluster's own tools.",
     ),
     (

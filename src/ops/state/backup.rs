@@ -1,7 +1,7 @@
 //! Exports the state, and imports it into a topic that no pipeline uses.
 //!
-//! An import counts once its last record, the topic's own id, is written. Until then sidecars take
-//! the state for lost, so one that is cut short is simply run again.
+//! An import counts once its snapshot is complete. Until then sidecars take the state for lost,
+//! so one that is cut short is simply run again.
 
 use std::collections::HashMap;
 

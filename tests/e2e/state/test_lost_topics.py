@@ -155,3 +155,18 @@ def test_schema_ids_skip_ahead_in_a_copy_whose_original_went_on(kafka, new_gate,
     copy.start()
     assert RegistryPort(copy).register("a", schema(0)) == first
     assert RegistryPort(copy).register("c", schema(2)) > later
+
+
+def test_an_earlier_releases_state_is_no_loss_though_the_in_use_topic_was_made_by_hand(
+    kafka, new_gate, raw
+):
+    gate, upgraded = new_gate(kafka), new_gate(kafka, start=False)
+    first = RegistryPort(gate).register("a", schema(0))
+    released = [
+        it for it in kafka.stored(gate.state_topic) if it.key.startswith((b"broker/", b"registry/"))
+    ]
+    raw(kafka, kafka.create_topic(upgraded.state_topic, **COMPACT)).produce(released)
+    kafka.create_topic(f"{upgraded.state_topic}.in-use", **COMPACT)
+    upgraded.start()
+    assert RegistryPort(upgraded).register("a", schema(0)) == first
+    assert RegistryPort(upgraded).register("b", schema(1)) > first + 1
