@@ -16,13 +16,13 @@ use super::kinds::Keeping;
 use super::messages::Messages;
 use super::not_understood::{NotUnderstood, Stops};
 use super::overrides::CompatibilityOverrides;
-use super::own_topics::OwnTopics;
 use super::ports::PortOrder;
 use super::quarantines::Quarantines;
 use super::sequencers::SavedSequencers;
 use super::sidecars::Sidecars;
 use super::snapshots::Snapshots;
 use super::subjects::Subjects;
+use super::topic_ids::TopicIds;
 use super::verifications::Verifications;
 use crate::format::state::mark::Mark;
 use crate::format::state::registry::{
@@ -54,7 +54,7 @@ pub struct Fold {
     pub sequencers: RwLock<SavedSequencers>,
     pub messages: RwLock<Messages>,
     pub jobs: RwLock<Jobs>,
-    pub own_topics: Mutex<OwnTopics>,
+    pub topic_ids: Mutex<TopicIds>,
     pub snapshots: Mutex<Snapshots>,
     /// By key.
     not_understood: RwLock<BTreeMap<Vec<u8>, NotUnderstood>>,
@@ -71,7 +71,7 @@ impl Fold {
         if (self.sidecars).send_if_modified(|it| it.apply(offset, at_ms, key, value))
             || self.verifications.write().apply(offset, key, value)
             || self.adapted.write().apply(key, value)
-            || self.own_topics.lock().apply(key, value)
+            || self.topic_ids.lock().apply(key, value)
             || self.messages.write().apply(key, value)
             || self.jobs.write().apply(at_ms, key, value)
             || self.sequencers.write().apply((offset, at_ms), key, value)
@@ -205,7 +205,7 @@ impl Fold {
             sequencers,
             messages,
             jobs,
-            own_topics,
+            topic_ids,
             snapshots,
             not_understood,
             passed_over,
@@ -227,11 +227,20 @@ impl Fold {
         *self.sequencers.write() = sequencers.into_inner();
         *self.messages.write() = messages.into_inner();
         *self.jobs.write() = jobs.into_inner();
-        *self.own_topics.lock() = own_topics.into_inner();
+        *self.topic_ids.lock() = topic_ids.into_inner();
         *self.snapshots.lock() = snapshots.into_inner();
         self.policies.send_replace(take(policies));
         self.holds.send_replace(holds);
         self.sidecars.send_replace(take(sidecars));
+    }
+
+    /// Whether a sidecar of any release has run on this topic, or a backup was put in it.
+    pub fn is_in_use(&self) -> bool {
+        self.has_own_id() || !self.ports.lock().nodes().is_empty()
+    }
+
+    pub fn has_own_id(&self) -> bool {
+        self.topic_ids.lock().state.is_some()
     }
 
     /// In the order of their offsets.

@@ -22,8 +22,10 @@ mod ports;
 mod quarantines;
 mod sequencers;
 mod sidecars;
+mod snapshot_writer;
 mod snapshots;
 mod subjects;
+mod topic_ids;
 mod verifications;
 
 use std::sync::Arc;

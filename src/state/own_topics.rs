@@ -3,18 +3,15 @@
 //! The state topic holds Kafka's ids of both. Nothing in it can show that it was itself lost, so an
 //! in-use topic is made beside it: where that exists, a state topic that is unused is a loss.
 
-use std::collections::BTreeMap;
-
 use uuid::Uuid;
 
-use super::fold::Fold;
 use super::follower::Fault;
 use super::log::StateLog;
 use super::{State, StateError};
 use crate::clock::now_ms;
+use crate::format::state::Kind;
 use crate::format::state::own_topics::{FirstId, OwnTopicId, in_use_topic};
 use crate::format::state::registry::Edit;
-use crate::format::state::{Kind, kind_of};
 use crate::kafka::{Cluster, ClusterError, OwnTopic};
 use crate::protocol::topic::Loss;
 use crate::wire::StoredRecord;
@@ -23,38 +20,6 @@ use crate::wire::StoredRecord;
 const ID_EPOCH_S: i64 = 1_767_225_600;
 /// More ids than a registry gives out between a backup and a restore.
 const ID_GAP: i32 = 1_000_000;
-
-#[derive(Default)]
-pub struct OwnTopics {
-    state: Option<Uuid>,
-    dead_letters: BTreeMap<String, Uuid>,
-}
-
-impl OwnTopics {
-    /// False for a record of another kind.
-    pub(super) fn apply(&mut self, key: &[u8], value: Option<&[u8]>) -> bool {
-        let is_ours = kind_of(key) == OwnTopicId::KIND;
-        let record = value.filter(|_| is_ours).map(OwnTopicId::decode);
-        if let Some(Ok(record)) = record {
-            match record.dead_letter_topic {
-                Some(name) => drop(self.dead_letters.insert(name, record.id)),
-                None => self.state = Some(record.id),
-            }
-        }
-        is_ours
-    }
-}
-
-impl Fold {
-    /// Whether a sidecar of any release has run on this topic, or a backup was put in it.
-    pub(super) fn is_in_use(&self) -> bool {
-        self.has_own_id() || !self.ports.lock().nodes().is_empty()
-    }
-
-    fn has_own_id(&self) -> bool {
-        self.own_topics.lock().state.is_some()
-    }
-}
 
 /// Fails if the state topic is missing, and the pipeline has had one.
 pub async fn check_not_missing(cluster: &Cluster, topic: &str) -> Result<(), ClusterError> {
@@ -117,7 +82,7 @@ impl State {
 
     /// Whether the topic is a copy that no sidecar has taken up yet.
     fn is_copy(&self) -> bool {
-        (self.fold.own_topics.lock().state).is_some_and(|id| id != self.followed_id())
+        (self.fold.topic_ids.lock().state).is_some_and(|id| id != self.followed_id())
     }
 
     /// Fails if the topic is no longer the one that was folded.
@@ -230,7 +195,7 @@ impl State {
 
     /// Those whose ids are known.
     pub fn dead_letter_topics(&self) -> Vec<String> {
-        Vec::from_iter(self.fold.own_topics.lock().dead_letters.keys().cloned())
+        Vec::from_iter(self.fold.topic_ids.lock().dead_letters.keys().cloned())
     }
 
     /// Fails unless `found` is the id that this dead-letter topic had, or none is known.
@@ -239,7 +204,7 @@ impl State {
         name: &str,
         found: Option<Uuid>,
     ) -> Result<(), ClusterError> {
-        let known = self.fold.own_topics.lock().dead_letters.get(name).copied();
+        let known = self.fold.topic_ids.lock().dead_letters.get(name).copied();
         let lost = |loss| Err(ClusterError::DeadLettersLost(name.to_owned(), loss));
         match (known, found) {
             (Some(_), None) => lost(Loss::Missing),
@@ -254,7 +219,7 @@ impl State {
             return Ok(());
         }
         self.take_up_copy().await?;
-        if self.fold.own_topics.lock().dead_letters.contains_key(name) {
+        if self.fold.topic_ids.lock().dead_letters.contains_key(name) {
             return Ok(self.check_dead_letter_topic(name, self.cluster.topic_id(name).await?)?);
         }
         self.accept_dead_letter_topic(name).await

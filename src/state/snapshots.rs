@@ -1,4 +1,4 @@
-//! When a snapshot is due, writing one, and telling from one that a record was missed.
+//! When a snapshot is due, and telling from one that a record was missed.
 //!
 //! Compaction can remove a record before a slow or stopped reader has come to it. Each reader keeps
 //! a digest of the records that it has folded, and compares it with that of every snapshot.
@@ -9,8 +9,6 @@ use std::time::Duration;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::log::{StateLog, key_of};
-use super::{State, StateError};
 use crate::format::state::snapshot::{Digest, SnapshotBegin, SnapshotEnd};
 use crate::format::state::{Kind, Unreadable};
 
@@ -63,34 +61,8 @@ impl Snapshots {
         Ok(())
     }
 
-    fn is_due(&self) -> bool {
+    pub fn is_due(&self) -> bool {
         self.growth_bytes >= MIN_GROWTH_BYTES.max(self.last_bytes)
             && (self.begun.back()).is_none_or(|(.., at)| at.elapsed() >= WRITE_TIMEOUT)
-    }
-}
-
-impl State {
-    pub fn is_snapshot_due(&self) -> bool {
-        self.fold.snapshots.lock().is_due() && self.check_understood().is_ok()
-    }
-
-    /// Returns the offset at which it began. It is made of a fold of its own, so judging goes on.
-    pub async fn write_snapshot(&self) -> Result<i64, StateError> {
-        let log = StateLog::open(&self.cluster, &self.topic).await?;
-        let (id, before) = (Uuid::new_v4(), log.offsets().await?.end);
-        let begin = SnapshotBegin { id }.encode();
-        let (key, mut offset) = (begin.key(id), None);
-        self.put(&key, Some(&begin.value)).await?;
-        let since = before..log.offsets().await?.end;
-        let find =
-            |record: &_| offset = offset.or((key_of(record) == key).then_some(record.place.offset));
-        log.scan(since, find).await?;
-        let offset = offset.ok_or_else(|| StateError::NotReadBack("it is gone".into()))?;
-        let folded = log.fold(offset).await?;
-        let snapshot = tokio::task::spawn_blocking(move || folded.snapshot(offset));
-        let snapshot = snapshot.await.map_err(|_| StateError::Slow)??;
-        log.write_snapshot(id, snapshot).await?;
-        self.refresh().await?;
-        Ok(offset)
     }
 }

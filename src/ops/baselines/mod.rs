@@ -7,6 +7,7 @@
 //! | `forget` | Dropping them |
 //! | `file` | Into a file and out of it |
 
+mod error;
 mod file;
 mod forget;
 mod list;

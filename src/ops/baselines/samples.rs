@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
-use super::seed::SeedError;
+use super::error::SeedError;
 use crate::cdc::{Origin, SourceInfo};
 use crate::format::content::Damage;
 use crate::format::state::baselines::{Baseline, FirstEvent, Move};

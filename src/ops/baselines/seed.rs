@@ -10,42 +10,23 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+use super::error::SeedError;
 use super::is_chosen;
 use super::list::{self, Listed};
 use super::samples::{Sample, Samples, Stop, Trial};
 use crate::clock::now_ms;
+use crate::format::state::Kind;
 use crate::format::state::acts::{Act, Action};
 use crate::format::state::baselines::Baseline;
-use crate::format::state::{Kind, Unreadable};
 use crate::gate::{Admission, Baselines, Lookup, MAX_BASELINES, Side, TopicBaselines};
-use crate::kafka::ClusterError;
 use crate::ops::audit;
 use crate::policy::{Evolution, Expected, Policy};
-use crate::registry::{Call, RegistryError};
+use crate::registry::Call;
 use crate::schema::SchemaId;
-use crate::services::{JudgeError, RestoreError, Services};
-use crate::state::StateError;
+use crate::services::Services;
 use crate::text::counted;
 
 const TOPICS_AT_ONCE: usize = 4;
-
-#[derive(Debug, thiserror::Error)]
-pub enum SeedError {
-    #[error("no topic that headgate governs matches --topic")]
-    NoTopic,
-    #[error(transparent)]
-    Cluster(#[from] ClusterError),
-    #[error(transparent)]
-    Judge(#[from] JudgeError),
-    #[error(transparent)]
-    Registry(#[from] RegistryError),
-    #[error(transparent)]
-    Restore(#[from] RestoreError),
-    #[error(transparent)]
-    State(#[from] StateError),
-    #[error(transparent)]
-    Fold(#[from] Unreadable),
-}
 
 #[derive(Clone, Copy)]
 pub enum SeedSource {
