@@ -1,4 +1,4 @@
-"""A state topic as time leaves it: grown by many edits, and compacted."""
+"""A state topic: what was done to it, and as time leaves it, grown and compacted."""
 
 import json
 import uuid
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from confluent_kafka import Producer
 
+from harness.records import Record
 from harness.topics import Cluster
 from rig.headgate import Headgate
 from rig.process import wait_for
@@ -19,10 +20,17 @@ def beside(gate: Headgate) -> dict[str, str]:
     return {"state_topic": gate.state_topic, "dead_letter_topic": gate.dead_letter_topic}
 
 
-def append(kafka: Cluster, topic: str, edits: Iterable[Edit]) -> None:
+def edits(kafka: Cluster, gate: Headgate) -> list[Record]:
+    """All records but those about a sidecar and its files, which it writes in its own time."""
+    own = (b"sidecar/", b"heartbeat", b"traffic/", b"sender/", b"policy-files/")
+    others = (it for it in kafka.stored(gate.state_topic) if not (it.key or b"").startswith(own))
+    return [it for it in others if b'"action":"policy-file-' not in (it.value or b"")]
+
+
+def append(kafka: Cluster, topic: str, records: Iterable[Edit]) -> None:
     """Writes records as a sidecar would, each under a key of its own."""
     producer = Producer({"bootstrap.servers": kafka.bootstrap, "compression.type": "zstd"})
-    for count, (kind, fields) in enumerate(edits, 1):
+    for count, (kind, fields) in enumerate(records, 1):
         value = json.dumps({"version": 1, **fields})
         producer.produce(topic, value, f"{kind}/{uuid.uuid4()}", partition=0)
         if count % 20_000 == 0:

@@ -9,6 +9,7 @@ from harness.admin import Admin
 from harness.events import MIB, avro, avro_schema, bad, good, record, with_dropped_column
 from harness.operator import Operator
 from harness.registry_port import RegistryPort
+from harness.state_topic import edits
 from rig.process import wait_for
 
 
@@ -112,7 +113,7 @@ def test_a_dry_run_foretells_what_a_policy_does_and_changes_nothing(kafka, new_g
     gate = new_gate(kafka)
     admin = Admin(gate)
     raw(gate, topic).produce([good(1), good(2), with_dropped_column(3), bad(4)])
-    state = kafka.stored(gate.state_topic)
+    state = edits(kafka, gate)
 
     path, lenient = f"topics/{topic}/dry-run", f"topics = ['{topic}']\nallow = ['field-removed']"
     report = admin.post(path, policy=lenient)
@@ -127,7 +128,7 @@ def test_a_dry_run_foretells_what_a_policy_does_and_changes_nothing(kafka, new_g
     schema = {"format": "json-schema", "text": json.dumps({"properties": {"id": {"maximum": 1}}})}
     recent = admin.post(path, schema=schema)["recent"]
     assert (recent["passed"], recent["refused"], recent["findings"][0]["path"]) == (1, 1, "id")
-    assert kafka.stored(gate.state_topic) == state
+    assert edits(kafka, gate) == state
 
     admin.call("PUT", "policies/lenient", 201, json={"text": lenient})
     assert Operator(gate).replay("--rule", "field-removed")["replayed"] == 1

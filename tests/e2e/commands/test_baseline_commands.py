@@ -22,6 +22,7 @@ from harness.events import (
 from harness.operator import Operator, changes, unranked
 from harness.records import Record
 from harness.registry_port import RegistryPort
+from harness.state_topic import edits
 from rig.process import wait_for
 
 
@@ -133,9 +134,9 @@ def test_a_large_record_is_read_whole(kafka, new_gate, topic, raw, tmp_path, ove
 def test_a_baseline_that_exists_is_never_replaced(kafka, gate, topic, raw):
     raw(gate, topic).produce([good(1)])
     raw(kafka, topic).produce([with_added_column(2)])
-    before, outcome = kafka.stored(gate.state_topic), seed(gate, topic)
+    before, outcome = edits(kafka, gate), seed(gate, topic)
     assert (outcome["seeded"], len(outcome["kept"])) == ([], 1)
-    assert kafka.stored(gate.state_topic) == before
+    assert edits(kafka, gate) == before
 
 
 def test_a_topic_that_gives_no_baseline_says_why(kafka, gate, name, topic, raw):

@@ -17,6 +17,7 @@ from harness.events import MIB, avro, avro_schema, bad, good, record, with_dropp
 from harness.operator import Operator, unranked
 from harness.records import originals
 from harness.secured import PASSWORD, PLAIN_PASSWORD, SESSION_MS, Authority, SecuredCluster, deliver
+from harness.state_topic import edits
 from harness.topics import unique
 from rig.headgate import BINARY
 from rig.ports import HOST
@@ -84,7 +85,7 @@ def login(client, mechanism="PLAIN", user="app", password=None):
 
 
 def state_keys(secured, gate):
-    return [it.key for it in secured.stored(gate.state_topic)]
+    return [it.key for it in edits(secured, gate)]
 
 
 @configurable

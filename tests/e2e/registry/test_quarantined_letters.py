@@ -10,6 +10,7 @@ from harness.admin import Admin
 from harness.events import avro, avro_schema, record
 from harness.operator import Operator, unranked
 from harness.registry_port import RegistryPort
+from harness.state_topic import edits
 
 FIRST = avro_schema(id="int")
 RETYPED = avro_schema(id="string")
@@ -61,16 +62,16 @@ def test_a_release_registers_its_schema_and_drains_it(kafka, gate, topic, raw, l
 
 @pytest.mark.usefixtures("letter")
 def test_a_replays_dry_run_foretells_that_and_opens_no_change(kafka, gate):
-    state = kafka.stored(gate.state_topic)
+    state = edits(kafka, gate)
     summary = Operator(gate).replay("--dry-run", code=1)
     assert (list(summary), sum(summary["left"].values())) == (["left"], 1)
-    assert kafka.stored(gate.state_topic) == state
+    assert edits(kafka, gate) == state
 
 
 @pytest.mark.usefixtures("letter")
 def test_a_policys_dry_run_foretells_that_and_opens_no_change(kafka, gate, topic):
-    state = kafka.stored(gate.state_topic)
+    state = edits(kafka, gate)
     letters = Admin(gate).post(f"topics/{topic}/dry-run")["dead_letters"]
     findings = [(it["rule"], it["count"]) for it in letters["findings"]]
     assert (letters["passed"], findings) == (0, [("registry-refused", 1)])
-    assert kafka.stored(gate.state_topic) == state
+    assert edits(kafka, gate) == state
