@@ -1,18 +1,16 @@
 //! The settings that lead to connectors: Kafka Connect's REST API, and files.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use encoding_rs_io::DecodeReaderBytes;
 use reqwest::Url;
 
+use super::text_file;
 use crate::cdc::{Engine, Properties};
 use crate::ops::connectors::{Connect, Connector};
 use crate::text::printable;
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE: (u64, &str) = (16 << 20, "16 MiB");
 const MAX_NAME_BYTES: usize = 200;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -111,17 +109,11 @@ impl ConnectorArguments {
 /// `required` is a setting that tells the right kind of file from any other.
 pub fn read_properties(path: &Path, required: &'static str) -> anyhow::Result<Properties> {
     let read = || {
-        let mut bytes = Vec::new();
-        let file = DecodeReaderBytes::new(File::open(path)?);
-        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_FILE_BYTES,
-            "it is larger than the limit of 16 MiB"
-        );
+        let bytes = text_file::read(path, MAX_FILE)?;
         // Java reads properties as Latin-1.
         let text = String::from_utf8(bytes)
             .unwrap_or_else(|it| it.as_bytes().iter().copied().map(char::from).collect());
-        Ok(Properties::parse(&text, required)?)
+        anyhow::Ok(Properties::parse(&text, required)?)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

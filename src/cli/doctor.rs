@@ -4,10 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use serde::Serialize;
-
 use super::connectors::{ConnectorArguments, read_properties};
 use super::database::{MysqlArguments, PostgresArguments};
+use super::outcome::print_json;
 use super::settings::{DEFAULT_LISTEN, DEFAULT_REGISTRY_LISTEN};
 use super::sizes::size;
 use super::target::Target;
@@ -15,8 +14,6 @@ use crate::ops::doctor::{Address, Addresses, Doctor, Part, Report, Severity, Sur
 use crate::protocol::topic::check_name;
 use crate::text::counted;
 
-/// Of `--json`. It rises only when a field is removed or changes its meaning.
-const VERSION: u32 = 1;
 const SUBJECTS_SHOWN: usize = 8;
 
 #[derive(clap::Args)]
@@ -67,24 +64,12 @@ fn address(text: &str) -> Result<Address, &'static str> {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    #[derive(Serialize)]
-    struct Versioned<'a> {
-        version: u32,
-        #[serde(flatten)]
-        report: &'a Report,
-    }
     let as_json = arguments.json;
     let report = &plan(arguments)?.examine().await;
-    let out = &mut super::output::stdout();
     if as_json {
-        let version = VERSION;
-        writeln!(
-            out,
-            "{}",
-            serde_json::to_string(&Versioned { version, report })?
-        )?;
+        print_json(report)?;
     } else {
-        print(report, out)?;
+        print(report, &mut super::output::stdout())?;
     }
     Ok(ExitCode::from(u8::from(
         report.count(Severity::Serious) > 0,

@@ -30,6 +30,7 @@ mod state;
 mod sweep;
 mod tail;
 mod target;
+mod text_file;
 mod tokens;
 mod verify;
 

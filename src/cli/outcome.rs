@@ -20,18 +20,23 @@ pub struct Output {
 impl Output {
     /// Prints a line of JSON, or lines of text with their control characters escaped.
     pub fn print(&self, json: &impl Serialize, lines: Vec<String>) -> io::Result<()> {
-        #[derive(Serialize)]
-        struct Versioned<T> {
-            version: u32,
-            #[serde(flatten)]
-            json: T,
+        if self.json {
+            return print_json(json);
         }
         let out = &mut stdout();
-        if self.json {
-            let version = VERSION;
-            return writeln!(out, "{}", json_line(&Versioned { version, json })?);
-        }
         let mut lines = lines.iter();
         lines.try_for_each(|line| writeln!(out, "{}", printable(line, 4000)))
     }
+}
+
+/// Prints an object on one line, with its version.
+pub fn print_json(json: &impl Serialize) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        version: u32,
+        #[serde(flatten)]
+        json: T,
+    }
+    let version = VERSION;
+    writeln!(stdout(), "{}", json_line(&Versioned { version, json })?)
 }

@@ -1,23 +1,22 @@
 //! `headgate state`: backing the state up, restoring it, and going on after a loss.
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
-use encoding_rs_io::DecodeReaderBytes;
 
+use super::dead_letters::By;
 use super::outcome::Output;
 use super::output::stdout;
 use super::target::Target;
-use crate::format::identity::unverified_name;
+use super::text_file;
 use crate::format::state::Kind;
 use crate::format::state::backup::Backup;
 use crate::ops::state::{Contents, accept_loss, export, import};
 use crate::services::Options;
 
-const MAX_FILE_BYTES: u64 = 1 << 30;
+const MAX_FILE: (u64, &str) = (1 << 30, "1 GiB");
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -48,9 +47,8 @@ pub enum Action {
 
 #[derive(clap::Args)]
 pub struct Common {
-    /// Who does it, for the audit trail
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
-    by: String,
+    #[command(flatten)]
+    by: By,
     #[command(flatten)]
     output: Output,
     #[command(flatten, next_help_heading = "Which pipeline")]
@@ -89,7 +87,7 @@ async fn restore(file: &Path, moves_schemas: bool, common: Common) -> anyhow::Re
         move_to.is_some() == moves_schemas,
         "--move-schemas needs --registry"
     );
-    let imported = import(&options, backup, move_to, &common.by).await?;
+    let imported = import(&options, backup, move_to, &common.by.name).await?;
     for warning in &imported.warnings {
         eprintln!("warning: {warning}");
     }
@@ -106,18 +104,13 @@ async fn restore(file: &Path, moves_schemas: bool, common: Common) -> anyhow::Re
 }
 
 fn read(path: &Path) -> anyhow::Result<Backup> {
-    let (file, mut bytes) = (DecodeReaderBytes::new(File::open(path)?), Vec::new());
-    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_FILE_BYTES,
-        "it is larger than the limit of 1 GiB"
-    );
+    let bytes = text_file::read(path, MAX_FILE)?;
     Backup::read(&bytes).map_err(|cause| anyhow!(cause))
 }
 
 async fn accept(why: &str, common: Common) -> anyhow::Result<()> {
     ensure!(!why.trim().is_empty(), "--why must give a reason");
-    let accepted = accept_loss(&options(common.target)?, &common.by, why).await?;
+    let accepted = accept_loss(&options(common.target)?, &common.by.name, why).await?;
     let goes_on = |topic| format!("The sidecars go on with `{topic}` as it is now.");
     let mut lines = Vec::from_iter(accepted.topics.iter().map(goes_on));
     lines.extend(accepted.next_schema_id.map(about_ids));

@@ -1,19 +1,18 @@
 //! `headgate check database`: says which tables of a migrated test database would be adapted
 //! or held.
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
-use encoding_rs_io::DecodeReaderBytes;
 use wildmatch::WildMatch;
 
 use crate::cli::connectors::ConnectorArguments;
 use crate::cli::database::SourceDatabase;
 use crate::cli::policy_files::PolicyFiles;
 use crate::cli::scope::{Purpose, Scope};
+use crate::cli::text_file;
 use crate::format::baselines_file::BaselinesFile;
 use crate::format::state::permits::Permit;
 use crate::gate::Effect;
@@ -24,7 +23,7 @@ use crate::ops::permits;
 use crate::policy::Side;
 use crate::text::{json_line, printable};
 
-const MAX_FILE_BYTES: u64 = 512 << 20;
+const MAX_FILE: (u64, &str) = (512 << 20, "512 MiB");
 const MAX_NAME_BYTES: usize = 300;
 
 #[derive(clap::Args)]
@@ -151,12 +150,7 @@ async fn baselines(args: &Arguments) -> anyhow::Result<(BaselinesFile, Vec<Permi
 }
 
 fn read(path: &Path) -> anyhow::Result<BaselinesFile> {
-    let (file, mut bytes) = (DecodeReaderBytes::new(File::open(path)?), Vec::new());
-    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_FILE_BYTES,
-        "it is larger than the limit of 512 MiB"
-    );
+    let bytes = text_file::read(path, MAX_FILE)?;
     Ok(BaselinesFile::decode(&bytes)?)
 }
 

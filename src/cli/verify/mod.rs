@@ -11,20 +11,18 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
 use wildmatch::WildMatch;
 
 use super::connectors::ConnectorArguments;
 use super::database::{ReplicaArguments, SourceDatabase};
+use super::outcome::print_json;
 use super::scope::{Purpose, Scope};
 use crate::cdc::TableName;
 use crate::format::state::verification::VerifyOutcome;
 use crate::ops::verify::{Progress, RepairOrder, Report, Stage, Verify};
 use crate::protocol::topic::check_name;
-use crate::text::{json_line, printable};
+use crate::text::printable;
 
-/// Of `--json`. It rises only when a field is removed or changes its meaning.
-const VERSION: u32 = 1;
 const MAX_SETTLE: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_LINE_BYTES: usize = 4000;
 
@@ -188,21 +186,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 fn print(report: &Report, as_json: bool) -> anyhow::Result<()> {
-    #[derive(Serialize)]
-    struct Versioned<'a> {
-        version: u32,
-        #[serde(flatten)]
-        report: &'a Report,
+    if as_json {
+        return Ok(print_json(report)?);
     }
     let out = &mut super::output::stdout();
-    if as_json {
-        let version = VERSION;
-        return Ok(writeln!(
-            out,
-            "{}",
-            json_line(&Versioned { version, report })?
-        )?);
-    }
     for line in text::lines(report) {
         writeln!(out, "{}", printable(&line, MAX_LINE_BYTES))?;
     }
