@@ -75,8 +75,10 @@ impl Options {
     /// For a command, which neither waits for Kafka to come up nor creates the state topic.
     pub async fn read_state(&self) -> Result<(Cluster, Arc<State>), ConnectError> {
         let cluster = self.cluster().await?;
-        check_not_missing(&cluster, &self.state_topic).await?;
-        cluster.inspect(&self.state_topic, OwnTopic::State).await?;
+        if let Err(unfit) = cluster.inspect(&self.state_topic, OwnTopic::State).await {
+            check_not_missing(&cluster, &self.state_topic).await?;
+            return Err(unfit.into());
+        }
         let state = self.whole_state(&cluster).await?;
         state.check_not_lost().await?;
         Ok((cluster, state))

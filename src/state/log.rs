@@ -17,7 +17,7 @@ use crate::format::state::{Kind, kind_of};
 use crate::kafka::log::PartitionLog;
 use crate::kafka::routes::Brokers;
 use crate::kafka::{Cluster, Item, ReadBound};
-use crate::wire::{Batch, Codec, Draft, HeaderList, OwnedRecord, StoredRecord};
+use crate::wire::{Batch, Codec, OwnedRecord, StoredRecord};
 
 /// How far back the search for a snapshot looks first. Each further step is twice as long.
 const FIRST_STEP: i64 = 1024;
@@ -261,11 +261,12 @@ impl<'a> StateLog<'a> {
         while !records.is_empty() {
             let mut bytes = 0;
             let fitting = records.iter().take_while(|it| {
-                bytes += draft_of(it).max_len();
+                bytes += it.draft().max_len();
                 bytes <= self.batch_bytes
             });
             let (now, later) = records.split_at(fitting.count().max(1));
-            let batch = Batch::blank(false).rebuild(codec, now.iter().map(draft_of), usize::MAX);
+            let batch =
+                Batch::blank(false).rebuild(codec, now.iter().map(OwnedRecord::draft), usize::MAX);
             let batch = batch.expect("a batch with no limit takes any records");
             self.brokers.produce(self.topic, 0, &batch, None).await?;
             records = later;
@@ -280,14 +281,5 @@ fn new_record(key: Vec<u8>, value: Vec<u8>) -> OwnedRecord {
         key: Some(key.into()),
         value: Some(value.into()),
         ..OwnedRecord::default()
-    }
-}
-
-fn draft_of(record: &OwnedRecord) -> Draft<'_> {
-    Draft {
-        timestamp: record.timestamp,
-        key: record.key.as_deref(),
-        value: record.value.as_deref(),
-        headers: HeaderList::default(),
     }
 }
