@@ -19,7 +19,7 @@
 //! | `database` | The source database and a sink's: sessions, catalogs, positions and slots |
 //! | `credentials` | Passwords and bearer tokens, and their renewal |
 //! | `aws` | AWS credentials, for S3 and for Amazon MSK |
-//! | `socket`, `origin` | Reads and writes that give up on a stalled peer; checks of an HTTP request's origin |
+//! | `socket`, `origin` | Reads and writes that give up on a stalled peer, and sockets for both at once; checks of an HTTP request's origin |
 //! | `budget`, `tls`, `clock` | The memory that may be used; certificates and encrypted streams; the time |
 //!
 //! Those wait. These use no tokio, socket, file or clock:

@@ -54,6 +54,7 @@ pub async fn start(
         advertise: settings.advertise.clone(),
         client_tls: settings.tls.acceptor(Port::Clients)?,
         max_connections: settings.max_connections as usize,
+        max_in_flight: settings.max_in_flight as usize,
         reassemble: settings.reassemble,
         on_damage: settings.on_damage,
         schema_files: settings.policy_files.read_schemas()?,

@@ -65,6 +65,7 @@ impl Sidecar {
                 advertise: None,
                 client_tls: Acceptor::default(),
                 max_connections: 1,
+                max_in_flight: 5,
                 reassemble: Reassemble::On,
                 on_damage: OnDamage::Stop,
                 schema_files: Vec::new(),

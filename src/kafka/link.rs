@@ -1,15 +1,12 @@
-//! One connection to a broker, which carries one client's traffic under that client's identity.
-//!
-//! It has one request outstanding at a time. A broker serves a connection that way in any case.
+//! One connection to a broker. Its responses come in the order of its requests.
 
 use std::io;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use crate::budget::{Pool, Reserved};
 use crate::credentials::TokenError;
@@ -76,8 +73,6 @@ pub struct Link {
     pub versions: BrokerVersions,
     /// A while before the broker ends the session of headgate's own login.
     pub(super) due: Option<Instant>,
-    /// For a link that stands in for one to another broker. Once cancelled, it counts as closed.
-    pub superseded: Option<CancellationToken>,
 }
 
 impl Link {
@@ -87,7 +82,6 @@ impl Link {
             responses: responses.clone(),
             versions: BrokerVersions::default(),
             due: None,
-            superseded: None,
         }
     }
 
@@ -105,73 +99,87 @@ impl Link {
         &mut self,
         request: &RequestHeader,
     ) -> Result<(Bytes, Reserved), LinkError> {
-        self.receive_within(None, request).await
+        let pools = (&self.responses, &self.responses);
+        read_response(&mut self.stream, pools, request).await
     }
 
-    async fn receive_within(
-        &mut self,
-        other_pool: Option<&Pool>,
-        request: &RequestHeader,
-    ) -> Result<(Bytes, Reserved), LinkError> {
-        let len = self.stream.read_i32().await?;
-        // A TLS listener answers with an alert, which is too short for what follows.
-        if len == TLS_ALERT && request.api == ApiKey::ApiVersions {
-            return Err(LinkError::NotKafka);
-        }
-        let correlation_id = self.stream.read_i32().await?;
-        if len < 4 || correlation_id != request.correlation_id {
-            return Err(LinkError::NotKafka);
-        }
-        let pool = other_pool.unwrap_or(&self.responses);
-        let held = match len as usize {
-            ..=BUFFER_BYTES => Reserved::default(),
-            len if len <= pool.capacity_bytes() => pool.reserve(len).await,
-            len => return Err(LinkError::TooLarge(len)),
-        };
-        let mut frame = self.responses.buffer(4 + len as usize);
-        frame.extend_from_slice([len.to_be_bytes(), correlation_id.to_be_bytes()].as_flattened());
-        socket::read_more(&mut self.stream, &mut frame, len as usize - 4).await?;
-        Ok((frame.freeze(), held))
-    }
-
-    /// Makes a request of our own while serving `client`'s, in the version nearest to `wanted`.
+    /// Makes a request of our own, in the version nearest to `wanted`.
     pub async fn call<R: Request>(
         &mut self,
         client: &RequestHeader,
         wanted: i16,
         body: impl FnOnce(i16) -> R,
     ) -> Result<R::Response, LinkError> {
-        Ok(self
-            .call_within(&self.responses.clone(), client, wanted, body)
-            .await?
-            .0)
+        let header = self.begin_call(client, wanted, body).await?;
+        self.end_call::<R>(&header).await
     }
 
-    /// As `call`, for a caller that holds another response, and so must not wait on that one's
-    /// pool.
-    pub async fn call_within<R: Request>(
+    /// The first half of `call`. Several may be begun before the oldest is ended.
+    pub async fn begin_call<R: Request>(
         &mut self,
-        pool: &Pool,
         client: &RequestHeader,
         wanted: i16,
         body: impl FnOnce(i16) -> R,
-    ) -> Result<(R::Response, Reserved), LinkError> {
-        let api =
-            ApiKey::try_from(R::KEY).map_err(|()| WireError::Invalid("its API key is unknown"))?;
-        let header = client.for_api(api, self.versions.nearest(api, wanted));
-        self.send(&[header.encode_request(&body(header.version))?])
-            .await?;
-        let (frame, held) = self.receive_within(Some(pool), &header).await?;
-        Ok((decode_response(&frame, header.version)?, held))
+    ) -> Result<RequestHeader, LinkError> {
+        let (header, frame) = encode_call(&self.versions, client, wanted, body)?;
+        self.send(&[frame]).await?;
+        Ok(header)
     }
 
-    /// With no request outstanding, resolves when the broker hangs up.
-    pub async fn closed(&mut self) {
-        // Bytes that answer nothing are as final as the end of the stream, or an error.
-        let hung_up = self.stream.fill_buf();
-        match &self.superseded {
-            Some(superseded) => drop(superseded.run_until_cancelled(hung_up).await),
-            None => drop(hung_up.await),
-        }
+    pub async fn end_call<R: Request>(
+        &mut self,
+        header: &RequestHeader,
+    ) -> Result<R::Response, LinkError> {
+        let (frame, _held) = self.receive(header).await?;
+        Ok(decode_response(&frame, header.version)?)
     }
+
+    /// Resolves when a response begins, or the broker hangs up. It may be dropped at any time.
+    pub async fn readable(&mut self) {
+        let _ = self.stream.fill_buf().await;
+    }
+
+    pub(super) fn into_stream(self) -> Stream {
+        self.stream.into_inner()
+    }
+}
+
+/// A request on behalf of `client`, in the version nearest to `wanted`.
+pub(super) fn encode_call<R: Request>(
+    versions: &BrokerVersions,
+    client: &RequestHeader,
+    wanted: i16,
+    body: impl FnOnce(i16) -> R,
+) -> Result<(RequestHeader, Bytes), WireError> {
+    let api =
+        ApiKey::try_from(R::KEY).map_err(|()| WireError::Invalid("its API key is unknown"))?;
+    let header = client.for_api(api, versions.nearest(api, wanted));
+    let frame = header.encode_request(&body(header.version))?;
+    Ok((header, frame))
+}
+
+/// The frame's buffer comes from `responses`, and its bytes are reserved in `pool`.
+pub(super) async fn read_response(
+    stream: &mut (impl AsyncRead + Unpin),
+    (responses, pool): (&Pool, &Pool),
+    request: &RequestHeader,
+) -> Result<(Bytes, Reserved), LinkError> {
+    let len = stream.read_i32().await?;
+    // A TLS listener answers with an alert, which is too short for what follows.
+    if len == TLS_ALERT && request.api == ApiKey::ApiVersions {
+        return Err(LinkError::NotKafka);
+    }
+    let correlation_id = stream.read_i32().await?;
+    if len < 4 || correlation_id != request.correlation_id {
+        return Err(LinkError::NotKafka);
+    }
+    let held = match len as usize {
+        ..=BUFFER_BYTES => Reserved::default(),
+        len if len <= pool.capacity_bytes() => pool.reserve(len).await,
+        len => return Err(LinkError::TooLarge(len)),
+    };
+    let mut frame = responses.buffer(4 + len as usize);
+    frame.extend_from_slice([len.to_be_bytes(), correlation_id.to_be_bytes()].as_flattened());
+    socket::read_more(stream, &mut frame, len as usize - 4).await?;
+    Ok((frame.freeze(), held))
 }

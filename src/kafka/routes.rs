@@ -10,7 +10,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, MetadataRequest, ProduceRequest, TopicName, TransactionalId,
+    FindCoordinatorRequest, MetadataRequest, ProduceRequest, ProduceResponse, TopicName,
+    TransactionalId,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use parking_lot::Mutex;
@@ -24,6 +25,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a request is retried.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 pub const METADATA_VERSION: i16 = 12;
+pub const PRODUCE_VERSION: i16 = 7;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
@@ -129,23 +131,23 @@ impl Brokers {
         batch: &Encoded,
         transactional_id: Option<TransactionalId>,
     ) -> Result<i64, RequestError> {
-        let data = PartitionProduceData::default()
-            .with_index(partition)
-            .with_records(Some(batch.to_bytes()));
-        let data = TopicProduceData::default()
-            .with_name(name(topic))
-            .with_partition_data(vec![data]);
-        let request = ProduceRequest::default()
-            .with_transactional_id(transactional_id)
-            .with_acks(-1)
-            .with_timeout_ms(20_000)
-            .with_topic_data(vec![data]);
+        let request = produce_request(topic, partition, batch, transactional_id);
         let route = Route::Leader(topic.to_owned(), partition);
-        let first = self.ask(&route, 7, request, |answer| {
-            let found = only(only(answer.responses)?.partition_responses)?;
-            check(found.error_code).map(|()| found.base_offset)
-        });
-        first.await
+        (self.ask(&route, PRODUCE_VERSION, request, first_offset)).await
+    }
+
+    /// A connection for the caller to keep, which makes one attempt only. `None` if that fails.
+    pub async fn take_link(&self, route: &Route) -> Option<Link> {
+        let address = self.find(route).await.ok()?;
+        self.link(&address).await.ok()
+    }
+
+    async fn link(&self, address: &str) -> Result<Link, LinkError> {
+        let idle = self.idle.lock().remove(address);
+        match idle.filter(|link| !link.is_due()) {
+            Some(link) => Ok(link),
+            None => self.access.link(address, &self.responses).await,
+        }
     }
 
     pub async fn ask<R: Request + Clone, T>(
@@ -227,11 +229,7 @@ impl Brokers {
         request: R,
     ) -> Result<R::Response, LinkError> {
         let exchange = async {
-            let idle = self.idle.lock().remove(address);
-            let mut link = match idle.filter(|link| !link.is_due()) {
-                Some(link) => link,
-                None => self.access.link(address, &self.responses).await?,
-            };
+            let mut link = self.link(address).await?;
             let response = link.call(&own_header(), version, |_| request).await?;
             self.idle.lock().insert(address.to_owned(), link);
             Ok(response)
@@ -239,6 +237,31 @@ impl Brokers {
         let answer = timeout(REQUEST_TIMEOUT, exchange).await;
         answer.map_err(std::io::Error::from)?
     }
+}
+
+pub fn produce_request(
+    topic: &str,
+    partition: i32,
+    batch: &Encoded,
+    transactional_id: Option<TransactionalId>,
+) -> ProduceRequest {
+    let data = PartitionProduceData::default()
+        .with_index(partition)
+        .with_records(Some(batch.to_bytes()));
+    let data = TopicProduceData::default()
+        .with_name(name(topic))
+        .with_partition_data(vec![data]);
+    ProduceRequest::default()
+        .with_transactional_id(transactional_id)
+        .with_acks(-1)
+        .with_timeout_ms(20_000)
+        .with_topic_data(vec![data])
+}
+
+/// Where the batch of a [`produce_request`] has landed.
+pub fn first_offset(answer: ProduceResponse) -> Result<i64, ResponseError> {
+    let found = only(only(answer.responses)?.partition_responses)?;
+    check(found.error_code).map(|()| found.base_offset)
 }
 
 pub fn check(error_code: i16) -> Result<(), ResponseError> {

@@ -23,3 +23,4 @@ pub mod versions;
 pub use self::findings::{Findings, PlannedLetter};
 pub use self::producers::{EndCheck, Producers};
 pub use self::result::ProduceError;
+pub use self::sequencer::{REMEMBERED_BATCHES, UpstreamCount};

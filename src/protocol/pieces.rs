@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::findings::{Findings, PlannedLetter};
 use super::fit::{Fitted, LargeRecord, TopicLimits, len_alone, max_len};
-use crate::format::chunk::Cut;
+use crate::format::chunk::{Cut, MAX_BLIND_OFFSETS};
 use crate::format::claim_check::Check;
 use crate::format::reserved;
 use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, Encoded, Records};
@@ -25,13 +25,11 @@ pub enum Piece {
         codec: Codec,
         len: usize,
     },
-    /// A record's chunks from `next` on.
+    /// A record's chunks that are not confirmed yet.
     Chunks {
         record: usize,
         cut: Arc<Cut>,
-        next: usize,
-        /// The offset of the chunk before `next`.
-        previous: Option<i64>,
+        progress: ChunkProgress,
         len: usize,
     },
     /// A pointer to a record's body in the store.
@@ -40,6 +38,46 @@ pub enum Piece {
         check: Arc<Check>,
         len: usize,
     },
+}
+
+/// How far a record's chunks have come.
+///
+/// A chunk that is sent before the ack of the one before it cannot say where that one is, so a
+/// reader has to search. If they land too far apart for that, all are written again one at a time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ChunkProgress {
+    /// The first chunk that is not confirmed, and the offset of the one before it.
+    next: usize,
+    previous: Option<i64>,
+    has_sent_ahead: bool,
+    is_scattered: bool,
+    is_second_try: bool,
+}
+
+impl ChunkProgress {
+    /// The last chunk makes the record visible, so it waits until all others are known to be right.
+    pub fn may_send_ahead(&self, in_flight: usize, count: usize) -> bool {
+        !self.is_second_try && self.next + in_flight + 1 < count
+    }
+
+    pub fn note_sent_ahead(&mut self) {
+        self.has_sent_ahead = true;
+    }
+
+    /// Moves past a chunk that is not the last of `count`.
+    pub fn advance(&mut self, offset: Option<i64>, count: usize) {
+        let is_near = |(offset, previous): (i64, i64)| {
+            offset.saturating_sub(previous) < MAX_BLIND_OFFSETS / 4
+        };
+        self.is_scattered |= !offset.zip(self.previous.or(offset)).is_some_and(is_near);
+        (self.next, self.previous) = (self.next + 1, offset);
+        if self.next + 1 == count && self.is_scattered && self.has_sent_ahead {
+            *self = Self {
+                is_second_try: true,
+                ..Self::default()
+            };
+        }
+    }
 }
 
 impl Piece {
@@ -53,8 +91,7 @@ impl Piece {
             Fitted::Chunks(cut, len) => Self::Chunks {
                 record,
                 cut: Arc::new(cut),
-                next: 0,
-                previous: None,
+                progress: ChunkProgress::default(),
                 len,
             },
             Fitted::Pointer(check, len) => Self::Pointer {
@@ -86,7 +123,22 @@ impl Piece {
         }
     }
 
-    pub fn build(&self, batch: &Batch, records: &Records, findings: &Findings) -> Option<Encoded> {
+    /// How many writes it still takes.
+    pub fn writes(&self) -> usize {
+        match self {
+            Self::Chunks { cut, progress, .. } => cut.count() - progress.next,
+            _ => 1,
+        }
+    }
+
+    /// Builds the write that follows `in_flight` others of its own.
+    pub fn build(
+        &self,
+        in_flight: usize,
+        batch: &Batch,
+        records: &Records,
+        findings: &Findings,
+    ) -> Option<Encoded> {
         let good = || {
             good_in(self.range(batch.count()), &findings.letters)
                 .map(|index| reserved::labelled(&records.get(index), findings.labels(index)))
@@ -107,16 +159,15 @@ impl Piece {
             Self::Chunks {
                 record,
                 cut,
-                next,
-                previous,
+                progress,
                 len,
             } => codecs.find_map(|codec| {
                 batch.rebuild(
                     codec,
                     std::iter::once(cut.chunk(
                         &records.get(*record),
-                        *next,
-                        *previous,
+                        progress.next + in_flight,
+                        progress.previous.filter(|_| in_flight == 0),
                         findings.labels(*record),
                     )),
                     *len,

@@ -21,6 +21,8 @@ const ENTRY_BYTES: usize = 512;
 #[derive(Clone, PartialEq)]
 pub struct PlainBatch {
     pub target: TopicPartition,
+    /// A hash of its client's id.
+    pub client: u64,
     pub count: usize,
     pub digest: NonZeroU64,
 }
@@ -59,6 +61,22 @@ impl PlainPlans {
         self.remove(place)
     }
 
+    /// Notes that a client writes another batch to a partition. That is most likely an earlier one
+    /// whose ack was lost, so all that a kept plan has stored must come again on top of it.
+    pub fn note_other_batch(&mut self, target: &TopicPartition, client: u64) {
+        let mut place = 0;
+        while let Some((batch, _, plan)) = self.plans.get_mut(place) {
+            if batch.client != client || batch.target != *target {
+                place += 1;
+            } else if plan.may_have_stored_a_record() {
+                self.remove(place);
+            } else {
+                plan.forget_positions();
+                place += 1;
+            }
+        }
+    }
+
     pub fn keep(&mut self, batch: PlainBatch, plan: Plan, now: Instant) {
         self.memory_bytes += ENTRY_BYTES + plan.memory_bytes();
         self.plans.push_back((batch, now, plan));
@@ -84,6 +102,7 @@ mod tests {
                 topic: "t".into(),
                 partition: 0,
             },
+            client: 0,
             count: 1,
             digest: NonZeroU64::new(digest).unwrap(),
         }

@@ -29,7 +29,7 @@ use crate::wire::produce::TopicPartition;
 /// What a producer or a sequencer costs, with its table entry and five results.
 const ENTRY_BYTES: usize = 640;
 
-/// Sole use of a sequencer, for as long as one of its batches is worked on.
+/// Sole use of a sequencer, for as long as one connection works on its batches.
 pub type SequencerGuard = ArcMutexGuard<RawMutex, PartitionSequencer>;
 
 /// The client's producer id, with its epoch if it is used in transactions. A batch that names
@@ -48,11 +48,18 @@ struct Producer {
     transaction: Option<Arc<TransactionState>>,
     /// Whether its epoch is known from its start, so that a new sequencer counts from 0.
     has_all_partitions: bool,
-    /// Each sequencer, with the size of the unfinished plan it held when last released.
+    /// Each sequencer, with the size of the unfinished plans it held when last released.
     sequencers: HashMap<TopicPartition, (Arc<Mutex<PartitionSequencer>>, usize)>,
     /// The topics on which its open transaction has dead letters.
     letter_topics: HashSet<Arc<str>>,
     memory_bytes: usize,
+}
+
+impl Producer {
+    fn has(&self, target: &TopicPartition, sequencer: &SequencerGuard) -> bool {
+        let known = self.sequencers.get(target);
+        known.is_some_and(|(known, _)| Arc::ptr_eq(known, ArcMutexGuard::mutex(sequencer)))
+    }
 }
 
 pub struct Producers {
@@ -137,6 +144,23 @@ impl Producers {
         Ok(sequencer)
     }
 
+    /// Whether [`sequencer`](Self::sequencer) would give this one again, if it were free.
+    pub fn may_go_on(
+        &mut self,
+        client: ProducerSequence,
+        target: &TopicPartition,
+        sequencer: &SequencerGuard,
+    ) -> bool {
+        let transactional = sequencer.is_transactional();
+        if transactional && (self.is_saved || self.is_fenced(client.producer_id, client.epoch)) {
+            return false;
+        }
+        (self.table.get(&key_of(client, transactional))).is_some_and(|producer| {
+            producer.has(target, sequencer)
+                && !(producer.transaction.as_ref()).is_some_and(|it| it.must_abort())
+        })
+    }
+
     /// Whether a batch for this sequencer could overtake one that was refused on the same
     /// connection, and then forgotten with its sequencer. Its ack would pass for that one's too.
     pub fn must_hang_up(
@@ -174,16 +198,9 @@ impl Producers {
         fresh: Option<i64>,
     ) {
         let id = match self.table.peek_mut(&(client_id, None)) {
-            Some(Producer {
-                upstream_id,
-                sequencers,
-                ..
-            }) if sequencers
-                .get(target)
-                .is_some_and(|(known, _)| Arc::ptr_eq(known, ArcMutexGuard::mutex(sequencer))) =>
-            {
-                *upstream_id = fresh.or(*upstream_id);
-                *upstream_id
+            Some(producer) if producer.has(target, sequencer) => {
+                producer.upstream_id = fresh.or(producer.upstream_id);
+                producer.upstream_id
             }
             _ => fresh,
         };

@@ -5,10 +5,11 @@
 //!
 //! - An upstream range never carries two contents, unless every earlier attempt was definitely
 //!   rejected. A piece in doubt is given up only by moving to a new epoch, or by an abort.
-//! - A batch is admitted only when every earlier one is settled, because librdkafka takes an ack
-//!   as proof of all before it.
+//! - A batch is settled only after every earlier one, because librdkafka takes an ack as proof of
+//!   all before it. It is admitted only after them too, unless it follows them on their connection.
 
 mod transaction;
+mod upstream;
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
@@ -19,12 +20,13 @@ use self::transaction::Transactional;
 pub use self::transaction::{
     BrokerProducerState, ConnectionId, ProducerDescription, TransactionState,
 };
+pub use self::upstream::UpstreamCount;
 use super::plan::Plan;
 use super::result::{Ack, ProduceError};
 use crate::wire::{Batch, ProducerSequence};
 
 /// As many as a broker remembers, and as a client may have in flight.
-const REMEMBERED_BATCHES: usize = 5;
+pub const REMEMBERED_BATCHES: usize = 5;
 /// Clients retry from their oldest batch, so one that comes this often with none before it in
 /// between has become the oldest.
 const TRIES_ACROSS_A_GAP: u8 = 3;
@@ -32,7 +34,7 @@ const TRIES_ACROSS_A_GAP: u8 = 3;
 /// A batch's range and content. franz-go reuses a failed batch's range for other records, while
 /// kafkajs and sarama give the same records new timestamps in a retry.
 #[derive(Clone, Copy, Debug)]
-struct BatchId {
+pub struct BatchId {
     first: i32,
     end: i32,
     /// This and `len` stay the same when all timestamps move together, and cost no reading.
@@ -40,6 +42,8 @@ struct BatchId {
     len: u32,
     /// Of the records, if they were read for it. It stays the same under any timestamps.
     digest: Option<NonZeroU64>,
+    /// Whether an earlier batch was written after it. Its retry must then be written on top again.
+    is_overtaken: bool,
 }
 
 impl BatchId {
@@ -50,12 +54,18 @@ impl BatchId {
             crc: batch.crc_without_timestamps(),
             len: batch.len() as u32,
             digest,
+            is_overtaken: false,
         }
+    }
+
+    /// Lets a retry of the batch be known whatever its timestamps.
+    pub fn note_digest(&mut self, digest: NonZeroU64) {
+        self.digest = Some(digest);
     }
 
     /// `None` if only the digest of `other` could tell.
     fn is_repeated_by(&self, other: &Self) -> Option<bool> {
-        if (self.first, self.end) != (other.first, other.end) {
+        if self.is_overtaken || (self.first, self.end) != (other.first, other.end) {
             return Some(false);
         }
         match (self.digest, other.digest) {
@@ -74,9 +84,9 @@ impl BatchId {
 /// What a batch is to its sequencer.
 #[derive(Debug)]
 pub enum SequenceCheck {
-    New,
-    /// A retry of the batch that is not settled yet.
-    Resume(Box<Plan>),
+    New(BatchId),
+    /// A retry of the oldest batch that is not settled yet.
+    Resume(BatchId, Box<Plan>),
     /// The batch is settled already.
     Duplicate(Ack),
     /// It may be a retry with new timestamps, and must be admitted again with its digest.
@@ -99,14 +109,11 @@ pub struct PartitionSequencer {
     identity: UpstreamIdentity,
     client_epoch: i16,
     client_next: i32,
-    upstream_next: i32,
-    /// Whether an attempt at `upstream_next` may have been written.
-    in_doubt: bool,
-    in_doubt_before_this_attempt: bool,
-    /// How many records the last attempt had.
-    sent_count: i32,
-    current: Option<BatchId>,
-    unfinished: Option<Box<Plan>>,
+    pub upstream: UpstreamCount,
+    /// Whether a batch has been admitted, so that `client_next` is no mere guess.
+    has_admitted: bool,
+    /// The plans that await a retry, oldest first. They pin the content of the pieces in doubt.
+    unfinished: VecDeque<(BatchId, Box<Plan>)>,
     results: VecDeque<(BatchId, Ack)>,
     /// The lowest sequence seen ahead of the sequencer, and how often in a row.
     gap: Option<(i32, u8)>,
@@ -130,12 +137,9 @@ impl PartitionSequencer {
             identity,
             client_epoch,
             client_next,
-            upstream_next: 0,
-            in_doubt: false,
-            in_doubt_before_this_attempt: false,
-            sent_count: 0,
-            current: None,
-            unfinished: None,
+            upstream: UpstreamCount::default(),
+            has_admitted: false,
+            unfinished: VecDeque::new(),
             results: VecDeque::new(),
             gap: None,
         }
@@ -154,8 +158,9 @@ impl PartitionSequencer {
             ));
         }
         if client.epoch > self.client_epoch {
-            (self.client_epoch, self.client_next, self.current, self.gap) =
-                (client.epoch, 0, None, None);
+            (self.client_epoch, self.client_next, self.gap) = (client.epoch, 0, None);
+            self.has_admitted = false;
+            self.unfinished.clear();
             self.results.clear();
         }
         let id = BatchId::of(batch, client, digest);
@@ -171,15 +176,15 @@ impl PartitionSequencer {
                 None => return Ok(SequenceCheck::NeedsDigest),
             }
         }
-        let unfinished = self.current.filter(|_| self.unfinished.is_some());
+        let unfinished = self.unfinished.front().map(|it| it.0);
         let Some(is_retry) = unfinished.map_or(Some(false), |it| it.is_repeated_by(&id)) else {
             return Ok(SequenceCheck::NeedsDigest);
         };
         if ahead < 0 {
             self.go_back_to(id)?;
         }
-        if is_retry && let Some(plan) = self.unfinished.take() {
-            return Ok(SequenceCheck::Resume(plan));
+        if is_retry && let Some((id, plan)) = self.unfinished.pop_front() {
+            return Ok(SequenceCheck::Resume(id, plan));
         }
         // Half of a batch that its client has given up must not be committed.
         if let Some(transaction) = self.transaction().filter(|_| self.is_half_written()) {
@@ -188,21 +193,23 @@ impl PartitionSequencer {
                 "an earlier batch was given up when part of it may have been written",
             ));
         }
-        (self.current, self.unfinished) = (Some(id), None);
-        self.give_up_piece()?;
-        Ok(SequenceCheck::New)
+        self.has_admitted = true;
+        self.give_up_pieces()?;
+        Ok(SequenceCheck::New(id))
+    }
+
+    /// Admits the client's next batch behind those that are being written, unless it could be a
+    /// retry. That one must wait until they have ended, and go through `admit`.
+    pub fn admit_behind(&self, batch: &Batch, client: ProducerSequence) -> Option<BatchId> {
+        let id = BatchId::of(batch, client, None);
+        let is_new = self.unfinished.is_empty()
+            && !self.results.iter().any(|(known, _)| known.overlaps(&id));
+        (is_new && self.upstream_sequence().is_some()).then_some(id)
     }
 
     /// Whether the client has gone back to sequence numbers that it has used before.
     pub fn has_passed(&self, client: ProducerSequence) -> bool {
         ProducerSequence::distance(self.client_next, client.sequence) < 0
-    }
-
-    /// Lets a retry of the admitted batch be known whatever its timestamps.
-    pub fn note_digest(&mut self, digest: NonZeroU64) {
-        if let Some(current) = &mut self.current {
-            current.digest = Some(digest);
-        }
     }
 
     /// For new content under sequence numbers that the client has used before.
@@ -255,12 +262,13 @@ impl PartitionSequencer {
         Ok(())
     }
 
-    /// Frees the next upstream sequence for other content.
-    pub fn give_up_piece(&mut self) -> Result<(), ProduceError> {
-        if self.in_doubt {
-            self.start_over()
-        } else {
-            Ok(())
+    /// Frees the upstream sequence numbers that are not confirmed for other content. The batches
+    /// that await a retry will be planned afresh.
+    pub fn give_up_pieces(&mut self) -> Result<(), ProduceError> {
+        self.unfinished.clear();
+        match self.upstream.is_in_doubt() {
+            true => self.start_over(),
+            false => Ok(()),
         }
     }
 
@@ -277,7 +285,7 @@ impl PartitionSequencer {
             // With no epoch left, `upstream_sequence` asks for another id.
             UpstreamIdentity::Own { epoch, .. } => *epoch = epoch.saturating_add(1),
         }
-        (self.upstream_next, self.in_doubt) = (0, false);
+        self.upstream = UpstreamCount::default();
         Ok(())
     }
 
@@ -288,11 +296,11 @@ impl PartitionSequencer {
     /// Whether it would take any sequence for its producer's oldest.
     pub fn is_guessing(&self) -> bool {
         self.transaction().is_none_or(|it| !it.is_upstream_known)
-            && self.current.is_none()
+            && !self.has_admitted
             && self.results.is_empty()
     }
 
-    /// What the next piece is sent under. It is `None` until `adopt` has given the sequencer an id,
+    /// The first upstream number that is not confirmed. It is `None` until `adopt` has given the sequencer an id,
     /// or the broker has described its transactional producer, and for a batch that outlives its
     /// transaction.
     pub fn upstream_sequence(&self) -> Option<ProducerSequence> {
@@ -306,7 +314,7 @@ impl PartitionSequencer {
         Some(ProducerSequence {
             producer_id,
             epoch,
-            sequence: self.upstream_next,
+            sequence: self.upstream.next(),
         })
     }
 
@@ -321,26 +329,9 @@ impl PartitionSequencer {
         }
     }
 
-    /// Called before a piece of `count` records is sent.
-    pub fn sending(&mut self, count: i32) {
-        self.in_doubt_before_this_attempt = std::mem::replace(&mut self.in_doubt, true);
-        self.sent_count = count;
-    }
-
-    /// Takes in the broker's ack of the piece that was sent last.
-    pub fn confirmed(&mut self, ack: Ack) -> Result<(), ProduceError> {
-        self.upstream_next = ProducerSequence::advance(self.upstream_next, self.sent_count);
-        self.in_doubt = false;
-        self.check_own_write(ack)
-    }
-
     /// Takes in the broker's refusal of a piece. If it disputes the sequence numbers, the sequencer
     /// starts over, and this returns what to tell the client instead.
     pub fn refused(&mut self, refusal: &ProduceError) -> Option<ProduceError> {
-        if refusal.is_definite() {
-            // A broker checks content before it looks for duplicates, so an earlier doubt stays.
-            self.in_doubt = self.in_doubt_before_this_attempt;
-        }
         let is_disputed = match refusal.error() {
             ResponseError::OutOfOrderSequenceNumber | ResponseError::UnknownProducerId => true,
             ResponseError::InvalidProducerEpoch => !self.is_transactional(),
@@ -353,20 +344,15 @@ impl PartitionSequencer {
         })
     }
 
-    pub fn is_in_doubt(&self) -> bool {
-        self.in_doubt
+    /// Keeps an admitted batch's plan for its retry.
+    pub fn suspend(&mut self, id: BatchId, plan: Plan) {
+        let is_earlier = |it: &(BatchId, _)| ProducerSequence::distance(it.0.first, id.first) > 0;
+        let place = self.unfinished.partition_point(is_earlier);
+        self.unfinished.insert(place, (id, Box::new(plan)));
     }
 
-    /// Keeps the admitted batch's plan for its retry.
-    pub fn suspend(&mut self, plan: Plan) {
-        self.unfinished = Some(Box::new(plan));
-    }
-
-    /// Records that every record of the admitted batch is durable.
-    pub fn settle(&mut self, ack: Ack) {
-        let Some(id) = self.current.take() else {
-            return;
-        };
+    /// Records that every record of the oldest admitted batch is durable.
+    pub fn settle(&mut self, id: BatchId, ack: Ack) {
         self.client_next = id.end;
         if let UpstreamIdentity::Client(transaction) = &mut self.identity {
             transaction.may_skip = false;
@@ -382,6 +368,11 @@ impl PartitionSequencer {
         let place = self
             .results
             .partition_point(|(known, _)| ProducerSequence::distance(known.first, id.first) > 0);
+        // A transaction would commit both copies.
+        let may_repeat = !self.is_transactional();
+        for (later, _) in self.results.range_mut(place..) {
+            later.is_overtaken = may_repeat;
+        }
         self.results.insert(place, (id, ack));
         if self.results.len() > REMEMBERED_BATCHES {
             self.results.pop_front();
@@ -389,9 +380,7 @@ impl PartitionSequencer {
     }
 
     pub fn unfinished_bytes(&self) -> usize {
-        self.unfinished
-            .as_ref()
-            .map_or(0, |plan| plan.memory_bytes())
+        self.unfinished.iter().map(|it| it.1.memory_bytes()).sum()
     }
 }
 

@@ -186,6 +186,11 @@ impl BrokerVersions {
         self.range(api).is_some()
     }
 
+    /// Whether it has said which APIs it has, and this is not among them.
+    pub fn lacks(&self, api: ApiKey) -> bool {
+        !self.ranges.is_empty() && !self.offers(api)
+    }
+
     /// Whether it speaks this version or a later one.
     pub fn reaches(&self, api: ApiKey, version: i16) -> bool {
         self.range(api).is_some_and(|it| it.max_version >= version)

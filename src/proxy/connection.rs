@@ -1,22 +1,26 @@
 //! One client's connection, with its own connection to a broker, and what every request does with
 //! the two.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::protocol::StrBytes;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
-use super::client::ClientSocket;
 use super::requests::ReadRequestError;
 use crate::budget::Reserved;
-use crate::kafka::{Link, LinkError, Node};
+use crate::kafka::{LinkError, Node, PipelinedLink};
 use crate::protocol::addresses::NamesBrokers;
-use crate::socket;
+use crate::protocol::produce::{ConnectionState, RequestId};
+use crate::socket::{self, SharedStream};
 use crate::wire::{Request, RequestHeader, WireError};
 
 /// How long a long poll may go on, and a last response may take to be read, once no more requests
@@ -69,8 +73,12 @@ impl From<WireError> for ConnectionError {
 
 pub struct Connection {
     pub proxy: Arc<Proxy>,
-    pub client: ClientSocket,
-    pub broker: Link,
+    pub client: SharedStream,
+    pub broker: PipelinedLink,
+    /// Never held across a wait, like every lock that the connection's requests share.
+    pub state: Mutex<ConnectionState>,
+    /// Set once a request has gone without its answer, or with half of it. No later one gets any.
+    pub has_skipped_reply: AtomicBool,
     /// The host that this client is told for every broker.
     pub host: StrBytes,
     /// Cancelled when no more requests will come.
@@ -80,15 +88,27 @@ pub struct Connection {
 impl Connection {
     /// Passes a request on as it is, and returns the broker's response.
     pub async fn exchange(
-        &mut self,
+        &self,
+        request: Request,
+    ) -> Result<(RequestHeader, Bytes, Reserved), ConnectionError> {
+        self.exchange_behind(async {}, request).await
+    }
+
+    /// As `exchange`, for a request whose response cannot be expected before its `turn`.
+    pub async fn exchange_behind(
+        &self,
+        turn: impl Future<Output = ()>,
         request: Request,
     ) -> Result<(RequestHeader, Bytes, Reserved), ConnectionError> {
         let Request { header, frame, .. } = request;
-        self.broker.send(&[frame.freeze()]).await?;
-        let given_up = self.given_up();
+        let response = self.broker.send(&header, &[frame.freeze()]).await?;
+        let given_up = async {
+            turn.await;
+            self.given_up().await
+        };
         let (frame, held) = tokio::select! {
             biased;
-            response = self.broker.receive(&header) => response?,
+            response = response => response?,
             error = given_up => return Err(error),
         };
         Ok((header, frame, held))
@@ -124,8 +144,32 @@ impl Connection {
         });
     }
 
-    pub async fn reply(&mut self, parts: &[Bytes]) -> io::Result<()> {
+    /// Resolves once the requests before this one have been answered.
+    pub async fn turn_of(&self, request: RequestId) {
+        poll_fn(|_| match self.state.lock().order.is_oldest(request) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await
+    }
+
+    /// Resolves once a request that waits for the others may be able to go on.
+    pub async fn order_changed(&self) {
+        let changes = || self.state.lock().order.changes();
+        let seen = changes();
+        poll_fn(|_| match changes() == seen {
+            true => Poll::Pending,
+            false => Poll::Ready(()),
+        })
+        .await
+    }
+
+    /// Only for the oldest request.
+    pub async fn reply(&self, parts: &[Bytes]) -> io::Result<()> {
+        if self.has_skipped_reply.load(Relaxed) {
+            return Err(io::Error::other("an earlier request got no answer"));
+        }
         let pools = self.proxy.services.budget.pools().map(|(_, pool)| pool);
-        socket::write_holding(&pools, &mut self.client, parts).await
+        socket::write_holding(&pools, &mut self.client.clone(), parts).await
     }
 }

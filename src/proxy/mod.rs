@@ -1,19 +1,20 @@
-//! Sockets for Kafka clients. Each client connection has one connection to a broker, and its
-//! requests are served in order, one at a time.
+//! Sockets for Kafka clients. Each client connection has one connection to a broker. Several of a
+//! producer's requests may be `under_way` on it, and they are answered in order.
 //!
 //! `requests` reads them, and `dispatch` hands each to `produce`, `fetch` or `relay`.
 //! `transactions` has what concerns a transaction as a whole.
 
-mod client;
 mod connection;
 mod dispatch;
 mod fetch;
+mod pace;
 mod pauses;
 mod ports;
 mod produce;
 mod relay;
 mod requests;
 mod transactions;
+mod under_way;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,6 +48,8 @@ const SAVE_AFTER: Duration = Duration::from_secs(20);
 pub struct ProxySettings {
     pub tls: Acceptor,
     pub max_connections: usize,
+    /// The most requests of one connection that are served at once.
+    pub max_in_flight: usize,
     /// The host that clients are told; by default, the one they connected to.
     pub advertise: Option<String>,
     pub reassemble: Reassemble,
@@ -62,6 +65,7 @@ pub struct Proxy {
     pub pauses: Pauses,
     pub ports: Ports,
     pub tls: Acceptor,
+    max_in_flight: usize,
     /// A permit for each connection that may still be opened.
     connection_permits: Arc<Semaphore>,
     /// Tells whenever the last of those is taken.
@@ -98,6 +102,7 @@ impl Proxy {
             pauses: Pauses::new(services.state.clone()),
             ports,
             tls: settings.tls,
+            max_in_flight: settings.max_in_flight,
             connection_permits: Arc::new(Semaphore::new(settings.max_connections)),
             filled: watch::Sender::default(),
             members: Mutex::new(SeenMembers::new(now_ms())),

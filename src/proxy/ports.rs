@@ -217,18 +217,22 @@ impl Ports {
         Ok((listener, port))
     }
 
-    /// Connects to `node`, or for the bootstrap port to the first broker that accepts.
-    pub async fn connect(&self, node: Option<i32>, responses: &Pool) -> io::Result<Link> {
+    /// Connects to `node`, or for the bootstrap port to the first broker that accepts. If that one
+    /// stands in for another, the token is cancelled once it should no longer.
+    pub async fn connect(
+        &self,
+        node: Option<i32>,
+        responses: &Pool,
+    ) -> io::Result<(Link, Option<CancellationToken>)> {
         let (candidates, superseded) = self.candidates(node);
         let mut outcome = Err(io::Error::other("the broker is not in the cluster"));
         for address in candidates {
             outcome = self.access.dial(&address, responses).await;
-            if let Ok(link) = &mut outcome {
-                link.superseded = superseded;
+            if outcome.is_ok() {
                 break;
             }
         }
-        outcome
+        Ok((outcome?, superseded))
     }
 
     /// Any broker stands in for one whose address is not known, until the token says that it is.

@@ -13,18 +13,24 @@ use super::transactions;
 use crate::clock::now_ms;
 use crate::format::state::sequencers::ProducerEpoch;
 use crate::protocol::addresses::{self, NamesBrokers};
+use crate::protocol::produce::RequestId;
 use crate::wire::{Request, RequestHeader, WireError, decode_response, encode_response};
 
-pub async fn serve(connection: &mut Connection, request: Request) -> Result<(), ConnectionError> {
+pub async fn serve(
+    connection: &Connection,
+    (id, request): (RequestId, Request),
+) -> Result<(), ConnectionError> {
     connection.proxy.members.lock().note(&request, now_ms());
     let is_transactional = match request.header.api {
         ApiKey::EndTxn => return transactions::end(connection, request).await,
         ApiKey::InitProducerId => request.body().string()?.is_some(),
         _ => false,
     };
-    let (header, mut frame, _held) = connection.exchange(request).await?;
+    let (header, mut frame, _held) = connection
+        .exchange_behind(connection.turn_of(id), request)
+        .await?;
     match header.api {
-        ApiKey::ApiVersions => frame = connection.broker.versions.learn(&header, &frame)?,
+        ApiKey::ApiVersions => frame = connection.broker.versions.lock().learn(&header, &frame)?,
         ApiKey::DescribeConfigs => frame = addresses::hide_in_settings(&header, &frame)?,
         ApiKey::InitProducerId if is_transactional => {
             let issued: InitProducerIdResponse = decode_response(&frame, header.version)?;
@@ -50,6 +56,7 @@ pub async fn serve(connection: &mut Connection, request: Request) -> Result<(), 
         }
         _ => {}
     }
+    connection.turn_of(id).await;
     Ok(connection.reply(&[frame]).await?)
 }
 

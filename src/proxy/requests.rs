@@ -9,10 +9,9 @@ use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::Instant;
 
-use super::client::ClientSocket;
 use crate::budget::{Pool, Reserved};
 use crate::protocol::versions;
-use crate::socket::{BUFFER_BYTES, read_holding, read_more};
+use crate::socket::{BUFFER_BYTES, SharedStream, read_holding, read_more};
 use crate::wire::produce::{Cursor, ProduceRequest};
 use crate::wire::{BATCH_HEADER_BYTES, Reader, Request, RequestHeader, WireError, api_of};
 
@@ -24,7 +23,7 @@ const START_BYTES: usize = BUFFER_BYTES / 2;
 /// Enough for the fields between two batches, or before the first.
 const WINDOW_BYTES: usize = 128 << 10;
 
-type BufferedSocket = BufReader<ClientSocket>;
+type BufferedSocket = BufReader<SharedStream>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadRequestError {
@@ -53,7 +52,21 @@ pub struct IncomingRequest {
     pub kind: RequestKind,
     /// When its first bytes came, which is about when the client started its own timer.
     pub arrived: Instant,
+    pub bytes: usize,
     pub held: Reserved,
+}
+
+impl IncomingRequest {
+    /// Whether it may be served while others of its connection are. Those that a producer sends
+    /// between its batches may. Any other can change what they mean, or keep the broker for long.
+    pub fn may_overlap(&self) -> bool {
+        use ApiKey::{AddPartitionsToTxn, Metadata};
+        match &self.kind {
+            RequestKind::Produce(request) => request.terms.acks != 0,
+            RequestKind::Other(it) => matches!(it.header.api, Metadata | AddPartitionsToTxn),
+            RequestKind::OversizeProduce(_) | RequestKind::NewerApiVersions(_) => false,
+        }
+    }
 }
 
 /// `None` if the client has hung up between requests.
@@ -101,6 +114,7 @@ pub async fn read(
         return Ok(Some(IncomingRequest {
             kind,
             arrived,
+            bytes: 0,
             held: Reserved::default(),
         }));
     }
@@ -141,6 +155,7 @@ pub async fn read(
     Ok(Some(IncomingRequest {
         kind,
         arrived,
+        bytes: len,
         held,
     }))
 }

@@ -25,7 +25,7 @@ const SAVED_FOR_MS: i64 = 24 * 3600 * 1000;
 
 /// Only the coordinator knows whether this client owns the transaction, so nothing is noted until
 /// it has accepted the request.
-pub async fn end(connection: &mut Connection, request: Request) -> Result<(), ConnectionError> {
+pub async fn end(connection: &Connection, request: Request) -> Result<(), ConnectionError> {
     let mut body = request.body();
     body.string()?;
     let (producer_id, epoch, is_commit) = (body.i64()?, body.i16()?, body.u8()? != 0);

@@ -190,21 +190,32 @@ impl<'a, S: GateSource> Judge<'a, S> {
             });
             // The fold would have to copy what is still held.
             drop(baselines);
-            match need {
-                None => return Ok(()),
-                Some(Need::Schemas(wanted)) => self.fetch(topic, wanted).await?,
-                Some(Need::StateRecord(record)) => self.source.append(&record).await?,
-                Some(Need::Registration(written)) => {
-                    let answer = self.source.register(topic, policy, &written).await?;
-                    registrations.insert(written.schema.fingerprint(), answer);
-                }
-                Some(Need::Approval(id)) => {
-                    let baselines = self.source.baselines(topic)?;
-                    let change = baselines.pending().iter().find(|it| it.id == id).cloned();
-                    drop(baselines);
-                    if let Some(change) = change.filter(|it| it.permit.is_some()) {
-                        self.source.approve(&change).await?;
-                    }
+            let Some(need) = need else { return Ok(()) };
+            Box::pin(self.meet(need, (topic, policy), &mut registrations)).await?;
+        }
+    }
+
+    async fn meet(
+        &mut self,
+        need: Need,
+        (topic, policy): (&str, &Policy),
+        registrations: &mut HashMap<Fingerprint, Registration>,
+    ) -> Result<(), S::Error> {
+        match need {
+            Need::Schemas(wanted) => self.fetch(topic, wanted).await,
+            Need::StateRecord(record) => self.source.append(&record).await,
+            Need::Registration(written) => {
+                let answer = self.source.register(topic, policy, &written).await?;
+                registrations.insert(written.schema.fingerprint(), answer);
+                Ok(())
+            }
+            Need::Approval(id) => {
+                let baselines = self.source.baselines(topic)?;
+                let change = baselines.pending().iter().find(|it| it.id == id).cloned();
+                drop(baselines);
+                match change.filter(|it| it.permit.is_some()) {
+                    Some(change) => self.source.approve(&change).await,
+                    None => Ok(()),
                 }
             }
         }

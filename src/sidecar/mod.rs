@@ -56,6 +56,7 @@ pub struct Config {
     pub advertise: Option<String>,
     pub client_tls: Acceptor,
     pub max_connections: usize,
+    pub max_in_flight: usize,
     pub reassemble: Reassemble,
     pub on_damage: OnDamage,
     /// Paths with their text, for the built-in registry.
@@ -263,6 +264,7 @@ async fn serve(
     let settings = ProxySettings {
         tls: config.client_tls,
         max_connections: config.max_connections,
+        max_in_flight: config.max_in_flight,
         advertise: config.advertise,
         reassemble: config.reassemble,
         on_damage: config.on_damage,

@@ -45,10 +45,17 @@ class RawProducer:
         self._next_sequence = to
 
     def send(self, batch: bytes, timeout_s: float = 60, acks: int = -1) -> None:
-        request = wire.produce_request(
-            {(self._topic, 0): batch}, acks, timeout_s, self.identity.transactional_id
-        )
-        self.connection.send("produce", self.produce_version, **request)
+        self.send_all([batch], timeout_s, acks)
+
+    def send_all(self, batches: Sequence[bytes], timeout_s: float = 60, acks: int = -1) -> None:
+        """A request for each, all in one write."""
+        frames = []
+        for batch in batches:
+            request = wire.produce_request(
+                {(self._topic, 0): batch}, acks, timeout_s, self.identity.transactional_id
+            )
+            frames.append(self.connection.frame("produce", self.produce_version, **request))
+        self.connection.socket.sendall(b"".join(frames))
 
     def answer(self) -> Any:
         return self.connection.receive().responses[0].partition_responses[0]

@@ -1,16 +1,18 @@
 """A relay between headgate and the brokers that spoils chosen produce requests and Metadata.
 
 Brokers advertise the relay's ports on the listener behind it, so a client that bootstraps here
-stays here. Like a broker, it serves each connection one request at a time.
+stays here. Like a broker, it serves each connection one request at a time, and the others wait.
 """
 
 import dataclasses
 import enum
+import select
 import socket
 import socketserver
 import struct
 import threading
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -32,6 +34,7 @@ _API_VERSIONS = 18
 
 
 class Spoil(enum.Enum):
+    PASS = "only wait for the requests behind it"
     CUT = "close the connection without forwarding the request"
     DROP_ACK = "forward the request, then close the connection instead of answering"
     HOLD = "keep the request until the fault ends"
@@ -76,7 +79,9 @@ class Fault:
         nodes: Container[int] | None,
         once: Callable[[], object],
         partition: int | None,
+        behind: int | None,
     ) -> None:
+        self.behind = behind
         self.topic = topic
         self.partition = partition
         self.action = action
@@ -118,6 +123,10 @@ class Relay:
         self.answers: Counter[tuple[str, ErrorCode]] = Counter()
         # By API key, the highest version that brokers seem to speak. -1 hides the API.
         self.max_versions: dict[int, int] = {}
+        # How long each request waits before it is forwarded.
+        self.delay_s = 0.0
+        # How many produce requests have had another waiting behind them during a delay.
+        self.pipelined = 0
         self._faults: list[Fault] = []
         self._edits: list[MetadataEdit] = []
         self._lock = threading.Lock()
@@ -133,13 +142,18 @@ class Relay:
         nodes: Container[int] | None = None,
         once: Callable[[], object] = lambda: True,
         partition: int | None = None,
+        behind: int | None = 0,
     ) -> Iterator[Fault]:
         """An `ErrorCode` as the action answers in the broker's place, writing nothing.
 
         Requests pass uncounted until `once`, which is asked before each, gives something true.
         With `partition`, only requests that hold it count, and an `ErrorCode` refuses it alone.
+
+        A spoiled request first waits until `behind` more produce requests have come, or with
+        `None` only takes those that have. If its ack is then lost, they are written and theirs are
+        lost too.
         """
-        fault = Fault(topic, action, skip, times, nodes, once, partition)
+        fault = Fault(topic, action, skip, times, nodes, once, partition, behind)
         with self._lock:
             self._faults.append(fault)
         try:
@@ -176,10 +190,14 @@ class Relay:
         needs_sasl = frame[10:].startswith(SASL_CLIENT_ID.encode())
         port = broker.sasl_port if needs_sasl else broker.relayed_port
         with socket.create_connection((HOST, port)) as upstream:
+            waiting: deque[bytes] = deque()
             while True:
                 api_key, version = struct.unpack_from(">hh", frame)
+                if self.delay_s:
+                    time.sleep(self.delay_s)
+                    self.pipelined += api_key == _PRODUCE and _has_more(client)
                 if api_key == _PRODUCE:
-                    answer = self._produce(client, upstream, broker.node_id, frame, version)
+                    answer = self._produce(client, upstream, broker.node_id, frame, waiting)
                 else:
                     upstream.sendall(wire.sized(frame))
                     answer = wire.read_frame(upstream)
@@ -189,7 +207,7 @@ class Relay:
                         answer = self._cap_versions(answer, version)
                 if answer is not None:
                     client.sendall(wire.sized(answer))
-                frame = wire.read_frame(client)
+                frame = waiting.popleft() if waiting else wire.read_frame(client)
 
     def _cap_versions(self, answer: bytes, version: int) -> bytes:
         # A broker refuses a version that it lacks, in version 0, and the client asks again.
@@ -218,12 +236,21 @@ class Relay:
         return wire.encode({"correlation_id": header.correlation_id}, response)
 
     def _produce(
-        self, client: socket.socket, upstream: socket.socket, node: int, frame: bytes, version: int
+        self,
+        client: socket.socket,
+        upstream: socket.socket,
+        node: int,
+        frame: bytes,
+        waiting: deque[bytes],
     ) -> bytes | None:
+        (version,) = struct.unpack_from(">h", frame, 2)
         header, request = wire.decode(load_request_schema(_PRODUCE, version), frame)
         targets = [(it.name, part.index) for it in request.topic_data for part in it.partition_data]
         with self._lock:
             fault = next((it for it in self._faults if it.claims_next(targets, node)), None)
+        if fault:
+            _read_behind(client, waiting, fault.behind)
+            fault.hits += fault.action is Spoil.PASS
 
         def strike(peer: socket.socket, passing: bytes, *actions: Spoil) -> None:
             if fault and fault.action in actions:
@@ -254,8 +281,26 @@ class Relay:
                     for topic in response.responses
                     for partition in topic.partition_responses
                 )
+        if fault and fault.action in (Spoil.DROP_ACK, Spoil.TEAR_ACK):
+            for later in waiting:
+                upstream.sendall(wire.sized(later))
+                wire.read_frame(upstream)
         strike(client, answer or b"", Spoil.DROP_ACK, Spoil.TEAR_ACK, Spoil.HOLD_ACK)
         return answer
+
+
+def _has_more(client: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(client, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def _read_behind(client: socket.socket, waiting: deque[bytes], count: int | None) -> None:
+    def produces() -> int:
+        return sum(struct.unpack_from(">h", frame) == (_PRODUCE,) for frame in waiting)
+
+    while _has_more(client) if count is None else produces() < count:
+        waiting.append(wire.read_frame(client))
 
 
 def _refusal(request: Any, error: ErrorCode) -> Any:

@@ -141,9 +141,9 @@ class Cluster(Kafka):
 
         wait_for(f"broker {to} to lead {topic}", elected)
 
-    def first_batch(self, topic: str) -> bytes:
-        """Partition 0's first batch, as the broker stores it."""
-        request = wire.fetch_request(self._describe(topic).topic_id)
+    def first_batch(self, topic: str, offset: int = 0) -> bytes:
+        """Partition 0's first batch from an offset on, as the broker stores it."""
+        request = wire.fetch_request(self._describe(topic).topic_id, offset=offset)
         answer = self._call("fetch", 16, self.leader(topic), **request)
         stored: bytes = answer.responses[0].partitions[0].records
         return stored[: 12 + int.from_bytes(stored[8:12])]

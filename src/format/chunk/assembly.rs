@@ -48,7 +48,9 @@ pub struct Assembly {
     chunk_bytes: usize,
     /// Whether each chunk is in place, up to the last that is not.
     placed: Vec<bool>,
-    previous: Option<i64>,
+    /// The index and the hint of the lowest chunk that is in place, and of the last one that closed
+    /// up to those after it.
+    hints: [(usize, Option<i64>); 2],
 }
 
 impl Assembly {
@@ -68,7 +70,7 @@ impl Assembly {
             content,
             chunk_bytes,
             placed: vec![false; last.index],
-            previous: last.previous,
+            hints: [(last.index, last.previous); 2],
         })
     }
 
@@ -82,8 +84,9 @@ impl Assembly {
         }
         self.content[label.index * self.chunk_bytes..][..value.len()].copy_from_slice(value);
         self.placed[label.index] = true;
+        self.hints[0] = self.hints[0].min((label.index, label.previous));
         if label.index + 1 == self.placed.len() {
-            self.previous = label.previous;
+            self.hints[1] = (label.index, label.previous);
         }
         while self.placed.pop_if(|placed| *placed).is_some() {}
         true
@@ -100,7 +103,13 @@ impl Assembly {
 
     /// Where the last missing chunk is said to be.
     pub fn hint(&self) -> Option<i64> {
-        self.previous
+        let mut hints = self.hints.iter();
+        hints.find(|it| it.0 == self.outstanding())?.1
+    }
+
+    /// Whether every chunk in place comes after all that are missing.
+    pub fn has_no_holes(&self) -> bool {
+        self.hints[0].0 == self.outstanding()
     }
 
     pub fn into_content(self) -> Bytes {

@@ -18,6 +18,9 @@ pub const FRAMING_BYTES: usize = BATCH_HEADER_BYTES + 448;
 /// How much of that is left over in a chunk that names no previous one.
 pub const SPARE_BYTES: usize = 96;
 const MIN_CHUNK_BYTES: usize = 64;
+/// How far a reader looks without finding anything, where chunks do not say where the one before
+/// them is.
+pub const MAX_BLIND_OFFSETS: i64 = 1_000_000;
 
 /// Where one record is cut. The same record and cut always give the same chunks.
 #[derive(Debug)]

@@ -183,8 +183,11 @@ impl Cluster {
     /// What was last heard of a topic, or else Kafka's defaults. The broker's refusal of a batch
     /// shows when that is wrong, so ordinary traffic never waits for `fetch_settings`.
     pub fn cached_settings(&self, topic: &str) -> TopicSettings {
-        let known = self.settings.lock().get(topic).copied();
-        known.unwrap_or_else(|| self.capped(TopicSettings::ASSUMED))
+        (self.known_settings(topic)).unwrap_or_else(|| self.capped(TopicSettings::ASSUMED))
+    }
+
+    pub fn known_settings(&self, topic: &str) -> Option<TopicSettings> {
+        self.settings.lock().get(topic).copied()
     }
 
     /// Asks about a topic that has never been asked about, and settles for the defaults if that

@@ -4,8 +4,9 @@
 //! is down, each retry would write those good records again. So after a failure, one record of the
 //! failed write is retried in the background, and `target` refuses until that has landed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -39,6 +40,16 @@ pub struct DeadLetterTopic {
     pub partitions: u32,
     /// The largest batch that one dead letter, or one chunk of it, may make.
     pub max_bytes: usize,
+}
+
+/// Keeps a batch's letters behind those of the batches that its connection sent before it.
+pub trait LetterOrder: Sync {
+    /// Shared by those batches, and set when a letter of any has failed.
+    fn has_failed(&self) -> Arc<AtomicBool>;
+    /// Called once all of the letters are queued.
+    fn queued(&self);
+    /// Whether the letters of all those batches are durable.
+    fn is_first(&self) -> bool;
 }
 
 #[derive(Default)]
@@ -142,11 +153,12 @@ impl DeadLetterWriter {
         (target, partition): (DeadLetterTopic, i32),
         letters: impl Iterator<Item = Option<DeadLetter<'a>>> + Send + 'a,
         likely_bytes: usize,
+        order: &impl LetterOrder,
         deadline: Instant,
     ) -> Result<(), Unwritable> {
         let batch_bytes = target.max_bytes.min(BATCH_BYTES);
         let room = likely_bytes.min(batch_bytes.saturating_sub(BATCH_HEADER_BYTES));
-        let (mut probe, mut unsettled) = (None, None);
+        let (mut probe, mut unsettled) = (None, VecDeque::new());
         let mut drafts = drafts_of(letters).peekable();
         let written = timeout_at(deadline, async {
             while let Some(first) = drafts.next() {
@@ -167,11 +179,15 @@ impl DeadLetterWriter {
                     records,
                     bytes,
                     batch_bytes,
+                    has_failed: order.has_failed(),
                     _held: held,
                 };
-                // One at a time, so that none lands after an earlier one has failed.
-                let outcome = outcome(unsettled.insert(self.append(partition, write))).await;
-                unsettled = None;
+                unsettled.push_back(self.append(partition, write));
+            }
+            order.queued();
+            while let Some(receipt) = unsettled.front_mut() {
+                let outcome = outcome(receipt).await;
+                unsettled.pop_front();
                 outcome?;
             }
             Ok(())
@@ -182,7 +198,8 @@ impl DeadLetterWriter {
             Err(_) => "it did not answer in time".to_owned(),
         };
         let mut health = self.health.lock();
-        if let Some((draft, bytes)) = probe.filter(|_| health.stall.is_none()) {
+        // Any other batch's probe would land before the letters of the first.
+        if let Some((draft, bytes)) = probe.filter(|_| health.stall.is_none() && order.is_first()) {
             tracing::warn!(
                 topic = self.topic,
                 cause,
@@ -195,7 +212,7 @@ impl DeadLetterWriter {
                 bytes,
                 max_bytes: target.max_bytes,
             };
-            tokio::spawn(self.clone().recover(probe, unsettled));
+            tokio::spawn(self.clone().recover(probe, unsettled.pop_front()));
         }
         Err(self.unwritable(cause))
     }
@@ -233,6 +250,7 @@ impl DeadLetterWriter {
             records: vec![probe.record.clone()],
             bytes: probe.bytes,
             batch_bytes: 0,
+            has_failed: Arc::default(),
         };
         outcome(&mut self.append(probe.partition, write)).await
     }

@@ -6,7 +6,7 @@ mod segments;
 mod state;
 mod transactional;
 
-pub use self::dead_letters::DeadLetterWriter;
+pub use self::dead_letters::{DeadLetterWriter, LetterOrder};
 pub use self::segments::Segments;
 pub use self::state::StateWriter;
 pub use self::transactional::TransactionalWriter;

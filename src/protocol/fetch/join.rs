@@ -5,11 +5,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::format::chunk::{Assembly, Label};
+use crate::format::chunk::{Assembly, Label, MAX_BLIND_OFFSETS};
 use crate::format::content::Damage;
 
-/// How far to look without finding anything, where chunks do not say where the one before them is.
-const MAX_BLIND_OFFSETS: i64 = 1_000_000;
 /// Allowed beside a read's chunks for their keys and headers. A broker exceeds a limit that is too
 /// low for its first batch.
 const READ_MARGIN_BYTES: usize = 16 << 10;
@@ -78,6 +76,10 @@ impl Join {
                     offset: unread.start,
                     max_bytes: i32::try_from(bytes).unwrap_or(i32::MAX),
                 });
+            }
+            // Chunks may be offered before any is asked for.
+            if search.last.is_none() && assembly.has_no_holes() {
+                search.end = self.lowest;
             }
             match search.next(assembly, log_start) {
                 Ok(Some(range)) => *unread = range,
@@ -185,6 +187,10 @@ impl ChunkSearch {
             .hint()
             .filter(|hint| self.trusts_hints && (log_start..self.end).contains(hint));
         let range = match hint {
+            // With nothing between two chunks, there is most likely nothing between the others.
+            Some(offset) if offset + 1 == self.end => {
+                log_start.max(self.end - outstanding as i64)..self.end
+            }
             Some(offset) => offset..offset + 1,
             None => log_start.max(self.end - self.blind_offsets - outstanding as i64)..self.end,
         };
@@ -262,6 +268,18 @@ mod tests {
             reassemble(&[5, 9_000_000, 9_000_001, 70_000_000], Some(0), 0, None),
             Ok(3)
         );
+    }
+
+    #[test]
+    fn neighbouring_chunks_are_asked_for_at_once_and_none_that_is_in_hand() {
+        let (mut join, log, _) = group(&[10, 11, 12, 13, 14], Some(0), None);
+        let (label, value) = &log[&13];
+        join.offer(13, label, value);
+        assert!(matches!(
+            join.step(0),
+            Ok(JoinStep::Read { offset: 10, .. })
+        ));
+        assert!(join.wants(12) && !join.wants(13));
     }
 
     #[test]

@@ -29,7 +29,7 @@ pub fn may_hold_chunk_or_pointer(batch: StoredBatch<'_>, maybe_rebatched: bool) 
 #[derive(Debug, PartialEq, Eq)]
 pub enum RecordRole {
     Ordinary,
-    EarlierChunk,
+    EarlierChunk(Label),
     LastChunk(Label),
     Pointer(Pointer),
 }
@@ -38,7 +38,7 @@ impl RecordRole {
     pub fn of(headers: Headers<'_>, topic: &str) -> Result<Self, Damage> {
         Ok(match Label::read(headers)? {
             Some(label) if label.is_last() => Self::LastChunk(label),
-            Some(_) => Self::EarlierChunk,
+            Some(label) => Self::EarlierChunk(label),
             None => Pointer::read(headers, topic)?.map_or(Self::Ordinary, Self::Pointer),
         })
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
 
+use super::order::RoundId;
 use super::response::Response;
 use crate::format::state::sequencers::ProducerEpoch;
 use crate::policy::Policy;
@@ -24,11 +25,7 @@ use crate::wire::{Encoded, Records};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchIndex(pub(super) usize);
 
-/// Names a round: one upstream Produce request, with the next piece of each batch in it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RoundId(pub(super) u64);
-
-/// A round's pieces, under their upstream sequence numbers.
+/// A round's pieces.
 pub struct Pieces<M> {
     pub batches: Vec<(TopicPartition, Encoded)>,
     pub memory: M,
@@ -40,27 +37,27 @@ pub enum Action<M> {
     /// Take what a sidecar has saved of this transactional producer, if anything, and give it to
     /// [`Producers::restore`](crate::protocol::Producers::restore).
     RestoreProducer(ProducerEpoch),
+    /// Those of different batches may be under way at once.
     Batch(BatchIndex, BatchAction),
     /// Reserve the memory, and call [`build_pieces`](super::RequestMachine::build_pieces).
-    BuildPieces {
-        round: RoundId,
-        memory_bytes: usize,
-    },
-    /// Send one Produce request to the broker, without waiting for anything first.
+    BuildPieces { memory_bytes: usize },
+    /// Send one Produce request to the broker, without waiting for anything first. The machine may
+    /// be asked for more before the answer has come.
     SendPieces {
         round: RoundId,
         acks: i16,
         pieces: Pieces<M>,
     },
     /// Make the batch's dead letters durable. One that has no position takes `last_position`.
-    /// Several of these may be under way at once.
+    /// Several of these may be under way at once. The driver calls
+    /// [`letters_queued`](super::BatchMachine::letters_queued) on the way.
     WriteDeadLetters {
         batch: BatchIndex,
         last_position: i64,
     },
     /// For metrics and the log. No event follows.
     Report(BatchIndex, Report),
-    /// The last action.
+    /// The last action. Once the client has its answer, the driver ends the request in its order.
     Respond(Response),
 }
 
@@ -69,7 +66,7 @@ pub enum Event<M> {
     RightsChecked(HashMap<Arc<str>, RightsError>),
     ProducerRestored(Result<(), ProduceError>),
     Batch(BatchIndex, Result<BatchEvent<M>, ProduceError>),
-    PiecesBuilt(RoundId, Result<Pieces<M>, ProduceError>),
+    PiecesBuilt(Result<Pieces<M>, ProduceError>),
     /// With the broker's response, or `None` for `acks=0`.
     PiecesSent(RoundId, Option<ProduceResponse>),
     /// The connection to the broker failed for this reason, so the pieces may or may not be

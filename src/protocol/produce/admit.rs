@@ -7,8 +7,9 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
 use super::actions::RightsError;
-use super::batch::{BatchMachine, Missing};
+use super::batch::{BatchMachine, BatchState, Missing};
 use super::environment::{CloseReason, Environment};
+use super::queue::Place;
 use crate::protocol::plain_plans::PlainBatch;
 use crate::protocol::plan::Plan;
 use crate::protocol::result::{Ack, ProduceError};
@@ -47,10 +48,65 @@ pub fn read_batch(
 }
 
 impl<M> BatchMachine<M> {
-    /// Finishes the batch if its result is known already.
+    /// Whether its queue is empty, or ends with the batch that its client sent just before it.
+    pub(super) fn may_join(&mut self, has_right: bool, env: &mut impl Environment) -> bool {
+        self.id = None;
+        let Some(queue) = env.connection().queues.get(&self.target).cloned() else {
+            return true;
+        };
+        let queue = queue.lock();
+        if queue.is_empty() {
+            return true;
+        }
+        if !has_right || !queue.awaits(self.batch.stamp()) {
+            return false;
+        }
+        let Some((sequencer, client)) = queue.sequencer.as_ref().zip(self.batch.stamp()) else {
+            return true;
+        };
+        self.id = sequencer.admit_behind(&self.batch, client);
+        self.id.is_some()
+            && sequencer.is_transactional() == self.batch.is_transactional()
+            && (env.producers().lock()).may_go_on(client, &self.target, sequencer)
+    }
+
+    /// To be called as soon as it `may_join`. Finishes the batch if its result is known already.
     pub(super) fn admit(&mut self, rights: Option<&RightsError>, env: &mut impl Environment) {
-        let earlier_ack = match (self.batch.stamp(), rights) {
+        self.policy = env.policy(&self.target.topic);
+        self.state = BatchState::Admitted;
+        let earlier_ack = self.join(rights, env);
+        let refusal = || rights.map(|error| Err(error.clone().into()));
+        if let Some(result) = earlier_ack.transpose().or_else(refusal) {
+            self.finish(result, env);
+        }
+    }
+
+    /// Returns the first ack of a batch that is a duplicate.
+    fn join(
+        &mut self,
+        rights: Option<&RightsError>,
+        env: &mut impl Environment,
+    ) -> Result<Option<Ack>, ProduceError> {
+        let connection = env.connection();
+        // A new sequencer would take this batch for its producer's oldest.
+        if connection.close_reason().is_some() {
+            return Err(ProduceError::try_again("the connection is closing"));
+        }
+        let queue = connection.queues.entry(self.target.clone()).or_default();
+        let is_behind = !queue.lock().is_empty();
+        if is_behind && !queue.lock().awaits(self.batch.stamp()) {
+            let reason = "the request has two batches for this partition";
+            return Err(ProduceError::new(ResponseError::InvalidRequest, reason));
+        }
+        self.place = Some(Place::at_end_of(queue.clone()));
+        match (is_behind, self.may_be_numbered()) {
+            (true, true) => connection.plain_id.want(),
+            (false, false) => self.drop_plain_numbers(),
+            _ => {}
+        }
+        match (self.batch.stamp(), rights) {
             (None, _) => self.check_none_refused(env).map(|()| None),
+            (Some(_), _) if is_behind => Ok(None),
             // Anyone can name another's producer id, so no sequencer is touched on a client's word
             // alone. Hanging up keeps the client's later batches from overtaking this one.
             (Some(_), Some(RightsError::Unanswered(error))) => {
@@ -59,10 +115,6 @@ impl<M> BatchMachine<M> {
             }
             // Even a batch that cannot be written now takes its turn, so that none overtakes it.
             (Some(client), _) => self.take_sequencer(client, env),
-        };
-        let refusal = || rights.map(|error| Err(error.clone().into()));
-        if let Some(result) = earlier_ack.transpose().or_else(refusal) {
-            self.finish(result, env);
         }
     }
 
@@ -84,15 +136,19 @@ impl<M> BatchMachine<M> {
     ) -> Result<Option<Ack>, ProduceError> {
         let (was_refused, connection) = (env.connection().was_refused, env.connection().id);
         let mut producers = env.producers().lock();
-        let sequencer = producers.sequencer(client, self.batch.is_transactional(), &self.target)?;
-        let sequencer = self.sequencer.insert(sequencer);
-        let must_hang_up = producers.must_hang_up(sequencer, was_refused);
+        let mut sequencer =
+            producers.sequencer(client, self.batch.is_transactional(), &self.target)?;
+        let must_hang_up = producers.must_hang_up(&sequencer, was_refused);
         drop(producers);
+        let needs_description = !must_hang_up && sequencer.needs_description(client, connection);
+        if let Some(place) = &self.place {
+            place.queue().sequencer = Some(sequencer);
+        }
         if must_hang_up {
             env.connection().close(CloseReason::ProducerForgotten);
             return Err(ProduceError::try_again(CloseReason::ProducerForgotten));
         }
-        if sequencer.needs_description(client, connection) {
+        if needs_description {
             self.missing = Some(Missing::Description);
             return Ok(None);
         }
@@ -102,12 +158,13 @@ impl<M> BatchMachine<M> {
     /// Returns the first ack of a batch that is a duplicate.
     fn check_sequence(&mut self, digest: Option<NonZeroU64>) -> Result<Option<Ack>, ProduceError> {
         self.missing = None;
-        let Some((sequencer, client)) = self.sequencer.as_mut().zip(self.batch.stamp()) else {
+        let admit = |client| self.with_sequencer(|it| it.admit(&self.batch, client, digest));
+        let Some(check) = self.batch.stamp().and_then(admit) else {
             return Ok(None);
         };
-        match sequencer.admit(&self.batch, client, digest)? {
-            SequenceCheck::New => {}
-            SequenceCheck::Resume(plan) => self.plan = Some(*plan),
+        match check? {
+            SequenceCheck::New(id) => self.id = Some(id),
+            SequenceCheck::Resume(id, plan) => (self.id, self.plan) = (Some(id), Some(*plan)),
             SequenceCheck::Duplicate(ack) => return Ok(Some(ack)),
             SequenceCheck::NeedsDigest => self.missing = Some(Missing::Digest),
         }
@@ -120,9 +177,8 @@ impl<M> BatchMachine<M> {
         description: Option<ProducerDescription>,
         env: &mut impl Environment,
     ) -> Result<(), ProduceError> {
-        if let Some(sequencer) = &mut self.sequencer {
-            sequencer.described(description, env.connection().id)?;
-        }
+        let connection = env.connection().id;
+        (self.with_sequencer(|it| it.described(description, connection))).transpose()?;
         if let Some(ack) = self.check_sequence(None)? {
             self.finish(Ok(ack), env);
         }
@@ -131,7 +187,7 @@ impl<M> BatchMachine<M> {
 
     /// Whether its records must be read in order to know it, or a later retry of it.
     pub(super) fn needs_digest(&self) -> bool {
-        self.missing == Some(Missing::Digest) || (self.may_be_restamped && self.sequencer.is_some())
+        self.missing == Some(Missing::Digest) || (self.may_be_restamped && self.id.is_some())
     }
 
     /// Once the records are at hand, finds the plan that an earlier attempt has left. Returns the
@@ -140,19 +196,22 @@ impl<M> BatchMachine<M> {
         &mut self,
         env: &mut impl Environment,
     ) -> Result<Option<Ack>, ProduceError> {
-        if self.sequencer.is_none() {
+        if self.batch.stamp().is_none() {
             let (count, now) = (self.records.len(), env.now());
             if (env.producers().lock().plain_plans).may_have(&self.target, count, now) {
                 let batch = self.as_plain();
                 self.plan = env.producers().lock().plain_plans.take(&batch);
+            }
+            if self.plan.is_none() {
+                (env.producers().lock().plain_plans).note_other_batch(&self.target, self.client);
             }
         } else if self.needs_digest() {
             let digest = self.records.digest();
             if self.missing.is_some() {
                 return self.check_sequence(Some(digest));
             }
-            if let Some(sequencer) = &mut self.sequencer {
-                sequencer.note_digest(digest);
+            if let Some(id) = &mut self.id {
+                id.note_digest(digest);
             }
         }
         Ok(None)
@@ -172,6 +231,7 @@ impl<M> BatchMachine<M> {
     fn as_plain(&self) -> PlainBatch {
         PlainBatch {
             target: self.target.clone(),
+            client: self.client,
             count: self.records.len(),
             digest: self.records.digest(),
         }

@@ -1,16 +1,19 @@
 //! One batch's state, which event moves it on, and how it ends. The steps between are in `admit`,
-//! `prepare` and `write`.
+//! `prepare`, `write` and `letters`.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::actions::{Action, BatchAction, BatchEvent, BatchIndex, Freshness, PlanBasis, Report};
 use super::environment::{CloseReason, Environment, Timing};
+use super::order::RequestId;
+use super::queue::Place;
 use crate::policy::Policy;
 use crate::protocol::findings::Findings;
 use crate::protocol::plan::Plan;
 use crate::protocol::producers::SequencerGuard;
 use crate::protocol::result::{BatchResult, ProduceError};
+use crate::protocol::sequencer::BatchId;
 use crate::wire::produce::TopicPartition;
 use crate::wire::{Batch, Records};
 
@@ -25,8 +28,10 @@ pub(super) enum Missing {
 }
 
 /// In the order in which a batch passes them. In a state named for an activity, it waits for an
-/// event. In the others, it waits for its request to give it a turn.
+/// event. In the others, it waits for its request to give it a turn, or for other batches.
 pub(super) enum BatchState {
+    /// Also once it has lost its place in its queue.
+    Unadmitted,
     Admitted,
     DescribingProducer,
     Inflating,
@@ -40,11 +45,9 @@ pub(super) enum BatchState {
     ConfirmingRightToStore,
     StoringBodies,
     GettingProducerId,
-    ReadyToWrite,
-    WritingPiece {
-        count: i32,
-        bytes: usize,
-    },
+    Writing,
+    /// With the error and the size of a piece that needs another plan.
+    Refused(Option<(ProduceError, usize)>),
     DataDurable,
     ConfirmingRightToWriteLetters,
     ListingEndOffset,
@@ -52,6 +55,9 @@ pub(super) enum BatchState {
         last_position: i64,
     },
     WritingDeadLetters,
+    Durable,
+    /// It has its result, and pieces in flight.
+    Ending(BatchResult),
     Finished(BatchResult),
 }
 
@@ -68,11 +74,23 @@ pub struct BatchMachine<M> {
     pub(super) index: BatchIndex,
     pub(super) timing: Timing,
     pub(super) state: BatchState,
-    /// `None` for a producer that is not idempotent.
-    pub(super) sequencer: Option<SequencerGuard>,
+    request: RequestId,
+    pub(super) place: Option<Place>,
+    /// What its sequencer knows it by.
+    pub(super) id: Option<BatchId>,
+    /// How many of its pieces the broker has not answered.
+    pub(super) in_flight: usize,
+    /// Whether it has sent a piece since it was admitted.
+    pub(super) has_sent: bool,
+    /// Whether it had, when it lost an earlier place.
+    may_be_written: bool,
+    /// Set for a plain producer's batch that the broker has refused with sequence numbers.
+    pub(super) is_unnumbered: bool,
     pub(super) missing: Option<Missing>,
     /// Whether its client may send it again with other distances between its timestamps.
     pub(super) may_be_restamped: bool,
+    /// A hash of its client's id.
+    pub(super) client: u64,
     /// The plan in force, which a retry resumes.
     pub(super) plan: Option<Plan>,
     /// A new or revised plan that is not in force yet. A failure discards it.
@@ -84,25 +102,31 @@ pub struct BatchMachine<M> {
 
 impl<M> BatchMachine<M> {
     pub(super) fn new(
-        index: BatchIndex,
+        (request, index): (RequestId, BatchIndex),
         target: TopicPartition,
         batch: Batch,
-        policy: Option<Arc<Policy>>,
         timing: Timing,
     ) -> Self {
         Self {
             target,
             batch,
-            policy,
+            policy: None,
             records: Records::default(),
             memory: None,
             adapted: None,
             index,
             timing,
-            state: BatchState::Admitted,
-            sequencer: None,
+            state: BatchState::Unadmitted,
+            request,
+            place: None,
+            id: None,
+            in_flight: 0,
+            has_sent: false,
+            may_be_written: false,
+            is_unnumbered: false,
             missing: None,
             may_be_restamped: false,
+            client: 0,
             plan: None,
             proposed_plan: None,
             action: None,
@@ -119,10 +143,72 @@ impl<M> BatchMachine<M> {
         (self.action, self.state) = (Some(action), state);
     }
 
+    /// `None` for a plain producer.
+    pub(super) fn with_sequencer<T>(
+        &self,
+        work: impl FnOnce(&mut SequencerGuard) -> T,
+    ) -> Option<T> {
+        self.place.as_ref()?.queue().sequencer.as_mut().map(work)
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.with_sequencer(|it| it.upstream.is_in_doubt()) == Some(true)
+    }
+
+    pub(super) fn has_lost_place(&self) -> bool {
+        self.place.as_ref().is_some_and(Place::is_lost)
+    }
+
+    pub(super) fn queue_has_pieces_in_flight(&self) -> bool {
+        (self.place.as_ref()).is_some_and(|it| it.queue().has_pieces_in_flight())
+    }
+
+    /// Whether the driver is at work on one of its actions.
+    fn awaits_event(&self) -> bool {
+        use BatchState::*;
+        self.action.is_none()
+            && !matches!(
+                self.state,
+                Unadmitted
+                    | Admitted
+                    | OutOfMemory
+                    | Writing
+                    | Refused(_)
+                    | DataDurable
+                    | ReadyForDeadLetters { .. }
+                    | Durable
+                    | Ending(_)
+                    | Finished(_)
+            )
+    }
+
+    /// Takes in what has become of the other batches of its queue, and of its own pieces.
+    pub(super) fn catch_up(&mut self, env: &mut impl Environment) {
+        if self.in_flight > 0 || self.awaits_event() {
+            return;
+        }
+        let Some(place) = &self.place else { return };
+        let (is_lost, is_first) = (place.is_lost(), place.is_first());
+        let is_quiet = !place.queue().has_pieces_in_flight();
+        match &mut self.state {
+            BatchState::Ending(result) => {
+                let result = result.clone();
+                self.finish(result, env)
+            }
+            _ if is_lost => self.start_again(env),
+            BatchState::Refused(refused) if is_quiet => {
+                let refused = refused.take();
+                self.write_otherwise(refused)
+            }
+            BatchState::Durable if is_first => self.acknowledge(env),
+            _ => {}
+        }
+    }
+
     /// Continues if the batch is finished or waits for its turn.
     pub(super) fn poll(&mut self, env: &mut impl Environment) -> Poll<M> {
         use BatchAction::{ConfirmRight, DescribeProducer, InitProducerId, ListEndOffset};
-        use BatchState::*;
+        self.catch_up(env);
         if matches!(
             self.action,
             Some(ConfirmRight | DescribeProducer | InitProducerId | ListEndOffset)
@@ -136,14 +222,9 @@ impl<M> BatchMachine<M> {
         if let Some(report) = self.report.take() {
             return ControlFlow::Break(Some(Action::Report(self.index, report)));
         }
-        match self.state {
-            Admitted
-            | OutOfMemory
-            | ReadyToWrite
-            | DataDurable
-            | ReadyForDeadLetters { .. }
-            | Finished(_) => ControlFlow::Continue(()),
-            _ => ControlFlow::Break(None),
+        match self.awaits_event() {
+            true => ControlFlow::Break(None),
+            false => ControlFlow::Continue(()),
         }
     }
 
@@ -152,8 +233,11 @@ impl<M> BatchMachine<M> {
         event: Result<BatchEvent<M>, ProduceError>,
         env: &mut impl Environment,
     ) {
-        if self.is_finished() {
+        if self.place.is_none() {
             return;
+        }
+        if self.has_lost_place() {
+            return self.start_again(env);
         }
         let advanced = match event {
             Ok(event) => self.advance(event, env),
@@ -221,7 +305,7 @@ impl<M> BatchMachine<M> {
             (State::ListingEndOffset, Event::EndOffsetListed(end)) => {
                 self.place_letters_at(end, env)
             }
-            (State::WritingDeadLetters, Event::DeadLettersDurable) => self.acknowledge(env),
+            (State::WritingDeadLetters, Event::DeadLettersDurable) => self.state = State::Durable,
             _ => {
                 return Err(ProduceError::in_doubt(
                     "a step of the batch ended that was never begun",
@@ -231,52 +315,89 @@ impl<M> BatchMachine<M> {
         Ok(())
     }
 
-    /// Every record of the batch is durable, in its topic or as a dead letter.
-    pub(super) fn acknowledge(&mut self, env: &mut impl Environment) {
-        let Some(plan) = self.plan.take() else {
-            return self.finish(Err(ProduceError::in_doubt("the batch has no plan")), env);
-        };
-        let ack = plan.ack();
-        if let Some(sequencer) = &mut self.sequencer {
-            sequencer.settle(ack);
+    /// Keeps every later batch of its partition, and every later request of its topic, from going
+    /// ahead of it.
+    pub(super) fn close_behind(&self, env: &mut impl Environment) {
+        if let Some(place) = &self.place {
+            place.close_behind();
         }
-        self.report = Some(Report::Durable(plan));
-        self.finish(Ok(ack), env);
+        env.connection().order.let_follow(self.request, false);
     }
 
-    /// Gives back the batch's memory and its sequencer, with any plan that a retry should resume.
+    fn start_again(&mut self, env: &mut impl Environment) {
+        self.close_behind(env);
+        self.may_be_written |= self.has_sent;
+        self.leave(false, env);
+        self.state = BatchState::Unadmitted;
+    }
+
     pub(super) fn finish(&mut self, mut result: BatchResult, env: &mut impl Environment) {
-        let is_in_doubt = self.sequencer.as_ref().is_some_and(|it| it.is_in_doubt());
-        let plan = self.plan.take();
-        if plan
-            .as_ref()
-            .is_some_and(|plan| plan.has_written() || is_in_doubt)
+        if result.is_err() {
+            self.close_behind(env);
+        }
+        if self.in_flight > 0 {
+            self.state = BatchState::Ending(result);
+            return;
+        }
+        let is_in_doubt = self.is_in_doubt();
+        if self.may_be_written
+            || (self.plan.as_ref()).is_some_and(|plan| plan.has_written() || is_in_doubt)
         {
             result = result.map_err(ProduceError::after_a_write);
         }
-        if let Some((mut sequencer, client)) = self.sequencer.take().zip(self.batch.stamp()) {
-            if let Some(plan) = plan {
-                sequencer.suspend(plan);
-            }
-            // The sequencer has not gone back with it, so it would admit the client's next batch.
-            if self.missing.is_some()
-                && sequencer.has_passed(client)
-                && result.as_ref().is_err_and(|it| it.error().is_retriable())
-            {
-                env.connection().close(CloseReason::BatchNotAdmitted);
-            }
-            let mut producers = env.producers().lock();
-            producers.release(client, &self.target, sequencer);
-        } else if let Some(plan) = plan {
-            self.keep_plain_plan(plan, env);
+        // The sequencer has not gone back with it, so it would admit the client's next batch.
+        let has_passed = |client| self.with_sequencer(|it| it.has_passed(client));
+        if self.missing.is_some()
+            && self.batch.stamp().and_then(has_passed) == Some(true)
+            && result.as_ref().is_err_and(|it| it.error().is_retriable())
+        {
+            env.connection().close(CloseReason::BatchNotAdmitted);
         }
-        (self.records, self.memory, self.adapted) = (Records::default(), None, None);
-        (self.proposed_plan, self.action) = (None, None);
+        self.leave(result.is_ok(), env);
         self.state = BatchState::Finished(result);
     }
 
-    pub(super) fn is_finished(&self) -> bool {
-        matches!(self.state, BatchState::Finished(_))
+    /// Gives back the batch's memory and its place, with any plan that a retry should resume.
+    fn leave(&mut self, is_acknowledged: bool, env: &mut impl Environment) {
+        // One that has lost its place before it began may have been judged too early.
+        let has_begun = |plan: &Plan| self.has_sent || plan.end_offset().is_some();
+        let plan = self.plan.take();
+        match (
+            plan.filter(|it| has_begun(it) || !self.has_lost_place()),
+            self.id,
+        ) {
+            (Some(plan), Some(id)) => drop(self.with_sequencer(|it| it.suspend(id, plan))),
+            (Some(plan), None) if !self.has_lost_place() => self.keep_plain_plan(plan, env),
+            _ => {}
+        }
+        if let Some(place) = self.place.take()
+            && place.leave(is_acknowledged)
+        {
+            let mut queue = place.queue();
+            if let Some((sequencer, client)) = queue.reset().zip(self.batch.stamp()) {
+                (env.producers().lock()).release(client, &self.target, sequencer);
+            }
+            if queue.plain.is_none() {
+                env.connection().queues.remove(&self.target);
+            }
+        }
+        (self.records, self.memory, self.adapted) = (Records::default(), None, None);
+        (self.proposed_plan, self.action, self.missing) = (None, None, None);
+        (self.id, self.has_sent, self.is_unnumbered) = (None, false, false);
+        env.connection().order.note_change();
+    }
+
+    pub(super) fn is_unadmitted(&self) -> bool {
+        matches!(self.state, BatchState::Unadmitted)
+    }
+
+    /// Whether it has finished, or has lost its place and waits for another.
+    pub(super) fn has_left(&self) -> bool {
+        self.place.is_none()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.state, BatchState::Finished(Err(_)))
     }
 
     pub(super) fn into_result(self) -> (TopicPartition, BatchResult) {

@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::order::RequestOrder;
+use super::plain_id::PlainId;
+use super::queue::PartitionQueue;
 use crate::policy::Policy;
 use crate::protocol::producers::Producers;
 use crate::protocol::result::ProduceError;
@@ -37,15 +40,23 @@ pub enum CloseReason {
     ProducerForgotten,
     #[error("a batch could not take its turn, so its producer must start at its oldest batch")]
     BatchNotAdmitted,
+    #[error("a request could not be answered")]
+    ReplySkipped,
     /// A broker does the same, having no response to put the error in.
     #[error("a batch with acks=0 was refused")]
     RefusedWithoutResponse,
 }
 
 /// What a client's connection remembers from one Produce request to the next.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct ConnectionState {
     pub(super) id: ConnectionId,
+    pub order: RequestOrder,
+    /// Whether a piece is sent only when those before it on its partition are answered.
+    pub(super) is_serial: bool,
+    /// Those that have batches, or the sequence numbers of a plain producer.
+    pub(super) queues: HashMap<TopicPartition, Arc<Mutex<PartitionQueue>>>,
+    pub(super) plain_id: PlainId,
     /// The end of the last write with `acks=1`, which the high watermark may not have reached.
     pub(super) unreplicated_ends: HashMap<TopicPartition, i64>,
     /// When each partition last had a batch refused that its client will send again.
@@ -56,6 +67,14 @@ pub struct ConnectionState {
 }
 
 impl ConnectionState {
+    /// For a driver that has one request under way at a time.
+    pub fn serial() -> Self {
+        Self {
+            is_serial: true,
+            ..Self::default()
+        }
+    }
+
     /// Nothing more is sent to the broker for this connection.
     pub fn close(&mut self, reason: CloseReason) {
         self.close_reason.get_or_insert(reason);

@@ -6,26 +6,32 @@
 //!
 //! Each batch goes through these steps:
 //!
-//! 1. It is admitted to its sequencer, which may first need the broker's description of a
-//!    transactional producer, or the digest of the batch's records (`admit`).
+//! 1. It joins its partition's `queue` and is admitted to its sequencer, which may first need the
+//!    broker's description of a transactional producer, or the digest of the records (`admit`).
 //! 2. It is inflated, judged and planned. Its claim checks' bodies are stored, and its sequencer
 //!    gets a producer id (`prepare`).
-//! 3. Its pieces are written one at a time. If the broker refuses one for its size or content,
-//!    the rest is planned again (`write`).
-//! 4. Its dead letters are written, once all of its data is durable (`write`).
-//! 5. It is acknowledged, once its dead letters are durable too (`batch`).
+//! 3. Its pieces are written. If the broker refuses one for its size or content, the rest is
+//!    planned again (`write`).
+//! 4. Its dead letters are written, once all of its data is durable (`letters`).
+//! 5. It is acknowledged, once its letters and the batches before it are durable too (`letters`).
 //!
-//! `request` says whose turn it is, and merges the pieces of several partitions into one upstream
-//! request. A machine owns no connection, and every event names the batch or the round that it
-//! completes, so a driver may have actions of one machine, or of several, under way at once.
+//! `request` says whose turn it is, and `rounds` merges the pieces of several partitions into one
+//! upstream request. A connection has a machine for each request under way. They wait for each
+//! other through its `order` and its queues, so the driver only has to ask each again when
+//! that order has changed.
 
 mod actions;
 mod admit;
 mod batch;
 mod environment;
+mod letters;
+mod order;
+mod plain_id;
 mod prepare;
+mod queue;
 mod request;
 mod response;
+mod rounds;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -35,6 +41,7 @@ pub use self::actions::{
 };
 pub use self::batch::BatchMachine;
 pub use self::environment::{CloseReason, ConnectionState, Environment, Timing};
+pub use self::order::{RequestId, RoundId};
 pub use self::request::{RequestMachine, RequestTraits};
 pub use self::response::Response;
 pub use super::sequencer::{BrokerProducerState, ProducerDescription};

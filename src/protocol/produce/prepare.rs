@@ -54,10 +54,15 @@ impl<M> BatchMachine<M> {
                 return self.judge_or_resume(env);
             }
             // A plan that has written nothing must not tie its retry to a store that is down.
-            BatchState::StoringBodies
-                if !self.sequencer.as_ref().is_some_and(|it| it.is_in_doubt()) =>
-            {
+            BatchState::StoringBodies if !self.is_in_doubt() => {
                 self.plan.take_if(|plan| !plan.has_written());
+            }
+            // A plain producer's pieces then go one at a time.
+            BatchState::GettingProducerId if self.batch.stamp().is_none() => {
+                let now = env.now();
+                env.connection().plain_id.note_unavailable(now);
+                self.begin_writing();
+                return Ok(());
             }
             _ => {}
         }
@@ -112,7 +117,7 @@ impl<M> BatchMachine<M> {
     pub(super) fn read_limits_for(&mut self, findings: Findings) {
         // Learning a limit by refusal is costly for a sequencer: after a lost ack it takes a new
         // epoch.
-        let freshness = match self.sequencer {
+        let freshness = match self.batch.stamp() {
             Some(_) => Freshness::CachedOrFetched,
             None => Freshness::Cached,
         };
@@ -259,9 +264,8 @@ impl<M> BatchMachine<M> {
         if self.plan.is_some()
             && let Some(revised) = self.proposed_plan.take()
         {
-            if let Some(sequencer) = &mut self.sequencer {
-                sequencer.give_up_piece()?;
-            }
+            self.with_sequencer(|it| it.give_up_pieces()).transpose()?;
+            self.drop_plain_numbers();
             self.plan = Some(revised);
         }
         self.get_producer_id(env);
@@ -269,24 +273,39 @@ impl<M> BatchMachine<M> {
     }
 
     fn get_producer_id(&mut self, env: &mut impl Environment) {
-        if self.lacks_producer_id() {
-            self.assign_upstream_id(None, env);
-        }
-        match self.lacks_producer_id() {
+        let is_lacking = if self.may_be_numbered() {
+            let (now, connection) = (env.now(), env.connection());
+            if !connection.is_serial && self.newest_plan().is_some_and(|it| it.writes() > 2) {
+                connection.plain_id.want();
+            }
+            connection.plain_id.is_lacking(now)
+        } else {
+            if self.lacks_upstream_id() {
+                self.assign_upstream_id(None, env);
+            }
+            self.lacks_upstream_id()
+        };
+        match is_lacking {
             true => self.start(BatchAction::InitProducerId, BatchState::GettingProducerId),
             false => self.begin_writing(),
         }
     }
 
-    fn lacks_producer_id(&self) -> bool {
-        let sequencer = self.sequencer.as_ref();
-        sequencer.is_some_and(|it| !it.is_transactional() && it.upstream_sequence().is_none())
+    fn lacks_upstream_id(&self) -> bool {
+        self.with_sequencer(|it| !it.is_transactional() && it.upstream_sequence().is_none())
+            == Some(true)
     }
 
     pub(super) fn assign_upstream_id(&mut self, issued: Option<i64>, env: &mut impl Environment) {
-        if let Some((sequencer, client)) = self.sequencer.as_mut().zip(self.batch.stamp()) {
-            let mut producers = env.producers().lock();
-            producers.assign_upstream_id(client.producer_id, &self.target, sequencer, issued);
+        match (self.batch.stamp(), issued) {
+            (Some(client), _) => {
+                let (id, target) = (client.producer_id, &self.target);
+                self.with_sequencer(|sequencer| {
+                    (env.producers().lock()).assign_upstream_id(id, target, sequencer, issued)
+                });
+            }
+            (None, Some(id)) => env.connection().plain_id.note_issued(id),
+            (None, None) => {}
         }
     }
 
@@ -294,6 +313,9 @@ impl<M> BatchMachine<M> {
         if self.plan.is_none() {
             self.plan = self.proposed_plan.take();
         }
-        self.await_next_piece();
+        if let Some((plan, place)) = self.plan.as_ref().zip(self.place.as_ref()) {
+            place.owe_letters(!plan.findings.letters.is_empty());
+        }
+        self.go_on_writing();
     }
 }

@@ -1,39 +1,43 @@
-//! One Produce request: which of its batches has its turn, and which travel together.
+//! One Produce request: which of its batches has its turn.
 //!
 //! Batches are prepared in order, for as long as there is memory to hold them inflated together.
 //! That group is then written in rounds, and its dead letters after that. Only then is memory
 //! waited for, since two requests that wait while they hold some could deadlock.
+//!
+//! When every group has ended, the batches that have lost their places go through all of it again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::mem::take;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ProduceResponse;
 
-use super::actions::{Action, BatchIndex, Event, Pieces, RightsError, RoundId};
+use super::actions::{Action, BatchIndex, Event, Pieces, RightsError};
 use super::admit::{read_batch, takes_its_turn};
 use super::batch::{BatchMachine, BatchState, Poll};
 use super::environment::{CloseReason, Environment, Timing};
+use super::order::RequestId;
 use super::response::Response;
+use super::rounds::Rounds;
 use crate::format::state::sequencers::ProducerEpoch;
-use crate::protocol::result::{Ack, ProduceError};
+use crate::protocol::result::ProduceError;
 use crate::wire::Batch;
 use crate::wire::produce::TopicPartition;
-
-/// What one round may carry, unless a single piece is larger. Brokers hang up on a request over
-/// 100 MiB.
-const ROUND_BYTES: usize = 16 << 20;
 
 /// kafkajs, and sarama up to 1.47, give a retry new timestamps. Neither speaks a later version of
 /// Produce than this, so no newer client's batch pays for a digest of its records.
 const LAST_RESTAMPING_VERSION: i16 = 7;
+/// How many batches, each of another topic, may wait for something at once while they are prepared.
+const PREPARED_AT_ONCE: usize = 64;
 
 /// What is known of a request besides its batches.
 #[derive(Clone, Copy)]
 pub struct RequestTraits {
+    pub id: RequestId,
+    /// A hash of the client's id.
+    pub client: u64,
     pub version: i16,
     pub acks: i16,
     /// Whether it could never fit in memory, so that only its batches' headers were kept.
@@ -44,32 +48,24 @@ pub struct RequestTraits {
 enum Phase {
     Start,
     CheckingRights,
-    Admitting,
+    Reading,
     RestoringProducer,
+    Admitting,
     Preparing,
-    StartingRound,
+    Writing,
     BuildingPieces,
-    SendingPieces,
     PlacingLetters,
+    AwaitingEarlierLetters,
     StartingDeadLetters,
-    AwaitingDeadLetters,
+    Settling,
+    AwaitingEarlierResponses,
     Responded,
-}
-
-/// The latest round. Its batches are the first `len` of those being written.
-#[derive(Default)]
-struct Round {
-    id: RoundId,
-    len: usize,
-    acks: i16,
 }
 
 pub struct RequestMachine<M> {
     traits: RequestTraits,
     timing: Timing,
-    /// The most that one round may build, unless a single piece takes more.
-    max_built_bytes: usize,
-    /// The request's batches, until they are admitted.
+    /// The request's batches, until they are read.
     entries: Vec<(TopicPartition, Bytes)>,
     /// What stands in the way of each topic that cannot be written.
     rights: HashMap<Arc<str>, RightsError>,
@@ -77,19 +73,19 @@ pub struct RequestMachine<M> {
     batches: Vec<BatchMachine<M>>,
     unread: Vec<(usize, TopicPartition, ProduceError)>,
     phase: Phase,
-    /// How many of `batches` have had their turn to be prepared.
-    prepared: usize,
-    /// The group's batches that have pieces left, and those that have none.
-    writing: Vec<usize>,
-    written: Vec<usize>,
-    /// How far the phase has come through `writing` or `written`.
+    /// The batches that are admitted: before, during and after being prepared.
+    admitted: VecDeque<usize>,
+    preparing: Vec<usize>,
+    group: Vec<usize>,
+    /// How far the phase has come through `group`.
     visited: usize,
-    round: Round,
-    built: Option<Pieces<M>>,
+    rounds: Rounds,
+    built: Option<Result<Pieces<M>, ProduceError>>,
     response: Response,
 }
 
 impl<M> RequestMachine<M> {
+    /// `max_built_bytes` is the most that one round may build, unless a single piece takes more.
     pub fn new(
         entries: Vec<(TopicPartition, Bytes)>,
         traits: RequestTraits,
@@ -99,43 +95,48 @@ impl<M> RequestMachine<M> {
         Self {
             traits,
             timing,
-            max_built_bytes,
             entries,
             rights: HashMap::new(),
             batches: Vec::new(),
             unread: Vec::new(),
             phase: Phase::Start,
-            prepared: 0,
-            writing: Vec::new(),
-            written: Vec::new(),
+            admitted: VecDeque::new(),
+            preparing: Vec::new(),
+            group: Vec::new(),
             visited: 0,
-            round: Round::default(),
+            rounds: Rounds::new(traits.acks, max_built_bytes),
             built: None,
             response: Response::default(),
         }
     }
 
-    /// `None` when nothing can be done until an action under way has ended.
+    /// `None` when nothing can be done until an action under way has ended, or until another
+    /// request of the connection has moved on.
     pub fn next_action(&mut self, env: &mut impl Environment) -> Option<Action<M>> {
         loop {
             let polled = match self.phase {
                 Phase::Start => self.issue(Action::CheckRights, Phase::CheckingRights),
-                Phase::Admitting => match self.unknown_producer(env) {
+                Phase::Reading => match self.unknown_producer(env) {
                     Some(it) => self.issue(Action::RestoreProducer(it), Phase::RestoringProducer),
-                    None => {
-                        self.admit(env);
-                        Continue(())
-                    }
+                    None => self.read_batches(),
                 },
+                Phase::Admitting => self.admit(env),
                 Phase::Preparing => self.prepare_group(env),
-                Phase::StartingRound => self.start_round(env),
+                Phase::Writing => self.start_round(env),
                 Phase::BuildingPieces => self.send_pieces(env),
                 Phase::PlacingLetters => self.place_letters(env),
-                Phase::StartingDeadLetters => self.start_dead_letters(),
-                Phase::AwaitingDeadLetters => self.await_dead_letters(env),
+                Phase::AwaitingEarlierLetters => self.await_earlier_letters(env),
+                Phase::StartingDeadLetters => self.start_dead_letters(env),
+                Phase::Settling => self.settle_group(env),
+                Phase::AwaitingEarlierResponses
+                    if env.connection().order.is_oldest(self.traits.id) =>
+                {
+                    let response = self.respond(env);
+                    self.issue(Action::Respond(response), Phase::Responded)
+                }
                 Phase::CheckingRights
                 | Phase::RestoringProducer
-                | Phase::SendingPieces
+                | Phase::AwaitingEarlierResponses
                 | Phase::Responded => Break(None),
             };
             if let Break(action) = polled {
@@ -144,13 +145,13 @@ impl<M> RequestMachine<M> {
         }
     }
 
-    /// Takes in the end of an action. An event of a round that is over changes nothing.
+    /// Takes in the end of an action.
     pub fn handle(&mut self, event: Event<M>, env: &mut impl Environment) {
-        let is_now = |phase, round| (self.phase, self.round.id) == (phase, round);
+        env.connection().order.note_change();
         match event {
             Event::RightsChecked(errors) if self.phase == Phase::CheckingRights => {
                 self.rights = errors;
-                self.enter(Phase::Admitting);
+                self.phase = Phase::Reading;
             }
             Event::ProducerRestored(restored) if self.phase == Phase::RestoringProducer => {
                 if let Err(error) = restored {
@@ -158,26 +159,25 @@ impl<M> RequestMachine<M> {
                     let topics = self.entries.iter().map(|(target, _)| target.topic.clone());
                     self.rights.extend(topics.map(|it| (it, refusal.clone())));
                 }
-                self.admit(env);
+                let _ = self.read_batches();
             }
             Event::Batch(BatchIndex(index), event) => {
                 if let Some(batch) = self.batches.get_mut(index) {
                     batch.handle(event, env);
                 }
             }
-            Event::PiecesBuilt(round, built) if is_now(Phase::BuildingPieces, round) => match built
-            {
-                Ok(pieces) => self.built = Some(pieces),
-                Err(error) => self.fail_round(&error, env),
-            },
-            Event::PiecesSent(round, response) if is_now(Phase::SendingPieces, round) => {
-                self.end_round(response, env)
+            Event::PiecesBuilt(built) if self.phase == Phase::BuildingPieces => {
+                self.built = Some(built)
             }
-            Event::PiecesUnanswered(round, reason) if is_now(Phase::SendingPieces, round) => {
-                env.connection().close(CloseReason::BrokerFailed);
-                self.fail_round(&ProduceError::in_doubt(reason), env);
+            Event::PiecesSent(round, response) => self.rounds.note_answer(round, Ok(response), env),
+            Event::PiecesUnanswered(round, cause) => {
+                self.rounds.note_answer(round, Err(cause), env)
             }
             _ => {}
+        }
+        // What is being built depends on which pieces are in flight.
+        if self.phase == Phase::Writing {
+            (self.rounds).end_answered(&mut self.batches, &mut self.response, env);
         }
     }
 
@@ -191,29 +191,27 @@ impl<M> RequestMachine<M> {
         &self.batches[index]
     }
 
-    /// The work of [`Action::BuildPieces`], which takes long for large records.
-    pub fn build_pieces(&self, memory: M) -> Result<Pieces<M>, ProduceError> {
-        let build = |index: &usize| {
-            let batch = &self.batches[*index];
-            Some((batch.target.clone(), batch.build_piece()?))
-        };
-        let batches: Option<_> = self
-            .writing
-            .iter()
-            .take(self.round.len)
-            .map(build)
-            .collect();
-        let batches = batches
-            .ok_or_else(|| ProduceError::try_again("a piece of the batch could not be built"))?;
-        Ok(Pieces { batches, memory })
+    /// The topics that will get dead letters once the pieces being written are durable.
+    pub fn topics_with_letters(&self) -> impl Iterator<Item = &Arc<str>> {
+        let group = self.group.iter().map(|index| &self.batches[*index]);
+        let with_letters =
+            group.filter(|it| it.findings().is_some_and(|it| !it.letters.is_empty()));
+        with_letters.map(|it| &it.target.topic)
     }
 
-    fn enter(&mut self, phase: Phase) {
+    /// The work of [`Action::BuildPieces`], which takes long for large records.
+    pub fn build_pieces(&self, memory: M) -> Result<Pieces<M>, ProduceError> {
+        (self.rounds.build(&self.batches, memory))
+            .ok_or_else(|| ProduceError::try_again("a piece of the batch could not be built"))
+    }
+
+    fn enter(&mut self, phase: Phase) -> Poll<M> {
         (self.phase, self.visited) = (phase, 0);
+        Continue(())
     }
 
     fn issue(&mut self, action: Action<M>, phase: Phase) -> Poll<M> {
-        self.enter(phase);
+        self.enter(phase)?;
         Break(Some(action))
     }
 
@@ -230,39 +228,49 @@ impl<M> RequestMachine<M> {
         (!env.producers().lock().knows(producer)).then_some(producer)
     }
 
-    fn admit(&mut self, env: &mut impl Environment) {
-        let (errors, traits) = (take(&mut self.rights), self.traits);
+    fn read_batches(&mut self) -> Poll<M> {
+        let traits = self.traits;
         self.batches.reserve_exact(self.entries.len());
         for (place, (target, bytes)) in take(&mut self.entries).into_iter().enumerate() {
-            let rights = errors.get(&target.topic);
+            let rights = self.rights.get(&target.topic);
             match read_batch(&bytes, traits.acks, traits.is_oversize, rights) {
                 Ok(batch) => {
-                    let (index, policy) = (self.batches.len(), env.policy(&target.topic));
-                    self.batches.push(BatchMachine::new(
-                        BatchIndex(index),
-                        target,
-                        batch,
-                        policy,
-                        self.timing,
-                    ));
-                    self.batches[index].may_be_restamped =
-                        traits.version <= LAST_RESTAMPING_VERSION;
-                    self.batches[index].admit(rights, env);
+                    let name = (traits.id, BatchIndex(self.batches.len()));
+                    let mut batch = BatchMachine::new(name, target, batch, self.timing);
+                    batch.may_be_restamped = traits.version <= LAST_RESTAMPING_VERSION;
+                    batch.client = traits.client;
+                    self.batches.push(batch);
                 }
                 Err(error) => self.unread.push((place, target, error)),
             }
         }
-        if traits.is_oversize {
+        self.enter(Phase::Admitting)
+    }
+
+    /// All batches are admitted at once, or none is.
+    fn admit(&mut self, env: &mut impl Environment) -> Poll<M> {
+        let rights = &self.rights;
+        let may_go_ahead = env.connection().order.may_go_ahead(self.traits.id)
+            && (self.batches.iter_mut().filter(|it| it.is_unadmitted()))
+                .all(|it| it.may_join(!rights.contains_key(&it.target.topic), env));
+        if !may_go_ahead {
+            return Break(None);
+        }
+        for batch in self.batches.iter_mut().filter(|it| it.is_unadmitted()) {
+            batch.admit(rights.get(&batch.target.topic), env);
+            self.admitted.push_back(batch.index.0);
+        }
+        if self.traits.is_oversize {
             self.refuse_oversize(env);
         }
-        self.enter(Phase::Preparing);
+        self.enter(Phase::Preparing)
     }
 
     /// Fails the largest batch for good. The rest may fit without it.
     fn refuse_oversize(&mut self, env: &mut impl Environment) {
-        let admitted = self.batches.iter().filter(|it| !it.is_finished());
+        let admitted = self.batches.iter().filter(|it| !it.has_left());
         let largest = admitted.max_by_key(|it| it.batch.len()).map(|it| it.index);
-        for batch in self.batches.iter_mut().filter(|it| !it.is_finished()) {
+        for batch in self.batches.iter_mut().filter(|it| !it.has_left()) {
             let error = match Some(batch.index) == largest {
                 true => ResponseError::MessageTooLarge,
                 false => ResponseError::NotEnoughReplicas,
@@ -272,165 +280,148 @@ impl<M> RequestMachine<M> {
         }
     }
 
+    /// A batch is begun while others wait only if it is of another topic.
     fn prepare_group(&mut self, env: &mut impl Environment) -> Poll<M> {
-        while let Some(batch) = self.batches.get_mut(self.prepared) {
-            let may_wait_for_memory = self.writing.is_empty();
-            match batch.state {
-                BatchState::Admitted => batch.prepare(may_wait_for_memory, env),
-                BatchState::OutOfMemory if may_wait_for_memory => batch.inflate(true),
-                BatchState::OutOfMemory => break,
-                _ => {}
+        let mut place = 0;
+        loop {
+            while let Some(&index) = self.preparing.get(place) {
+                let holds_none = self.group.is_empty()
+                    && (self.preparing.iter()).all(|it| *it == index || self.lacks_memory(*it));
+                let batch = &mut self.batches[index];
+                match batch.state {
+                    BatchState::Admitted => batch.prepare(holds_none, env),
+                    BatchState::OutOfMemory if holds_none => batch.inflate(true),
+                    _ => {}
+                }
+                match (batch.poll(env), &batch.state) {
+                    (action @ Break(Some(_)), _) | (action, BatchState::Inflating) => {
+                        return action;
+                    }
+                    (Break(None), _) | (_, BatchState::OutOfMemory) => place += 1,
+                    (Continue(()), _) => {
+                        self.group.extend((!batch.has_left()).then_some(index));
+                        self.preparing.remove(place);
+                        place = 0;
+                    }
+                }
+            }
+            let may_begin = |next: &mut usize| {
+                let topic = &self.batches[*next].target.topic;
+                let is_in_the_way = |it: &usize| {
+                    let batch = &self.batches[*it];
+                    matches!(batch.state, BatchState::OutOfMemory) || batch.target.topic == *topic
+                };
+                self.preparing.len() < PREPARED_AT_ONCE && !self.preparing.iter().any(is_in_the_way)
+            };
+            match self.admitted.pop_front_if(may_begin) {
+                Some(next) => self.preparing.push(next),
+                None => break,
+            }
+        }
+        if !self.preparing.iter().all(|it| self.lacks_memory(*it)) {
+            return Break(None);
+        }
+        if self.preparing.is_empty() {
+            let is_sound = |it: &BatchMachine<M>| {
+                !it.has_failed() && !it.is_unadmitted() && !it.has_lost_place()
+            };
+            let may_be_followed = self.unread.is_empty() && self.batches.iter().all(is_sound);
+            (env.connection().order).let_follow(self.traits.id, may_be_followed);
+        }
+        match self.group.is_empty() {
+            false => self.enter(Phase::Writing),
+            true if self.batches.iter().any(|it| it.is_unadmitted()) => {
+                self.enter(Phase::Admitting)
+            }
+            true => self.enter(Phase::AwaitingEarlierResponses),
+        }
+    }
+
+    fn lacks_memory(&self, index: usize) -> bool {
+        matches!(self.batches[index].state, BatchState::OutOfMemory)
+    }
+
+    /// Polls each batch of the group that it has not come to yet, and stops at one that `stays`.
+    fn visit(
+        &mut self,
+        env: &mut impl Environment,
+        stays: impl Fn(&BatchMachine<M>) -> bool,
+    ) -> Poll<M> {
+        while let Some(&index) = self.group.get(self.visited) {
+            let batch = &mut self.batches[index];
+            if self.phase == Phase::PlacingLetters && matches!(batch.state, BatchState::DataDurable)
+            {
+                batch.place_letters(env);
             }
             batch.poll(env)?;
-            if !batch.is_finished() {
-                self.writing.push(self.prepared);
+            if stays(batch) {
+                return Break(None);
             }
-            self.prepared += 1;
+            self.visited += 1;
         }
-        if self.writing.is_empty() {
-            let response = self.respond(env);
-            return self.issue(Action::Respond(response), Phase::Responded);
-        }
-        self.enter(Phase::StartingRound);
         Continue(())
     }
 
     fn start_round(&mut self, env: &mut impl Environment) -> Poll<M> {
-        // Those whose last piece was refused are planned again first.
-        while let Some(&index) = self.writing.get(self.visited) {
-            self.batches[index].poll(env)?;
-            self.visited += 1;
-        }
-        let memory_bytes = self.choose_round();
-        if self.round.len == 0 {
-            self.enter(Phase::PlacingLetters);
+        (self.rounds).end_answered(&mut self.batches, &mut self.response, env);
+        // Those that had a piece refused are planned again first.
+        let was_interrupted = self.visited > 0;
+        self.visit(env, |_| false)?;
+        self.visited = 0;
+        // The queues of the batches before that one may have moved on meanwhile.
+        if was_interrupted {
             return Continue(());
         }
-        let round = self.round.id;
-        self.issue(
-            Action::BuildPieces {
-                round,
-                memory_bytes,
-            },
-            Phase::BuildingPieces,
-        )
-    }
-
-    /// Leaves the new round's batches at the front of `writing`, and returns what building takes.
-    fn choose_round(&mut self) -> usize {
-        let mut round = Round {
-            id: RoundId(self.round.id.0 + 1),
-            len: 0,
-            acks: self.traits.acks,
+        if let Some(memory_bytes) = self.rounds.choose(&mut self.batches, &self.group, env) {
+            return self.issue(Action::BuildPieces { memory_bytes }, Phase::BuildingPieces);
+        }
+        let is_written = |index: &usize| {
+            let batch = &self.batches[*index];
+            batch.has_left() || matches!(batch.state, BatchState::DataDurable)
         };
-        let (mut built_bytes, mut sent_bytes, mut later) = (0, 0, Vec::new());
-        self.writing.retain(|&index| {
-            let batch = &self.batches[index];
-            let (BatchState::ReadyToWrite, Some(built)) = (&batch.state, batch.next_built_bytes())
-            else {
-                self.written.push(index);
-                return false;
-            };
-            let sent = if built == 0 { batch.batch.len() } else { built };
-            let fits =
-                built_bytes + built <= self.max_built_bytes && sent_bytes + sent <= ROUND_BYTES;
-            if round.len > 0 && !fits {
-                later.push(index);
-                return false;
-            }
-            (built_bytes, sent_bytes) = (built_bytes + built, sent_bytes + sent);
-            round.len += 1;
-            // A changed batch needs each piece's offset, and must not lose one to a change of
-            // leader.
-            if !batch.is_untouched() {
-                round.acks = -1;
-            }
-            true
-        });
-        self.writing.append(&mut later);
-        self.round = round;
-        built_bytes
+        match self.group.iter().all(is_written) {
+            true => self.enter(Phase::PlacingLetters),
+            false => Break(None),
+        }
     }
 
     fn send_pieces(&mut self, env: &mut impl Environment) -> Poll<M> {
-        let Some(pieces) = self.built.take() else {
+        let Some(built) = self.built.take() else {
             return Break(None);
         };
-        if let Err(error) = self.timing.may_proceed(env) {
-            self.fail_round(&error, env);
-            return Continue(());
+        let built = self.timing.may_proceed(env).and(built);
+        match self.rounds.send(&mut self.batches, built, env) {
+            Some(action) => self.issue(action, Phase::Writing),
+            None => self.enter(Phase::Writing),
         }
-        for (&index, (_, piece)) in self.writing.iter().zip(&pieces.batches) {
-            self.batches[index].send_piece(piece);
-        }
-        let (round, acks) = (self.round.id, self.round.acks);
-        self.issue(
-            Action::SendPieces {
-                round,
-                acks,
-                pieces,
-            },
-            Phase::SendingPieces,
-        )
-    }
-
-    fn end_round(&mut self, response: Option<ProduceResponse>, env: &mut impl Environment) {
-        let mut results = response.map(|response| self.response.absorb(response));
-        for &index in &self.writing[..self.round.len] {
-            let batch = &mut self.batches[index];
-            let result = match &mut results {
-                Some(results) => results.remove(&batch.target).unwrap_or_else(|| {
-                    Err(ProduceError::in_doubt(
-                        "the broker did not answer for this partition",
-                    ))
-                }),
-                None => Ok(Ack::NOTHING_WRITTEN),
-            };
-            batch.piece_answered(result, self.round.acks, env);
-        }
-        self.enter(Phase::StartingRound);
-    }
-
-    fn fail_round(&mut self, error: &ProduceError, env: &mut impl Environment) {
-        for &index in &self.writing[..self.round.len] {
-            self.batches[index].finish(Err(error.clone()), env);
-        }
-        self.enter(Phase::StartingRound);
     }
 
     fn place_letters(&mut self, env: &mut impl Environment) -> Poll<M> {
-        while let Some(&index) = self.written.get(self.visited) {
-            let batch = &mut self.batches[index];
-            if matches!(batch.state, BatchState::DataDurable) {
-                batch.place_letters(env);
-            }
-            batch.poll(env)?;
-            self.visited += 1;
-        }
-        self.enter(Phase::StartingDeadLetters);
-        Continue(())
+        self.visit(env, |it| matches!(it.state, BatchState::DataDurable))?;
+        self.enter(Phase::AwaitingEarlierLetters)
+    }
+
+    fn await_earlier_letters(&mut self, env: &mut impl Environment) -> Poll<M> {
+        self.visit(env, BatchMachine::awaits_earlier_letters)?;
+        self.enter(Phase::StartingDeadLetters)
     }
 
     /// The group's dead letters are all under way at once, so that their writer can merge them.
-    fn start_dead_letters(&mut self) -> Poll<M> {
-        while let Some(&index) = self.written.get(self.visited) {
+    fn start_dead_letters(&mut self, env: &mut impl Environment) -> Poll<M> {
+        while let Some(&index) = self.group.get(self.visited) {
             self.visited += 1;
+            self.batches[index].catch_up(env);
             if let Some(action) = self.batches[index].write_dead_letters() {
                 return Break(Some(action));
             }
         }
-        self.enter(Phase::AwaitingDeadLetters);
-        Continue(())
+        self.enter(Phase::Settling)
     }
 
-    fn await_dead_letters(&mut self, env: &mut impl Environment) -> Poll<M> {
-        while let Some(&index) = self.written.get(self.visited) {
-            self.batches[index].poll(env)?;
-            self.visited += 1;
-        }
-        self.written.clear();
-        self.enter(Phase::Preparing);
-        Continue(())
+    fn settle_group(&mut self, env: &mut impl Environment) -> Poll<M> {
+        self.visit(env, |it| !it.has_left())?;
+        self.group.clear();
+        self.enter(Phase::Preparing)
     }
 
     fn respond(&mut self, env: &mut impl Environment) -> Response {

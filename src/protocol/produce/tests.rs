@@ -29,6 +29,7 @@ struct Scene {
     connection: ConnectionState,
     rights: Option<RightsError>,
     version: i16,
+    partition_step: i32,
 }
 
 impl Environment for Scene {
@@ -62,32 +63,36 @@ impl Scene {
             connection: ConnectionState::default(),
             rights: None,
             version: 11,
+            partition_step: 1,
         }
     }
 
     /// A request with one batch for each partition, from 0 on.
-    fn request(&self, acks: i16, batches: &[Batch]) -> RequestMachine<()> {
+    fn request(&mut self, acks: i16, batches: &[Batch]) -> RequestMachine<()> {
         let terms = Terms {
             transactional_id: None,
             acks,
             timeout_ms: 30_000,
         };
-        let entries = (0..).zip(batches).map(|(partition, batch)| {
+        let entries = (0..).zip(batches).map(|(partition, batch): (i32, _)| {
             (
                 TopicPartition {
                     topic: "orders".into(),
-                    partition,
+                    partition: partition * self.partition_step,
                 },
                 batch.whole().to_bytes(),
             )
         });
+        let entries = entries.collect();
         let timing = Timing::new(&terms, self.now, self.now);
         let traits = RequestTraits {
+            id: self.connection.order.begin([&"orders".into()].into_iter()),
+            client: 0,
             version: self.version,
             acks,
             is_oversize: false,
         };
-        RequestMachine::new(entries.collect(), traits, timing, usize::MAX)
+        RequestMachine::new(entries, traits, timing, usize::MAX)
     }
 
     /// Lets every step succeed, up to the next write or the response.
@@ -101,9 +106,7 @@ impl Scene {
                 Action::Batch(index, action) => {
                     Event::Batch(index, Ok(succeed(machine.batch(index), action)))
                 }
-                Action::BuildPieces { round, .. } => {
-                    Event::PiecesBuilt(round, machine.build_pieces(()))
-                }
+                Action::BuildPieces { .. } => Event::PiecesBuilt(machine.build_pieces(())),
                 Action::Report(..) => continue,
                 other => return Some(other),
             };
@@ -136,6 +139,7 @@ impl Scene {
         let Some(Action::Respond(response)) = self.next_write(machine) else {
             panic!("the client is not answered");
         };
+        self.connection.order.end_oldest();
         let results = response.results.into_iter();
         results
             .map(|it| it.1.map_err(|error| error.error()))
@@ -217,15 +221,61 @@ fn a_producer_is_acked_only_after_its_data_and_then_its_dead_letters_are_durable
 }
 
 #[test]
-fn two_requests_may_be_under_way_and_end_in_either_order() {
+fn a_batch_is_sent_before_the_last_is_answered_once_the_broker_knows_its_producer() {
     let mut scene = Scene::new();
-    let [mut first, mut second] = ["a", "b"].map(|it| scene.request(-1, &[batch(&[it])]));
-    let (first_sent, second_sent) = (scene.round(&mut first).2, scene.round(&mut second).2);
-    second.handle(second_sent, &mut scene);
-    assert_eq!(scene.results(&mut second), [Ok(ACK)]);
-    assert!(scene.next_write(&mut first).is_none());
+    let [mut first, mut second, mut third] =
+        [0, 1, 2].map(|it| scene.request(-1, &[idempotent(0, it)]));
+    let first_sent = scene.round(&mut first).2;
+    assert!(scene.next_write(&mut second).is_none());
     first.handle(first_sent, &mut scene);
-    assert_eq!(scene.results(&mut first), [Ok(ACK)]);
+    let (second_sent, third_sent) = (scene.round(&mut second).2, scene.round(&mut third).2);
+
+    third.handle(third_sent, &mut scene);
+    assert!(scene.next_write(&mut third).is_none());
+    second.handle(second_sent, &mut scene);
+    for machine in [&mut first, &mut second, &mut third] {
+        assert_eq!(scene.results(machine), [Ok(ACK)]);
+    }
+}
+
+#[test]
+fn a_plain_producer_gets_sequence_numbers_only_once_a_batch_would_wait() {
+    let mut scene = Scene::new();
+    let send = |scene: &mut Scene, machine: &mut _| {
+        let Some(Action::SendPieces { round, pieces, .. }) = scene.next_write(machine) else {
+            panic!("no pieces are sent");
+        };
+        let (target, piece) = pieces.batches.into_iter().next().unwrap();
+        let response = produce_response([(target, Ok(ACK))].into_iter());
+        let stamp = piece
+            .reread()
+            .stamp()
+            .map(|it| (it.producer_id, it.sequence));
+        (stamp, Event::PiecesSent(round, Some(response)))
+    };
+    let mut machines = ["a", "b", "c", "d"].map(|it| scene.request(-1, &[batch(&[it])]));
+    let mut stamps = Vec::new();
+    for place in 0..2 {
+        let (stamp, sent) = send(&mut scene, &mut machines[place]);
+        assert!(scene.next_write(&mut machines[place + 1]).is_none());
+        machines[place].handle(sent, &mut scene);
+        stamps.push(stamp);
+    }
+    stamps.extend(machines[2..].iter_mut().map(|it| send(&mut scene, it).0));
+    assert_eq!(
+        stamps,
+        [None, Some((900, 0)), Some((900, 1)), Some((900, 2))]
+    );
+}
+
+#[test]
+fn a_request_with_two_batches_for_one_partition_has_the_second_refused() {
+    let mut scene = Scene::new();
+    scene.partition_step = 0;
+    let mut machine = scene.request(-1, &[batch(&["a"]), batch(&["b"])]);
+    assert_eq!(scene.write_round(&mut machine).1, [0]);
+    let refusal = Err(ResponseError::InvalidRequest);
+    assert_eq!(scene.results(&mut machine), [Ok(ACK), refusal]);
 }
 
 #[test]
@@ -279,7 +329,10 @@ fn a_plain_producers_retry_goes_on_where_its_time_ran_out_and_a_repeat_starts_af
                         scene.now += Duration::from_secs(30);
                     }
                 }
-                Some(Action::Respond(response)) => break (written, response.errors().count() == 0),
+                Some(Action::Respond(response)) => {
+                    scene.connection.order.end_oldest();
+                    break (written, response.errors().count() == 0);
+                }
                 _ => panic!("the batch has no dead letter"),
             }
         }

@@ -58,7 +58,10 @@ fn any_epoch_may_commit_but_only_one_seen_issued_counts_from_zero() {
 #[test]
 fn a_transaction_with_a_piece_in_doubt_cannot_commit() {
     let mut producers = with_epoch_zero();
-    sequencer(&mut producers, 1, 0, true).unwrap().sending(1);
+    sequencer(&mut producers, 1, 0, true)
+        .unwrap()
+        .upstream
+        .sending(1);
     assert_eq!(producers.check_end(epoch(0), true), EndCheck::Refuse);
     assert_eq!(producers.check_end(epoch(0), false), EndCheck::Forward);
 }
@@ -75,7 +78,10 @@ fn a_commit_waits_for_a_batch_that_is_being_worked_on() {
 #[test]
 fn after_an_abort_only_the_broker_can_tell_what_became_of_a_piece_in_doubt() {
     let mut producers = with_epoch_zero();
-    sequencer(&mut producers, 1, 0, true).unwrap().sending(1);
+    sequencer(&mut producers, 1, 0, true)
+        .unwrap()
+        .upstream
+        .sending(1);
     producers.transaction_ended(epoch(0), false);
     assert_eq!(producers.check_end(epoch(0), true), EndCheck::Forward);
     let next = sequencer(&mut producers, 1, 0, true).unwrap();

@@ -59,7 +59,7 @@ impl Producer {
             let numbers = match sequencer.try_lock() {
                 Some(mut sequencer) => {
                     sequencer.catch_up();
-                    saved.must_abort |= !sequencer.can_do_without_plan();
+                    saved.must_abort |= !sequencer.can_do_without_plans();
                     sequencer.save()
                 }
                 None => {

@@ -19,7 +19,7 @@ use crate::wire::{Batch, Encoded, ProducerSequence, Records};
 #[derive(Clone)]
 pub struct Write {
     pub partition: usize,
-    pub upstream: ProducerSequence,
+    pub upstream: Option<ProducerSequence>,
     pub piece: Encoded,
     records: Rc<Records>,
 }
@@ -29,7 +29,7 @@ impl Write {
         let batch = Batch::parse(&piece.to_bytes()).unwrap();
         Self {
             partition,
-            upstream: batch.stamp().unwrap(),
+            upstream: batch.stamp(),
             piece,
             records: batch.inflated().into(),
         }
@@ -40,17 +40,32 @@ impl Write {
         records.filter_map(|record| record.headers.last("headgate.claim.id"))
     }
 
-    /// Whatever their timestamps, which a client may change in a retry.
+    pub fn is_earlier_chunk(&self) -> bool {
+        let headers = self.records.get(0).headers;
+        HEADERS.is_used_in(headers) && HEADERS.seal(headers).is_err()
+    }
+
+    /// Whatever their timestamps, which a client may change in a retry, and a chunk's hint.
     pub fn has_the_records_of(&self, other: &Self) -> bool {
-        let bodies = self.records.iter().map(|it| it.body);
-        self.upstream == other.upstream && bodies.eq(other.records.iter().map(|it| it.body))
+        fn contents<'a>(write: &'a Write) -> impl Iterator<Item = impl PartialEq + use<'a>> {
+            write.records.iter().map(|it| {
+                let headers = it.headers.iter();
+                let headers = headers.filter(|it| it.0 != b"headgate.chunk.previous");
+                (it.key, it.value, Vec::from_iter(headers))
+            })
+        }
+        self.upstream == other.upstream
+            && Vec::from_iter(contents(self)) == Vec::from_iter(contents(other))
     }
 
     pub fn shares_a_sequence_with(&self, other: &Self) -> bool {
-        let owner = |it: &Self| (it.partition, it.upstream.producer_id, it.upstream.epoch);
-        let ends_after =
-            |a: &Self, b: &Self| a.upstream.sequence + a.piece.count() > b.upstream.sequence;
-        owner(self) == owner(other) && ends_after(self, other) && ends_after(other, self)
+        let Some((own, others)) = self.upstream.zip(other.upstream) else {
+            return false;
+        };
+        (self.partition, own.producer_id, own.epoch)
+            == (other.partition, others.producer_id, others.epoch)
+            && own.sequence + self.piece.count() > others.sequence
+            && others.sequence + other.piece.count() > own.sequence
     }
 }
 
@@ -63,6 +78,14 @@ struct ProducerState {
     transaction: Option<usize>,
 }
 
+/// An event that a consumer would get whole.
+pub struct StoredEvent {
+    pub number: usize,
+    /// The one that was open at the time.
+    pub transaction: usize,
+    pub offset: i64,
+}
+
 #[derive(Default)]
 pub struct Partition {
     pub end_offset: i64,
@@ -71,8 +94,7 @@ pub struct Partition {
     producers: BTreeMap<i64, ProducerState>,
     /// Each group's parts, by index.
     groups: BTreeMap<Vec<u8>, BTreeMap<usize, Vec<u8>>>,
-    /// The events that a consumer would get whole, each with the transaction open at the time.
-    pub events: Vec<(usize, usize)>,
+    pub events: Vec<StoredEvent>,
 }
 
 #[derive(Default)]
@@ -83,14 +105,24 @@ pub struct Broker {
     /// The number of the open transaction, and the epoch that has fenced all before it.
     pub transaction: usize,
     pub fence: i16,
+    pub has_restarted: bool,
 }
 
 pub fn error(error: ResponseError) -> BatchResult {
     Ack::from_broker(PartitionProduceResponse::default().with_error_code(error.code()))
 }
 
+fn ack(base_offset: i64, log_append_time_ms: i64) -> BatchResult {
+    Ok(Ack {
+        base_offset,
+        log_append_time_ms,
+        ..Ack::NOTHING_WRITTEN
+    })
+}
+
 impl Broker {
     pub fn restart(&mut self) {
+        self.has_restarted = true;
         for producer in (self.partitions.iter_mut()).flat_map(|it| it.producers.values_mut()) {
             producer.batches.drain(..producer.batches.len().max(1) - 1);
         }
@@ -125,44 +157,12 @@ impl Broker {
             return Ack::from_broker(response.with_record_errors(refused));
         }
 
-        let (upstream, count) = (write.upstream, write.piece.count());
+        let base_offset = self.partitions[write.partition].end_offset;
+        if let Some(answer) = (write.upstream).and_then(|it| self.check_sequence(write, it)) {
+            return answer;
+        }
         let log = &mut self.partitions[write.partition];
-        let producer = log.producers.entry(upstream.producer_id).or_default();
-        if upstream.epoch < producer.epoch.max(self.fence) {
-            return error(ResponseError::InvalidProducerEpoch);
-        }
-        if upstream.producer_id == CLIENT_ID && log.added_to != Some(self.transaction) {
-            return error(ResponseError::InvalidTxnState);
-        }
-        let remembered = match upstream.epoch == producer.epoch {
-            true => &producer.batches[producer.batches.len().saturating_sub(5)..],
-            false => &[],
-        };
-        let ack = |base_offset, log_append_time_ms| {
-            Ok(Ack {
-                base_offset,
-                log_append_time_ms,
-                ..Ack::NOTHING_WRITTEN
-            })
-        };
-        if let Some(same) =
-            (remembered.iter()).find(|it| (it.0, it.1) == (upstream.sequence, count))
-        {
-            return ack(same.2, 1000);
-        }
-        if upstream.sequence != remembered.last().map_or(0, |last| last.0 + last.1) {
-            return error(ResponseError::OutOfOrderSequenceNumber);
-        }
-        if std::mem::replace(&mut producer.epoch, upstream.epoch) != upstream.epoch {
-            producer.batches.clear();
-        }
-        let base_offset = log.end_offset;
-        producer
-            .batches
-            .push((upstream.sequence, count, base_offset));
-        producer.transaction = Some(self.transaction);
-        log.end_offset += i64::from(count);
-
+        log.end_offset += i64::from(write.piece.count());
         for (index, record) in records.iter().enumerate() {
             let joined: Vec<u8>;
             let (number, mut value) = (number(index), record.value.unwrap());
@@ -183,8 +183,56 @@ impl Broker {
                 is_pointer || value == events[number].value,
                 "event {number} was changed"
             );
-            log.events.push((number, self.transaction));
+            log.events.push(StoredEvent {
+                number,
+                transaction: self.transaction,
+                offset: base_offset + index as i64,
+            });
         }
         ack(base_offset, -1)
+    }
+
+    /// Whether the write comes after a gap in its producer's sequence.
+    pub fn is_ahead(&self, write: &Write) -> bool {
+        write.upstream.is_some_and(|upstream| {
+            let producer = self.partitions[write.partition]
+                .producers
+                .get(&upstream.producer_id);
+            let last =
+                (producer.filter(|it| it.epoch == upstream.epoch)).and_then(|it| it.batches.last());
+            upstream.sequence > last.map_or(0, |last| last.0 + last.1)
+        })
+    }
+
+    /// The answer, unless the write is to be appended.
+    fn check_sequence(&mut self, write: &Write, upstream: ProducerSequence) -> Option<BatchResult> {
+        let (log, count) = (&mut self.partitions[write.partition], write.piece.count());
+        let producer = log.producers.entry(upstream.producer_id).or_default();
+        if upstream.epoch < producer.epoch.max(self.fence) {
+            return Some(error(ResponseError::InvalidProducerEpoch));
+        }
+        if upstream.producer_id == CLIENT_ID && log.added_to != Some(self.transaction) {
+            return Some(error(ResponseError::InvalidTxnState));
+        }
+        let remembered = match upstream.epoch == producer.epoch {
+            true => &producer.batches[producer.batches.len().saturating_sub(5)..],
+            false => &[],
+        };
+        if let Some(same) =
+            (remembered.iter()).find(|it| (it.0, it.1) == (upstream.sequence, count))
+        {
+            return Some(ack(same.2, 1000));
+        }
+        // A producer that it does not know may start anywhere.
+        let next = remembered.last().map_or(0, |last| last.0 + last.1);
+        if upstream.sequence != next && !producer.batches.is_empty() {
+            return Some(error(ResponseError::OutOfOrderSequenceNumber));
+        }
+        if std::mem::replace(&mut producer.epoch, upstream.epoch) != upstream.epoch {
+            producer.batches.clear();
+        }
+        (producer.batches).push((upstream.sequence, count, log.end_offset));
+        producer.transaction = Some(self.transaction);
+        None
     }
 }

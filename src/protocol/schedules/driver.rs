@@ -1,4 +1,4 @@
-//! Drives the produce machine as the proxy does. Wherever the proxy would wait, the dice say what
+//! Carries out the produce machine's actions. Wherever the proxy would wait, the dice say what
 //! happens, and each action is checked against what the broker and the store really hold.
 
 use std::rc::Rc;
@@ -10,32 +10,31 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::broker::{Write, error};
-use super::{CLIENT_ID, EventKind, World};
+use super::{CLIENT_ID, EventKind, Letter, World};
 use crate::format::state::sequencers::ProducerEpoch;
 use crate::policy::{Mode, Policy, Rule, Violation};
 use crate::protocol::fit::{Overflow, TopicLimits};
 use crate::protocol::produce::{
-    Action, BatchAction, BatchEvent, BatchMachine, ConnectionState, Environment, Event, Freshness,
-    Pieces, ProducerDescription, Report, RequestMachine, RequestTraits, RightsError, Timing,
+    BatchAction, BatchEvent, BatchMachine, ConnectionState, Environment, Freshness, Pieces,
+    ProducerDescription, RightsError,
 };
-use crate::protocol::result::{BatchResult, produce_response};
+use crate::protocol::result::BatchResult;
 use crate::protocol::{Findings, PlannedLetter, ProduceError, Producers};
-use crate::wire::produce::{Terms, TopicPartition};
-use crate::wire::{Batch, ProducerSequence, Records};
+use crate::wire::produce::TopicPartition;
+use crate::wire::{ProducerSequence, Records};
 
 /// Room for the client's sequencers and plans, but not for a crowd beside them.
-const PRODUCERS_BYTES: usize = 8000;
+const PRODUCERS_BYTES: usize = 9000;
 const CROWD: i64 = 8;
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Reserved memory, whose holders can be counted.
-type Memory = Rc<()>;
+pub type Memory = Rc<()>;
 
 /// All that a restart forgets.
 pub struct Sidecar {
     pub producers: Mutex<Producers>,
     known_max_bytes: usize,
-    inflated: Memory,
 }
 
 impl Sidecar {
@@ -43,7 +42,6 @@ impl Sidecar {
         Self {
             producers: Mutex::new(Producers::new(PRODUCERS_BYTES)),
             known_max_bytes: 4000,
-            inflated: Memory::default(),
         }
     }
 
@@ -55,7 +53,11 @@ impl Sidecar {
                 epoch: 0,
                 sequence: 0,
             };
-            drop(self.producers.lock().sequencer(client, false, &target(0)));
+            let target = TopicPartition {
+                topic: "crowd".into(),
+                partition: 0,
+            };
+            drop(self.producers.lock().sequencer(client, false, &target));
         }
     }
 }
@@ -64,6 +66,7 @@ impl Sidecar {
 #[derive(Clone, Copy)]
 pub struct TopicRules {
     pub is_enforcing: bool,
+    pub is_strict: bool,
     pub blocks: bool,
     pub may_compress: bool,
     pub overflow: Overflow,
@@ -72,25 +75,18 @@ pub struct TopicRules {
 /// The sidecar has died in the middle of a request.
 pub struct Killed;
 
-enum Fault {
+pub enum Fault {
     Down(ProduceError),
     Killed,
 }
 
 impl Fault {
-    fn survive<T>(result: Result<T, Self>) -> Result<Result<T, ProduceError>, Killed> {
+    pub fn survive<T>(result: Result<T, Self>) -> Result<Result<T, ProduceError>, Killed> {
         match result {
             Ok(value) => Ok(Ok(value)),
             Err(Self::Down(error)) => Ok(Err(error)),
             Err(Self::Killed) => Err(Killed),
         }
-    }
-}
-
-fn target(partition: usize) -> TopicPartition {
-    TopicPartition {
-        topic: "orders".into(),
-        partition: partition as i32,
     }
 }
 
@@ -129,112 +125,19 @@ impl Environment for World {
 }
 
 impl World {
-    /// Serves a request with a batch for each of these partitions, and returns their results.
-    pub(super) fn serve(
-        &mut self,
-        batches: &[(usize, &Batch)],
-    ) -> Result<Vec<BatchResult>, Killed> {
-        let terms = Terms {
-            transactional_id: None,
-            acks: -1,
-            timeout_ms: TIMEOUT.as_millis() as i32,
+    pub(super) fn target(&self, partition: usize) -> TopicPartition {
+        let topic = match self.has_two_topics && partition > 0 {
+            true => "payments",
+            false => "orders",
         };
-        let timing = Timing::new(&terms, self.now, self.now);
-        let entries = batches
-            .iter()
-            .map(|(partition, batch)| (target(*partition), batch.whole().to_bytes()));
-        let max_built_bytes = self.dice.usize(500..4000);
-        self.rules.blocks = self.faults_left > 0 && self.dice.u8(..32) == 0;
-        let traits = RequestTraits {
-            version: if self.restamps { 7 } else { 11 },
-            acks: terms.acks,
-            is_oversize: false,
-        };
-        let mut machine = RequestMachine::new(entries.collect(), traits, timing, max_built_bytes);
-        let (mut letter_writes, mut settled) = (Vec::new(), 0);
-        loop {
-            let event = match machine.next_action(self) {
-                Some(Action::CheckRights) => {
-                    let error = self.check_rights()?;
-                    Event::RightsChecked(
-                        error.map(|it| (target(0).topic, it)).into_iter().collect(),
-                    )
-                }
-                Some(Action::RestoreProducer(producer)) => {
-                    Event::ProducerRestored(Fault::survive(self.restore(producer))?)
-                }
-                Some(Action::Batch(index, action)) => {
-                    match action {
-                        BatchAction::Plan { .. } if machine.batch(index).findings().is_some() => {
-                            self.saw("plans revised")
-                        }
-                        BatchAction::Inflate { .. }
-                            if machine.batch(index).findings().is_some() =>
-                        {
-                            self.saw("plans resumed")
-                        }
-                        _ => {}
-                    }
-                    Event::Batch(
-                        index,
-                        Fault::survive(self.perform(machine.batch(index), action))?,
-                    )
-                }
-                Some(Action::BuildPieces { round, .. }) => {
-                    let reserved = Fault::survive(self.wait())?;
-                    Event::PiecesBuilt(
-                        round,
-                        reserved.and_then(|()| machine.build_pieces(Memory::default())),
-                    )
-                }
-                Some(Action::SendPieces { round, pieces, .. }) => match self.send_pieces(pieces) {
-                    Some(results) => {
-                        Event::PiecesSent(round, Some(produce_response(results.into_iter())))
-                    }
-                    None if self.may_forget && self.dice.u8(..4) == 0 => return Err(Killed),
-                    None => Event::PiecesUnanswered(round, String::new()),
-                },
-                Some(Action::WriteDeadLetters { batch, .. }) => {
-                    self.check_data_is_durable(machine.batch(batch));
-                    letter_writes.push(batch);
-                    continue;
-                }
-                Some(Action::Report(_, report)) => {
-                    match report {
-                        Report::Durable(_) => settled += 1,
-                        Report::Blocked(_) => self.saw("batches blocked"),
-                        Report::SequenceDisputed(_) => {}
-                    }
-                    continue;
-                }
-                Some(Action::Respond(response)) => {
-                    assert_eq!(
-                        Rc::strong_count(&self.sidecar.inflated),
-                        1,
-                        "memory is still held"
-                    );
-                    let results: Vec<_> = response.results.into_iter().map(|it| it.1).collect();
-                    if results.iter().flatten().count() > settled {
-                        self.saw("acks repeated");
-                    }
-                    return Ok(results);
-                }
-                // Dead letters land as late as the machine allows, and in any order.
-                None => {
-                    assert!(!letter_writes.is_empty(), "the machine waits for nothing");
-                    let index = letter_writes.swap_remove(self.dice.usize(..letter_writes.len()));
-                    Event::Batch(
-                        index,
-                        Fault::survive(self.write_dead_letters(machine.batch(index)))?,
-                    )
-                }
-            };
-            machine.handle(event, self);
+        TopicPartition {
+            topic: topic.into(),
+            partition: partition as i32,
         }
     }
 
     /// Such as for the registry, memory or the dead-letter topic. The world goes on meanwhile.
-    fn wait(&mut self) -> Result<(), Fault> {
+    pub(super) fn wait(&mut self) -> Result<(), Fault> {
         if self.client_has_hung_up || !self.is_unlucky() {
             return Ok(());
         }
@@ -252,7 +155,7 @@ impl World {
     }
 
     /// For the lesser steps, which would otherwise use up a schedule's faults before any write.
-    fn wait_seldom(&mut self) -> Result<(), Fault> {
+    pub(super) fn wait_seldom(&mut self) -> Result<(), Fault> {
         if self.dice.u8(..8) == 0 {
             self.wait()
         } else {
@@ -260,8 +163,16 @@ impl World {
         }
     }
 
+    /// For the steps of every batch. With a far broker, more of the faults are left for the writes.
+    pub(super) fn wait_before_write(&mut self) -> Result<(), Fault> {
+        match self.is_far {
+            true => self.wait_seldom(),
+            false => self.wait(),
+        }
+    }
+
     /// What was saved is gone once it is taken, even if its taker gets no further.
-    fn restore(&mut self, producer: ProducerEpoch) -> Result<(), Fault> {
+    pub(super) fn restore(&mut self, producer: ProducerEpoch) -> Result<(), Fault> {
         self.abandon_unwritten_pieces();
         let saved = self.saved.remove(&producer);
         let waited = self.wait();
@@ -276,7 +187,7 @@ impl World {
         Ok(())
     }
 
-    fn check_rights(&mut self) -> Result<Option<RightsError>, Killed> {
+    pub(super) fn check_rights(&mut self) -> Result<Option<RightsError>, Killed> {
         let error = Fault::survive(self.wait_seldom())?.err();
         Ok(error.map(match self.dice.bool() {
             true => RightsError::Refused,
@@ -284,13 +195,21 @@ impl World {
         }))
     }
 
-    fn perform(
+    pub(super) fn perform(
         &mut self,
         batch: &BatchMachine<Memory>,
         action: BatchAction,
+        inflated: &Memory,
     ) -> Result<BatchEvent<Memory>, Fault> {
         match action {
-            BatchAction::Inflate { .. } | BatchAction::InitProducerId => self.wait()?,
+            BatchAction::Plan { .. } if batch.findings().is_some() => self.saw("plans revised"),
+            BatchAction::Inflate { .. } if batch.findings().is_some() => self.saw("plans resumed"),
+            _ => {}
+        }
+        match action {
+            BatchAction::Inflate { .. } | BatchAction::InitProducerId => {
+                self.wait_before_write()?
+            }
             BatchAction::ReadLimits(Freshness::Fetched) if batch.findings().is_some() => {
                 self.wait()?
             }
@@ -317,18 +236,11 @@ impl World {
                 self.saw("requests split for memory");
                 BatchEvent::OutOfMemory
             }
-            BatchAction::Inflate { may_wait } => {
-                let holds_memory = Rc::strong_count(&self.sidecar.inflated) > 1;
-                assert!(
-                    !(may_wait && holds_memory),
-                    "it waits for memory while it holds some"
-                );
-                BatchEvent::Inflated(batch.batch.inflated(), self.sidecar.inflated.clone())
+            BatchAction::Inflate { .. } => {
+                BatchEvent::Inflated(batch.batch.inflated(), inflated.clone())
             }
-            BatchAction::Judge(_) => BatchEvent::Judged(self.judge(&batch.records)),
-            BatchAction::Adapt => {
-                BatchEvent::Adapted(batch.adapt().unwrap(), self.sidecar.inflated.clone())
-            }
+            BatchAction::Judge(_) => BatchEvent::Judged(self.judge(batch)),
+            BatchAction::Adapt => BatchEvent::Adapted(batch.adapt().unwrap(), inflated.clone()),
             BatchAction::ReadLimits(freshness) => {
                 if freshness == Freshness::Fetched {
                     self.sidecar.known_max_bytes = self.broker.max_bytes;
@@ -362,7 +274,8 @@ impl World {
         })
     }
 
-    fn judge(&self, records: &Records) -> Findings {
+    fn judge(&self, batch: &BatchMachine<Memory>) -> Findings {
+        let records = &batch.records;
         let violation = Arc::new(Violation {
             rule: Rule::Malformed,
             path: String::new(),
@@ -373,13 +286,16 @@ impl World {
             .filter(|index| self.events[number(records, *index)].kind == EventKind::Bad)
             .filter(|_| self.rules.is_enforcing)
             .map(|index| PlannedLetter::new(index, violation.clone()));
-        Findings {
+        let mut findings = Findings {
             letters: letters.collect(),
+            is_strict: self.rules.is_strict,
             ..Findings::default()
-        }
+        };
+        findings.queue(records.len(), self.is_held[batch.target.partition as usize]);
+        findings
     }
 
-    fn check_data_is_durable(&self, batch: &BatchMachine<Memory>) {
+    pub(super) fn check_data_is_durable(&self, batch: &BatchMachine<Memory>) {
         let letters = &batch.findings().unwrap().letters;
         for index in 0..batch.records.len() {
             let number = number(&batch.records, index);
@@ -390,19 +306,22 @@ impl World {
         }
     }
 
-    fn write_dead_letters(
-        &mut self,
-        batch: &BatchMachine<Memory>,
-    ) -> Result<BatchEvent<Memory>, Fault> {
-        for letter in &batch.findings().unwrap().letters {
-            self.wait()?;
-            self.letters.push(number(&batch.records, letter.index));
-        }
-        Ok(BatchEvent::DeadLettersDurable)
+    pub(super) fn letters_of(batch: &BatchMachine<Memory>, last_position: i64) -> Vec<Letter> {
+        let letter = |it: &PlannedLetter| Letter {
+            number: number(&batch.records, it.index),
+            position: it.position.unwrap_or(last_position),
+        };
+        batch
+            .findings()
+            .unwrap()
+            .letters
+            .iter()
+            .map(letter)
+            .collect()
     }
 
     /// `None` if the broker's response does not come.
-    fn send_pieces(
+    pub(super) fn send_pieces(
         &mut self,
         pieces: Pieces<Memory>,
     ) -> Option<Vec<(TopicPartition, BatchResult)>> {
@@ -425,7 +344,10 @@ impl World {
             }
             results.push(self.exchange(write).map(|result| (target, result)));
         }
-        results.into_iter().collect()
+        // Once one response is lost, so are all after it.
+        let results: Option<_> = results.into_iter().collect();
+        self.link_is_broken |= results.is_none();
+        results.filter(|_| !self.link_is_broken)
     }
 
     /// Sends a piece, and holds it against every earlier one that may have been written. `None` if
@@ -440,7 +362,16 @@ impl World {
             );
             is_resent = true;
         }
-        let fate = self.is_unlucky().then(|| self.dice.u8(..12));
+        let fate = match self.link_is_broken {
+            true => Some([0, 1, 11, 11][self.dice.usize(..4)]),
+            false => self.is_unlucky().then(|| self.dice.u8(..12)),
+        };
+        let (is_ahead, mut is_forgotten) = (self.broker.is_ahead(&write), false);
+        assert!(
+            !is_ahead || self.has_failed_piece[write.partition],
+            "{:?} skips sequence numbers",
+            write.upstream
+        );
         let answer = match fate {
             // Lost on the way, or delayed past any retry.
             Some(0) => None,
@@ -450,6 +381,7 @@ impl World {
             }
             Some(3) => Some(error(ResponseError::NotEnoughReplicas)),
             Some(4) => Some(error(ResponseError::NotLeaderOrFollower)),
+            Some(5) if write.upstream.is_none() => Some(error(ResponseError::RequestTimedOut)),
             Some(5) => Some(error(ResponseError::UnknownProducerId)),
             Some(6..) | None => {
                 let answer = self.broker.append(&write, &self.events);
@@ -458,12 +390,17 @@ impl World {
                     .is_err_and(|it| it.error() == ResponseError::OutOfOrderSequenceNumber);
                 // A late write can take the place that the broker has just described as free.
                 let is_contested = self.strays_possible[write.partition]
-                    && write.upstream.producer_id == CLIENT_ID;
+                    && write.upstream.is_some_and(|it| it.producer_id == CLIENT_ID);
+                is_forgotten = is_disputed
+                    && is_resent
+                    && !is_ahead
+                    && (self.broker.has_restarted || write.is_earlier_chunk());
                 assert!(
-                    !is_disputed || is_contested,
+                    !is_disputed || is_contested || is_ahead || is_forgotten,
                     "{:?} is out of order",
                     write.upstream
                 );
+                self.has_failed_piece[write.partition] &= answer.is_err() || is_resent;
                 match fate {
                     None => Some(answer),
                     Some(6) => Some(error(ResponseError::NotEnoughReplicasAfterAppend)),
@@ -479,6 +416,15 @@ impl World {
         use ResponseError::{InvalidRecord, MessageTooLarge, NotEnoughReplicas, UnknownProducerId};
         let refusal = answer.as_ref().and_then(|it| it.as_ref().err());
         let cause = refusal.map(ProduceError::error);
+        let is_answered = !self.link_is_broken && answer.is_some();
+        self.has_failed_piece[write.partition] |= cause.is_some() || !is_answered;
+        if is_forgotten && write.is_earlier_chunk() {
+            self.saw("chunks that the broker has forgotten");
+        } else if is_forgotten {
+            self.saw("batches that the broker has forgotten");
+            self.aborts_allowed += 1;
+            self.allow_repeats(write.partition);
+        }
         // The piece can never be sent again, so nothing will tell whether it is in the log.
         if is_resent
             && matches!(
@@ -489,10 +435,14 @@ impl World {
             self.saw("pieces given up in doubt");
             self.allow_repeats(write.partition);
         }
-        if !matches!(
+        let is_rejected = matches!(
             cause,
             Some(MessageTooLarge | InvalidRecord | NotEnoughReplicas)
-        ) {
+        ) || is_ahead && cause == Some(ResponseError::OutOfOrderSequenceNumber);
+        if is_rejected && is_ahead {
+            self.saw("pieces refused behind another");
+        }
+        if !is_rejected || !is_answered {
             self.unrejected.push(write);
         }
         answer

@@ -4,16 +4,19 @@
 //!   was definitely rejected, or was left outside the log by a kill or an abort. The client has not
 //!   hung up, and a pointer's body is in the store.
 //! - At each write of dead letters: the other records of their batch are durable.
-//! - At each wait for memory: the request holds none.
+//! - At each wait: a request that waits for memory holds none, and no requests wait for each other.
 //! - At each ack: every record of that batch, and of each one before it, is durable.
 //! - At each commit: it is let through, since the client has all its acks.
 //! - At each forced abort: some fault has happened that no earlier abort has paid for. A planned
 //!   restart is none.
-//! - At the end: the client has finished, and good records are in order and there once.
+//! - At the end: the client has finished, and good records are in order and there once. Dead letters
+//!   are in order too, each with its true position, and under strict order nothing has passed one.
 //!
 //! `SCHEDULES=100000` runs more of them, and `SCHEDULE=7` only the one with that seed.
 
 mod broker;
+mod checks;
+mod connection;
 mod driver;
 mod transactions;
 
@@ -26,7 +29,7 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 
 use self::broker::{Broker, Write};
-use self::driver::{Killed, Sidecar, TopicRules};
+use self::driver::{Sidecar, TopicRules};
 use self::transactions::AfterAbort;
 use super::fit::Overflow;
 use super::plan::tests::noise;
@@ -44,7 +47,7 @@ const LIMITS: [usize; 3] = [900, 1300, 4000];
 /// Far more turns than the longest run of faults can cost.
 const MAX_TURNS: usize = 500;
 
-static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| noise(1, 2000));
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| noise(1, 4000));
 
 #[derive(Clone, Copy, PartialEq)]
 enum EventKind {
@@ -73,6 +76,18 @@ struct ClientEvent {
     repeats_allowed: usize,
 }
 
+struct Letter {
+    number: usize,
+    position: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ClientKind {
+    Plain,
+    Idempotent,
+    Transactional,
+}
+
 /// The client's side of one partition.
 #[derive(Default)]
 struct Queue {
@@ -93,7 +108,13 @@ struct World {
     faults_left: u8,
     /// Whether this schedule has restarts and evictions.
     may_forget: bool,
-    is_transactional: bool,
+    client: ClientKind,
+    /// The most requests that the sidecar serves at once.
+    max_in_flight: usize,
+    has_two_topics: bool,
+    is_far: bool,
+    /// The share of events that are large is one in this many.
+    large_odds: u8,
     /// Whether the client gives each retry new timestamps.
     restamps: bool,
     after_abort: AfterAbort,
@@ -112,13 +133,19 @@ struct World {
     now: Instant,
     connection: ConnectionState,
     client_has_hung_up: bool,
+    link_is_broken: bool,
+    /// Whether a piece has failed on each partition since a new one last landed there.
+    has_failed_piece: [bool; PARTITIONS],
+    is_held: [bool; PARTITIONS],
+    has_changed_verdicts: bool,
+    has_landed_late: bool,
     sidecar: Sidecar,
     rules: TopicRules,
     broker: Broker,
     last_producer_id: i64,
     unrejected: Vec<Write>,
     delayed: Vec<Write>,
-    letters: Vec<usize>,
+    letters: Vec<Letter>,
     /// The ids of the claim checks in the store.
     bodies: BTreeSet<Vec<u8>>,
 }
@@ -129,10 +156,18 @@ impl World {
         let can_describe = dice.u8(..4) > 0;
         Self {
             seen,
-            odds: dice.u8(3..10),
+            odds: dice.u8(3..14),
             faults_left: dice.u8(2..16),
             may_forget: dice.bool(),
-            is_transactional: dice.bool(),
+            client: match dice.u8(..5) {
+                0 => ClientKind::Plain,
+                1 | 2 => ClientKind::Idempotent,
+                _ => ClientKind::Transactional,
+            },
+            max_in_flight: [1, 2, IN_FLIGHT, IN_FLIGHT, IN_FLIGHT, IN_FLIGHT][dice.usize(..6)],
+            has_two_topics: dice.bool(),
+            is_far: dice.u8(..3) > 0,
+            large_odds: [12, 60][dice.usize(..2)],
             restamps: dice.u8(..3) == 0,
             after_abort: match dice.u8(..3) {
                 0 if can_describe => AfterAbort::Rewinds,
@@ -144,15 +179,21 @@ impl World {
             strays_possible: [false; PARTITIONS],
             saved: BTreeMap::new(),
             other_sidecar: Sidecar::new(),
-            batches_left: dice.usize(2..10),
+            batches_left: dice.usize(2..18),
             events: Vec::new(),
             queues: Default::default(),
             now: Instant::now(),
             connection: ConnectionState::default(),
             client_has_hung_up: false,
+            link_is_broken: false,
+            has_failed_piece: [false; PARTITIONS],
+            is_held: [false; PARTITIONS],
+            has_changed_verdicts: false,
+            has_landed_late: false,
             sidecar: Sidecar::new(),
             rules: TopicRules {
                 is_enforcing: true,
+                is_strict: dice.u8(..8) == 0,
                 blocks: false,
                 may_compress: dice.u8(..16) == 0,
                 overflow: Overflow::Chunks(usize::MAX),
@@ -171,16 +212,29 @@ impl World {
         }
     }
 
+    fn is_transactional(&self) -> bool {
+        self.client == ClientKind::Transactional
+    }
+
+    fn reconnect(&mut self) {
+        self.connection = match self.max_in_flight {
+            1 => ConnectionState::serial(),
+            _ => ConnectionState::default(),
+        };
+        (self.client_has_hung_up, self.link_is_broken) = (false, false);
+    }
+
     fn run(&mut self) {
-        if self.is_transactional {
+        self.reconnect();
+        if self.is_transactional() {
             self.take_new_epoch();
         }
         for _ in 0..MAX_TURNS {
-            if self.is_transactional {
+            if self.is_transactional() {
                 self.change_sidecars_at_times();
             }
             let is_idle = self.queues.iter().all(|it| it.unacknowledged.is_empty());
-            if is_idle && self.is_transactional && (self.batches_left == 0 || self.dice.bool()) {
+            if is_idle && self.is_transactional() && (self.batches_left == 0 || self.dice.bool()) {
                 let is_commit = self.dice.u8(..5) > 0;
                 self.end_transaction(is_commit);
             }
@@ -196,12 +250,11 @@ impl World {
             for _ in 0..self.dice.usize(..=room.min(self.batches_left)) {
                 self.make_batch(partition);
             }
-            // At times the other has a batch waiting, which then shares a request with one of
-            // these.
+            // At times the other has batches waiting, which then share requests with these.
             let other = (partition + 1) % PARTITIONS;
-            if self.batches_left > 0
-                && self.queues[other].unacknowledged.is_empty()
-                && self.dice.u8(..6) == 0
+            while self.batches_left > 0
+                && self.queues[other].unacknowledged.len() < IN_FLIGHT
+                && self.dice.u8(..4) == 0
             {
                 self.make_batch(other);
             }
@@ -228,7 +281,9 @@ impl World {
 
     /// Something that happens at any moment, even in the middle of a request.
     fn disturb(&mut self) {
-        match self.dice.u8(..9) {
+        let disturbance = self.dice.u8(..9);
+        self.has_changed_verdicts |= disturbance < 5;
+        match disturbance {
             0 | 1 => {
                 self.saw("policy changes");
                 self.rules.is_enforcing ^= true;
@@ -245,6 +300,8 @@ impl World {
                 self.saw("evictions");
                 let first_id = self.new_producer_ids(100);
                 self.sidecar.crowd(first_id);
+                // The next batch may be written before the retry of an earlier one, and again on top.
+                (0..PARTITIONS).for_each(|partition| self.allow_repeats(partition));
                 self.note_forgetting();
             }
             _ => self.land_a_delayed_write(),
@@ -255,6 +312,7 @@ impl World {
         if !self.delayed.is_empty() {
             self.saw("writes landed late");
             self.aborts_allowed += 1;
+            self.has_landed_late = true;
             let write = (self.delayed).swap_remove(self.dice.usize(..self.delayed.len()));
             drop(self.broker.append(&write, &self.events));
         }
@@ -282,13 +340,13 @@ impl World {
         let numbers = self.events.len()..self.events.len() + self.dice.usize(1..4);
         for number in numbers.clone() {
             let (kind, value): (_, &[u8]) = match self.dice.u8(..16) {
+                _ if self.dice.u8(..self.large_odds) == 0 => (
+                    EventKind::Large,
+                    &NOISE[number..][..self.dice.usize(850..3600)],
+                ),
                 0..3 => (EventKind::Bad, &NOISE[number..][..4]),
                 3 => (EventKind::Unwelcome, &NOISE[number..][..4]),
                 4 => (EventKind::Large, &[b'x'; 1000]),
-                5 => (
-                    EventKind::Large,
-                    &NOISE[number..][..self.dice.usize(850..1400)],
-                ),
                 6..9 => (EventKind::Good, &NOISE[number..][..500]),
                 _ => (EventKind::Good, &NOISE[number..][..4]),
             };
@@ -315,60 +373,64 @@ impl World {
 
     fn encode(&mut self, numbers: Range<usize>, stamp: ProducerSequence) -> Batch {
         let keys: Vec<_> = numbers.map(|number| [number as u8]).collect();
+        let blank = Batch::blank(self.is_transactional());
         let drafts = keys.iter().map(|key| Draft {
             timestamp: 1000 + self.dice.i64(0..3),
             key: Some(key),
             value: Some(self.events[usize::from(key[0])].value),
             headers: Default::default(),
         });
-        let encoded = Batch::blank(self.is_transactional).rebuild(Codec::None, drafts, usize::MAX);
-        encoded.unwrap().reread().stamped(stamp)
+        let encoded = blank.rebuild(Codec::None, drafts, usize::MAX);
+        match self.client {
+            ClientKind::Plain => encoded.unwrap().reread(),
+            _ => encoded.unwrap().reread().stamped(stamp),
+        }
     }
 
-    /// Sends every unacknowledged batch of a partition, oldest first, without waiting for answers.
-    fn send_window(&mut self, partition: usize) {
-        // The client may have left without hearing any more, while the sidecar works on.
-        let mut is_listening = true;
-        let mut must_abort = false;
-        for next in self.queues[partition].unacknowledged.clone() {
-            if self.is_unlucky() {
-                self.disturb();
+    /// The requests for every unacknowledged batch of a partition, oldest first, and for some of the
+    /// other's. Each batch comes with its events.
+    fn window(&mut self, partition: usize) -> Vec<Vec<(usize, Batch, Range<usize>)>> {
+        let other = (partition + 1) % PARTITIONS;
+        let mut others = self.queues[other].unacknowledged.clone().into_iter();
+        let mut requests = Vec::new();
+        for (batch, events) in self.queues[partition].unacknowledged.clone() {
+            let mut request = vec![(partition, batch, events)];
+            let place = self.dice.u8(..4);
+            let beside = (place > 0).then(|| others.next()).flatten();
+            let beside = beside.map(|(batch, events)| (other, batch, events));
+            match place {
+                1 => requests.extend(beside.map(|it| vec![it])),
+                _ => request.extend(beside),
             }
-            if self.is_unlucky() {
-                self.repeat_a_stale_request(partition);
-            }
-            let mut sent = vec![(partition, next)];
-            let other = (partition + 1) % PARTITIONS;
-            if let Some(oldest) = self.queues[other].unacknowledged.first()
-                && self.dice.u8(..4) > 0
-            {
-                sent.push((other, oldest.clone()));
-            }
-            if self.restamps {
-                for (_, (batch, numbers)) in &mut sent {
-                    *batch = self.encode(numbers.clone(), batch.stamp().unwrap());
+            requests.push(request);
+        }
+        for (partition, batch, events) in requests.iter_mut().flatten() {
+            match batch.stamp() {
+                Some(stamp) if self.restamps => *batch = self.encode(events.clone(), stamp),
+                Some(_) => {}
+                None => {
+                    (self.events[events.clone()].iter_mut()).for_each(|it| it.repeats_allowed += 1)
                 }
             }
-            let batches: Vec<_> = sent
-                .iter()
-                .map(|(partition, (batch, _))| (*partition, batch))
-                .collect();
-            for (partition, batch) in &batches {
-                self.queues[*partition].lately.push((*batch).clone());
-            }
-            let Ok(results) = self.serve(&batches) else {
-                self.saw("restarts");
-                self.sidecar = Sidecar::new();
-                self.note_forgetting();
-                is_listening = false;
-                break;
-            };
+            self.queues[*partition].lately.push(batch.clone());
+        }
+        requests
+    }
+
+    /// Sends a window without waiting for answers.
+    fn send_window(&mut self, partition: usize) {
+        let window = self.window(partition);
+        let request =
+            |sent: &Vec<(usize, Batch, _)>| sent.iter().map(|it| (it.0, it.1.clone())).collect();
+        let outcome = self.serve(&Vec::from_iter(window.iter().map(request)));
+        // The client may have left without hearing any more, while the sidecar worked on.
+        let (mut is_listening, mut must_abort) = (!self.client_has_hung_up, false);
+        for (sent, results) in window.iter().zip(outcome.responses) {
             if is_listening && self.is_unlucky() {
                 self.saw("answers to the client lost");
                 is_listening = false;
             }
-            is_listening &= !self.client_has_hung_up;
-            for ((partition, (_, events)), result) in sent.iter().zip(results) {
+            for ((partition, _, events), result) in sent.iter().zip(results) {
                 match result.map_err(|error| error.error()) {
                     Ok(_) => {
                         self.check_durable_up_to(*partition, events.end);
@@ -376,20 +438,23 @@ impl World {
                             self.acknowledge_up_to(*partition, events.end);
                         }
                     }
-                    Err(ResponseError::UnknownProducerId) if self.is_transactional => {
+                    Err(ResponseError::UnknownProducerId) if self.is_transactional() => {
                         must_abort = true
                     }
                     Err(error) => assert!(error.is_retriable(), "the client was told {error}"),
                 }
             }
-            let is_closed = self.connection.close_reason().is_some();
-            is_listening &= !is_closed;
-            if is_closed || must_abort {
-                break;
-            }
         }
-        if !is_listening {
-            (self.connection, self.client_has_hung_up) = Default::default();
+        if self.link_is_broken && self.dice.u8(..3) == 0 {
+            self.broker.restart();
+        }
+        if outcome.is_killed {
+            self.saw("restarts");
+            self.sidecar = Sidecar::new();
+            self.note_forgetting();
+        }
+        if outcome.is_killed || !is_listening || self.connection.close_reason().is_some() {
+            self.reconnect();
         }
         if must_abort {
             self.abort_as_told();
@@ -398,15 +463,27 @@ impl World {
         }
     }
 
+    fn between_requests(&mut self, partition: usize) {
+        if self.client_has_hung_up || self.is_far && self.dice.u8(..4) > 0 {
+            return;
+        }
+        if self.is_unlucky() {
+            self.disturb();
+        }
+        if self.is_unlucky() {
+            self.repeat_a_stale_request(partition);
+        }
+    }
+
     /// One that comes from a connection that its client has left.
     fn repeat_a_stale_request(&mut self, partition: usize) {
         let lately = &self.queues[partition].lately;
         if let Some(batch) = self.dice.choice(lately).cloned() {
             self.saw("stale requests");
-            let current = (self.connection.clone(), self.client_has_hung_up);
-            (self.connection, self.client_has_hung_up) = (ConnectionState::default(), true);
-            let _: Result<_, Killed> = self.serve(&[(partition, &batch)]);
-            (self.connection, self.client_has_hung_up) = current;
+            let current = std::mem::take(&mut self.connection);
+            self.client_has_hung_up = true;
+            self.serve(&[vec![(partition, batch)]]);
+            (self.connection, self.client_has_hung_up) = (current, false);
         }
     }
 
@@ -423,7 +500,7 @@ impl World {
     /// As when a delivery timeout passes.
     fn give_up(&mut self, partition: usize) {
         self.saw("deliveries given up");
-        if self.is_transactional {
+        if self.is_transactional() {
             self.end_transaction(false);
         } else {
             self.drop_unacknowledged(partition);
@@ -437,83 +514,17 @@ impl World {
 
     /// Later batches take the same sequence numbers, unless the client skips them.
     fn drop_unacknowledged(&mut self, partition: usize) {
-        let skips = self.is_transactional && self.after_abort == AfterAbort::Skips;
+        let skips = self.is_transactional() && self.after_abort == AfterAbort::Skips;
         let queue = &mut self.queues[partition];
         queue.lately.clear();
         for (batch, events) in queue.unacknowledged.drain(..).rev() {
-            if !skips {
-                queue.next_sequence = batch.stamp().unwrap().sequence;
+            if let Some(stamp) = batch.stamp().filter(|_| !skips) {
+                queue.next_sequence = stamp.sequence;
             }
             for event in &mut self.events[events] {
                 event.fate = Fate::GivenUp;
             }
         }
-    }
-
-    fn copies(&self, number: usize) -> usize {
-        let event = &self.events[number];
-        let log = &self.broker.partitions[event.partition].events;
-        (log.iter().filter(|it| **it == (number, event.transaction))).count()
-    }
-
-    fn check_durable_up_to(&self, partition: usize, end: usize) {
-        for (number, event) in self.events[..end].iter().enumerate() {
-            if event.partition == partition && event.fate == Fate::Open {
-                assert!(
-                    self.copies(number) > 0 || self.letters.contains(&number),
-                    "an ack covers event {number}, which is not durable"
-                );
-            }
-        }
-    }
-
-    fn check_the_end(&self) {
-        for partition in &self.broker.partitions {
-            let mut firsts = Vec::new();
-            for &(number, transaction) in &partition.events {
-                let event = &self.events[number];
-                // Classic transactions cannot fence a late write. Only a write that follows it on
-                // its partition can find it out.
-                let mut log = partition.events.iter();
-                let is_followed =
-                    log.any(|(it, at)| [*at, self.events[*it].transaction] == [transaction; 2]);
-                assert!(
-                    transaction == event.transaction
-                        || !self.has_committed(transaction)
-                        || !is_followed,
-                    "event {number} strayed into a committed transaction"
-                );
-                let is_ordered = event.fate == Fate::Acknowledged && event.kind == EventKind::Good;
-                if is_ordered && !firsts.contains(&number) {
-                    firsts.push(number);
-                }
-            }
-            assert!(firsts.is_sorted(), "events are out of order: {firsts:?}");
-        }
-        for (number, event) in self.events.iter().enumerate() {
-            let is_letter = self.letters.contains(&number);
-            assert!(
-                !is_letter || event.kind != EventKind::Good,
-                "good event {number} is a dead letter"
-            );
-            // A broker cannot tell the next sidecar of a dead letter, and a verdict may change.
-            assert!(
-                !self.is_transactional
-                    || event.fate != Fate::Acknowledged
-                    || self.copies(number) <= 1,
-                "event {number} is committed twice"
-            );
-            let copies = self.copies(number) + usize::from(is_letter);
-            assert!(
-                event.fate != Fate::Acknowledged
-                    || (1..=1 + event.repeats_allowed).contains(&copies),
-                "event {number} is stored {copies} times"
-            );
-        }
-    }
-
-    fn has_committed(&self, transaction: usize) -> bool {
-        (self.events.iter()).any(|it| it.transaction == transaction && it.fate != Fate::Aborted)
     }
 }
 
@@ -537,6 +548,6 @@ fn no_schedule_reuses_a_sequence_or_acknowledges_what_is_not_durable() {
     println!("seeds {seeds:?}: {seen:#?}");
     assert!(failed.is_empty(), "repeat each with SCHEDULE: {failed:?}");
     if seeds.count() >= 1000 {
-        assert_eq!(seen.len(), 24, "some case never came up");
+        assert_eq!(seen.len(), 32, "some case never came up");
     }
 }

@@ -46,19 +46,19 @@ impl World {
             }
             _ => return,
         }
-        (self.connection, self.client_has_hung_up) = Default::default();
+        self.reconnect();
     }
 
     /// Nobody knows of such a piece any more, so its sequence numbers are given to another.
     pub(super) fn abandon_unwritten_pieces(&mut self) {
-        if !self.is_transactional {
+        if !self.is_transactional() {
             return;
         }
         self.unrejected.retain(|write| {
             let state = self.broker.describe(write.partition);
-            let last = write.upstream.sequence + write.piece.count() - 1;
-            state.is_some_and(|it| {
-                (it.epoch, it.last_sequence) >= (write.upstream.epoch.into(), last)
+            state.zip(write.upstream).is_some_and(|(it, upstream)| {
+                let last = upstream.sequence + write.piece.count() - 1;
+                (it.epoch, it.last_sequence) >= (upstream.epoch.into(), last)
             })
         });
         for write in &self.delayed {

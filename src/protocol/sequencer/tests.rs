@@ -31,11 +31,16 @@ fn admit(
 }
 
 fn settle(sequencer: &mut PartitionSequencer, batch: &Batch, base_offset: i64) {
-    assert!(matches!(admit(sequencer, batch), Ok(SequenceCheck::New)));
-    sequencer.settle(Ack {
-        base_offset,
-        ..Ack::NOTHING_WRITTEN
-    });
+    let Ok(SequenceCheck::New(id)) = admit(sequencer, batch) else {
+        panic!("the batch is not new");
+    };
+    sequencer.settle(
+        id,
+        Ack {
+            base_offset,
+            ..Ack::NOTHING_WRITTEN
+        },
+    );
 }
 
 #[test]
@@ -114,6 +119,15 @@ fn a_batch_that_reaches_a_new_sequencer_late_is_written_and_the_sequencer_goes_o
 }
 
 #[test]
+fn a_retry_of_a_batch_that_an_earlier_one_has_landed_on_top_of_is_written_again() {
+    let mut sequencer = sequencer_at(6);
+    settle(&mut sequencer, &batch(6, &[b"b"]), 0);
+    settle(&mut sequencer, &batch(5, &[b"a"]), 1);
+    settle(&mut sequencer, &batch(6, &[b"b"]), 2);
+    settle(&mut sequencer, &batch(7, &[b"c"]), 3);
+}
+
+#[test]
 fn a_batch_older_than_the_window_is_not_written_again() {
     let mut sequencer = sequencer_at(0);
     (0..6).for_each(|sequence| settle(&mut sequencer, &batch(sequence, &[b"a"]), 0));
@@ -126,10 +140,10 @@ fn a_batch_older_than_the_window_is_not_written_again() {
 #[test]
 fn a_rejection_does_not_clear_an_earlier_doubt() {
     let mut sequencer = sequencer_at(0);
-    sequencer.sending(1);
-    sequencer.sending(1);
-    sequencer.refused(&ProduceError::new(ResponseError::MessageTooLarge, ""));
-    sequencer.give_up_piece().unwrap();
+    sequencer.upstream.sending(1);
+    sequencer.upstream.sending(1);
+    sequencer.upstream.failed(1, true);
+    sequencer.give_up_pieces().unwrap();
     assert_eq!(
         sequencer.upstream_sequence(),
         Some(ProducerSequence {
@@ -167,7 +181,7 @@ fn transactional(upstream_next: Option<i32>) -> (PartitionSequencer, Arc<Transac
 fn a_transaction_that_gives_up_a_piece_in_doubt_must_abort() {
     let (mut sequencer, shared) = transactional(Some(0));
     admit(&mut sequencer, &batch(0, &[b"a"])).unwrap();
-    sequencer.sending(1);
+    sequencer.upstream.sending(1);
     assert_eq!(
         admit(&mut sequencer, &batch(0, &[b"b"])).err(),
         Some(ResponseError::UnknownProducerId)

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use kafka_protocol::ResponseError;
 
-use super::{BatchId, PartitionSequencer, REMEMBERED_BATCHES, UpstreamIdentity};
+use super::{BatchId, PartitionSequencer, REMEMBERED_BATCHES, UpstreamCount, UpstreamIdentity};
 use crate::format::state::sequencers::{ProducerEpoch, SavedBatch, SavedSequencer};
 use crate::protocol::result::{Ack, ProduceError};
 use crate::wire::ProducerSequence;
@@ -72,7 +72,7 @@ pub(super) struct Transactional {
     pub producer_id: i64,
     pub shared: Arc<TransactionState>,
     aborts_seen: u32,
-    /// Whether `upstream_next` means anything.
+    /// Whether the upstream count means anything.
     pub is_upstream_known: bool,
     /// Where the broker was last asked. A client that comes on another connection may have written
     /// through another sidecar in between.
@@ -80,7 +80,7 @@ pub(super) struct Transactional {
     /// Whether a batch may have failed since the last one that was settled. aiokafka and older
     /// sarama keep their epoch after the abort, and never send its sequence numbers again.
     pub may_skip: bool,
-    /// Whether a write that nobody here knows of may still be on its way to `upstream_next`.
+    /// Whether a write that nobody here knows of may still be on its way to the next number.
     is_contested: bool,
 }
 
@@ -108,7 +108,7 @@ impl PartitionSequencer {
             is_contested: false,
         });
         Self {
-            upstream_next: upstream_next.unwrap_or(0),
+            upstream: UpstreamCount::at(upstream_next.unwrap_or(0)),
             ..Self::new(identity, client_next.epoch, client_next.sequence)
         }
     }
@@ -127,15 +127,16 @@ impl PartitionSequencer {
             && transaction.is_behind()
         {
             transaction.aborts_seen = transaction.shared.aborts.load(Relaxed);
-            transaction.is_upstream_known &= !self.in_doubt;
+            transaction.is_upstream_known &= !self.upstream.is_in_doubt();
             transaction.may_skip = true;
             self.gap = None;
-            self.forget_batches();
+            self.forget_batches(self.upstream.next());
         }
     }
 
-    fn forget_batches(&mut self) {
-        (self.in_doubt, self.current, self.unfinished) = (false, None, None);
+    fn forget_batches(&mut self, upstream_next: i32) {
+        (self.upstream, self.has_admitted) = (UpstreamCount::at(upstream_next), false);
+        self.unfinished.clear();
         self.results.clear();
     }
 
@@ -177,10 +178,8 @@ impl PartitionSequencer {
             true => ProducerSequence::advance(it.last_sequence, 1),
             false => 0,
         });
-        let after_doubt = ProducerSequence::advance(self.upstream_next, self.sent_count);
         // A broker that does not know the producer takes any sequence.
-        let agrees = broker_next
-            .is_none_or(|next| next == self.upstream_next || self.in_doubt && next == after_doubt);
+        let agrees = broker_next.is_none_or(|next| self.upstream.may_be(next));
         let is_open = state.is_some_and(|it| it.has_open_transaction);
         transaction.may_skip |= description.is_some() && !is_open;
         if transaction.is_upstream_known && agrees {
@@ -205,8 +204,7 @@ impl PartitionSequencer {
         transaction.described_on = Some(on);
         transaction.is_upstream_known = true;
         transaction.is_contested = description.marks_duplicates;
-        self.upstream_next = broker_next.unwrap_or(0);
-        self.forget_batches();
+        self.forget_batches(broker_next.unwrap_or(0));
         Ok(())
     }
 
@@ -215,7 +213,7 @@ impl PartitionSequencer {
     }
 
     /// Fails if the broker may have acknowledged a late write of another process in place of ours.
-    pub(super) fn check_own_write(&mut self, ack: Ack) -> Result<(), ProduceError> {
+    pub fn check_own_write(&mut self, ack: Ack) -> Result<(), ProduceError> {
         if let UpstreamIdentity::Client(transaction) = &mut self.identity
             && std::mem::take(&mut transaction.is_contested)
             && ack.log_append_time_ms != -1
@@ -230,14 +228,14 @@ impl PartitionSequencer {
 
     /// Whether the open transaction may hold part of a batch that was never acknowledged.
     pub fn is_half_written(&self) -> bool {
-        !self.can_do_without_plan() || self.unfinished.as_ref().is_some_and(|it| it.has_written())
+        !self.can_do_without_plans() || self.unfinished.iter().any(|it| it.1.has_written())
     }
 
-    /// Whether a sidecar without the plan may write the unfinished batch from its start. No reader
-    /// sees the chunks of a group that never ends.
-    pub fn can_do_without_plan(&self) -> bool {
-        let plan = self.unfinished.as_ref();
-        !self.in_doubt && plan.is_none_or(|it| !it.may_have_stored_a_record())
+    /// Whether a sidecar without the plans may write the unfinished batches from their start. No
+    /// reader sees the chunks of a group that never ends.
+    pub fn can_do_without_plans(&self) -> bool {
+        let mut plans = self.unfinished.iter().map(|it| &it.1);
+        !self.upstream.is_in_doubt() && !plans.any(|it| it.may_have_stored_a_record())
     }
 
     /// All but the topic and the partition.
@@ -249,7 +247,7 @@ impl PartitionSequencer {
         };
         SavedSequencer {
             client_next: self.client_next,
-            upstream_next: (is_sure && !self.in_doubt).then_some(self.upstream_next),
+            upstream_next: (is_sure && !self.upstream.is_in_doubt()).then(|| self.upstream.next()),
             may_skip: transaction.is_some_and(|it| it.may_skip),
             is_contested: self.is_contested(),
             batches: self.results.iter().map(batch).collect(),
@@ -279,6 +277,7 @@ impl PartitionSequencer {
                 crc,
                 len,
                 digest,
+                is_overtaken: false,
             };
             let ack = Ack {
                 base_offset,

@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::ResponseRewriter;
 use super::memory::FetchMemory;
-use super::response::Rewritten;
+use super::positions::Reading;
+use super::response::{Rewritten, all_records_len};
 use crate::budget::{Pool, Reserved};
 use crate::kafka::LinkError;
 use crate::proxy::connection::ConnectionError;
@@ -33,13 +34,23 @@ impl ResponseRewriter<'_> {
         while !rewritten.is_due() && self.may_fetch() {
             // Nothing that was read is needed any more, so its pools may be waited on again.
             *response = fetch::without_records(self.header, mem::take(response))?;
-            *held = Reserved::default();
             self.memory = FetchMemory::new(&proxy.services.budget.requests, 0);
+            (self.passed).outlast_response(self.stored_bytes, &proxy.services.budget.requests);
+            *held = Reserved::default();
 
             let reads = rewritten.behind.iter().map(|key| {
-                let asked = self.fetched.partition(key).asked;
+                let state = *self.fetched.partition(key);
+                let max_bytes = self.most_bytes(state.asked);
                 let redirect = self.fetched.redirects.entry(key.clone()).or_default();
-                (key.clone(), redirect.next_read(asked))
+                let mut read = redirect.next_read(PartitionFetch {
+                    max_bytes,
+                    ..state.asked
+                });
+                if !matches!(redirect.reading, Reading::Chunks(_)) {
+                    let group_bytes = i32::try_from(state.group_bytes).unwrap_or(i32::MAX);
+                    read.max_bytes = group_bytes.min(max_bytes).max(state.asked.max_bytes);
+                }
+                (key.clone(), read)
             });
             let reads = reads.collect();
             let until = match rewritten.awaits_records {
@@ -64,6 +75,15 @@ impl ResponseRewriter<'_> {
         Ok(rewritten)
     }
 
+    /// The most that one read of a group's chunks may ask for: what the consumer has `asked` for, or
+    /// as much as will come in time.
+    pub(super) fn most_bytes(&self, asked: PartitionFetch) -> i32 {
+        let in_time = (self.fetched.pace).bytes_within(self.work_ends - Instant::now());
+        i32::try_from(in_time)
+            .unwrap_or(i32::MAX)
+            .max(asked.max_bytes)
+    }
+
     /// Whether a fetch of headgate's own may still start.
     pub(super) fn may_fetch(&self) -> bool {
         self.throttled_until.max(Instant::now()) < self.work_ends
@@ -83,9 +103,11 @@ impl ResponseRewriter<'_> {
         }
         let request = self.request.for_partitions(reads, millis_until(until));
         let message = |version| request.to_message(version);
-        let (broker, header) = (&mut self.connection.broker, self.header);
+        let (broker, header) = (&self.connection.broker, self.header);
         let fetched = broker.call_within(pool, header, header.version, message);
+        let began = Instant::now();
         let (response, held) = fetched.await?;
+        (self.fetched.pace).note(all_records_len(&response), began.elapsed());
         self.note_throttle(&response);
         Ok((response, held))
     }
@@ -93,6 +115,7 @@ impl ResponseRewriter<'_> {
     pub(super) fn note_throttle(&mut self, response: &FetchResponse) {
         if let Ok(millis @ 1..) = u64::try_from(response.throttle_time_ms) {
             self.throttled_until = Instant::now() + Duration::from_millis(millis);
+            self.fetched.pace.throttled_until = Some(self.throttled_until);
         }
     }
 }

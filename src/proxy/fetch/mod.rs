@@ -1,7 +1,7 @@
 //! Serves one Fetch request, and gives the consumer whole records in place of chunks and pointers.
 //!
-//! Earlier chunks are left out as they pass, and are fetched again when their last one comes. Only
-//! a record can move every client on, so a consumer stays where it is until there is one to give.
+//! Earlier chunks are left out as they pass. When their last one comes, those that are no longer at
+//! hand are fetched again. Only a record can move every client on, so a consumer stays where it is until there is one to give.
 //! Meanwhile its requests are redirected to what must be read next, and are answered in time.
 //!
 //! All that is kept between requests only saves work. After a seek, a rebalance or a restart, the
@@ -12,6 +12,7 @@ mod kept;
 mod look_ahead;
 mod memory;
 mod partition;
+mod passed;
 mod positions;
 mod response;
 mod restore;
@@ -27,6 +28,7 @@ use tokio::time::{Instant, sleep_until};
 pub use self::kept::KeptProgress;
 use self::kept::{KeptRecord, RecordKey};
 use self::memory::FetchMemory;
+use self::passed::PassedChunks;
 pub use self::positions::FetchState;
 use super::Proxy;
 use super::connection::{Connection, ConnectionError};
@@ -63,7 +65,7 @@ pub enum OnDamage {
 
 /// One response being rewritten.
 struct ResponseRewriter<'a> {
-    connection: &'a mut Connection,
+    connection: &'a Connection,
     fetched: &'a mut FetchState,
     proxy: &'a Proxy,
     header: &'a RequestHeader,
@@ -79,6 +81,9 @@ struct ResponseRewriter<'a> {
     max_bytes: usize,
     room_bytes: usize,
     restored_bytes: usize,
+    /// Of all records in the broker's response that is in hand.
+    stored_bytes: usize,
+    passed: PassedChunks,
     memory: FetchMemory<'a>,
     /// The length of the first record to restore, and its memory.
     first_record_memory: Option<(usize, Reserved)>,
@@ -87,7 +92,7 @@ struct ResponseRewriter<'a> {
 }
 
 pub async fn serve(
-    connection: &mut Connection,
+    connection: &Connection,
     fetched: &mut FetchState,
     mut request: Request,
     request_memory: Reserved,
@@ -118,6 +123,7 @@ pub async fn serve(
     drop(request_memory);
     let mut response: FetchResponse = decode_response(&frame, header.version)?;
     fetched.note_session(&asked, &response);
+    fetched.pace.note(frame.len(), started.elapsed());
 
     let max_wait = Duration::from_millis(u64::try_from(asked.max_wait_ms).unwrap_or(0));
     let work_time = if max_wait < LEAST_WORK_TIME {
@@ -138,6 +144,8 @@ pub async fn serve(
         max_bytes,
         room_bytes: 0,
         restored_bytes: 0,
+        stored_bytes: 0,
+        passed: PassedChunks::default(),
         memory: FetchMemory::new(&budget.requests, 0),
         first_record_memory: None,
         slow_records: Vec::new(),
@@ -157,6 +165,7 @@ pub async fn serve(
         rewritten = rewriting => rewritten?,
         error = given_up => return Err(error),
     };
+    rewriter.passed = PassedChunks::default();
     if rewritten.is_held_back && !rewritten.has_records && response.node_endpoints.is_empty() {
         sleep_until(started + HOLD_BACK).await;
     }

@@ -19,7 +19,9 @@ use crate::budget::Reserved;
 use crate::protocol::fetch::{BatchId, RecordRole, may_hold_chunk_or_pointer};
 use crate::proxy::connection::ConnectionError;
 use crate::wire::fetch::PartitionKey;
-use crate::wire::{HeaderList, OwnedRecord, Record, Records, StoredBatch};
+use crate::wire::{
+    BATCH_HEADER_BYTES, Codec, HeaderList, OwnedRecord, Record, Records, StoredBatch,
+};
 
 /// One partition's new records so far.
 pub struct PartitionOutput<'a> {
@@ -178,7 +180,11 @@ impl ResponseRewriter<'_> {
             }
             output.location.offset = offset;
             let restored = self
-                .rewrite_record(&records, record, output)
+                .rewrite_record(
+                    (&records, batch.codec() != Some(Codec::None)),
+                    record,
+                    output,
+                )
                 .await
                 .or_else(|error| self.report(error, output).map(|()| None))?;
             if let Some(OwnedRecord {
@@ -240,7 +246,7 @@ impl ResponseRewriter<'_> {
     /// What the consumer gets for one stored record.
     async fn rewrite_record(
         &mut self,
-        records: &Records,
+        (records, is_compressed): (&Records, bool),
         record: Record<'_>,
         output: &mut PartitionOutput<'_>,
     ) -> Result<Option<OwnedRecord>, RestoreError> {
@@ -256,12 +262,19 @@ impl ResponseRewriter<'_> {
                     headers,
                 }))
             }
-            RecordRole::EarlierChunk => {
+            RecordRole::EarlierChunk(label) => {
+                let (location, chunks_left) = (output.location, label.count - label.index - 1);
                 output.state.in_group = true;
+                output.state.group_bytes =
+                    chunks_left.saturating_mul(BATCH_HEADER_BYTES + record.max_len());
+                // An inflated one would keep memory that has been given back.
+                if let Some(value) = record.value.filter(|_| !is_compressed) {
+                    (self.passed).note(location.key, location.offset, label, records.share(value));
+                }
                 Ok(None)
             }
             RecordRole::LastChunk(label) => {
-                output.state.in_group = true;
+                (output.state.in_group, output.state.group_bytes) = (true, 0);
                 let restored = self
                     .join_chunks(record, label, output.location, &mut output.joining)
                     .await?;

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::kept::{Content, Gap, GapKey, KeptProgress, KeptRecord};
 use crate::protocol::fetch::JoinStep;
+use crate::proxy::pace::Pace;
 use crate::wire::RequestHeader;
 use crate::wire::fetch::{self, Fetch, PartitionFetch, PartitionKey};
 
@@ -22,6 +23,8 @@ pub struct FetchedPartition {
     pub asked: PartitionFetch,
     /// Set while a group may be open, since its last chunk could then be in any batch.
     pub in_group: bool,
+    /// About how much of that group is still to come.
+    pub group_bytes: usize,
     /// The last offsets that were reported, so that asking again is not.
     pub waited_at: Option<i64>,
     pub damaged_at: Option<i64>,
@@ -89,6 +92,7 @@ pub struct FetchState {
     consumer: u64,
     /// Moves on with each response, so that partitions take turns to deliver a huge record.
     pub(super) turn: usize,
+    pub(super) pace: Pace,
 }
 
 impl FetchState {

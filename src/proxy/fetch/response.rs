@@ -65,7 +65,7 @@ fn records_len(data: &PartitionData) -> usize {
     data.records.as_ref().map_or(0, Bytes::len)
 }
 
-fn all_records_len(response: &FetchResponse) -> usize {
+pub fn all_records_len(response: &FetchResponse) -> usize {
     let all = response.responses.iter().flat_map(|it| &it.partitions);
     all.map(records_len).sum()
 }
@@ -101,7 +101,8 @@ impl ResponseRewriter<'_> {
         let proxy = self.proxy;
         let slow_bytes = proxy.fetch_progress.slow_bytes();
         self.memory = FetchMemory::new(&proxy.services.budget.requests, slow_bytes);
-        self.room_bytes = self.max_bytes.saturating_sub(all_records_len(response));
+        self.stored_bytes = all_records_len(response);
+        self.room_bytes = self.max_bytes.saturating_sub(self.stored_bytes);
 
         let mut rewritten = Rewritten::default();
         let mut all = Vec::new();
@@ -313,7 +314,7 @@ impl ResponseRewriter<'_> {
             }
         }
         if !unnamed.is_empty() {
-            let (broker, budget) = (&mut self.connection.broker, &self.proxy.services.budget);
+            let (broker, budget) = (&self.connection.broker, &self.proxy.services.budget);
             for (id, name) in topic_names::look_up(broker, budget, self.header, unnamed).await? {
                 names.extend(name.map(|name| (Bytes::copy_from_slice(id.as_bytes()), name)));
             }

@@ -61,7 +61,7 @@ pub fn restored_len(headers: Headers<'_>, topic: &str) -> Option<usize> {
     match RecordRole::of(headers, topic).ok()? {
         RecordRole::LastChunk(_) => Some(chunk::HEADERS.seal(headers).ok()?.length),
         RecordRole::Pointer(pointer) => Some(pointer.length),
-        RecordRole::Ordinary | RecordRole::EarlierChunk => None,
+        RecordRole::Ordinary | RecordRole::EarlierChunk(_) => None,
     }
 }
 
@@ -82,6 +82,7 @@ impl ResponseRewriter<'_> {
         if location.log_start < 0 {
             location.log_start = self.log_start(location).await?;
         }
+        let group = label.group.clone();
         let record = self.start_record(location, length, || {
             let value = last.value.unwrap_or_default();
             let join = Join::new(label, value, length, location.offset)?;
@@ -90,6 +91,9 @@ impl ResponseRewriter<'_> {
         let Content::Chunks(join) = &record.content else {
             return Err(Damage::Label.into());
         };
+        compute(length, || {
+            (self.passed).offer(location.key, (&group, location.offset), &mut join.lock())
+        });
         let content = loop {
             let step = join.lock().step(location.log_start);
             let (offset, max_bytes) = match step {
@@ -99,7 +103,7 @@ impl ResponseRewriter<'_> {
             };
             let read = PartitionFetch {
                 offset,
-                max_bytes: max_bytes.min(location.asked.max_bytes),
+                max_bytes: max_bytes.min(self.most_bytes(location.asked)),
                 ..location.asked
             };
             if let Err(error) = self.fetch_chunks(&record, location.key, read).await {
@@ -218,7 +222,7 @@ impl ResponseRewriter<'_> {
             .with_replica_id((-1).into())
             .with_topics(vec![topic]);
         let (broker, pool) = (
-            &mut self.connection.broker,
+            &self.connection.broker,
             &self.proxy.services.budget.inflated,
         );
         let asking = broker.call_within(pool, self.header, LIST_OFFSETS_VERSION, |_| request);

@@ -7,7 +7,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use uuid::Uuid;
 
 use crate::budget::Budget;
-use crate::kafka::{Link, LinkError};
+use crate::kafka::{LinkError, PipelinedLink};
 use crate::wire::RequestHeader;
 
 /// The first Metadata version that finds a topic by its id.
@@ -15,7 +15,7 @@ const METADATA_VERSION: i16 = 12;
 
 /// A name is `None` if the topic has gone, or the consumer's right to it.
 pub async fn look_up(
-    broker: &mut Link,
+    broker: &PipelinedLink,
     budget: &Budget,
     fetch: &RequestHeader,
     ids: Vec<Uuid>,
@@ -61,7 +61,8 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let stream = crate::tls::connect(&address, None).await.unwrap();
-        let mut link = Link::new(stream, &budget.responses);
+        let link = crate::kafka::Link::new(stream, &budget.responses);
+        let link = PipelinedLink::new(link, &budget.responses, Default::default());
 
         let fetch = RequestHeader {
             api: ApiKey::Fetch,
@@ -81,12 +82,13 @@ mod tests {
         assert!(frame.len() > BUFFER_BYTES, "it would need no memory");
         let (mut broker, _) = listener.accept().await.unwrap();
 
-        let asking = look_up(&mut link, &budget, &fetch, vec![Uuid::nil()]);
-        let (names, written) = tokio::join!(
-            timeout(Duration::from_secs(20), asking),
-            broker.write_all(&frame)
-        );
-        written.unwrap();
+        let asking = look_up(&link, &budget, &fetch, vec![Uuid::nil()]);
+        let (names, ()) = tokio::join!(biased; timeout(Duration::from_secs(20), asking), async {
+            broker.write_all(&frame).await.unwrap();
+            broker.shutdown().await.unwrap();
+            link.read_responses().await;
+            tokio::task::yield_now().await;
+        });
         let names = names.expect("it waits for the memory that it holds");
         assert_eq!(names.unwrap(), [(Uuid::nil(), Some("orders".into()))]);
     }

@@ -14,7 +14,7 @@ use crate::wire::Codec;
 
 impl ProduceDriver<'_> {
     pub(super) async fn adapt(
-        &mut self,
+        &self,
         batch: &ProducedBatch,
     ) -> Result<BatchEvent<Reserved>, ProduceError> {
         let bytes = batch.adapted_bytes();

@@ -30,16 +30,11 @@ fn producers_in(response: DescribeProducersResponse) -> Result<Vec<ProducerState
 impl ProduceDriver<'_> {
     /// `None` if the broker does not describe producers, or describes them to nobody here.
     pub(super) async fn describe_producer(
-        &mut self,
+        &self,
         produced: &ProducedBatch,
     ) -> Result<Option<ProducerDescription>, ProduceError> {
         let target = &produced.target;
-        if !self
-            .connection
-            .broker
-            .versions
-            .offers(ApiKey::DescribeProducers)
-        {
+        if !(self.connection.broker.versions.lock()).offers(ApiKey::DescribeProducers) {
             return Ok(None);
         }
         // A follower would answer too, with an old count. Only the leader lists offsets.
@@ -50,7 +45,7 @@ impl ProduceDriver<'_> {
         let producer_id = produced.batch.stamp().map(|it| it.producer_id);
         let found = (producers.iter()).find(|it| Some(it.producer_id.0) == producer_id);
         let cluster = &self.proxy.services.cluster;
-        (cluster.settings_or_fetch(&target.topic, self.outage_wait)).await;
+        (cluster.settings_or_fetch(&target.topic, self.outage_wait())).await;
         Ok(Some(ProducerDescription {
             state: found.map(|it| BrokerProducerState {
                 epoch: it.producer_epoch,
@@ -62,14 +57,17 @@ impl ProduceDriver<'_> {
     }
 
     async fn list_producers(
-        &mut self,
+        &self,
         target: &TopicPartition,
     ) -> Result<Option<Vec<ProducerState>>, ProduceError> {
-        if !self.state.may_not_describe.contains(&target.topic) {
+        if !self.state.lock().may_not_describe.contains(&target.topic) {
             match producers_in(self.call(0, |_| request(target)).await?) {
                 Ok(producers) => return Ok(Some(producers)),
                 Err(ResponseError::TopicAuthorizationFailed) => {
-                    self.state.may_not_describe.insert(target.topic.clone());
+                    self.state
+                        .lock()
+                        .may_not_describe
+                        .insert(target.topic.clone());
                 }
                 Err(error) if error.is_retriable() => return Err(unanswered(error)),
                 Err(_) => return Ok(None),

@@ -20,13 +20,15 @@ const MAX_REASONS: usize = 256;
 const MAX_SAMPLE_BYTES: usize = 256 << 10;
 
 /// Meets the gate's needs within a request's time, and only for a client that may write the topic.
-struct RequestSource<'a, 'r> {
+struct RequestSource<'a> {
     live: LiveSource<'a>,
-    driver: &'a mut ProduceDriver<'r>,
+    driver: &'a ProduceDriver<'a>,
     topic: &'a Arc<str>,
+    /// Whether the batch will wait for its topic's settings, if they are not known.
+    needs_settings: bool,
 }
 
-impl GateSource for RequestSource<'_, '_> {
+impl GateSource for RequestSource<'_> {
     type Error = ProduceError;
 
     fn baselines(&mut self, topic: &str) -> Result<TopicBaselines, ProduceError> {
@@ -55,7 +57,14 @@ impl GateSource for RequestSource<'_, '_> {
         self.driver.may_proceed()?;
         self.driver.confirm_right(self.topic).await?;
         let append = || self.live.services.state.append(record);
-        self.driver.retry("the state topic", append).await
+        let appending = self.driver.retry("the state topic", append);
+        if !self.needs_settings {
+            return appending.await;
+        }
+        // This is most likely the topic's first baseline, so its settings will be asked for next.
+        let cluster = &self.live.services.cluster;
+        let settings = cluster.settings_or_fetch(self.topic, self.driver.outage_wait());
+        tokio::join!(appending, settings).0
     }
 
     fn registration(&self, topic: &str, policy: &Policy, schema: &Schema) -> Registration {
@@ -94,7 +103,7 @@ impl GateSource for RequestSource<'_, '_> {
 
 impl ProduceDriver<'_> {
     pub(super) async fn judge(
-        &mut self,
+        &self,
         batch: &ProducedBatch,
         policy: &Policy,
     ) -> Result<Findings, ProduceError> {
@@ -121,6 +130,7 @@ impl ProduceDriver<'_> {
             live: LiveSource::new(services, Instant::from_std(self.timing.arrived)),
             driver: self,
             topic,
+            needs_settings: batch.batch.stamp().is_some(),
         };
         Judge::new(&services.gate, source)
             .judge(topic, policy, &batch.records, found)

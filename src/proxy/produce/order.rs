@@ -5,25 +5,21 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{ProduceDriver, ProducedBatch, dead_letters};
-use crate::format::dead_letter::TopicFacts;
+use super::{ProduceDriver, ProducedBatch};
 use crate::policy::{Mode, Policy};
 use crate::protocol::{Findings, ProduceError};
-use crate::proxy::Proxy;
 use crate::proxy::pauses::BeforeJudging;
 
 impl ProduceDriver<'_> {
     pub(super) async fn judge_in_order(
-        &mut self,
+        &self,
         batch: &ProducedBatch,
         policy: &Policy,
     ) -> Result<Findings, ProduceError> {
         let (proxy, target) = (self.proxy, &batch.target);
         let state = &proxy.services.state;
-        // Another sidecar may have acknowledged a letter just before this request came.
-        if policy.is_strict() && !self.has_fresh_holds {
-            self.retry("the state topic", || state.refresh()).await?;
-            self.has_fresh_holds = true;
+        if policy.is_strict() {
+            Box::pin(self.read_holds()).await?;
         }
         loop {
             let before = proxy.pauses.before_judging();
@@ -38,15 +34,31 @@ impl ProduceDriver<'_> {
                 return Ok(findings);
             }
             let resumed = timeout_at(self.outage_deadline(), proxy.pauses.resumed(&target.topic));
-            if resumed.await.is_err() {
+            if Box::pin(resumed).await.is_err() {
                 return Err(self.give_up("a release has paused the topic for a moment"));
             }
             self.may_proceed()?;
         }
     }
 
+    /// Another sidecar may have acknowledged a letter just before this request came.
+    async fn read_holds(&self) -> Result<(), ProduceError> {
+        let (began, arrived) = (Instant::now(), Instant::from_std(self.timing.arrived));
+        if self
+            .state
+            .lock()
+            .holds_read_at
+            .is_none_or(|it| it <= arrived)
+        {
+            let state = &self.proxy.services.state;
+            self.retry("the state topic", || state.refresh()).await?;
+            self.state.lock().holds_read_at = Some(began);
+        }
+        Ok(())
+    }
+
     /// False if the batch must wait for a pause to end, and be judged again.
-    fn begin_letters(&mut self, produced: &ProducedBatch, before: BeforeJudging) -> bool {
+    fn begin_letters(&self, produced: &ProducedBatch, before: BeforeJudging) -> bool {
         let (proxy, batch, topic) = (self.proxy, &produced.batch, &produced.target.topic);
         let producer = batch.stamp().filter(|_| batch.is_transactional());
         // The release waits for a request, or a transaction, that has begun its letters.
@@ -56,7 +68,7 @@ impl ProduceDriver<'_> {
             let Some(write) = proxy.pauses.begin_letters(topic, before) else {
                 return false;
             };
-            self.letter_writes.push(write);
+            self.notes.lock().letter_writes.push(write);
         }
         if let Some(producer) = producer {
             proxy.producers.lock().letters_begun(producer, topic);
@@ -65,27 +77,25 @@ impl ProduceDriver<'_> {
     }
 
     fn has_begun_letters(&self, topic: &Arc<str>) -> bool {
-        self.letter_writes.iter().any(|write| write.topic == *topic)
+        self.notes
+            .lock()
+            .letter_writes
+            .iter()
+            .any(|write| write.topic == *topic)
     }
-}
 
-/// Writes a batch's letters, and under strict order makes sure that nothing later passes them.
-pub async fn write_and_hold(
-    proxy: &Proxy,
-    batch: &ProducedBatch,
-    position_in_topic: (i64, TopicFacts),
-    deadline: Instant,
-) -> Result<(), ProduceError> {
-    dead_letters::write(proxy, batch, position_in_topic, deadline).await?;
-    if !batch.findings().is_some_and(|findings| findings.is_strict) {
-        return Ok(());
-    }
-    let target = &batch.target;
-    let held = proxy.services.state.hold(&target.topic, target.partition);
-    match timeout_at(deadline, held).await {
-        Ok(held) => held.map_err(ProduceError::in_doubt),
-        Err(_) => Err(ProduceError::in_doubt(
-            "the state topic did not answer in time",
-        )),
+    /// Under strict order, makes sure that nothing later passes a batch's letters, which are durable.
+    pub(super) async fn hold(&self, batch: &ProducedBatch) -> Result<(), ProduceError> {
+        if !batch.findings().is_some_and(|findings| findings.is_strict) {
+            return Ok(());
+        }
+        let target = &batch.target;
+        let held = (self.proxy.services.state).hold(&target.topic, target.partition);
+        match timeout_at(self.deadline(), held).await {
+            Ok(held) => held.map_err(ProduceError::in_doubt),
+            Err(_) => Err(ProduceError::in_doubt(
+                "the state topic did not answer in time",
+            )),
+        }
     }
 }

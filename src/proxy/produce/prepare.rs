@@ -1,7 +1,7 @@
 //! What a batch needs before its first piece: its records, its topic's limits and a producer id.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::InitProducerIdRequest;
+use kafka_protocol::messages::{ApiKey, InitProducerIdRequest};
 
 use super::{ProduceDriver, ProducedBatch};
 use crate::budget::Reserved;
@@ -19,7 +19,7 @@ const MIN_RECORD_BYTES: usize = 7;
 
 impl ProduceDriver<'_> {
     pub(super) async fn inflate(
-        &mut self,
+        &self,
         index: BatchIndex,
         produced: &ProducedBatch,
         may_wait: bool,
@@ -41,7 +41,8 @@ impl ProduceDriver<'_> {
             }
         };
         let notes_bytes = batch.count().saturating_mul(RECORD_NOTE_BYTES);
-        let mut inflation = match self.paused_inflation.take_if(|it| it.0 == index) {
+        let paused = (self.notes.lock().paused_inflation).take_if(|it| it.0 == index);
+        let mut inflation = match paused {
             Some((_, paused)) => paused,
             None => Inflation::new(codec, payload.clone(), notes_bytes, limit).map_err(refusal)?,
         };
@@ -50,7 +51,7 @@ impl ProduceDriver<'_> {
                 Some(held) => held,
                 None if may_wait => self.reserve(pool, inflation.next_bytes()).await?,
                 None => {
-                    self.paused_inflation = Some((index, inflation));
+                    self.notes.lock().paused_inflation = Some((index, inflation));
                     return Ok(BatchEvent::OutOfMemory);
                 }
             };
@@ -62,21 +63,22 @@ impl ProduceDriver<'_> {
     }
 
     pub(super) async fn read_limits(
-        &mut self,
+        &self,
         batch: &ProducedBatch,
         freshness: Freshness,
     ) -> Result<TopicLimits, ProduceError> {
         let (services, topic) = (&self.proxy.services, &batch.target.topic);
         let cluster = &services.cluster;
-        let settings = match freshness {
-            Freshness::Cached => cluster.cached_settings(topic),
-            Freshness::CachedOrFetched => {
-                cluster.settings_or_fetch(topic, self.outage_wait).await;
+        let settings = match (freshness, cluster.known_settings(topic)) {
+            (Freshness::Cached | Freshness::CachedOrFetched, Some(settings)) => settings,
+            (Freshness::Cached, None) => cluster.cached_settings(topic),
+            (Freshness::CachedOrFetched, None) => {
+                Box::pin(cluster.settings_or_fetch(topic, self.outage_wait())).await;
                 cluster.cached_settings(topic)
             }
-            Freshness::Fetched => {
+            (Freshness::Fetched, _) => {
                 let what = "the question of the topic's size limit";
-                self.retry(what, || cluster.fetch_settings(topic)).await?
+                Box::pin(self.retry(what, || cluster.fetch_settings(topic))).await?
             }
         };
         let oversize = batch
@@ -90,7 +92,11 @@ impl ProduceDriver<'_> {
         ))
     }
 
-    pub(super) async fn init_producer_id(&mut self) -> Result<i64, ProduceError> {
+    pub(super) async fn init_producer_id(&self) -> Result<i64, ProduceError> {
+        // A broker hangs up on a request that it does not know, and a plain producer can do without.
+        if (self.connection.broker.versions.lock()).lacks(ApiKey::InitProducerId) {
+            return Err(ProduceError::try_again("the broker issues no producer ids"));
+        }
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         let issued = self.call(1, |_| request).await?;
         match ResponseError::try_from_code(issued.error_code) {

@@ -16,7 +16,7 @@ use crate::wire::produce::TopicPartition;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 impl ProduceDriver<'_> {
-    pub(super) fn report(&mut self, produced: &ProducedBatch, report: Report) {
+    pub(super) fn report(&self, produced: &ProducedBatch, report: Report) {
         let (metrics, target) = (&self.proxy.metrics, &produced.target);
         let count = |outcome, records| metrics.count(&target.topic, outcome, records);
         let count_letters = |outcome: fn(Rule) -> Outcome, letters: &[PlannedLetter]| {
@@ -83,7 +83,7 @@ impl ProduceDriver<'_> {
         }
     }
 
-    pub(super) fn report_errors(&mut self, response: &Response) {
+    pub(super) fn report_errors(&self, response: &Response) {
         for (_, error) in response.errors() {
             self.proxy.metrics.count_refusal(error.error().code());
         }
@@ -96,8 +96,8 @@ impl ProduceDriver<'_> {
         }
     }
 
-    fn warn(&mut self, target: &TopicPartition, what: &str, reason: &str) {
-        let warned = &mut self.state.warned;
+    fn warn(&self, target: &TopicPartition, what: &str, reason: &str) {
+        let warned = &mut self.state.lock().warned;
         if warned.is_none_or(|warned| warned.elapsed() > WARN_EVERY) {
             *warned = Some(Instant::now());
             tracing::warn!(

@@ -39,27 +39,34 @@ enum Right {
 }
 
 impl ProduceDriver<'_> {
-    pub(super) async fn confirm_right(&mut self, topic: &Arc<str>) -> Result<(), ProduceError> {
-        self.check_rights([topic].into_iter(), Some(FRESH_FOR))
-            .await
-            .remove(topic)
-            .map_or(Ok(()), |error| Err(error.into()))
+    pub(super) async fn confirm_right(&self, topic: &Arc<str>) -> Result<(), ProduceError> {
+        let unconfirmed = self.unconfirmed([topic].into_iter(), Some(FRESH_FOR));
+        let mut errors = self.check_rights(unconfirmed, Some(FRESH_FOR)).await;
+        errors.remove(topic).map_or(Ok(()), |it| Err(it.into()))
     }
 
-    /// Returns what stands in the way of each topic that cannot be written. With no `max_age`, a
-    /// right is asked for once on a connection, since the broker checks each write again.
-    pub(super) async fn check_rights(
-        &mut self,
-        topics: impl Iterator<Item = &Arc<str>>,
+    /// The topics that the broker must be asked about. With no `max_age`, a right is asked for once
+    /// on a connection, since the broker checks each write again.
+    pub(super) fn unconfirmed<'t>(
+        &self,
+        topics: impl Iterator<Item = &'t Arc<str>>,
         max_age: Option<Duration>,
-    ) -> HashMap<Arc<str>, RightsError> {
-        let known = &self.state.may_write;
+    ) -> BTreeSet<Arc<str>> {
+        let known = &self.state.lock().may_write;
         let is_known = |topic: &Arc<str>| {
             known
                 .get(topic)
                 .is_some_and(|asked| max_age.is_none_or(|age| asked.elapsed() < age))
         };
-        let topics: BTreeSet<_> = topics.filter(|topic| !is_known(topic)).cloned().collect();
+        topics.filter(|topic| !is_known(topic)).cloned().collect()
+    }
+
+    /// Returns what stands in the way of each of these topics that cannot be written.
+    pub(super) async fn check_rights(
+        &self,
+        topics: BTreeSet<Arc<str>>,
+        max_age: Option<Duration>,
+    ) -> HashMap<Arc<str>, RightsError> {
         if topics.is_empty() {
             return HashMap::new();
         }
@@ -74,7 +81,7 @@ impl ProduceDriver<'_> {
         };
         let mut errors = HashMap::new();
         for (topic, right) in rights {
-            let may_write = &mut self.state.may_write;
+            let may_write = &mut self.state.lock().may_write;
             may_write.remove(&topic);
             let error = match right {
                 Right::Granted => {
@@ -97,7 +104,7 @@ impl ProduceDriver<'_> {
     }
 
     async fn ask_rights(
-        &mut self,
+        &self,
         topics: &BTreeSet<Arc<str>>,
     ) -> Result<Vec<(Arc<str>, Right)>, ProduceError> {
         let named = |topic: &Arc<str>| MetadataRequestTopic::default().with_name(Some(name(topic)));
@@ -141,7 +148,7 @@ impl ProduceDriver<'_> {
     }
 
     async fn write_nothing(
-        &mut self,
+        &self,
         topics: Vec<Arc<str>>,
     ) -> Result<Vec<(Arc<str>, Right)>, ProduceError> {
         let nothing = |topic: &Arc<str>| {

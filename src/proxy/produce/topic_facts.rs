@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::ProduceDriver;
 use crate::format::dead_letter::{Compaction, TopicFacts};
+use crate::kafka::Call;
 use crate::kafka::routes::name;
 
 /// The first Metadata version that tells a topic's id (KIP-516).
@@ -24,6 +25,8 @@ const FRESH_FOR: Duration = Duration::from_millis(50);
 const SETTINGS_WAIT: Duration = Duration::from_millis(500);
 /// After settings were asked for in vain. A producer thus spends at most a twentieth of its time on them.
 const SETTINGS_RETRY: Duration = Duration::from_secs(10);
+/// Longer than a request takes from its data to its letters.
+const KEPT_FOR: Duration = Duration::from_secs(300);
 
 struct Known {
     facts: TopicFacts,
@@ -41,33 +44,74 @@ impl KnownTopics {
     }
 }
 
+/// What a request has begun to find out, right behind its data, so that its letters need not wait.
+pub struct AskedFacts {
+    began: Instant,
+    topics: BTreeSet<Arc<str>>,
+    /// Those of them whose facts were too old, and the question about them.
+    due: Option<(BTreeSet<Arc<str>>, Option<Call<MetadataRequest>>)>,
+}
+
 impl ProduceDriver<'_> {
-    pub(super) async fn refresh_topic_facts(&mut self, mut topics: BTreeSet<Arc<str>>) {
-        let (began, known) = (Instant::now(), &mut self.state.topic_facts.0);
-        topics.retain(|topic| known.get(topic).is_none_or(|it| it.metadata_due <= began));
-        if topics.is_empty() {
+    pub(super) async fn ask_topic_facts(
+        &self,
+        topics: BTreeSet<Arc<str>>,
+        asked: &mut Option<AskedFacts>,
+    ) {
+        let began = Instant::now();
+        if (asked.as_ref()).is_some_and(|it| began < it.began + FRESH_FOR && it.topics == topics) {
             return;
         }
-        known.retain(|_, it| it.settings_due.max(it.metadata_due) > began);
-        let due = topics.iter().filter(|topic| !known.contains_key(*topic));
-        let due: Vec<_> = due.cloned().collect();
+        let is_due = |topic: &&Arc<str>| {
+            let known = &self.state.lock().topic_facts.0;
+            known.get(*topic).is_none_or(|it| it.metadata_due <= began)
+        };
+        let due: BTreeSet<_> = topics.iter().filter(is_due).cloned().collect();
+        let named = |it: &Arc<str>| MetadataRequestTopic::default().with_name(Some(name(it)));
+        let request = |version| {
+            MetadataRequest::default()
+                .with_topics(Some(due.iter().map(named).collect()))
+                // Versions before 4 cannot say no to creation.
+                .with_allow_auto_topic_creation(version < 4)
+        };
+        let call = match due.is_empty() {
+            true => None,
+            false => Some(self.begin_call(METADATA_VERSION, request).await.ok()),
+        };
+        let due = call.map(|call| (due, call));
+        *asked = Some(AskedFacts { began, topics, due });
+    }
+
+    pub(super) async fn refresh_topic_facts(
+        &self,
+        topics: BTreeSet<Arc<str>>,
+        asked: Option<AskedFacts>,
+    ) {
+        let mut asked = asked.filter(|it| it.topics.is_superset(&topics));
+        if asked.is_none() {
+            self.ask_topic_facts(topics, &mut asked).await;
+        }
+        let Some((asked_at, (topics, call))) = asked.and_then(|it| Some((it.began, it.due?)))
+        else {
+            return;
+        };
+        let began = Instant::now();
+        let due: Vec<_> = {
+            let known = &mut self.state.lock().topic_facts.0;
+            known.retain(|_, it| began < it.metadata_due + KEPT_FOR);
+            let is_due = |topic: &&_| known.get(*topic).is_none_or(|it| it.settings_due <= began);
+            topics.iter().filter(is_due).cloned().collect()
+        };
 
         let cluster = &self.proxy.services.cluster;
         let wait = SETTINGS_WAIT.min(self.deadline().saturating_duration_since(began) / 4);
         let settings = due
             .iter()
             .map(|it| timeout(wait, cluster.fetch_settings(it)));
-        let named = |it: &Arc<str>| MetadataRequestTopic::default().with_name(Some(name(it)));
-        let request = |version| {
-            MetadataRequest::default()
-                .with_topics(Some(topics.iter().map(named).collect()))
-                // Versions before 4 cannot say no to creation.
-                .with_allow_auto_topic_creation(version < 4)
-        };
-        let metadata = self.call(METADATA_VERSION, request);
+        let metadata = async { self.end_call(call?).await.ok() };
         let (settings, metadata) = join(join_all(settings), metadata).await;
 
-        let (known, metadata_due) = (&mut self.state.topic_facts.0, began + FRESH_FOR);
+        let (known, metadata_due) = (&mut self.state.lock().topic_facts.0, asked_at + FRESH_FOR);
         let settings_last = (began.elapsed() * 20).clamp(FRESH_FOR, SETTINGS_RETRY);
         for (topic, settings) in due.into_iter().zip(settings) {
             let compaction = settings.ok().and_then(Result::ok).map(|settings| {

@@ -41,7 +41,7 @@ impl Uploads {
 
 impl ProduceDriver<'_> {
     pub(super) async fn store_bodies(
-        &mut self,
+        &self,
         batch: &ProducedBatch,
     ) -> Result<BatchEvent<Reserved>, ProduceError> {
         let (proxy, mut is_prepared, mut begun) = (self.proxy, false, Vec::new());

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from kio.schema.errors import ErrorCode
@@ -17,6 +18,8 @@ RAW = "raw-consumer"
 LARGE, LAST_CHUNK = good(2, 5 * MIB + 500 * KIB), 5
 # Longer than a raw consumer allows for an answer, so each request gets one read and no more.
 SLOW_READ_S = 0.12
+# A limit for a whole response, which leaves room for no second chunk.
+ONE_CHUNK = {"max_bytes": MIB}
 
 
 @pytest.fixture(scope="module")
@@ -97,9 +100,17 @@ def test_each_request_on_a_slow_link_is_answered_after_one_read(link, gate, cons
     reads, reader = link.watch(RAW, slowly), consumer(session=session)
     fetched = [contents(reader.fetch()) for _ in range(12)]
     assert fetched == [[]] * 11 + [contents([LARGE])]
-    assert [read.offset for read in reads] == [0, 1, 2, 3, 4, 5, 4, 3, 2, 1, 0, 5]
+    assert [read.offset for read in reads] == [0, 1, 2, 3, 4, 5, 0, 1, 2, 3, 4, 5]
     free = "headgate_memory_free_bytes"
     wait_for("the record's memory", lambda: gate.metric(free, pool="requests") == 192 * MIB)
+
+
+@pytest.mark.parametrize(("start", "offsets"), [(0, [0, 1]), (3, [3, 4, 0]), (5, [5, 0])])
+def test_a_fast_link_brings_the_other_chunks_in_one_read(link, consumer, start, offsets):
+    reads = link.watch(RAW)
+    reader = consumer(offsets={0: start}, max_wait=timedelta(seconds=60))
+    assert contents(reader.fetch()) == contents([LARGE])
+    assert [read.offset for read in reads] == offsets
 
 
 def test_a_consumer_that_reconnects_every_other_request_loses_no_progress(link, consumer):
@@ -115,7 +126,7 @@ def test_unfinished_chunks_at_the_end_are_read_once(racks, link, topic, raw, con
     producer = raw(racks, topic)
     for chunk in racks.stored(topic)[:3]:
         producer.produce([replace(chunk, key=b"orphan")])
-    reads, reader = link.watch(RAW), consumer(offsets={0: LAST_CHUNK + 1})
+    reads, reader = link.watch(RAW), consumer(offsets={0: LAST_CHUNK + 1}, **ONE_CHUNK)
     assert reader.read_to_end() + reader.fetch() + reader.fetch() == []
     assert [read.offset - LAST_CHUNK for read in reads if read.size] == [1, 2, 3]
 
@@ -127,9 +138,10 @@ def test_an_empty_answer_for_a_chunk_costs_only_that_read(link, gate, consumer):
         return {"records": b""} if len(reads) % 2 else None
 
     reads = link.watch(RAW, every_other)
-    assert contents(consumer().read(1)) == contents([LARGE])
+    reader = consumer(offsets={0: LAST_CHUNK}, **ONE_CHUNK)
+    assert contents(reader.read(1)) == contents([LARGE])
     given = Counter(read.offset for read in reads[1::2])
-    assert [given[offset] for offset in range(LAST_CHUNK)] == [2] * LAST_CHUNK
+    assert [given[offset] for offset in range(LAST_CHUNK)] == [1] * LAST_CHUNK
     assert gate.metric("headgate_damaged_records_total") == 0
 
 
@@ -140,7 +152,7 @@ def test_an_earlier_chunk_that_is_out_of_reach_is_reported_and_waited_for(
     link, gate, consumer, error
 ):
     link.watch(RAW, lambda read: read.offset == 2 and {"records": b"", "error_code": error})
-    reader, errors = consumer(offsets={0: LAST_CHUNK}), set()
+    reader, errors = consumer(offsets={0: LAST_CHUNK}, **ONE_CHUNK), set()
 
     def is_reported():
         assert reader.fetch() == []
@@ -159,7 +171,7 @@ def test_an_earlier_chunk_that_is_out_of_reach_is_reported_and_waited_for(
 def test_kept_chunks_go_to_nobody_who_cannot_read_them(racks, link, gate, topic, consumer, loss):
     reads, reader = link.watch(RAW, slowly), consumer(offsets={0: LAST_CHUNK})
     assert [reader.fetch() for _ in range(6)] == [[]] * 6
-    assert [read.offset for read in reads] == [5, 4, 3, 2, 1, 0]
+    assert [read.offset for read in reads] == [5, 0, 1, 2, 3, 4]
     other = consumer(offsets={0: LAST_CHUNK})
     if loss == "right":
         racks.forbid_reading(topic)
@@ -180,6 +192,5 @@ def test_a_consumer_in_a_followers_rack_gets_every_chunk_from_the_follower(
     client.join(gate.bootstrap, topic, topic, {"client.rack": "rack-2"})
     assert client.poll(1) == [LARGE]
     assert {read.rack for read in reads} == {"rack-2"}
-    assert {(read.node, read.offset) for read in reads if read.size} == {
-        (2, offset) for offset in range(LAST_CHUNK + 1)
-    }
+    assert {read.node for read in reads if read.size} == {2}
+    assert sum(read.size for read in reads) > len(LARGE.value)

@@ -1,4 +1,4 @@
-//! A client's socket, which one task both reads and writes.
+//! A socket that one task both reads and writes.
 //!
 //! `tokio::io::split` would do, but for hiding the socket, which must be asked about a hang-up.
 
@@ -14,14 +14,14 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use crate::tls::{Stream, socket_of};
 
 #[derive(Clone)]
-pub struct ClientSocket(Arc<Mutex<Stream>>);
+pub struct SharedStream(Arc<Mutex<Stream>>);
 
-impl ClientSocket {
+impl SharedStream {
     pub fn new(stream: Stream) -> Self {
         Self(Arc::new(Mutex::new(stream)))
     }
 
-    /// Whether the client has gone, even with requests of its own still unread.
+    /// Whether the peer has gone, even with bytes of its own still unread.
     pub fn has_hung_up(&self) -> bool {
         let stream = self.0.lock();
         let ready = socket_of(&stream).and_then(|it| it.ready(Interest::READABLE).now_or_never());
@@ -29,7 +29,7 @@ impl ClientSocket {
     }
 }
 
-impl AsyncRead for ClientSocket {
+impl AsyncRead for SharedStream {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -39,7 +39,7 @@ impl AsyncRead for ClientSocket {
     }
 }
 
-impl AsyncWrite for ClientSocket {
+impl AsyncWrite for SharedStream {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -2,6 +2,8 @@
 //! otherwise hold its share of the memory budget for ever. While others wait for that memory, a
 //! client that only crawls is given up too.
 
+mod shared;
+
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
@@ -10,6 +12,7 @@ use futures_util::future::poll_immediate;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, timeout_at};
 
+pub use self::shared::SharedStream;
 use crate::budget::Pool;
 
 /// Each socket's read buffer. A message no larger is part of a connection's fixed cost, so that
