@@ -8,7 +8,7 @@ use crate::cdc::dialect::Dialect;
 use crate::cdc::{self, Origin, SourceInfo};
 use crate::policy::Side;
 use crate::schema::{
-    BaselineValidator, ConnectCheck, Definition, Fingerprint, Format, Schema, SchemaId,
+    BaselineValidator, ConnectCheck, Definition, Fingerprint, Format, RowCheck, Schema, SchemaId,
 };
 
 /// Other accepted schemas remembered for one baseline. One that is older is judged as a change.
@@ -39,9 +39,18 @@ pub struct BaselineHistory {
 #[derive(Clone, Default)]
 struct Compiled {
     check: OnceLock<Option<Arc<ConnectCheck>>>,
-    /// The first id under which a record had it.
-    registered: OnceLock<(SchemaId, BaselineValidator)>,
+    row_check: OnceLock<Option<Arc<RowCheck>>>,
+    registered: OnceLock<Registered>,
     dialect: OnceLock<(&'static dyn Dialect, bool)>,
+}
+
+/// How the first record under the baseline named it in the registry.
+#[derive(Clone)]
+pub(super) struct Registered {
+    pub id: SchemaId,
+    /// The bytes that name a Protobuf message.
+    pub naming: Option<Box<[u8]>>,
+    pub check: BaselineValidator,
 }
 
 #[derive(Clone)]
@@ -227,6 +236,14 @@ impl BaselineHistory {
         check.as_deref()
     }
 
+    /// The check for rows, if the baseline was learned from plain JSON. A key with a `payload` may
+    /// be read as a wrapper, so it gets none.
+    pub(super) fn row_check(&self) -> Option<&RowCheck> {
+        let unwanted = (self.side == Side::Key).then_some("payload");
+        let compile = || RowCheck::of(&self.definition, unwanted).map(Arc::new);
+        self.compiled.row_check.get_or_init(compile).as_deref()
+    }
+
     /// The baseline's dialect, and whether it is an envelope.
     pub(super) fn dialect(&self) -> (&'static dyn Dialect, bool) {
         *self.compiled.dialect.get_or_init(|| {
@@ -235,7 +252,7 @@ impl BaselineHistory {
         })
     }
 
-    pub(super) fn registered(&self) -> Option<&(SchemaId, BaselineValidator)> {
+    pub(super) fn registered(&self) -> Option<&Registered> {
         self.compiled.registered.get()
     }
 
@@ -244,11 +261,15 @@ impl BaselineHistory {
     }
 
     /// Remembers what the registry says of an id, if that is the baseline.
-    pub(super) fn note(&self, id: SchemaId, schema: &Schema) {
+    pub(super) fn note(&self, id: SchemaId, naming: &[u8], schema: &Schema) {
         if schema.fingerprint() == self.baseline.fingerprint
             && let Some(check) = BaselineValidator::of(schema)
         {
-            self.compiled.registered.get_or_init(|| (id, check));
+            self.compiled.registered.get_or_init(|| Registered {
+                id,
+                naming: (schema.format() == Format::Protobuf).then(|| naming.into()),
+                check,
+            });
         }
     }
 }

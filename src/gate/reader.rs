@@ -420,7 +420,7 @@ impl<'a> PayloadReader<'a> {
             None => file,
         };
         if let Some(baseline) = self.topic.schemas.history(self.side, "") {
-            baseline.note(frame.id, &schema);
+            baseline.note(frame.id, naming, &schema);
         }
         self.remember(Origin::Registry(frame.id, naming.to_vec()), schema);
         self.check(payload)

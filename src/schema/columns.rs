@@ -8,9 +8,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::json::Cursor;
+use super::json::{self, Cursor};
 use super::model::{Field, Kind, Model, Node, Slot, Traits};
-use super::{Definition, Fault, Format};
+use super::{Definition, Fault, Format, window};
 
 const MAX_COLUMNS: usize = 8192;
 const NO_KEY: &str = r#""none""#;
@@ -171,5 +171,69 @@ impl Columns {
             )
         };
         Self(self.0.iter().map(merge).collect())
+    }
+}
+
+/// Proves that [`Columns::describe`] a row which is written as converters write it, in the same pass
+/// that checks its grammar.
+pub struct RowCheck {
+    /// What comes before each value, such as `,"id":`, and then a window's worth of padding.
+    lead_ins: Box<[u8]>,
+    /// The length of each lead-in, and its column's kind.
+    columns: Box<[(u32, Option<JsonKind>)]>,
+}
+
+impl RowCheck {
+    /// `None` unless it is the definition of some columns, none of which is `unwanted`.
+    pub fn of(definition: &Definition, unwanted: Option<&str>) -> Option<Self> {
+        let text = (definition.format == Format::PlainJson).then_some(&definition.text)?;
+        let Columns(named) = serde_json::from_str(text).ok()?;
+        let (mut lead_ins, mut columns) = (Vec::new(), Vec::new());
+        for (name, kind) in named {
+            let start = lead_ins.len();
+            lead_ins.push(if start == 0 { b'{' } else { b',' });
+            serde_json::to_writer(&mut lead_ins, &name).ok()?;
+            lead_ins.push(b':');
+            (Some(&*name) != unwanted).then_some(())?;
+            columns.push((u32::try_from(lead_ins.len() - start).ok()?, kind));
+        }
+        lead_ins.extend([0; window::BYTES]);
+        (!columns.is_empty()).then(|| Self {
+            lead_ins: lead_ins.into(),
+            columns: columns.into(),
+        })
+    }
+
+    /// Whether `bytes` are one such row in UTF-8, and nothing else.
+    pub fn proves(&self, bytes: &[u8]) -> bool {
+        let mut cursor = Cursor::new(bytes);
+        self.walk(&mut cursor).is_some() && cursor.peek().is_none() && json::utf8(bytes).is_ok()
+    }
+
+    /// Moves past one such row.
+    pub fn walk(&self, at: &mut Cursor<'_>) -> Option<()> {
+        // A copy, whose position stays in a register.
+        let (mut cursor, mut lead_ins) = (at.clone(), &self.lead_ins[..]);
+        for &(len, kind) in &self.columns {
+            cursor.eat_start_of(lead_ins, len as usize).then_some(())?;
+            lead_ins = &lead_ins[len as usize..];
+            match (cursor.peek()?, kind) {
+                (first @ b'n', _)
+                | (first @ b'"', Some(JsonKind::String))
+                | (first @ (b'-' | b'0'..=b'9'), Some(JsonKind::Number))
+                | (first @ (b't' | b'f'), Some(JsonKind::Boolean)) => cursor.scalar(first)?,
+                (b'[', Some(JsonKind::Array)) | (b'{', Some(JsonKind::Object)) => {
+                    // Its row counts towards the limit too.
+                    *at = cursor;
+                    let value = at.value()?;
+                    cursor = at.clone();
+                    let is_short = value.len() < json::MAX_DEPTH;
+                    (is_short || json::measure(value).1 < json::MAX_DEPTH).then_some(())?;
+                }
+                _ => return None,
+            }
+        }
+        *at = cursor;
+        at.expect(b'}')
     }
 }

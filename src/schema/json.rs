@@ -220,7 +220,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves past `text` if exactly that comes next.
-    #[inline]
+    #[inline(always)]
     pub fn eat_exactly(&mut self, text: &[u8]) -> bool {
         let found = self.bytes[self.at..].starts_with(text);
         if found {
@@ -280,6 +280,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    #[inline(always)]
     fn escape(&mut self) -> Option<()> {
         self.at += match &self.bytes[self.at + 1..] {
             [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
@@ -299,7 +300,7 @@ impl<'a> Cursor<'a> {
         found
     }
 
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self) -> Option<()> {
         let len = self.digits_len();
         self.at += len;
@@ -319,7 +320,7 @@ impl<'a> Cursor<'a> {
         len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self) -> Option<()> {
         self.eat(b'-');
         if !self.eat_exactly(b"0") {
@@ -376,7 +377,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A member's name and its colon.
-    #[inline]
+    #[inline(always)]
     pub fn name(&mut self) -> Option<Text<'a>> {
         let name = self.string()?;
         self.expect(b':')?;
@@ -413,8 +414,9 @@ impl<'a> Cursor<'a> {
         Some(&self.bytes[start..self.at])
     }
 
-    #[inline]
-    fn scalar(&mut self, first: u8) -> Option<()> {
+    /// Moves past a value that starts with `first`, and is no array or object.
+    #[inline(always)]
+    pub fn scalar(&mut self, first: u8) -> Option<()> {
         match first {
             b'"' => self.string().map(drop),
             b't' => self.eat_exactly(b"true").then_some(()),
@@ -424,7 +426,17 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// On a copy, whose position stays in a register.
+    #[inline(never)]
     fn container(&mut self) -> Option<()> {
+        let mut copy = self.clone();
+        let read = copy.container_inline();
+        *self = copy;
+        read
+    }
+
+    #[inline(always)]
+    fn container_inline(&mut self) -> Option<()> {
         // One bit for each open container, set for an object.
         let mut objects = [0u64; MAX_DEPTH / 64];
         let mut depth = 0;

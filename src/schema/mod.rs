@@ -34,7 +34,7 @@ pub use self::adapt::{
     Adaptation, ColumnRules, Length, Obstacle, Output, Rows, Unpaired, is_blank,
 };
 pub use self::baseline_validator::BaselineValidator;
-pub use self::columns::Columns;
+pub use self::columns::{Columns, RowCheck};
 pub use self::connect::Program as ConnectCheck;
 pub use self::definition::{Definition, Fingerprint, Format, Reference};
 pub use self::diff::{Change, ChangeKind, around_rows, diff};
@@ -110,7 +110,7 @@ enum Validator {
     Avro(Arc<avro::Program>),
     Connect(connect::Program),
     JsonSchema(Box<json_schema::Program>),
-    Protobuf(protobuf::Program, protobuf::Outline),
+    Protobuf(Arc<protobuf::Program>, protobuf::Outline),
     PlainJson(Option<Columns>),
 }
 
@@ -144,8 +144,9 @@ impl Schema {
                 .map(|(model, program)| (model, Validator::Connect(program))),
             Format::JsonSchema => json_schema::compile(&parseable)
                 .map(|(model, program)| (model, Validator::JsonSchema(Box::new(program)))),
-            Format::Protobuf => protobuf::compile(&definition)
-                .map(|(model, program, outline)| (model, Validator::Protobuf(program, outline))),
+            Format::Protobuf => protobuf::compile(&definition).map(|(model, program, outline)| {
+                (model, Validator::Protobuf(program.into(), outline))
+            }),
             Format::PlainJson => columns::compile(&definition.text)
                 .map(|(model, columns)| (model, Validator::PlainJson(columns))),
         };

@@ -20,6 +20,7 @@ pub use self::mongodb::{is_flattened_document, may_be_flattened_document};
 use self::outline::Outline;
 pub use self::questions::{Columns, Dialect, EventKind};
 use self::relational::RELATIONAL;
+pub use self::relational::is_envelope_of;
 use super::json_parts::JsonParts;
 use super::source::Source;
 use crate::schema::{Format, Model};

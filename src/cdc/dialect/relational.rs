@@ -3,7 +3,7 @@
 use super::outline::Outline;
 use super::questions::{Columns, Dialect, EventKind};
 use super::value::Value;
-use crate::schema::Rows;
+use crate::schema::{RowCheck, Rows, json};
 
 pub const RELATIONAL: &dyn Dialect = &Relational;
 
@@ -21,6 +21,31 @@ impl Dialect for Relational {
     fn plain_rows(&self) -> Option<Rows> {
         Some(Rows::InBeforeAndAfter)
     }
+}
+
+/// Whether `bytes` are plainly such an envelope in plain JSON, each of whose rows is null or passes
+/// the check. One that is not may still be an envelope, written in another way.
+pub fn is_envelope_of(bytes: &[u8], row: &RowCheck) -> bool {
+    let read = || {
+        let mut cursor = json::Cursor::new(bytes);
+        for lead_in in [&br#"{"before":"#[..], br#","after":"#] {
+            cursor.eat_exactly(lead_in).then_some(())?;
+            if !cursor.eat_exactly(b"null") {
+                row.walk(&mut cursor)?;
+            }
+        }
+        let (mut has_op, mut has_source) = (false, false);
+        while cursor.eat(b',') {
+            match (cursor.name()?.plainly_quoted()?, cursor.value()?[0]) {
+                (br#""op""#, first) => has_op = first == b'"',
+                (br#""source""#, first) => has_source = first == b'{',
+                (br#""before""# | br#""after""#, _) => return None,
+                _ => {}
+            }
+        }
+        Some(has_op && has_source && cursor.eat(b'}') && cursor.peek().is_none())
+    };
+    read() == Some(true) && json::utf8(bytes).is_ok()
 }
 
 /// Heartbeats, transactions' markers, schema changes and logical messages, and their keys.

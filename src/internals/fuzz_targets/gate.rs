@@ -102,10 +102,12 @@ impl Scene {
     }
 
     fn send(&mut self, event: &Event<'_>) {
-        // White space at the end closes every quick way for Connect JSON, and means nothing.
-        let is_connect =
-            |value: &&[u8]| value.starts_with(b"{\"schema\":") && value.ends_with(b"}");
-        let spaced = event.value.filter(is_connect).map(|it| [it, b" "].concat());
+        // White space means nothing, and closes every quick way for Connect JSON and for plain JSON.
+        let spaced = event.value.and_then(|it| match it {
+            [.., b'}'] if it.starts_with(b"{\"schema\":") => Some([it, b" "].concat()),
+            _ if it.starts_with(b"{\"before\":") => Some([b" ", it].concat()),
+            _ => None,
+        });
         let spaced = spaced.filter(|_| event.headers.count() == 0);
         loop {
             let verdict = self.ask(&self.gate, &self.baselines, event);
