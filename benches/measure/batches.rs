@@ -1,10 +1,10 @@
 //! Record batches, built ahead of time so that sending one costs only its checksum.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::time::UNIX_EPOCH;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
 use crate::formats::{Converter, Format, Register, put_sized, put_zigzag};
 use crate::shop::Table;
@@ -56,6 +56,22 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Does only what its codec's library must, into a buffer that is large enough already.
+    pub fn inflate(
+        &self,
+        codec: Codec,
+        zstd: &mut zstd::bulk::Decompressor<'_>,
+        into: &mut Vec<u8>,
+    ) -> std::io::Result<usize> {
+        let payload = &self.bytes[HEADER_BYTES..];
+        into.clear();
+        match codec {
+            Codec::None => Ok(0),
+            Codec::Lz4 => FrameDecoder::new(payload).read_to_end(into),
+            Codec::Zstd => zstd.decompress_to_buffer(payload, into),
+        }
+    }
+
     /// Gives the batch the present time, and a producer's id and sequence number.
     pub fn stamp(&mut self, producer: Option<(i64, i32)>) {
         let mut bytes = BytesMut::from(std::mem::take(&mut self.bytes));
@@ -132,6 +148,13 @@ impl Draft {
     }
 }
 
+pub struct Event {
+    pub key: Vec<u8>,
+    pub value: Vec<u8>,
+    pub violates: bool,
+    is_delete: bool,
+}
+
 /// A table and its converters.
 pub struct Source {
     pub table: Table,
@@ -156,20 +179,33 @@ impl Source {
         })
     }
 
+    pub fn event(&mut self, recipe: Recipe) -> anyhow::Result<Event> {
+        let violates = self.random.f64() < recipe.violating;
+        let change = self.table.change(violates, recipe.padding_bytes);
+        Ok(Event {
+            key: self.key.write(&change.key)?,
+            value: match violates {
+                true => self.value_without_column.write(&change.envelope)?,
+                false => self.value.write(&change.envelope)?,
+            },
+            violates,
+            is_delete: change.is_delete,
+        })
+    }
+
     pub fn batch(&mut self, recipe: Recipe) -> anyhow::Result<Batch> {
         let mut draft = Draft::default();
         loop {
-            let violates = self.random.f64() < recipe.violating;
-            let change = self.table.change(violates, recipe.padding_bytes);
-            let key = self.key.write(&change.key)?;
-            let value = match violates {
-                true => self.value_without_column.write(&change.envelope)?,
-                false => self.value.write(&change.envelope)?,
-            };
+            let Event {
+                key,
+                value,
+                violates,
+                is_delete,
+            } = self.event(recipe)?;
             let (full_bytes, count) = (draft.records.len(), draft.count);
             draft.push(&key, Some(&value), &HEADERS);
             // A tombstone always passes, so a violating delete gets none.
-            if change.is_delete && !violates {
+            if is_delete && !violates {
                 draft.push(&key, None, &HEADERS);
             }
             if count > 0 && HEADER_BYTES + draft.records.len() > recipe.batch_bytes {

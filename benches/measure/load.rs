@@ -3,10 +3,12 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
+use bytes::BufMut;
 use headgate::internals::measuring::{Bench, Records};
 use kafka_protocol::messages::TopicName;
 use serde::{Deserialize, Serialize};
@@ -71,6 +73,14 @@ enum Task {
     Fetch {
         seconds: f64,
     },
+    /// Inflates its batches, and sends nothing.
+    Inflate {
+        seconds: f64,
+    },
+    /// Writes new events of the first table to a file, for a stock client to send.
+    Dump {
+        file: PathBuf,
+    },
     /// Sends the two bad events of [`Source::probe`] to the first topic.
     Probe,
     /// Writes the baselines that a sidecar would have claimed, the first topic's last.
@@ -84,6 +94,8 @@ struct Report {
     broker: String,
     events: usize,
     violating: usize,
+    /// Of those in a file.
+    violating_places: Vec<usize>,
     bytes: usize,
     seconds: f64,
     /// From each paced request to its acknowledgement.
@@ -104,6 +116,7 @@ struct Load {
     batches: Vec<Batch>,
     topics: Vec<TopicName>,
     probe: Batch,
+    first_table: Source,
     /// The `schemaType` and the text of each id.
     schemas: HashMap<u32, (String, String)>,
 }
@@ -127,6 +140,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
                 events_a_second,
             } => load.pace(side, seconds, events_a_second, &mut report),
             Task::Fetch { seconds } => fetch(side, seconds, &mut report),
+            Task::Inflate { seconds } => load.inflate(seconds, &mut report),
+            Task::Dump { file } => load.dump(&file, &mut report),
             Task::Probe => load.probe(side, &mut report),
             Task::Seed { state_topic } => load.seed(side, state_topic),
         }?;
@@ -178,6 +193,7 @@ impl Load {
             batches,
             topics: topics.collect(),
             probe: sources[0].probe()?,
+            first_table: sources.swap_remove(0),
             schemas,
             options,
         })
@@ -265,6 +281,34 @@ impl Load {
         let waits: anyhow::Result<_> = waits.join().map_err(|_| anyhow!("the reader panicked"))?;
         report.waits = waits?;
         Ok(())
+    }
+
+    fn inflate(&self, seconds: f64, report: &mut Report) -> anyhow::Result<()> {
+        let (recipe, started) = (self.options.recipe, Instant::now());
+        let mut zstd = zstd::bulk::Decompressor::new()?;
+        let mut inflated = Vec::with_capacity(2 * recipe.batch_bytes);
+        let batches = self.batches.iter().cycle();
+        for batch in batches.take_while(|_| started.elapsed().as_secs_f64() < seconds) {
+            batch.inflate(recipe.codec, &mut zstd, &mut inflated)?;
+            report.count(batch);
+        }
+        Ok(())
+    }
+
+    fn dump(&mut self, file: &Path, report: &mut Report) -> anyhow::Result<()> {
+        let mut bytes = Vec::new();
+        for place in 0..self.options.events {
+            let event = self.first_table.event(self.options.recipe)?;
+            for field in [event.key, event.value] {
+                bytes.put_u32(field.len() as u32);
+                bytes.put_slice(&field);
+            }
+            report
+                .violating_places
+                .extend(event.violates.then_some(place));
+        }
+        report.events = self.options.events;
+        Ok(std::fs::write(file, bytes)?)
     }
 
     fn probe(&mut self, side: &mut Side, report: &mut Report) -> anyhow::Result<()> {

@@ -4,8 +4,10 @@
 mod batches;
 mod client;
 mod copy;
+mod delay;
 mod formats;
 mod judge;
+mod librdkafka;
 mod load;
 mod relay;
 mod shop;
@@ -27,6 +29,10 @@ enum Command {
     Judge(judge::Options),
     /// Passes TCP connections on, and reads nothing in them
     Relay(relay::Options),
+    /// Passes TCP connections on, late
+    Delay(delay::Options),
+    /// Produces with librdkafka, for each line of standard input
+    Librdkafka,
     /// Prepares batches, then carries out one JSON order for each line of standard input
     Load(load::Options),
     /// Copies records from one topic to another
@@ -38,6 +44,8 @@ fn main() -> anyhow::Result<()> {
         None => judge::run(&judge::Options::parse_from(["judge"])),
         Some(Command::Judge(options)) => judge::run(&options),
         Some(Command::Relay(options)) => relay::run(options),
+        Some(Command::Delay(options)) => delay::run(&options),
+        Some(Command::Librdkafka) => librdkafka::run(),
         Some(Command::Load(options)) => load::run(options),
         Some(Command::Copy(options)) => copy::run(&options),
     }

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rig.downloads import CHECKOUT
-from scenarios import cost, debezium, flow, plot, release, scale
+from scenarios import cost, debezium, distance, flow, plot, release, scale
 from scenarios.figures import Row, table
 from scenarios.stage import Stage, staged
 
@@ -35,6 +35,12 @@ PARTS = {
         Part(cost.judge, "Judging an event, times faster", "Libraries"),
         Part(cost.cpu, "CPU for a produced event", "Relay"),
         Part(cost.fetch, "CPU for a fetched event", "Relay"),
+        Part(distance.distance, "Events a second at a distance", "Direct"),
+        Part(
+            distance.far_record,
+            "A large record at a distance, as a share of the direct rate",
+            "Direct",
+        ),
         Part(flow.latency, "Added produce latency", "Relay"),
         Part(debezium.debezium, "Debezium's events a second", "Beside"),
         Part(flow.violations, "Events a second with violations", "None violating"),
@@ -43,6 +49,7 @@ PARTS = {
         Part(flow.replay, "Replay", "Plain copy"),
         Part(release.release, "Release", "Approve, then replay"),
         Part(scale.topics, "CPU for an event, by topics", "Fewer"),
+        Part(scale.first_events, "The first event of each topic", "Direct"),
         Part(scale.connections, "CPU for an event, by connections", "Fewer"),
         Part(scale.startup, "Start-up and idle memory", "Less state"),
         Part(scale.edits, "Start-up after many edits", "Few edits"),

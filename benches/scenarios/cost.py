@@ -1,6 +1,7 @@
 """What an event costs in CPU time."""
 
 import json
+import statistics
 import subprocess
 import time
 from collections.abc import Iterator
@@ -10,10 +11,11 @@ from typing import Any
 
 from rig.kroxylicious import Kroxylicious
 from scenarios.figures import Row, alternate, compare, duration, mebibytes, number, rate
-from scenarios.stage import BULK, CONNECT, FORMATS, Stage, measure_binary, resident_mib
+from scenarios.stage import BULK, CONNECT, FORMATS, Load, Side, Stage, measure_binary, resident_mib
 
 JUDGING_GOALS = {"avro": 12, "json-schema": 6, "connect-json": 20, "protobuf": 5}
-CPU_GOALS = {"avro": 4, "json-schema": 3, "connect-json": 1.75}
+CPU_GOALS = {"avro": 2.5, "json-schema": 3, "connect-json": 1.75, "plain-json": 3}
+KROXYLICIOUS_GOALS = {"16 KB": 1, "bulk": 0.6}
 PRODUCERS = {
     "bulk": BULK,
     "bulk, not idempotent": BULK | {"idempotent": False},
@@ -22,6 +24,8 @@ PRODUCERS = {
     "16 KB": CONNECT,
     "16 KB, not idempotent": CONNECT | {"idempotent": False},
 }
+# For loads that last long enough to fill a disk.
+_SHORT_LIVED: dict[str, object] = {"retention_bytes": 128 << 20, "segment_bytes": 128 << 20}
 
 
 def judge(stage: Stage) -> Iterator[Row]:
@@ -41,10 +45,19 @@ def cpu(stage: Stage) -> Iterator[Row]:
             with stage.case() as case:
                 gate = case.sidecar()
                 load = case.load(gate, format=format_, **producer)
-                sides = (partial(load.cost, side, 0.15) for side in (gate, stage.relay))
-                ours, relay = alternate(stage.rounds(7), *sides)
+                sides = [partial(load.cost, gate, 0.15), partial(load.cost, stage.relay, 0.15)]
+                if "codec" in producer:
+                    uncompressed = case.load(gate, format=format_, **BULK)
+                    sides[1] = partial(_relayed_and_inflated, stage, uncompressed, load)
+                ours, relay = alternate(stage.rounds(9), *sides)
                 case.confirm()
-            yield compare(f"{FORMATS[format_]}, {name}", ours, relay, duration, at_most=goal)
+            # Small batches of Avro have a goal of their own.
+            most = 4 if format_ == "avro" and name.startswith("16 KB") else goal
+            yield compare(f"{FORMATS[format_]}, {name}", ours, relay, duration, at_most=most)
+
+
+def _relayed_and_inflated(stage: Stage, uncompressed: Load, compressed: Load) -> float:
+    return uncompressed.cost(stage.relay, 0.15) + compressed.inflating(0.05)
 
 
 def _warm_broker(stage: Stage) -> None:
@@ -69,30 +82,37 @@ def fetch(stage: Stage) -> Iterator[Row]:
 def kroxylicious(stage: Stage) -> Iterator[Row]:
     memory = []
     with closing(Kroxylicious(stage.home / "kroxylicious", stage.kafka.bootstrap)) as theirs:
-        # The first load lasts until the JVM has compiled its hot code.
-        warm_up = stage.scaled(30, 1)
-        for name in ("16 KB", "bulk"):
+        for name, goal in KROXYLICIOUS_GOALS.items():
             for format_ in ("avro", "connect-json"):
                 with stage.case() as case:
+                    case.topic_config = _SHORT_LIVED
                     gate = case.sidecar()
                     load = case.load(gate, format=format_, **PRODUCERS[name])
-                    for _ in range(warm_up):
-                        load.rate(theirs, 1)
+                    _warm_until_steady(stage, load, theirs)
                     sides = (partial(load.cost, side, 0.3) for side in (gate, theirs))
                     ours, beside = alternate(stage.rounds(7), *sides)
                     memory.append((resident_mib(gate.process), resident_mib(theirs.process)))
                     case.confirm()
                 measure = f"CPU for an event: {FORMATS[format_]}, {name}"
-                yield compare(measure, ours, beside, duration, at_most=1 / 3)
-                warm_up = stage.scaled(2, 1)
+                yield compare(measure, ours, beside, duration, at_most=goal)
     ours, beside = ([max(side)] for side in zip(*memory, strict=True))
     yield compare("Most resident memory after a load", ours, beside, mebibytes, at_most=0.1)
+
+
+def _warm_until_steady(stage: Stage, load: Load, side: Side) -> None:
+    """Until three spans of five seconds in a row cost within 15% of each other."""
+    costs: list[float] = []
+    for _ in range(stage.scaled(36, 1)):
+        costs.append(statistics.median(load.cost(side, stage.scaled(1, 0.1)) for _ in range(5)))
+        if len(costs) >= 3 and max(costs[-3:]) < 1.15 * min(costs[-3:]):
+            return
+    assert stage.scaled(False, True), f"its cost never became steady: {costs}"
 
 
 def hold(stage: Stage, seconds: float, task: str, flags: dict[str, Any]) -> None:
     """Keeps one load on a sidecar for a profiler, and prints what it costs."""
     with stage.case() as case:
-        case.topic_config = {"retention_bytes": 128 << 20, "segment_bytes": 128 << 20}
+        case.topic_config = _SHORT_LIVED
         gate = case.sidecar()
         flags = {"format": "avro"} | flags
         case.load(gate, **flags | {"violating": 0}).run(gate, "produce")

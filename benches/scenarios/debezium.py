@@ -90,7 +90,7 @@ class Pipeline:
 
 
 def debezium(stage: Stage) -> Iterator[Row]:
-    rows, rounds = stage.scaled(16_000, 1000), stage.rounds(5)
+    rows, rounds = stage.scaled(16_000, 1000), stage.rounds(15)
     with (
         stage.case() as case,
         closing(Postgres(stage.home / "postgres")) as postgres,
@@ -116,5 +116,5 @@ def debezium(stage: Stage) -> Iterator[Row]:
         wait_for("the relay to count every stored byte", relay_carried_all, 10)
     for index, phase in enumerate(("Snapshot", "Streaming")):
         ours, relay, direct = ([it[index] for it in side] for side in results)
-        yield compare(f"{phase}, beside the relay", ours, relay, rate, at_least=0.95)
+        yield compare(f"{phase}, beside the relay", ours, relay, rate, at_least=0.97)
         yield compare(f"{phase}, beside direct", ours, direct, rate)

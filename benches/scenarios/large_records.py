@@ -26,12 +26,12 @@ MB = 1_000_000
 RUNS = 5
 
 
-def write(gate: Headgate, topic: str, value: bytes) -> float:
+def write(bootstrap: str, topic: str, value: bytes) -> float:
     """Seconds from handing one record to a connected producer until its acknowledgement."""
     errors: list[object] = []
     producer = Producer(
         {
-            "bootstrap.servers": gate.bootstrap,
+            "bootstrap.servers": bootstrap,
             "enable.idempotence": True,
             "message.max.bytes": 150 * MB,
         }
@@ -44,14 +44,16 @@ def write(gate: Headgate, topic: str, value: bytes) -> float:
     return time.monotonic() - started
 
 
-def read(gate: Headgate, topic: str, value: bytes) -> float:
+def read(bootstrap: str, topic: str, value: bytes) -> float:
     """Seconds from a consumer's receiving the record before this one until it has this one."""
     consumer = Consumer(
         {
-            "bootstrap.servers": gate.bootstrap,
+            "bootstrap.servers": bootstrap,
             "group.id": "bench",
             "enable.auto.commit": False,
             "receive.message.max.bytes": 250 * MB,
+            # The default rests for a second whenever the consumer's queue is full.
+            "fetch.queue.backoff.ms": 1,
         }
     )
     consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
@@ -75,8 +77,10 @@ def sidecar(kafka: Cluster, home: Path, **flags: object) -> Iterator[Headgate]:
 def round_trip(kafka: Cluster, gate: Headgate, value: bytes) -> tuple[float, float]:
     """The median seconds to write a record, and to read it."""
     topics = [kafka.create_topic(unique("bench")) for _ in range(RUNS)]
-    writes = [write(gate, topic, value) for topic in topics]
-    return statistics.median(writes), statistics.median(read(gate, it, value) for it in topics)
+    writes = [write(gate.bootstrap, topic, value) for topic in topics]
+    return statistics.median(writes), statistics.median(
+        read(gate.bootstrap, it, value) for it in topics
+    )
 
 
 def peak_mib(gate: Headgate) -> float:
@@ -109,9 +113,11 @@ def peak_memory(kafka: Cluster, home: Path, noise: bytes) -> None:
             sidecar(kafka, home, memory_budget=f"{budget_mib}MiB") as gate,
             ThreadPoolExecutor(clients) as pool,
         ):
-            for work in [pool.submit(write, gate, kafka.create_topic(it), value) for it in topics]:
+            for work in [
+                pool.submit(write, gate.bootstrap, kafka.create_topic(it), value) for it in topics
+            ]:
                 work.result()
-            for work in [pool.submit(read, gate, it, value) for it in topics]:
+            for work in [pool.submit(read, gate.bootstrap, it, value) for it in topics]:
                 work.result()
             load = f"{clients} write, then read, {size} MB each"
             print(f"| {budget_mib}MiB | {load} | {peak_mib(gate):.0f} MiB |")

@@ -13,6 +13,7 @@ from rig.headgate import Headgate
 from rig.process import PATIENCE_S, wait_for
 from scenarios.figures import Row, alternate, compare, duration, mebibytes
 from scenarios.stage import CONNECT, FORMATS, Case, Load, Stage, resident_mib
+from scenarios.stock import CLIENTS, Events, StockClient, Topics, stock_client
 
 # The most that counts as flat.
 FLAT = 1.25
@@ -29,7 +30,7 @@ def _seeded(stage: Stage, case: Case, create: int, **flags: object) -> Load:
 def topics(stage: Stage) -> Iterator[Row]:
     few, many = stage.scaled((100, 10_000), (10, 100))
     with stage.case() as case:
-        for format_ in ("avro", "connect-json"):
+        for format_ in FORMATS:
             sides = []
             for count in (many, few):
                 flags = {"format": format_, "topics": count, "tables": count, "events": 1}
@@ -41,6 +42,35 @@ def topics(stage: Stage) -> Iterator[Row]:
             measure = f"{many:,} topics beside {few}: {FORMATS[format_]}, a schema each"
             yield compare(measure, ours, beside, duration, at_most=FLAT)
         case.confirm()
+
+
+def first_events(stage: Stage) -> Iterator[Row]:
+    count = stage.scaled(5000, 50)
+    with stage.case() as case:
+        topics = Topics.create(case, count)
+        one = case.load(case.sidecar(), 0, format="connect-json", topics=1, events=100)
+        events = Events.of(one, stage.home)
+
+        def send(client: StockClient, bootstrap: str) -> float:
+            seconds = client.send(bootstrap, "idempotent", events, topics, count)
+            client.close_producers()
+            return seconds
+
+        def through_new_sidecar(client: StockClient) -> float:
+            gate = case.sidecar()
+            seconds = send(client, gate.bootstrap)
+            assert gate.metric("headgate_records_total", verdict="forwarded") == count
+            assert kinds(stage.kafka, gate.state_topic)["baseline"] >= count
+            gate.close()
+            return seconds
+
+        for name in CLIENTS:
+            with stock_client(name) as client:
+                direct = partial(send, client, stage.direct.bootstrap)
+                ours, beside = alternate(
+                    stage.rounds(3), partial(through_new_sidecar, client), direct
+                )
+            yield compare(f"{name}, {count:,} topics", ours, beside, duration, at_most=1.5)
 
 
 def connections(stage: Stage) -> Iterator[Row]:

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -45,7 +45,7 @@ def measure_binary() -> str:
     return os.environ["MEASURE_BIN"]
 
 
-def cpu_s(process: Process) -> float:
+def cpu_s(process: Process | subprocess.Popen[str]) -> float:
     """User and system time of all its threads, to the nanosecond, as by clock_getcpuclockid."""
     return time.clock_gettime(~process.pid << 3 | 2)
 
@@ -73,6 +73,7 @@ class Report:
     broker: str
     events: int
     violating: int
+    violating_places: list[int]
     bytes: int
     seconds: float
     waits: list[float]
@@ -115,6 +116,12 @@ class Load:
         report = self.run(side, task, seconds=seconds)
         return report.cpu_s / report.events
 
+    def inflating(self, seconds: float) -> float:
+        """The codec's own CPU seconds for an event."""
+        before_s = cpu_s(self._child)
+        report = self.run(self.gate, "inflate", seconds=seconds)
+        return (cpu_s(self._child) - before_s) / report.events
+
     def rate(self, side: Side, seconds: float) -> float:
         report = self.run(side, "produce", seconds=seconds)
         return report.events / report.seconds
@@ -133,9 +140,9 @@ class Load:
 class BulkCluster(Cluster):
     """A cluster that handles many topics at once, and frees their disk space promptly."""
 
-    def create_topics(self, names: Sequence[str], **config: object) -> None:
+    def create_topics(self, names: Sequence[str], partitions: int = 1, **config: object) -> None:
         configs = [{"name": k.replace("_", "."), "value": str(v)} for k, v in config.items()]
-        alike = {"num_partitions": 1, "replication_factor": 1, "configs": configs}
+        alike = {"num_partitions": partitions, "replication_factor": 1, "configs": configs}
         for start in range(0, len(names), 1000):
             topics = [{"name": name, **alike} for name in names[start : start + 1000]]
             answer = self._call("create_topics", 7, topics=topics)
@@ -186,12 +193,23 @@ class Stage:
 
     @cached_property
     def relay(self) -> Way:
+        return self._parts.enter_context(self._before_broker("relay"))
+
+    def delayed(self, round_trip_ms: int) -> AbstractContextManager[Way]:
+        """It takes the relay's port, so a part has one or the other."""
+        return self._before_broker("delay", str(round_trip_ms))
+
+    @contextmanager
+    def _before_broker(self, program: str, *arguments: str) -> Iterator[Way]:
         broker = self.kafka.brokers[1]
         addresses = [f"{HOST}:{port}" for port in (broker.relay_port, broker.relayed_port)]
-        process = Process([measure_binary(), "relay", *addresses], self.home / "relay.log")
-        self._parts.callback(process.kill)
-        process.wait_for("the relay listens", lambda: accepts(broker.relay_port))
-        return Way(addresses[0], process)
+        command = [measure_binary(), program, *addresses, *arguments]
+        process = Process(command, self.home / f"{program}.log")
+        try:
+            process.wait_for(f"the {program} listens", lambda: accepts(broker.relay_port))
+            yield Way(addresses[0], process)
+        finally:
+            process.kill()
 
     @contextmanager
     def case(self) -> Iterator["Case"]:
@@ -229,11 +247,11 @@ class Case:
         self._parts = parts
         self._prefix = unique("shop")
 
-    def sidecar(self, **policy: object) -> Headgate:
+    def sidecar(self, way: Way | None = None, **policy: object) -> Headgate:
         """With default settings, so with full validation, and the additive policy or this one."""
         name = unique("gate")
         own = {"state_topic": f"{name}.state", "dead_letter_topic": f"{name}.dead-letters"}
-        gate = Headgate(self._stage.home / name, self._stage.kafka.bootstrap, **own)
+        gate = Headgate(self._stage.home / name, (way or self._stage.direct).bootstrap, **own)
         if policy:
             gate.write_policy("all", {"topics": ["*"], **policy})
         self._parts.enter_context(closing(gate)).start()
@@ -244,10 +262,12 @@ class Case:
         defaults = {"prefix": self._prefix, "events": self._stage.scaled(20_000, 1000)}
         load = self._parts.enter_context(closing(Load(gate, **defaults | flags)))
         self.loads.append(load)
-        new = sorted(set(load.topics[:create]) - set(self.topics))
-        self._stage.kafka.create_topics(new, **self.topic_config)
-        self.topics += new
+        self.create_topics(sorted(set(load.topics[:create]) - set(self.topics)))
         return load
+
+    def create_topics(self, names: Sequence[str], partitions: int = 1) -> None:
+        self._stage.kafka.create_topics(names, partitions, **self.topic_config)
+        self.topics += names
 
     def confirm(self) -> None:
         """Asserts that every event got the verdict meant, and that the checks were on."""

@@ -1,0 +1,83 @@
+"""Stock clients far from their broker: through headgate, and direct on the same path."""
+
+import itertools
+import random
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from harness.driver import MODES
+from harness.topics import unique
+from scenarios import large_records
+from scenarios.figures import Row, alternate, compare, duration, rate
+from scenarios.stage import Stage, Way
+from scenarios.stock import CLIENTS, Events, StockClient, Topics, stock_client
+
+ROUND_TRIPS_MS = (5, 20)
+PARTITIONS = (1, 24)
+
+
+def distance(stage: Stage) -> Iterator[Row]:
+    violating: list[Row] = []
+    for name, round_trip_ms in itertools.product(CLIENTS, stage.scaled(ROUND_TRIPS_MS, (5,))):
+        with stage.delayed(round_trip_ms) as far, stock_client(name) as client:
+            for mode, partitions in itertools.product(MODES, PARTITIONS):
+                direct, good, some_bad = _rates(stage, far, client, mode, partitions)
+                measure = f"{name}, {round_trip_ms} ms, {mode}, {partitions} partition"
+                measure += "s" * (partitions > 1)
+                yield compare(measure, good, direct, rate, at_least=0.9)
+                measure += ", 1% violating"
+                violating.append(compare(measure, some_bad, direct, rate, at_least=0.7))
+    yield from violating
+
+
+def _rates(
+    stage: Stage, far: Way, client: StockClient, mode: str, partitions: int
+) -> list[list[float]]:
+    """Each round's rate: direct, through headgate, and through it with some events violating."""
+    with stage.case() as case:
+        gate, topics = case.sidecar(far), Topics.create(case, 1, partitions)
+        good, some_bad = (
+            Events.of(case.load(gate, 0, format="avro", topics=1, violating=share), stage.home)
+            for share in (0, 0.01)
+        )
+        counted: Counter[str] = Counter()
+
+        def run(bootstrap: str, events: Events, count: int) -> float:
+            if bootstrap == gate.bootstrap:
+                counted["dead-lettered"] += events.violating_among(count)
+                counted["forwarded"] += count - events.violating_among(count)
+            return count / client.send(bootstrap, mode, events, topics, count)
+
+        count = 1000
+        run(gate.bootstrap, good, count)
+        for _ in range(stage.scaled(3, 1)):
+            count = int(run(far.bootstrap, good, count) * stage.scaled(0.5, 0.05)) + 1
+        sides = ((far.bootstrap, good), (gate.bootstrap, good), (gate.bootstrap, some_bad))
+        rates = alternate(stage.rounds(5), *(partial(run, *side, count) for side in sides))
+        client.close_producers()
+        for verdict, sent in counted.items():
+            assert gate.metric("headgate_records_total", verdict=verdict) == sent, counted
+        assert stage.kafka.count([gate.dead_letter_topic]) == counted["dead-lettered"]
+    return rates
+
+
+def far_record(stage: Stage) -> Iterator[Row]:
+    size_mb = stage.scaled(20, 3)
+    value = random.Random(1).randbytes(size_mb * large_records.MB)
+
+    def move(bootstrap: str, **config: object) -> tuple[float, float]:
+        topic = stage.kafka.create_topic(unique("bench"), 1, (), **config)
+        wrote = large_records.write(bootstrap, topic, value)
+        return wrote, large_records.read(bootstrap, topic, value)
+
+    for round_trip_ms in ROUND_TRIPS_MS:
+        with stage.delayed(round_trip_ms) as far, stage.case() as case:
+            gate, rounds = case.sidecar(far, format="bytes"), stage.rounds(9)
+            direct = partial(move, far.bootstrap, max_message_bytes=2 * len(value))
+            sides = alternate(rounds, partial(move, gate.bootstrap), direct)
+            assert gate.metric("headgate_records_total", verdict="chunked") == rounds + 1
+        for index, what in enumerate(("written", "read")):
+            ours, beside = ([it[index] for it in side] for side in sides)
+            measure = f"{size_mb} MB {what}, {round_trip_ms} ms"
+            yield compare(measure, ours, beside, duration, inverse=True, at_least=0.6)
