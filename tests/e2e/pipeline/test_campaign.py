@@ -8,26 +8,26 @@ from dataclasses import replace
 import pytest
 
 from harness.campaign.checker import Broken, Check
-from harness.campaign.evidence import SERIAL, Burst, Evidence, Outcome, Quality, Sent, Span
+from harness.campaign.evidence import SERIAL, Burst, Evidence, Outcome, Quality, Restart, Sent, Span
 from harness.campaign.run import run
-from harness.campaign.stage import JSON_TOPIC
-from harness.driver import MODES
+from harness.campaign.stage import ADAPTING_TOPIC, JSON_TOPIC
+from harness.driver import CLIENTS, MODES
 from harness.records import DeadLetter, Record
 
-KINDS = 12
+KINDS = 17
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     seed = int(os.environ.get("CAMPAIGN_SEED") or random.randrange(1 << 32))
     print(f"CAMPAIGN_SEED={seed} repeats this campaign's faults and records")
-    return run(tmp_path_factory.mktemp("campaign"), seed, faults=KINDS)
+    return run(tmp_path_factory.mktemp("campaign"), seed, KINDS, CLIENTS)
 
 
 def made_up():
     """A flawless run with no clock in it: a burst in each mode, while headgate is killed once."""
     span, qualities = Span(0, 1), [Quality.GOOD, Quality.BAD, Quality.GOOD, Quality.HELD]
-    evidence, topic, copies = Evidence(kills=[span]), [], []
+    evidence, topic, copies = Evidence(restarts=[Restart(0, span, is_kill=True)]), [], []
     for mode in MODES:
         burst = []
         for number, quality in enumerate(qualities):
@@ -120,9 +120,9 @@ def test_the_checker_catches_a_reorder(evidence, mode):
     assert with_topic(evidence, [*rest, late]) == {Broken.REORDERED}
 
 
-@pytest.mark.parametrize(("mode", "copies"), [("transactional", 1), ("idempotent", 2)])
+@pytest.mark.parametrize(("mode", "copies"), [("transactional", 1), ("idempotent", 3)])
 def test_the_checker_catches_a_duplicate(evidence, mode, copies):
-    # The one kill of headgate may excuse one copy from an idempotent producer.
+    # The kill and the stop of a sidecar may each excuse one copy from an idempotent producer.
     records = evidence.topics[JSON_TOPIC] + stored(evidence, mode)[:1] * copies
     assert with_topic(evidence, records) == {Broken.REPEATED}
 
@@ -135,3 +135,14 @@ def test_the_checker_catches_a_changed_value(evidence):
 
 def test_the_checker_catches_a_replay_that_did_nothing(evidence):
     assert verdicts(evidence, replayed=evidence.topics) >= {Broken.NOT_REPLAYED}
+
+
+def test_the_checker_catches_an_adapted_value_that_is_wrong(report):
+    evidence = report.evidence
+    records = evidence.topics[ADAPTING_TOPIC]
+    adapted = next(it for it in records if "headgate.adapted" in dict(it.headers))
+    filled = replace(
+        adapted, value=adapted.value.replace(b"null,", b'"",').replace(b"null}", b'""}')
+    )
+    topics = evidence.topics | {ADAPTING_TOPIC: [*records, filled]}
+    assert verdicts(evidence, topics=topics) == {Broken.CHANGED}

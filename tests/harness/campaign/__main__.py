@@ -10,6 +10,10 @@ import time
 from pathlib import Path
 
 from harness.campaign.run import run
+from rig import clients
+
+# The two others are old releases, with faults of their own.
+_CLIENTS = [name for name in clients.ALL if name not in ("sarama-1.46", "kafka-python-2.0")]
 
 
 class _Monotonic(logging.Formatter):
@@ -22,7 +26,9 @@ class _Monotonic(logging.Formatter):
 def main() -> int:
     parser = argparse.ArgumentParser("python -m harness.campaign", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="fixes the faults and the records")
-    parser.add_argument("--faults", type=int, default=12, help="every 12 have each kind once")
+    parser.add_argument("--faults", type=int, default=17, help="every 17 have each kind once")
+    parser.add_argument("--clients", nargs="+", choices=clients.ALL, default=_CLIENTS)
+    parser.add_argument("--delay-ms", type=float, default=0, help="before each request to a broker")
     arguments = parser.parse_args()
     # Ends the run as Ctrl-C does, so that its servers are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -34,7 +40,9 @@ def main() -> int:
 
     home = Path(tempfile.mkdtemp(prefix=f"campaign-{arguments.seed}-"))
     log.info("logs and data are in %s, and stay there if the run fails", home)
-    report = run(home, arguments.seed, arguments.faults)
+    report = run(
+        home, arguments.seed, arguments.faults, arguments.clients, arguments.delay_ms / 1000
+    )
     for counts in (report.hits, report.check.figures):
         for name, count in sorted(counts.items()):
             print(f"{count:9,} {name}")

@@ -1,20 +1,24 @@
 """Holds a campaign's evidence against docs/reference/guarantees.md, never asking headgate."""
 
 import enum
+import json
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from harness.campaign.evidence import SERIAL, Burst, Evidence, Outcome, Quality, Sent, Span
+from harness.campaign.evidence import SERIAL, Burst, Evidence, Outcome, Quality, Restart, Sent, Span
 from harness.operator import unranked
 from harness.records import DeadLetter, Record
 
-# How the three clients name the errors that a record's content can earn from a broker.
+# How the clients name the errors that a record's content can earn from a broker.
 _CONTENT_ERROR = re.compile(
     "too.?large|invalid.?(record|msg|timestamp)|corrupt|out.?of.?order", re.IGNORECASE
 )
+
+_ADAPTED = "headgate.adapted"
+_PASSING = (Quality.GOOD, Quality.ADAPTED)
 
 
 class Broken(enum.Enum):
@@ -107,7 +111,7 @@ class Check:
     def _identify(self, topic: str, records: Iterable[Record]) -> Iterator[tuple[Record, _Trace]]:
         for record in records:
             trace = self._traces.get((dict(record.headers).get(SERIAL) or b"").decode())
-            if trace and (trace.sent.topic, trace.sent.record) == (topic, record):
+            if trace and trace.sent.topic == topic and _is_delivery_of(trace.sent, record):
                 yield record, trace
             else:
                 self.breaches.append(Breach(Broken.CHANGED, f"{record} of {topic}"))
@@ -116,8 +120,8 @@ class Check:
         if burst.mode == "transactional":
             self.figures[f"transactions {burst.outcome.name.lower().replace('_', ' ')}"] += 1
             since = Span(self._previous.get(burst.producer, burst).span.start, burst.span.end)
-            is_restarted = any(kill.overlaps(since) for kill in self._evidence.kills)
-            cause = "a restart" if is_restarted else "another fault"
+            is_killed = [it.is_kill for it in self._restarts(burst, since)]
+            cause = "a kill" if any(is_killed) else "a stop" if is_killed else "another fault"
             self.figures[f"transactions failed by {cause}"] += bool(burst.error)
             self._previous[burst.producer] = burst
         if burst.outcome is Outcome.FAILED or _CONTENT_ERROR.search(burst.error):
@@ -136,9 +140,12 @@ class Check:
         elif trace.burst.mode == "transactional" and (copies or trace.copies_after_replay):
             yield trace.breach(Broken.ABORTED_VISIBLE)
 
-        if quality is Quality.GOOD and ids:
+        if quality in _PASSING and ids:
             yield trace.breach(Broken.REFUSED)
-        if quality is not Quality.GOOD and copies:
+        released = self._evidence.releases.get((trace.sent.topic, trace.sent.change), math.inf)
+        if quality is Quality.HELD and copies and released <= trace.burst.span.end:
+            self.figures["records delivered after their change's release"] += 1
+        elif quality not in _PASSING and copies:
             self.figures["violations delivered under `observe`"] += 1
             if not self._was_lenient(trace):
                 yield trace.breach(Broken.LET_THROUGH)
@@ -158,16 +165,20 @@ class Check:
             for topic, span in self._evidence.lenient
         )
 
+    def _restarts(self, burst: Burst, during: Span) -> list[Restart]:
+        restarts = self._evidence.restarts
+        return [it for it in restarts if it.sidecar == burst.sidecar and it.span.overlaps(during)]
+
     def _repeats_allowed(self, burst: Burst) -> float:
         if burst.mode == "idempotent":
-            return sum(kill.overlaps(burst.span) for kill in self._evidence.kills)
+            return len(self._restarts(burst, burst.span))
         return math.inf if burst.mode == "plain" else 0
 
     def _check_order(self) -> Iterator[Breach]:
         """Among one producer's good records on one partition, by their first copies."""
         previous: dict[tuple[str, str, int], _Trace] = {}
         for trace in self._traces.values():
-            if trace.sent.quality is Quality.GOOD and trace.offsets:
+            if trace.sent.quality in _PASSING and trace.offsets:
                 lane = trace.burst.producer, trace.sent.topic, trace.sent.record.partition
                 if (earlier := previous.get(lane)) and trace.offsets[0] < earlier.offsets[0]:
                     yield trace.breach(Broken.REORDERED, f"but follows one at {earlier.offsets}")
@@ -194,6 +205,17 @@ class Check:
             else:
                 found = top.sent.record.header(SERIAL) if top else "nothing"
                 yield last.breach(Broken.WRONG_FOLD, f"but {found} is on top")
+
+
+def _is_delivery_of(sent: Sent, record: Record) -> bool:
+    if sent.quality is not Quality.ADAPTED:
+        return record == sent.record
+    own_headers = tuple(it for it in record.headers if it[0] != _ADAPTED)
+    return (
+        len(own_headers) == len(record.headers) - 1
+        and replace(record, value=sent.record.value, headers=own_headers) == sent.record
+        and json.loads(record.value or b"{}").get("payload") == json.loads(sent.adapted_row)
+    )
 
 
 def _is_late_repeat(top: _Trace, last: _Trace) -> bool:

@@ -14,6 +14,7 @@ SERIAL = "serial"
 class Quality(enum.Enum):
     GOOD = "passes every policy"
     HELD = "has dropped a column, and passes once that is approved"
+    ADAPTED = "has dropped nullable columns, which its topic's policy fills with nulls"
     BAD = "does not fit its own schema"
 
 
@@ -40,6 +41,10 @@ class Sent:
     topic: str
     record: Record
     quality: Quality
+    # Which of its topic's changes a held record is of.
+    change: int = 0
+    # The row that consumers must get of an adapted one, as JSON.
+    adapted_row: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,17 +57,29 @@ class Burst:
     span: Span
     outcome: Outcome
     error: str = ""
+    sidecar: int = 0
+
+
+@dataclass(frozen=True)
+class Restart:
+    """`span` lasts from the signal until the process is gone."""
+
+    sidecar: int
+    span: Span
+    is_kill: bool
 
 
 @dataclass
 class Evidence:
     # Each producer's are in the order that it sent them.
     bursts: list[Burst] = field(default_factory=list)
-    # When headgate was being killed.
-    kills: list[Span] = field(default_factory=list)
+    restarts: list[Restart] = field(default_factory=list)
+    # When the first release of each topic's changes began.
+    releases: dict[tuple[str, int], float] = field(default_factory=dict)
     # When each topic's policy may have been `observe`.
     lenient: list[tuple[str, Span]] = field(default_factory=list)
     # Each topic's committed records once the producers have stopped, by partition and offset.
+    # Those that a release has replayed are left out.
     topics: dict[str, list[Record]] = field(default_factory=dict)
     letters: list[DeadLetter] = field(default_factory=list)
     # The topics again, after approval and replay.

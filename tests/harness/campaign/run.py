@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,15 +14,17 @@ from pathlib import Path
 from harness.campaign.checker import Check
 from harness.campaign.evidence import Evidence
 from harness.campaign.faults import Faults
-from harness.campaign.stage import TOPICS, Stage
+from harness.campaign.stage import HOLDING_TOPICS, SIDECARS, Stage
 from harness.campaign.traffic import Events, Producer
-from harness.driver import CLIENTS, MODES
-from harness.operator import Operator
+from harness.records import Record
+from rig import clients
 from rig.process import wait_for
 
 _log = logging.getLogger(__name__)
 
 _FAULTS_AT_ONCE = 3
+# Of all producers together, however many there are.
+_BURSTS_A_SECOND = 12
 # No new fault starts while a producer has been stuck this long, so none meets its own time limits.
 _STUCK_S = 15
 
@@ -35,12 +37,14 @@ class Report:
 
 
 class _Campaign:
-    def __init__(self, stage: Stage, seed: int) -> None:
+    def __init__(self, stage: Stage, seed: int, names: Sequence[str]) -> None:
         events = Events(stage)
         self._seed = seed
         self._faults = Faults(stage, events)
+        kinds = [(name, mode) for name in names for mode in clients.ALL[name].modes]
         self._producers = [
-            Producer(stage, events, client, mode, seed) for client in CLIENTS for mode in MODES
+            Producer(stage, events, kind, (seed + place) % SIDECARS, seed)
+            for place, kind in enumerate(kinds)
         ]
         self._sending: list[Future[None]] = []
 
@@ -52,7 +56,8 @@ class _Campaign:
             ThreadPoolExecutor(len(self._producers)) as senders,
             ThreadPoolExecutor(_FAULTS_AT_ONCE) as strikers,
         ):
-            self._sending = [senders.submit(producer.run, enough) for producer in self._producers]
+            pause_s = len(self._producers) / _BURSTS_A_SECOND
+            self._sending = [senders.submit(it.run, enough, pause_s) for it in self._producers]
             try:
                 while left := count - hits.total():
                     kinds = dice.sample(list(self._faults.kinds), len(self._faults.kinds))[:left]
@@ -92,19 +97,27 @@ class _Campaign:
         wait_for("every producer to finish a burst", all_heard)
 
 
-def run(home: Path, seed: int, faults: int) -> Report:
-    """Leaves every part's log and data under `home`."""
+def run(home: Path, seed: int, faults: int, names: Sequence[str], delay_s: float = 0) -> Report:
+    """`names` are those of the clients. Leaves every part's log and data under `home`."""
     with ExitStack() as parts:
-        stage = Stage(home, parts)
-        hits = _Campaign(stage, seed).wage(faults)
+        stage = Stage(home, parts, delay_s)
+        hits = _Campaign(stage, seed, names).wage(faults)
         evidence = stage.evidence
         stage.kafka.heal()
-        evidence.topics, evidence.letters = stage.read_topics(), stage.read_letters()
+        evidence.topics = {
+            topic: [record for record in records if not _is_replayed(record)]
+            for topic, records in stage.read_topics().items()
+        }
+        evidence.letters = stage.read_letters()
         _log.info("approving and replaying")
-        operator = Operator(stage.gate, kafka=stage.kafka.bootstrap)
-        for topic in TOPICS:
-            operator.approve(topic)
+        pending = {change["topic"] for change in stage.operator.json("changes", "list")}
+        for topic in pending & set(HOLDING_TOPICS):
+            stage.operator.approve(topic)
         # The bad records still wait, which is exit code 1.
-        _log.info("replay says %s", operator.replay("--topic", "campaign-*", code=1))
+        _log.info("replay says %s", stage.operator.replay("--topic", "campaign-*", code=1))
         evidence.replayed = stage.read_topics()
     return Report(hits, evidence, Check(evidence))
+
+
+def _is_replayed(record: Record) -> bool:
+    return any(name.startswith("headgate.replay.") for name, _ in record.headers)

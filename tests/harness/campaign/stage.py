@@ -1,15 +1,18 @@
-"""The parts that a campaign runs on: clients → front → headgate → relay → three brokers."""
+"""The parts that a campaign runs on: clients → fronts → two sidecars → relay → three brokers."""
 
-from contextlib import ExitStack, closing
-from dataclasses import replace
+import threading
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import httpx
 import tomli_w
 
 from harness.campaign.evidence import Evidence, whole_records
 from harness.campaign.front import FRONT_HOST, Front
 from harness.events import KIB
 from harness.fake_registry import Registry
+from harness.operator import Operator
 from harness.records import DeadLetter, Record
 from harness.relay import Relay
 from harness.topics import Cluster
@@ -18,18 +21,23 @@ from rig.kafka import Broker
 from rig.ports import HOST
 from rig.process import wait_for
 
-JSON_TOPIC, AVRO_TOPIC = TOPICS = ("campaign-json", "campaign-avro")
+JSON_TOPIC, AVRO_TOPIC = HOLDING_TOPICS = ("campaign-json", "campaign-avro")
+ADAPTING_TOPIC = "campaign-adapting"
+TOPICS = (*HOLDING_TOPICS, ADAPTING_TOPIC)
+SIDECARS = 2
 DEAD_LETTERS = "headgate.dead-letters"
 PARTITIONS = 2
 TOPIC_LIMIT_BYTES = 16 * KIB
 # Node 1 is the only controller. It holds a replica of everything, and is the last choice to lead.
-VICTIMS = (2, 3)
+CONTROLLER = 1
+LEADERS = (2, 3)
 SESSION_TIMEOUT_S = 4
 
 _ON_2, _ON_3 = [2, 3, 1], [3, 2, 1]
 _LAYOUT: dict[str, tuple[list[list[int]], dict[str, object]]] = {
     JSON_TOPIC: ([_ON_2, _ON_3], {"max_message_bytes": TOPIC_LIMIT_BYTES}),
     AVRO_TOPIC: ([_ON_3, _ON_2], {"max_message_bytes": TOPIC_LIMIT_BYTES}),
+    ADAPTING_TOPIC: ([_ON_2, _ON_3], {"max_message_bytes": TOPIC_LIMIT_BYTES}),
     DEAD_LETTERS: ([_ON_2, _ON_3], {"max_message_bytes": TOPIC_LIMIT_BYTES, "retention_ms": -1}),
     "headgate.state": ([_ON_2], {"cleanup_policy": "compact"}),
     "__transaction_state": ([_ON_3], {"cleanup_policy": "compact"}),
@@ -67,8 +75,20 @@ class Trio(Cluster):
         """Some broker may be down. A fault waits for its own effect instead."""
 
 
+@dataclass(frozen=True)
+class Sidecar:
+    gate: Headgate
+    front: Front
+    # Held while it is stopped and started.
+    restarting: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def bootstrap(self) -> str:
+        return f"{FRONT_HOST}:{self.gate.port}"
+
+
 class Stage:
-    def __init__(self, home: Path, parts: ExitStack) -> None:
+    def __init__(self, home: Path, parts: ExitStack, delay_s: float) -> None:
         """Starts every part, and leaves stopping them to `parts`."""
         self.home = home
         self.evidence = Evidence()
@@ -77,19 +97,36 @@ class Stage:
         self.relay = parts.enter_context(closing(Relay(self.kafka)))
         self.registry = parts.enter_context(closing(Registry()))
         seeds = ",".join(f"{HOST}:{broker.relay_port}" for broker in self.kafka.brokers.values())
-        gate = Headgate(home / "headgate", seeds, registry=self.registry.url, advertise=FRONT_HOST)
-        self.gate = parts.enter_context(closing(gate))
-        self.front = parts.enter_context(closing(Front(range(gate.port, gate.port + 4))))
-        self.bootstrap = f"{FRONT_HOST}:{gate.port}"
+        self.sidecars = []
+        for number in range(SIDECARS):
+            flags = {"registry": self.registry.url, "advertise": FRONT_HOST}
+            gate = parts.enter_context(
+                closing(Headgate(home / f"sidecar-{number}", seeds, **flags))
+            )
+            front = parts.enter_context(closing(Front(range(gate.port, gate.port + 4))))
+            self.sidecars.append(Sidecar(gate, front))
         for topic in TOPICS:
-            self.write_policy(topic, "dead-letter")
-        gate.start()
+            self.write_policy(topic, "adapt" if topic == ADAPTING_TOPIC else "dead-letter")
+        for sidecar in self.sidecars:
+            sidecar.gate.start()
+        self.relay.delay_s = delay_s
+        brokers = ",".join(broker.address for broker in self.kafka.brokers.values())
+        self.operator = Operator(self.sidecars[0].gate, kafka=brokers)
 
     def write_policy(self, topic: str, mode: str) -> None:
-        # Renamed into place, since a headgate that is starting would stop at half a file.
-        draft = self.home / "policy.draft"
-        draft.write_text(tomli_w.dumps({"topics": [topic], "mode": mode}))
-        draft.rename(self.gate.policies / f"{topic}.toml")
+        for sidecar in self.sidecars:
+            # Renamed into place, since a headgate that is starting would stop at half a file.
+            draft = self.home / "policy.draft"
+            draft.write_text(tomli_w.dumps({"topics": [topic], "mode": mode}))
+            draft.rename(sidecar.gate.policies / f"{topic}.toml")
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum over the sidecars that answer. Each counts from nothing after a restart."""
+        total = 0.0
+        for sidecar in self.sidecars:
+            with suppress(httpx.TransportError):
+                total += sidecar.gate.metric(name, **labels)
+        return total
 
     def read_topics(self) -> dict[str, list[Record]]:
         return {topic: whole_records(self.kafka.stored(topic)) for topic in TOPICS}

@@ -1,17 +1,28 @@
-"""Nine producers, each stock client in each mode, sending good, bad and oversized records."""
+"""A producer for each stock client in each mode, sending good, bad and oversized records."""
 
 import itertools
+import json
 import logging
 import random
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 from harness.campaign.evidence import SERIAL, Burst, Outcome, Quality, Sent, Span
-from harness.campaign.stage import AVRO_TOPIC, PARTITIONS, TOPIC_LIMIT_BYTES, TOPICS, Stage
-from harness.driver import CODECS, ClientError, Driver
+from harness.campaign.stage import (
+    ADAPTING_TOPIC,
+    AVRO_TOPIC,
+    HOLDING_TOPICS,
+    PARTITIONS,
+    TOPIC_LIMIT_BYTES,
+    TOPICS,
+    Stage,
+)
+from harness.driver import ClientError, Driver
 from harness.events import KIB, avro, avro_schema, connect_json, noise
 from harness.records import RECENTLY_MS, Record
+from rig import clients
 from rig.process import wait_for
 
 _log = logging.getLogger(__name__)
@@ -21,10 +32,8 @@ _OVERSIZED_SHARE = 0.05
 _ABORTED_SHARE = 0.15
 # A key is used for a while and never again, so the fold shows the state all along the run.
 _RECORDS_FOR_A_KEY_SET = 40
-_ROW, _ROW_WITHOUT_NOTE = (
-    avro_schema(id="int", note="string", extra="string"),
-    avro_schema(id="int", extra="string"),
-)
+_ROW = avro_schema(id="int", note="string", extra="string")
+_NULLABLE = [f"nullable{index}" for index in range(8)]
 
 
 def _settings(client: str, mode: str) -> dict[str, object]:
@@ -35,16 +44,21 @@ def _settings(client: str, mode: str) -> dict[str, object]:
     quick: dict[str, object] = {"reconnect.backoff.max.ms": 500, "retry.backoff.max.ms": 500}
     if client == "java":
         return quick | {"batch.size": KIB}
+    if client != "librdkafka":
+        return {}
     # Without idempotence librdkafka itself reorders batches on a retry, so each burst is one batch.
     return quick | ({"linger.ms": 10_000} if mode == "plain" else {"batch.num.messages": 2})
 
 
 class Events:
-    """Makes the values of both topics."""
+    """Makes the records of every topic."""
 
     def __init__(self, stage: Stage) -> None:
         self._registry = stage.registry
-        self._held_id = self._registry.register(f"{AVRO_TOPIC}-value", _ROW_WITHOUT_NOTE)
+        # The number of each topic's latest change, and the schema's id if it has one.
+        self._changes: dict[str, tuple[int, int]] = dict.fromkeys(TOPICS, (0, 0))
+        for topic in TOPICS:
+            self.change(topic)
         self.renew_id()
 
     def renew_id(self) -> int:
@@ -52,37 +66,66 @@ class Events:
         self._id = self._registry.register(f"{AVRO_TOPIC}-value", _ROW)
         return self._id
 
-    def value(self, topic: str, quality: Quality, number: int, text: str) -> bytes:
+    def latest_change(self, topic: str) -> int:
+        return self._changes[topic][0]
+
+    def change(self, topic: str) -> None:
+        """Gives the topic's held or adapted records a schema that it has not seen."""
+        change, schema_id = self.latest_change(topic) + 1, 0
+        if topic == AVRO_TOPIC:
+            schema_id = self._registry.register(f"{topic}-value", _held_schema(change))
+        self._changes[topic] = change, schema_id
+
+    def make(self, topic: str, quality: Quality, shell: Record, number: int, text: str) -> Sent:
+        """Gives `shell` its value."""
+        (change, schema_id), adapted_row = self._changes[topic], ""
         row: dict[str, object] = {"id": number, "note": "n", "extra": text}
-        if quality is Quality.HELD:
-            del row["note"]
+        if topic == ADAPTING_TOPIC:
+            row |= dict.fromkeys(_NULLABLE, "set")
+        if quality is Quality.HELD and topic not in HOLDING_TOPICS:
+            dropped = [it for bit, it in enumerate(_NULLABLE) if (change % 255 + 1) >> bit & 1]
+            quality, adapted_row = Quality.ADAPTED, json.dumps(row | dict.fromkeys(dropped))
+            row = {name: value for name, value in row.items() if name not in dropped}
+        elif quality is Quality.HELD:
+            row[f"note{change}"] = row.pop("note")
         if topic != AVRO_TOPIC:
-            return connect_json(row | {"id": "text"} if quality is Quality.BAD else row)
-        if quality is Quality.HELD:
-            return avro(self._held_id, _ROW_WITHOUT_NOTE, row)
-        whole = avro(self._id, _ROW, row)
-        return whole[:-1] if quality is Quality.BAD else whole
+            texts = {name: "string" for name in row if name != "id"}
+            value = connect_json(row | {"id": "text"} if quality is Quality.BAD else row, **texts)
+        elif quality is Quality.HELD:
+            value = avro(schema_id, _held_schema(change), row)
+        else:
+            value = avro(self._id, _ROW, row)[: -1 if quality is Quality.BAD else None]
+        return Sent(topic, replace(shell, value=value), quality, change, adapted_row)
+
+
+def _held_schema(change: int) -> dict[str, object]:
+    """It lacks the `note` of every schema before it."""
+    return avro_schema("Row", id="int", extra="string", **{f"note{change}": "string"})
 
 
 class Producer:
-    def __init__(self, stage: Stage, events: Events, client: str, mode: str, seed: int) -> None:
-        self.name = f"{client}-{mode}"
+    def __init__(
+        self, stage: Stage, events: Events, kind: tuple[str, str], sidecar: int, seed: int
+    ) -> None:
+        """`kind` is the client and its mode."""
+        self.name = "-".join(kind)
         # When its last burst with no error ended.
         self.last_heard: float | None = None
         self._stage = stage
         self._events = events
-        self._client = client
-        self._mode = mode
+        self._client, self._mode = kind
+        self._abilities = clients.ALL[self._client]
+        self._sidecar = sidecar
         self._dice = random.Random(f"{seed} {self.name}")
-        self._codec = self._dice.choice(["none", *CODECS])
+        self._codec = self._dice.choice(["none", *self._abilities.codecs])
         self._numbers = itertools.count()
 
-    def run(self, enough: threading.Event) -> None:
+    def run(self, enough: threading.Event, pause_s: float) -> None:
         with closing(Driver(self._client, self._stage.home / f"{self.name}.log")) as driver:
             wait_for(f"{self.name} to open", lambda: self._open(driver))
             # These set the baselines, before any record can differ from them.
             self._send(driver, [self._draw(topic, Quality.GOOD) for topic in TOPICS], commit=True)
-            while not enough.wait(self._dice.uniform(0.2, 1.2)):
+            while not enough.wait(self._dice.uniform(0.3, 1.7) * pause_s):
                 qualities = self._dice.choices(
                     list(_QUALITIES), list(_QUALITIES.values()), k=self._dice.randrange(4, 20)
                 )
@@ -93,9 +136,10 @@ class Producer:
 
     def _open(self, driver: Driver) -> bool:
         settings = _settings(self._client, self._mode)
+        bootstrap = self._stage.sidecars[self._sidecar].bootstrap
         try:
             driver.reset()
-            driver.open(self._stage.bootstrap, self._mode, self._codec, "all", settings, self.name)
+            driver.open(bootstrap, self._mode, self._codec, "all", settings, self.name)
         except ClientError as error:
             _log.info("%s cannot open: %s", self.name, error)
             return False
@@ -108,14 +152,15 @@ class Producer:
         size = oversized if dice.random() < _OVERSIZED_SHARE else 24
         # A bad record is never replayed, so it has no place in any key's history.
         slot = "bad" if quality is Quality.BAD else dice.randrange(3)
-        record = Record(
+        empty = None if self._abilities.writes_null_headers else b""
+        shell = Record(
             f"{self.name}/{number // _RECORDS_FOR_A_KEY_SET}/{slot}".encode(),
-            self._events.value(topic, quality, number, noise(number, size)),
-            ((SERIAL, f"{self.name}/{number}".encode()), ("empty", None)),
+            None,
+            ((SERIAL, f"{self.name}/{number}".encode()), ("empty", empty)),
             RECENTLY_MS + number,
             dice.randrange(PARTITIONS),
         )
-        return Sent(topic, record, quality)
+        return self._events.make(topic, quality, shell, number, noise(number, size))
 
     def _send(self, driver: Driver, burst: list[Sent], commit: bool) -> None:
         transactional = self._mode == "transactional"
@@ -125,7 +170,8 @@ class Producer:
             if transactional:
                 driver.begin()
             for topic in TOPICS:
-                driver.send(topic, [sent.record for sent in burst if sent.topic == topic])
+                if records := [sent.record for sent in burst if sent.topic == topic]:
+                    driver.send(topic, records)
             driver.flush()
             if transactional and commit:
                 outcome = Outcome.IN_DOUBT
@@ -140,7 +186,7 @@ class Producer:
         span = Span(start, time.monotonic())
         self.last_heard = self.last_heard if error else span.end
         self._stage.evidence.bursts.append(
-            Burst(self.name, self._mode, tuple(burst), span, outcome, error)
+            Burst(self.name, self._mode, tuple(burst), span, outcome, error, self._sidecar)
         )
 
     def _abort(self, driver: Driver, is_fenced: bool) -> None:
