@@ -13,7 +13,7 @@ from rig.headgate import Headgate
 from rig.process import PATIENCE_S, wait_for
 from scenarios.figures import Row, alternate, compare, duration, mebibytes
 from scenarios.stage import CONNECT, FORMATS, Case, Load, Stage, resident_mib
-from scenarios.stock import CLIENTS, Events, StockClient, Topics, stock_client
+from scenarios.stock import Events, StockClient, Topics, stock_client
 
 # The most that counts as flat.
 FLAT = 1.25
@@ -64,13 +64,11 @@ def first_events(stage: Stage) -> Iterator[Row]:
             gate.close()
             return seconds
 
-        for name in CLIENTS:
-            with stock_client(name) as client:
-                direct = partial(send, client, stage.direct.bootstrap)
-                ours, beside = alternate(
-                    stage.rounds(3), partial(through_new_sidecar, client), direct
-                )
-            yield compare(f"{name}, {count:,} topics", ours, beside, duration, at_most=1.5)
+        # The Java client's own time grows with the square of its topics, and hides all else.
+        with stock_client("librdkafka") as client:
+            direct = partial(send, client, stage.direct.bootstrap)
+            ours, beside = alternate(stage.rounds(5), partial(through_new_sidecar, client), direct)
+    yield compare(f"librdkafka, {count:,} topics", ours, beside, duration, at_most=1.5)
 
 
 def connections(stage: Stage) -> Iterator[Row]:

@@ -34,6 +34,25 @@ fn set_thresholds(_mapped_bytes: i32, _trimmed_bytes: i32, _arenas: i32) {
     }
 }
 
+/// Asks for huge pages under a buffer that is about to be filled. A large one is mapped anew each
+/// time, and a fault for every 4 KiB then costs more than filling it does.
+pub fn prefer_huge_pages<T>(_buffer: &mut [T]) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        const HUGE_PAGE_BYTES: usize = 2 << 20;
+        let (bytes, start) = (size_of_val(_buffer), _buffer.as_mut_ptr().cast::<u8>());
+        let skipped = start.align_offset(HUGE_PAGE_BYTES);
+        if let pages @ 1.. = bytes.saturating_sub(skipped) / HUGE_PAGE_BYTES {
+            let first = start.wrapping_add(skipped).cast();
+            #[expect(unsafe_code)]
+            // SAFETY: the range lies inside the buffer, and this advice changes none of its bytes.
+            unsafe {
+                libc::madvise(first, pages * HUGE_PAGE_BYTES, libc::MADV_HUGEPAGE);
+            }
+        }
+    }
+}
+
 /// Gives freed pages back to the kernel while a pool is under pressure.
 ///
 /// glibc keeps the holes in its heaps resident. A hole serves neither another heap nor a frame that
@@ -106,7 +125,9 @@ impl Spares {
                 }
             }
         }
-        BytesMut::with_capacity(bytes)
+        let mut buffer = BytesMut::with_capacity(bytes);
+        prefer_huge_pages(buffer.spare_capacity_mut());
+        buffer
     }
 }
 

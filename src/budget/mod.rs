@@ -17,7 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use self::allocator::{Spares, Trimmer};
-pub use self::allocator::{tune_allocator, tune_allocator_for_speed};
+pub use self::allocator::{prefer_huge_pages, tune_allocator, tune_allocator_for_speed};
 
 /// Pools count in these units, since a semaphore hands out at most 2^32 permits at once.
 const UNIT_BYTES: usize = 64;

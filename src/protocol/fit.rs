@@ -9,7 +9,7 @@ use crate::format::claim_check::Check;
 use crate::format::content::Layout;
 use crate::format::reserved;
 use crate::policy::{Oversize, Rule, Violation};
-use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, Encoded, Headers, Record};
+use crate::wire::{BATCH_HEADER_BYTES, Batch, Codec, Encoded, Headers, Record, compresses_to};
 
 /// What a topic takes.
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +124,15 @@ impl LargeRecord<'_> {
         }
         let own =
             Some(self.batch.codec()).filter(|codec| ![Codec::None, Codec::Gzip].contains(codec));
+        // gzip takes ten times as long to give up. Where chunks will do, a record that zstd leaves
+        // far too large is not worth that.
+        let hopeless_bytes = limits.piece_bytes().saturating_mul(2);
+        if matches!(limits.overflow, Overflow::Chunks(_))
+            && self.record.body.len() > hopeless_bytes
+            && !compresses_to(self.record.body, hopeless_bytes)
+        {
+            return None;
+        }
         own.into_iter().chain([Codec::Gzip]).find_map(|codec| {
             let draft = reserved::labelled(&self.record, self.labels);
             let built = self

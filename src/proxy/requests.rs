@@ -9,7 +9,7 @@ use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::Instant;
 
-use crate::budget::{Pool, Reserved};
+use crate::budget::{Pool, Reserved, prefer_huge_pages};
 use crate::protocol::versions;
 use crate::socket::{BUFFER_BYTES, SharedStream, read_holding, read_more};
 use crate::wire::produce::{Cursor, ProduceRequest};
@@ -129,6 +129,8 @@ pub async fn read(
     } else {
         Reserved::default()
     };
+    frame.reserve(unread);
+    prefer_huge_pages(frame.spare_capacity_mut());
     read_holding(&[pool], queued, socket, &mut frame, unread).await?;
 
     let kind = if api == ApiKey::ApiVersions && Some(version) > versions::max_version(api) {

@@ -118,6 +118,22 @@ impl Codec {
     }
 }
 
+/// Whether zstd, at its quickest level, makes no more than `max_bytes` of `input`. It keeps nothing.
+pub fn compresses_to(input: &[u8], max_bytes: usize) -> bool {
+    struct Room(usize);
+    impl Write for Room {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 = (self.0.checked_sub(bytes.len())).ok_or(io::ErrorKind::StorageFull)?;
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    zstd::stream::copy_encode(input, Room(max_bytes), 1).is_ok()
+}
+
 /// Gathers a record's many small fields before they reach an encoder.
 fn in_blocks<W: Write>(
     encoder: W,

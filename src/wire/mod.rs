@@ -17,7 +17,7 @@ mod record;
 mod stored;
 
 pub use batch::{BATCH_HEADER_BYTES, Batch, BatchError, Encoded, ProducerSequence};
-pub use compression::{Codec, InflateError};
+pub use compression::{Codec, InflateError, compresses_to};
 pub use frame::{Request, RequestHeader, api_of, decode_response, encode_response};
 pub use headers::{HeaderList, Headers};
 pub use owned::{OwnedRecord, Place, StoredRecord};

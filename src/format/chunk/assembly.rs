@@ -54,16 +54,15 @@ pub struct Assembly {
 }
 
 impl Assembly {
-    /// Allocates `length` bytes, and a byte for each chunk.
-    pub fn new(last: Label, value: &[u8], length: usize) -> Result<Self, Damage> {
-        let before = length.checked_sub(value.len()).ok_or(Damage::Label)?;
+    /// `content` is the room for all of it. A byte is allocated for each chunk.
+    pub fn new(last: Label, value: &[u8], mut content: Vec<u8>) -> Result<Self, Damage> {
+        let before = content.len().checked_sub(value.len()).ok_or(Damage::Label)?;
         let chunk_bytes = before.checked_div(last.index).unwrap_or(0);
         if chunk_bytes * last.index != before
             || (last.index > 0 && chunk_bytes < super::MIN_CHUNK_BYTES)
         {
             return Err(Damage::Label);
         }
-        let mut content = vec![0; length];
         content[before..].copy_from_slice(value);
         Ok(Self {
             group: last.group,

@@ -39,11 +39,11 @@ pub struct Join {
 }
 
 impl Join {
-    /// Starts from the last chunk, which is at `offset`. Allocates `length` bytes.
-    pub fn new(last: Label, value: &[u8], length: usize, offset: i64) -> Result<Self, Damage> {
+    /// Starts from the last chunk, which is at `offset`. `content` is the room for all of it.
+    pub fn new(last: Label, value: &[u8], content: Vec<u8>, offset: i64) -> Result<Self, Damage> {
         Ok(Self {
             stage: Stage::Searching {
-                assembly: Assembly::new(last, value, length)?,
+                assembly: Assembly::new(last, value, content)?,
                 search: ChunkSearch::below(offset),
                 unread: 0..0,
             },
@@ -230,7 +230,7 @@ mod tests {
             })
             .collect();
         let (offset, (label, last)) = log.last_key_value().unwrap();
-        let join = Join::new(label.clone(), last, value.len(), *offset).unwrap();
+        let join = Join::new(label.clone(), last, vec![0; value.len()], *offset).unwrap();
         (join, log, value.into())
     }
 

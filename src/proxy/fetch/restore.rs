@@ -20,6 +20,7 @@ use super::error::RestoreError;
 use super::kept::{Content, KeptRecord, RecordKey};
 use super::memory::FetchMemory;
 use crate::budget::heavy::compute;
+use crate::budget::prefer_huge_pages;
 use crate::format::chunk::{self, Label};
 use crate::format::claim_check::{self, Pointer};
 use crate::format::content::{Damage, Namespace};
@@ -85,7 +86,9 @@ impl ResponseRewriter<'_> {
         let group = label.group.clone();
         let record = self.start_record(location, length, || {
             let value = last.value.unwrap_or_default();
-            let join = Join::new(label, value, length, location.offset)?;
+            let mut content = vec![0; length];
+            prefer_huge_pages(&mut content);
+            let join = Join::new(label, value, content, location.offset)?;
             Ok(Content::Chunks(Mutex::new(join)))
         })?;
         let Content::Chunks(join) = &record.content else {
