@@ -5,11 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use serde_json::json;
-use wildmatch::WildMatch;
 
-use super::dead_letters::{By, Common};
 use super::output::stdout;
-use super::scope::{Purpose, Scope};
+use super::scope::{By, Common, Purpose, Scope, wildcards};
 use crate::ops::baselines::{
     Forgetting, Forgotten, Listed, Seed, SeedSource, Seeded, export_live, list,
 };
@@ -33,7 +31,7 @@ pub enum Action {
         topic: Vec<String>,
         /// Where the schemas come from
         #[arg(long, value_enum, default_value = "records")]
-        from: From,
+        from: SeedFrom,
         /// How many records to read from the end of each partition
         #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(i64).range(1..=100_000_000))]
         records: i64,
@@ -72,7 +70,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum From {
+pub enum SeedFrom {
     /// The newest record of each source table
     Records,
     /// The latest versions of the subjects TOPIC-key and TOPIC-value
@@ -83,7 +81,7 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     use Action::*;
     let (List { topic, .. } | Seed { topic, .. } | Forget { topic, .. } | Export { topic, .. }) =
         &action;
-    let topics = Vec::from_iter(topic.iter().map(|it| WildMatch::new(it)));
+    let topics = wildcards(topic);
     match action {
         List { common, .. } => {
             let services = common.scope.connect(Purpose::Changes).await?;
@@ -101,8 +99,8 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
             let seed = self::Seed {
                 topics,
                 source: match from {
-                    From::Records => SeedSource::Records(records),
-                    From::Registry => SeedSource::Registry,
+                    SeedFrom::Records => SeedSource::Records(records),
+                    SeedFrom::Registry => SeedSource::Registry,
                 },
                 is_dry_run: dry_run,
                 by: by.name,

@@ -7,17 +7,16 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::dead_letters::Common;
-use super::dead_letters::scope::Choice;
+use super::dead_letters::choice::Choice;
 use super::replay_progress::{Summary, exit_code, run_with_bar};
-use super::scope::Purpose;
+use super::scope::{By, Common, Purpose};
 use super::sizes::BatchSizes;
 use crate::format::export::ExportFile;
-use crate::format::identity::unverified_name;
 use crate::ops::dead_letters::corrections;
 use crate::ops::replay::Replay;
 
 #[derive(clap::Args)]
+#[command(mut_arg("by", |it| it.help("Who replays, for the record")))]
 pub struct Arguments {
     /// Say what would happen, and write nothing
     #[arg(long)]
@@ -35,9 +34,8 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
 
-    /// Who replays, for the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
-    by: String,
+    #[command(flatten)]
+    by: By,
 
     #[command(flatten)]
     sizes: BatchSizes,
@@ -69,7 +67,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         is_dry_run: arguments.dry_run,
         force: arguments.force,
         rate: arguments.rate,
-        by: arguments.by,
+        by: arguments.by.name,
         ..Replay::default()
     };
     let progress = run_with_bar(&replay, &services).await?;

@@ -1,10 +1,16 @@
-//! The flags that say which pipeline a command works on, and what it is told beside the sidecars'
-//! own policies and settings.
+//! The flags that the commands on a pipeline share: which pipeline, which of its topics, who acts,
+//! and in which form the result is printed.
+
+use std::io;
 
 use anyhow::bail;
+use serde::Serialize;
+use wildmatch::WildMatch;
 
+use super::outcome::Output;
 use super::policy_files::PolicyFiles;
 use super::target::{Target, host_name};
+use crate::format::identity::unverified_name;
 pub use crate::ops::connect::Purpose;
 use crate::ops::connect::{Given, connect};
 use crate::services::Services;
@@ -55,4 +61,30 @@ impl Scope {
         }
         Ok(services)
     }
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+impl Common {
+    pub fn print(&self, json: &impl Serialize, lines: Vec<String>) -> io::Result<()> {
+        self.output.print(json, lines)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct By {
+    /// Who decides, for the record
+    #[arg(id = "by", long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
+    pub name: String,
+}
+
+/// From the values of a flag that takes `*` and `?`.
+pub fn wildcards(patterns: &[String]) -> Vec<WildMatch> {
+    patterns.iter().map(|it| WildMatch::new(it)).collect()
 }

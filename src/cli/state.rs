@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::dead_letters::By;
 use super::outcome::Output;
 use super::output::stdout;
+use super::scope::By;
 use super::target::Target;
 use super::text_file;
 use crate::format::state::Kind;

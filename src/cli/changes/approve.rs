@@ -80,7 +80,7 @@ impl Arguments {
             );
         }
         let by = Decider {
-            by,
+            by: &by.name,
             waiting: waiting.as_deref(),
         };
         if self.replay {
@@ -117,7 +117,7 @@ impl Arguments {
         if !common.json && !approvals.is_empty() {
             common.print(&(), approvals.iter().flat_map(receipt).collect())?;
         }
-        let mut release = Replay::release(topics[0], by);
+        let mut release = Replay::release(topics[0], &by.name);
         (release.filter.topics).extend(topics[1..].iter().map(|it| WildMatch::new(it)));
         let progress = run_with_bar(&release, services).await?;
         for Approval { change, .. } in &mut approvals {

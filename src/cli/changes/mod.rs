@@ -12,13 +12,12 @@ use std::time::Duration;
 use anyhow::bail;
 use serde::Serialize;
 use tokio::time::timeout;
-use wildmatch::WildMatch;
 
 use self::text::{consumers, details, for_a_terminal, heading, table};
 use super::connectors::ConnectUrl;
 use super::output::stdout;
-use super::scope::{Purpose, Scope};
-use crate::format::identity::unverified_name;
+use super::scope::{By, Purpose, Scope, wildcards};
+use crate::ops::baselines::is_chosen;
 use crate::ops::changes::{Change, ChangeError, Changes, Decider, Status};
 use crate::ops::consumers::Consumers;
 use crate::ops::dead_letters::{DeadLetters, Filter, Group, Letters, Status as LetterStatus};
@@ -77,9 +76,8 @@ pub struct Choice {
 pub struct Decision {
     #[command(flatten)]
     choice: Choice,
-    /// Who decides, for the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
-    by: String,
+    #[command(flatten)]
+    by: By,
     #[command(flatten)]
     common: Common,
 }
@@ -113,11 +111,6 @@ fn has_wildcard(pattern: &str) -> bool {
     pattern.contains(['*', '?'])
 }
 
-/// With no pattern, every topic matches.
-fn matches(patterns: &[String], topic: &str) -> bool {
-    patterns.is_empty() || (patterns.iter()).any(|it| WildMatch::new(it).matches(topic))
-}
-
 pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     let (common, purpose) = match &action {
         Action::List { common, .. }
@@ -132,7 +125,8 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     let changes = Changes::of(&services);
     match &action {
         Action::List { topic, all, .. } => {
-            let mut listed = changes.list_where(|it| matches(topic, it));
+            let topics = wildcards(topic);
+            let mut listed = changes.list_where(|it| is_chosen(&topics, it));
             listed.retain(|change| *all || change.status == Status::Waiting);
             common.print(&listed, table(&listed))?;
         }
@@ -197,7 +191,7 @@ impl Decision {
         let changes = Changes::of(services);
         let chosen = self.choice.among(changes)?;
         let waiting = count_for_a_decision(services).await;
-        let (by, waiting) = (&*self.by, waiting.as_deref());
+        let (by, waiting) = (&*self.by.name, waiting.as_deref());
         let (mut rejected, mut lines, mut exit_code) = (Vec::new(), Vec::new(), ExitCode::SUCCESS);
         for change in chosen {
             match changes.reject(&change.id, Decider { by, waiting }).await {
@@ -232,7 +226,8 @@ impl Decision {
 impl Choice {
     fn among(&self, changes: Changes<'_>) -> anyhow::Result<Vec<Change>> {
         let Some(id) = &self.id else {
-            let mut all = changes.list_where(|it| matches(&self.topic, it));
+            let topics = wildcards(&self.topic);
+            let mut all = changes.list_where(|it| is_chosen(&topics, it));
             all.retain(|change| change.status == Status::Waiting);
             return Ok(all);
         };
@@ -242,7 +237,7 @@ impl Choice {
     }
 
     fn check_topic(&self, id: &str, actual: &str) -> anyhow::Result<()> {
-        if !matches(&self.topic, actual) {
+        if !is_chosen(&wildcards(&self.topic), actual) {
             let topics = self.topic.join("` or `");
             bail!("change {} is not on topic `{topics}`", printable(id, 64));
         }
@@ -264,6 +259,7 @@ impl Choice {
 }
 
 impl Common {
+    /// Unlike that of `cli::outcome`, this JSON is indented, has no version, and can be an array.
     fn print(&self, json: &impl Serialize, lines: Vec<String>) -> std::io::Result<()> {
         let text = match self.json {
             true => serde_json::to_string_pretty(json)?,

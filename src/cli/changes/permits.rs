@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::ensure;
+use wildmatch::WildMatch;
 
-use super::{Common, has_wildcard, matches, pattern};
-use crate::format::identity::unverified_name;
+use super::{Common, has_wildcard, pattern};
+use crate::cli::scope::{By, wildcards};
+use crate::ops::baselines::is_chosen;
 use crate::ops::permits::{self, Expected, Permit};
 use crate::policy::Rule;
 use crate::services::Services;
 
 #[derive(clap::Args)]
+#[command(mut_arg("by", |it| it.help("Who permits it, for the record")))]
 pub struct Expect {
     /// The topic of the table that will change; may be repeated, and may hold * and ?
     #[arg(long, required = true, value_parser = pattern)]
@@ -26,9 +29,8 @@ pub struct Expect {
     #[arg(long = "for", value_name = "TIME", default_value = "24h")]
     #[arg(value_parser = humantime::parse_duration)]
     duration: Duration,
-    /// Who permits it, for the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
-    by: String,
+    #[command(flatten)]
+    by: By,
     #[command(flatten)]
     pub(super) common: Common,
 }
@@ -43,12 +45,12 @@ pub struct List {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("by", |it| it.help("Who withdraws it, for the record")))]
 pub struct Withdraw {
     /// A permit's id, from `expect` or `permits`
     id: String,
-    /// Who withdraws it, for the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
-    by: String,
+    #[command(flatten)]
+    by: By,
     #[command(flatten)]
     pub(super) common: Common,
 }
@@ -64,7 +66,7 @@ impl Expect {
                 columns: self.column.clone(),
                 duration: self.duration,
             };
-            let given = permits::give(&services.state, expected, &self.by).await?;
+            let given = permits::give(&services.state, expected, &self.by.name).await?;
             let Permit {
                 id, topic, expires, ..
             } = &given.permit;
@@ -86,9 +88,9 @@ impl Expect {
     fn topics(&self, services: &Services) -> anyhow::Result<BTreeSet<String>> {
         let (baselines, mut topics) = (services.state.baselines(), BTreeSet::new());
         for given in &self.topic {
-            let pattern = std::slice::from_ref(given);
+            let pattern = WildMatch::new(given);
             let found = match has_wildcard(given) {
-                true => Vec::from_iter(baselines.topics().filter(|it| matches(pattern, it))),
+                true => Vec::from_iter(baselines.topics().filter(|it| pattern.matches(it))),
                 false => vec![&**given],
             };
             ensure!(
@@ -103,7 +105,8 @@ impl Expect {
 
 impl List {
     pub(super) fn run(&self, services: &Services) -> std::io::Result<()> {
-        let listed = permits::list(&services.state, |it| matches(&self.topic, it));
+        let topics = wildcards(&self.topic);
+        let listed = permits::list(&services.state, |it| is_chosen(&topics, it));
         let width = listed
             .iter()
             .map(|it| it.topic.len().min(249))
@@ -130,7 +133,7 @@ impl List {
 
 impl Withdraw {
     pub(super) async fn run(&self, services: &Services) -> anyhow::Result<()> {
-        let permit = permits::withdraw(&services.state, &self.id, &self.by).await?;
+        let permit = permits::withdraw(&services.state, &self.id, &self.by.name).await?;
         let line = format!("Withdrew permit {} of {}.", permit.id, permit.topic);
         Ok(self.common.print(&permit, vec![line])?)
     }

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
-use wildmatch::WildMatch;
 
 use crate::cli::connectors::ConnectorArguments;
 use crate::cli::database::SourceDatabase;
 use crate::cli::policy_files::PolicyFiles;
-use crate::cli::scope::{Purpose, Scope};
+use crate::cli::scope::{Purpose, Scope, wildcards};
 use crate::cli::text_file;
 use crate::format::baselines_file::BaselinesFile;
 use crate::format::state::permits::Permit;
@@ -99,7 +98,7 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
     let tables = check_database::read_tables(&database).await;
     let tables = tables.context("cannot read the database's tables")?;
     let choices = Choices {
-        topics: args.topic.iter().map(|it| WildMatch::new(it)).collect(),
+        topics: wildcards(&args.topic),
         routes: args.table.clone(),
     };
     let findings = check_database::check(&tables, (&baselines, &permits), &connectors, &choices)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{By, Common};
+use crate::cli::scope::{By, Common};
 use crate::ops::dead_letters::{DeadLetters, Erase, Erased};
 use crate::text::counted;
 

@@ -1,27 +1,24 @@
 //! `headgate dead-letters`: lists, shows, exports, discards, trims and erases them, with no sidecar.
 
+pub mod choice;
 mod erase;
-pub mod scope;
-pub mod text;
+mod text;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
 use anyhow::ensure;
 use clap::builder::NonEmptyStringValueParser;
-use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::scope::Choice;
-use super::outcome::Output;
+use self::choice::Choice;
 use super::output;
 use super::replay_progress::{Summary, exit_code};
-use super::scope::{Purpose, Scope};
+use super::scope::{By, Common, Purpose};
 use super::sizes::BatchSizes;
 use crate::format::export::{Rows, export_line};
-use crate::format::identity::unverified_name;
 use crate::ops::dead_letters::{DeadLetters, Letters, Status, trim};
 use crate::ops::replay::Replay;
 use crate::services::Services;
@@ -93,13 +90,6 @@ pub enum Action {
 }
 
 #[derive(clap::Args)]
-pub struct By {
-    /// Who decides, for the record
-    #[arg(id = "by", long, env = "USER", value_name = "NAME", default_value = "unknown", value_parser = unverified_name)]
-    pub name: String,
-}
-
-#[derive(clap::Args)]
 pub struct Selection {
     /// Those that wait, those that were replayed or discarded, or all
     #[arg(long, default_value = "waiting", value_parser = status)]
@@ -115,20 +105,6 @@ fn status(text: &str) -> Result<Status, &'static str> {
         "discarded" => Ok(Status::Discarded),
         "all" => Ok(Status::All),
         _ => Err("expected waiting, replayed, discarded or all"),
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Common {
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    pub scope: Scope,
-}
-
-impl Common {
-    pub fn print(&self, json: &impl Serialize, lines: Vec<String>) -> io::Result<()> {
-        self.output.print(json, lines)
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::time::SystemTime;
 
-use wildmatch::WildMatch;
-
+use crate::cli::scope::wildcards;
 use crate::format::dead_letter::LetterId;
 use crate::gate::Rule;
 use crate::ops::dead_letters::Filter;
@@ -57,7 +56,7 @@ impl Choice {
 
     pub fn filter(&self) -> Filter {
         Filter {
-            topics: self.topic.iter().map(|it| WildMatch::new(it)).collect(),
+            topics: wildcards(&self.topic),
             rule: self.rule.clone(),
             change: self.change.clone(),
             key: self.key.clone(),
