@@ -19,7 +19,7 @@ use super::replay_progress::{Summary, exit_code};
 use super::scope::{By, Common, Purpose};
 use super::sizes::BatchSizes;
 use crate::format::export::{Rows, export_line};
-use crate::ops::dead_letters::{DeadLetters, Letters, Status, trim};
+use crate::ops::dead_letters::{self, DeadLetters, Letters, Status};
 use crate::ops::replay::Replay;
 use crate::services::Services;
 use crate::text::counted;
@@ -29,7 +29,7 @@ pub enum Action {
     /// Count dead letters by topic, rule and pending change
     List {
         #[command(flatten)]
-        reading: Selection,
+        selection: Selection,
         #[command(flatten)]
         common: Common,
     },
@@ -39,14 +39,14 @@ pub enum Action {
         #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
         limit: u64,
         #[command(flatten)]
-        reading: Selection,
+        selection: Selection,
         #[command(flatten)]
         common: Common,
     },
     /// Print dead letters as lines of JSON, to correct and give to `replay --file`
     Export {
         #[command(flatten)]
-        reading: Selection,
+        selection: Selection,
         #[command(flatten)]
         common: Common,
     },
@@ -145,15 +145,17 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
 async fn act(action: &Action, common: &Common, services: &Services) -> anyhow::Result<ExitCode> {
     let dead_letters = &DeadLetters::connect(services).await?;
     match action {
-        Action::List { reading, .. } => {
-            let filter = reading.choice.filter();
-            let listing = Letters::count(dead_letters, &filter, reading.status).await?;
+        Action::List { selection, .. } => {
+            let filter = selection.choice.filter();
+            let listing = Letters::count(dead_letters, &filter, selection.status).await?;
             common.print(&listing, text::listing(&listing))?;
         }
-        Action::Show { limit, reading, .. } => {
-            return show(dead_letters, reading, *limit, common).await;
+        Action::Show {
+            limit, selection, ..
+        } => {
+            return show(dead_letters, selection, *limit, common).await;
         }
-        Action::Export { reading, .. } => export(dead_letters, reading).await?,
+        Action::Export { selection, .. } => export(dead_letters, selection).await?,
         Action::Discard {
             why,
             by,
@@ -168,52 +170,13 @@ async fn act(action: &Action, common: &Common, services: &Services) -> anyhow::R
                 discard_because: Some(why.clone()),
                 ..Replay::default()
             };
-            let progress = watch::Sender::default();
-            order
-                .run(dead_letters, &progress, &CancellationToken::new())
-                .await?;
-            let progress = progress.borrow().clone();
-            let verb = if *dry_run {
-                "Would discard"
-            } else {
-                "Discarded"
-            };
-            let mut lines = vec![format!(
-                "{verb} {}.",
-                counted(progress.discarded, "dead letter")
-            )];
-            let summary = Summary {
-                dry_run: *dry_run,
-                progress: &progress,
-            };
-            if progress.replayed > 0 || !progress.released.is_empty() || !progress.left.is_empty() {
-                lines.extend(summary.lines());
-            }
-            common.print(&summary, lines)?;
-            return Ok(exit_code(&progress));
+            return discard(dead_letters, &order, common).await;
         }
         Action::Erase { arguments, .. } => {
             erase::run(arguments, common, dead_letters, services.state.has_store()).await?;
         }
         Action::Trim { dry_run, by, .. } => {
-            let done = trim(dead_letters, *dry_run).await?;
-            if !dry_run {
-                done.record(&services.state, &by.name).await?;
-            }
-            let verb = if *dry_run { "Would trim" } else { "Trimmed" };
-            let mut lines = vec![format!(
-                "{verb} {}.",
-                counted(done.trimmed, "resolved dead letter")
-            )];
-            lines.extend((done.held_back > 0).then(|| {
-                format!(
-                    "{} more must stay until the older ones are resolved; `dead-letters erase` removes them now.",
-                    done.held_back
-                )
-            }));
-            let json =
-                json!({"dry_run": dry_run, "trimmed": done.trimmed, "held_back": done.held_back});
-            common.print(&json, lines)?;
+            trim(dead_letters, services, *dry_run, by, common).await?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -221,12 +184,12 @@ async fn act(action: &Action, common: &Common, services: &Services) -> anyhow::R
 
 async fn show(
     dead_letters: &DeadLetters<'_>,
-    reading: &Selection,
+    selection: &Selection,
     limit: u64,
     common: &Common,
 ) -> anyhow::Result<ExitCode> {
-    let (filter, mut shown) = (reading.choice.filter(), 0);
-    let mut letters = Letters::open(dead_letters, &filter, reading.status).await?;
+    let (filter, mut shown) = (selection.choice.filter(), 0);
+    let mut letters = Letters::open(dead_letters, &filter, selection.status).await?;
     while !output::is_closed()
         && let Some(letter) = letters.next().await?
     {
@@ -241,7 +204,7 @@ async fn show(
     if shown > 0 {
         return Ok(ExitCode::SUCCESS);
     }
-    match reading.status {
+    match selection.status {
         Status::Waiting => {
             eprintln!("No waiting dead letter matches. --status all adds resolved ones.")
         }
@@ -250,9 +213,9 @@ async fn show(
     Ok(ExitCode::FAILURE)
 }
 
-async fn export(dead_letters: &DeadLetters<'_>, reading: &Selection) -> anyhow::Result<()> {
-    let (filter, mut out) = (reading.choice.filter(), BufWriter::new(output::stdout()));
-    let mut letters = Letters::open(dead_letters, &filter, reading.status).await?;
+async fn export(dead_letters: &DeadLetters<'_>, selection: &Selection) -> anyhow::Result<()> {
+    let (filter, mut out) = (selection.choice.filter(), BufWriter::new(output::stdout()));
+    let mut letters = Letters::open(dead_letters, &filter, selection.status).await?;
     let mut has_schemas = true;
     while !output::is_closed()
         && let Some(letter) = letters.next().await?
@@ -273,4 +236,60 @@ async fn export(dead_letters: &DeadLetters<'_>, reading: &Selection) -> anyhow::
         writeln!(out, "{}", export_line(&letter, &rows))?;
     }
     Ok(out.flush()?)
+}
+
+async fn discard(
+    dead_letters: &DeadLetters<'_>,
+    order: &Replay,
+    common: &Common,
+) -> anyhow::Result<ExitCode> {
+    let progress = watch::Sender::default();
+    order
+        .run(dead_letters, &progress, &CancellationToken::new())
+        .await?;
+    let progress = progress.borrow().clone();
+    let verb = if order.is_dry_run {
+        "Would discard"
+    } else {
+        "Discarded"
+    };
+    let mut lines = vec![format!(
+        "{verb} {}.",
+        counted(progress.discarded, "dead letter")
+    )];
+    let summary = Summary {
+        dry_run: order.is_dry_run,
+        progress: &progress,
+    };
+    if progress.replayed > 0 || !progress.released.is_empty() || !progress.left.is_empty() {
+        lines.extend(summary.lines());
+    }
+    common.print(&summary, lines)?;
+    Ok(exit_code(&progress))
+}
+
+async fn trim(
+    dead_letters: &DeadLetters<'_>,
+    services: &Services,
+    dry_run: bool,
+    by: &By,
+    common: &Common,
+) -> anyhow::Result<()> {
+    let done = dead_letters::trim(dead_letters, dry_run).await?;
+    if !dry_run {
+        done.record(&services.state, &by.name).await?;
+    }
+    let verb = if dry_run { "Would trim" } else { "Trimmed" };
+    let mut lines = vec![format!(
+        "{verb} {}.",
+        counted(done.trimmed, "resolved dead letter")
+    )];
+    lines.extend((done.held_back > 0).then(|| {
+                format!(
+                    "{} more must stay until the older ones are resolved; `dead-letters erase` removes them now.",
+                    done.held_back
+                )
+            }));
+    let json = json!({"dry_run": dry_run, "trimmed": done.trimmed, "held_back": done.held_back});
+    Ok(common.print(&json, lines)?)
 }
