@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use reqwest::Url;
 
+use super::security::parse_http_url;
 use super::text_file;
 use crate::cdc::{Engine, Properties};
 use crate::ops::connectors::{Connect, Connector};
@@ -32,9 +32,7 @@ impl ConnectUrl {
             return Ok(None);
         };
         // Not clap's to parse, whose error would quote a password.
-        let url = Url::parse(text)
-            .ok()
-            .filter(|url| ["http", "https"].contains(&url.scheme()))
+        let url = parse_http_url(text)
             .context("--connect expects an http or https URL, such as http://connect:8083")?;
         Ok(Some(Connect::new(url)?))
     }

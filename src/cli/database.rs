@@ -183,7 +183,7 @@ impl Login<'_> {
 
     fn postgres(&self, url: &str) -> anyhow::Result<Postgres> {
         let example = "postgresql://USER@HOST:5432/DATABASE?sslmode=require";
-        let mut config = parse(url).with_context(|| self.expects(example))?;
+        let mut config = parse_postgres(url).with_context(|| self.expects(example))?;
         if let Some(password) = self.password()? {
             config.password(password);
         }
@@ -265,7 +265,7 @@ fn parse_mysql(url: &str) -> Option<(OptsBuilder, MysqlTls)> {
 }
 
 /// The parser's own error is dropped, since it can quote part of a password.
-fn parse(url: &str) -> Option<Config> {
+fn parse_postgres(url: &str) -> Option<Config> {
     // A certificate is always verified in full, so these ask for nothing more.
     let url = (url.trim().trim_start_matches("jdbc:"))
         .replace("sslmode=verify-full", "sslmode=require")
@@ -287,7 +287,7 @@ mod tests {
             "jdbc:postgresql://db:5433/shop?user=me&password=p%40ss&sslmode=verify-ca",
             " host=db port=5433 user=me password='p@ss' dbname=shop sslmode=require\n",
         ] {
-            let config = parse(url).unwrap();
+            let config = parse_postgres(url).unwrap();
             assert_eq!(config.get_password(), Some(&b"p@ss"[..]), "{url}");
             assert_eq!(
                 (config.get_dbname(), config.get_ports()),
@@ -298,7 +298,7 @@ mod tests {
         assert!(
             ["db:5432", "postgresql:///shop", "mysql://db/shop"]
                 .iter()
-                .all(|it| parse(it).is_none())
+                .all(|it| parse_postgres(it).is_none())
         );
     }
 

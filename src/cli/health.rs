@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::security::{Port, PortSecurity};
+use super::security::PortSecurity;
 use super::settings::{DEFAULT_ADMIN, local_address};
 use crate::text::printable;
 use crate::tls;
@@ -33,10 +33,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
         });
     }
-    let scheme = match arguments.tls.encrypts(Port::Admin) {
-        true => "https",
-        false => "http",
-    };
+    let scheme = arguments.tls.admin_scheme();
     let path = if arguments.live { "healthz" } else { "readyz" };
     // As Kubernetes's own probes do: nothing secret is sent, and the certificate names a service.
     let http = tls::http_client().tls_danger_accept_invalid_certs(true);

@@ -13,7 +13,7 @@ use reqwest::Url;
 use super::connectors::ConnectUrl;
 use super::database::PostgresArguments;
 use super::policy_files::PolicyFiles;
-use super::security::{PortSecurity, basic_user};
+use super::security::{PortSecurity, basic_user, parse_http_url};
 use super::sizes::{BatchSizes, size};
 use super::target::Target;
 use super::tokens::AdminAccess;
@@ -182,12 +182,9 @@ pub fn local_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 fn console_url(text: &str) -> Result<Url, &'static str> {
-    let is_plain = |url: &Url| {
-        ["http", "https"].contains(&url.scheme())
-            && url.username().is_empty()
-            && url.password().or(url.query()).is_none()
-    };
-    let url = Url::parse(text).ok().filter(is_plain);
+    let is_plain =
+        |url: &Url| url.username().is_empty() && url.password().or(url.query()).is_none();
+    let url = parse_http_url(text).filter(is_plain);
     url.ok_or("expected an http or https URL with no login or query, such as https://headgate.example.com")
 }
 

@@ -108,10 +108,7 @@ fn notify(settings: &Settings) -> anyhow::Result<Notify> {
             .with_context(|| format!("--destinations {}", file.display())),
         None => Ok(Destinations::new()),
     };
-    let scheme = match settings.tls.encrypts(Port::Admin) {
-        true => "https",
-        false => "http",
-    };
+    let scheme = settings.tls.admin_scheme();
     let console_url = match (&settings.console_url, settings.admin) {
         (Some(url), _) => url.to_string(),
         (None, admin) if admin.ip().is_unspecified() => {

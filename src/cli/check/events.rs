@@ -1,14 +1,13 @@
 //! `headgate check events`: judges a dump as one sidecar with an empty state topic would.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use serde::Deserialize;
 
-use super::OWN_TOPICS;
+use super::lines::lines;
+use super::{OWN_TOPICS, registry_dump};
 use crate::cli::output;
 use crate::cli::policy_files::PolicyFiles;
 use crate::format::kcat::DumpedRecord;
@@ -16,13 +15,9 @@ use crate::format::state::StateRecord;
 use crate::gate::{Baselines, Gate, Lookup, Side, TopicBaselines, Violation};
 use crate::ops::baselines::export;
 use crate::registry::Client;
-use crate::schema::{Definition, Reference, Schema, SchemaId, SchemaType, Source};
+use crate::schema::SchemaId;
 use crate::services::{Finding, GateSource, Judge};
 use crate::text::{counted, printable};
-
-/// Room for the largest record that the sidecar takes, escaped.
-const MAX_LINE_BYTES: u64 = 512 << 20;
-const BOM: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,7 +55,7 @@ pub async fn check(args: &Arguments, out: &mut impl Write) -> anyhow::Result<boo
     let source = Offline {
         schemas: dump
             .as_deref()
-            .map(read_registry_dump)
+            .map(registry_dump::read)
             .transpose()?
             .unwrap_or_default(),
         has_dump: dump.is_some(),
@@ -189,112 +184,4 @@ impl GateSource for Offline {
     async fn append(&mut self, record: &StateRecord) -> anyhow::Result<()> {
         Ok(self.baselines.apply(record.kind, 0, &record.value)?)
     }
-}
-
-/// The lines that are not blank, with their numbers.
-fn lines(path: &Path) -> anyhow::Result<impl Iterator<Item = anyhow::Result<(usize, Vec<u8>)>>> {
-    let unreadable = || format!("cannot read {}", path.display());
-    let input: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
-        _ => Box::new(File::open(path).with_context(unreadable)?),
-    };
-    let mut input = BufReader::new(input);
-    let mut next = move || {
-        let mut line = Vec::new();
-        let length = input
-            .by_ref()
-            .take(MAX_LINE_BYTES)
-            .read_until(b'\n', &mut line)
-            .with_context(unreadable)?;
-        ensure!(
-            (length as u64) < MAX_LINE_BYTES,
-            "{} has a line of over 512 MiB",
-            path.display()
-        );
-        ensure!(
-            !matches!(line[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
-            "{} is UTF-16; save it as UTF-8",
-            path.display()
-        );
-        if line.starts_with(BOM) {
-            line.drain(..BOM.len());
-        }
-        Ok((length > 0).then_some(line))
-    };
-    let numbered = std::iter::from_fn(move || next().transpose())
-        .zip(1..)
-        .map(|(line, number)| Ok((number, line?)));
-    Ok(numbered.filter(|line| !matches!(line, Ok((_, text)) if text.trim_ascii().is_empty())))
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct DumpedVersion {
-    id: u32,
-    schema: String,
-    schema_type: Option<String>,
-    subject: Option<String>,
-    version: Option<i64>,
-    rule_set: Option<serde_json::Value>,
-    #[serde(default)]
-    references: Vec<DumpedReference>,
-}
-
-#[derive(Deserialize)]
-struct DumpedReference {
-    name: String,
-    subject: String,
-    version: i64,
-}
-
-/// A schema's references have to be on earlier lines, as they are in order of id.
-fn read_registry_dump(path: &Path) -> anyhow::Result<HashMap<SchemaId, Lookup>> {
-    let (mut schemas, mut sources) = (HashMap::new(), HashMap::<_, Source>::new());
-    for line in lines(path)? {
-        let (number, line) = line?;
-        let place = || format!("{}:{number}", path.display());
-        let version: DumpedVersion = serde_json::from_slice(&line).with_context(place)?;
-        let mut references: Vec<Reference> = Vec::new();
-        for DumpedReference {
-            name,
-            subject,
-            version,
-        } in version.references
-        {
-            let missing = format!(
-                "{}: version {version} of {subject:?} is on no earlier line",
-                place()
-            );
-            let source = sources.get(&(subject, version)).context(missing)?;
-            for needed in source.references.iter().cloned().chain([Reference {
-                name,
-                text: source.text.clone(),
-            }]) {
-                if !references.contains(&needed) {
-                    references.push(needed);
-                }
-            }
-        }
-        let schema_type = SchemaType::from_registry(version.schema_type.as_deref());
-        let schema_type = schema_type
-            .context("`schemaType` is none of AVRO, JSON and PROTOBUF")
-            .with_context(place)?;
-        let source = Source {
-            schema_type,
-            text: version.schema,
-            references,
-        };
-        sources.extend(
-            version
-                .subject
-                .zip(version.version)
-                .map(|name| (name, source.clone())),
-        );
-        let definition = Definition::from(source).under_rules(version.rule_set.as_ref());
-        schemas.insert(
-            SchemaId::Id(version.id),
-            Lookup::Found(Schema::new(definition).into()),
-        );
-    }
-    Ok(schemas)
 }

@@ -5,6 +5,8 @@
 
 mod database;
 mod events;
+mod lines;
+mod registry_dump;
 mod schemas;
 
 use std::io::Write;

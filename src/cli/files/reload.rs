@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::read_text;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 
 /// Compares a digest of the files' contents, which works where notifications do not: on network
 /// mounts, and through the links that Kubernetes swaps.
@@ -24,7 +24,7 @@ impl<F: Fn() -> u64> Watch<F> {
         Self { digest, loaded }
     }
 
-    /// Takes the files as they are now for loaded.
+    /// Counts the files as loaded, as they are now.
     pub fn catch_up(&mut self) {
         self.loaded = (self.digest)();
     }
@@ -33,7 +33,7 @@ impl<F: Fn() -> u64> Watch<F> {
     pub async fn changed(&mut self) {
         let mut before = self.loaded;
         loop {
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_EVERY).await;
             let now = (self.digest)();
             if now == before && now != self.loaded {
                 self.loaded = now;
@@ -119,7 +119,7 @@ mod tests {
         let load = move || Ok(read_text(&file)?.parse::<u8>()?);
         let number = reloading("a number", &[&Some(at("number"))], load).unwrap();
         let settled = async || {
-            tokio::time::sleep(5 * LOOK_EVERY).await;
+            tokio::time::sleep(5 * POLL_EVERY).await;
             *number.borrow()
         };
 

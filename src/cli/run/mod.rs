@@ -15,7 +15,7 @@ use crate::text::printable;
 
 /// Listeners, headgate's own Kafka clients, and HTTP connections.
 const OWN_FILES: u64 = 1024;
-/// Those of refused files go into the sidecar's record in the state topic.
+/// The mistakes in refused files go into the sidecar's record in the state topic.
 const MAX_MISTAKES: usize = 100;
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -24,7 +24,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         "--dead-letter-topic and --state-topic must differ"
     );
     let _log = log::start(settings.log_format, settings.log_level);
-    make_room_for(settings.max_connections)?;
+    raise_open_files_limit(settings.max_connections)?;
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
@@ -68,7 +68,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 }
 
 /// Each connection takes two sockets, and many systems start a process with room for 1,024.
-fn make_room_for(connections: u32) -> std::io::Result<()> {
+fn raise_open_files_limit(connections: u32) -> std::io::Result<()> {
     let wanted = 2 * u64::from(connections) + OWN_FILES;
     let allowed = rlimit::increase_nofile_limit(wanted)?;
     if allowed < wanted {

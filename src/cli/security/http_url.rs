@@ -2,6 +2,11 @@
 
 use reqwest::Url;
 
+pub fn parse_http_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok();
+    url.filter(|url| ["http", "https"].contains(&url.scheme()))
+}
+
 #[derive(Clone)]
 pub struct HttpUrl;
 
@@ -14,10 +19,7 @@ impl clap::builder::TypedValueParser for HttpUrl {
         arg: Option<&clap::Arg>,
         value: &std::ffi::OsStr,
     ) -> Result<Url, clap::Error> {
-        let url = value
-            .to_str()
-            .and_then(|text| Url::parse(text).ok())
-            .filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = value.to_str().and_then(parse_http_url);
         url.ok_or_else(|| {
             let flag = arg.and_then(clap::Arg::get_long).unwrap_or_default();
             let example = match flag {

@@ -1,9 +1,10 @@
-//! The settings for TLS on headgate's ports, and the readers of certificates and secrets. No flag
+//! The readers of certificates and secrets, which the settings for logins and ports share. No flag
 //! takes a secret, since anyone on the host can read a command line.
 
 mod http_url;
 mod kafka;
 mod oidc;
+mod ports;
 mod registry;
 
 use std::net::SocketAddr;
@@ -12,87 +13,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use tokio::sync::watch;
 
-pub use self::http_url::HttpUrl;
+pub use self::http_url::{HttpUrl, parse_http_url};
 pub use self::kafka::{KafkaSecurity, broker};
 pub use self::oidc::Oidc;
+pub use self::ports::{Port, PortSecurity};
 pub use self::registry::{RegistrySecurity, basic_user};
 use super::files::{read_text, reloading};
-use crate::tls::{self, Acceptor, Certificates, Identity};
+use crate::tls::{Certificates, Identity};
 
 /// The heading in `--help` of the flags that say how headgate logs in.
 const LOGINS: &str = "Logins";
-
-#[derive(Clone, Debug, clap::Args)]
-pub struct PortSecurity {
-    /// The certificate that headgate's ports show, with its chain, as PEM
-    #[arg(long, env = "HEADGATE_TLS_CERT", value_name = "FILE")]
-    tls_cert: Option<PathBuf>,
-
-    /// That certificate's key, as PEM [default: in the certificate's file]
-    #[arg(long, env = "HEADGATE_TLS_KEY", value_name = "FILE")]
-    tls_key: Option<PathBuf>,
-
-    /// The ports that use it [default: all]
-    #[arg(
-        long,
-        env = "HEADGATE_TLS_ON",
-        value_name = "PORTS",
-        value_delimiter = ',',
-        ignore_case = true
-    )]
-    tls_on: Vec<Port>,
-
-    /// Take only Kafka and registry clients with a certificate from these authorities, as PEM
-    #[arg(long, env = "HEADGATE_TLS_CLIENT_CA", value_name = "FILE")]
-    tls_client_ca: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Port {
-    Clients,
-    Admin,
-    Registry,
-}
-
-impl PortSecurity {
-    pub fn encrypts(&self, port: Port) -> bool {
-        self.tls_cert.is_some() && (self.tls_on.is_empty() || self.tls_on.contains(&port))
-    }
-
-    pub fn acceptor(&self, port: Port) -> anyhow::Result<Acceptor> {
-        ensure!(
-            self.tls_cert.is_some() || self.tls_on.is_empty(),
-            "--tls-on needs --tls-cert"
-        );
-        ensure!(
-            self.tls_client_ca.is_none()
-                || self.encrypts(Port::Clients)
-                || self.encrypts(Port::Registry),
-            "--tls-client-ca needs --tls-cert, on the clients' or the registry's port"
-        );
-        ensure!(
-            self.tls_cert.is_some() || self.tls_key.is_none(),
-            "--tls-key needs --tls-cert"
-        );
-        if !self.encrypts(port) {
-            return Ok(Acceptor::default());
-        }
-        let (what, client_ca) = match port {
-            Port::Clients => ("the clients' port's certificates", &self.tls_client_ca),
-            Port::Registry => ("the registry port's certificates", &self.tls_client_ca),
-            // The admin has tokens, and probes have no certificate.
-            Port::Admin => ("the admin port's certificate", &None),
-        };
-        let files = [&self.tls_cert, &self.tls_key, client_ca];
-        let [cert, key, client_ca] = files.map(Clone::clone);
-        let server = reloading(what, &files, move || {
-            let own = identity("--tls", &cert, &key)?.context("--tls-cert is missing")?;
-            let client_ca = authorities("--tls-client-ca", &client_ca)?;
-            tls::server(&own, client_ca.as_ref()).context("cannot use --tls-cert")
-        });
-        server.map(Acceptor::new)
-    }
-}
 
 pub fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
@@ -100,7 +30,7 @@ pub fn is_loopback(address: SocketAddr) -> bool {
 
 pub fn authorities(flag: &str, file: &Option<PathBuf>) -> anyhow::Result<Option<Certificates>> {
     let read = |file: &PathBuf| {
-        let certificates = Certificates::parse(without_mark(read_text(file)?));
+        let certificates = Certificates::parse(without_byte_order_mark(read_text(file)?));
         certificates.with_context(|| file.display().to_string())
     };
     let certificates = file.as_ref().map(read).transpose();
@@ -115,9 +45,11 @@ fn identity(
 ) -> anyhow::Result<Option<Identity>> {
     let chain = authorities(&format!("{prefix}-cert"), cert)?;
     match (chain, key.as_ref().or(cert.as_ref())) {
-        (Some(chain), Some(file)) => Identity::parse(chain, without_mark(read_text(file)?))
-            .map(Some)
-            .with_context(|| format!("{prefix}-key: {}", file.display())),
+        (Some(chain), Some(file)) => {
+            Identity::parse(chain, without_byte_order_mark(read_text(file)?))
+                .map(Some)
+                .with_context(|| format!("{prefix}-key: {}", file.display()))
+        }
         (None, Some(_)) => bail!("{prefix}-key needs {prefix}-cert"),
         _ => Ok(None),
     }
@@ -144,7 +76,7 @@ pub fn secret(file: Option<&Path>, variable: &str) -> anyhow::Result<Option<Stri
     let Some((text, source)) = secret_text(file, variable)? else {
         return Ok(None);
     };
-    let text = without_mark(text).trim().to_owned();
+    let text = without_byte_order_mark(text).trim().to_owned();
     ensure!(
         !text.is_empty() && !text.contains(['\r', '\n', '\0']),
         "{source} must hold one line of text"
@@ -189,7 +121,7 @@ impl Pairs {
     }
 }
 
-fn without_mark(text: String) -> String {
+fn without_byte_order_mark(text: String) -> String {
     text.trim_start_matches('\u{feff}').to_owned()
 }
 
