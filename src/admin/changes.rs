@@ -12,13 +12,13 @@ use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
 use super::access::Caller;
-use super::backlog::Count;
-use super::policies::{etag_of, names};
+use super::etag::{etag_of, names_etag};
 use super::problem::{Answer, Problem};
 use super::{Backend, Ready};
 use crate::ops::changes::{self, ApprovalEffects, Changes, Decider, Opens, Status};
 use crate::policy::Side;
 use crate::schema::Format;
+use crate::sidecar::Count;
 
 #[derive(Serialize, ToSchema)]
 pub struct Change {
@@ -201,10 +201,15 @@ pub async fn preview_approval(
     Ok(([(header::ETAG, etag)], Json(preview)))
 }
 
+/// The one topic of the changes that a request names.
+pub(super) fn topic_of(backend: &Backend, ids: &[String]) -> Answer<String> {
+    let topic = Changes::of(&backend.services).topic_of(ids)?;
+    topic.ok_or_else(|| Problem::invalid("`changes` must name at least one change"))
+}
+
 fn effects(backend: &Backend, ids: &[String]) -> Answer<(String, ApprovalEffects)> {
     let changes = Changes::of(&backend.services);
-    let topic = changes.topic_of(ids)?;
-    let topic = topic.ok_or_else(|| Problem::invalid("`changes` must name at least one change"))?;
+    let topic = topic_of(backend, ids)?;
     let effects = changes.effects_of_approving(&topic, ids);
     Ok((topic, effects))
 }
@@ -212,7 +217,7 @@ fn effects(backend: &Backend, ids: &[String]) -> Answer<(String, ApprovalEffects
 /// The ids to approve. With `If-Match`, they are those of the preview, if that still holds.
 fn as_shown(backend: &Backend, ids: &[String], headers: &HeaderMap) -> Answer<Vec<String>> {
     let (_, effects) = effects(backend, ids)?;
-    match names(
+    match names_etag(
         headers,
         header::IF_MATCH,
         Some(&etag_of(&effects.outline())),
@@ -228,13 +233,6 @@ fn as_shown(backend: &Backend, ids: &[String], headers: &HeaderMap) -> Answer<Ve
 }
 
 impl Backend {
-    /// Reads the state topic to its end, and puts the policies that it has in force.
-    pub(super) async fn catch_up(&self) -> Answer<()> {
-        self.services.state.refresh().await?;
-        self.services.policies.update(None);
-        Ok(())
-    }
-
     /// For the record of a decision. A long count gives way to the last one.
     async fn count_for_a_decision(self: &Arc<Self>) -> Arc<Count> {
         const WITHIN: Duration = Duration::from_secs(5);
@@ -246,7 +244,8 @@ impl Backend {
     pub(super) async fn approve(
         self: &Arc<Self>,
         ids: &[String],
-        (by, headers): (&str, &HeaderMap),
+        by: &str,
+        headers: &HeaderMap,
         opens: Opens,
     ) -> Answer<Vec<changes::Approval>> {
         let count = self.count_for_a_decision().await;
@@ -279,8 +278,9 @@ pub async fn approve_change(
     Path(id): Path<String>,
     headers: HeaderMap,
 ) -> Answer<Json<Approval>> {
-    let (ids, request) = ([id.clone()], (&*caller.name, &headers));
-    let mut approvals = backend.approve(&ids, request, Opens::AtOnce).await?;
+    let ids = std::slice::from_ref(&id);
+    let approving = backend.approve(ids, &caller.name, &headers, Opens::AtOnce);
+    let mut approvals = approving.await?;
     let subjects = approvals.iter().flat_map(|it| &it.registered);
     let subjects = subjects.map(|it| it.subject.clone()).collect();
     let warnings = approvals

@@ -11,9 +11,9 @@ use utoipa::ToSchema;
 use wildmatch::WildMatch;
 
 use super::access::Caller;
-use super::dead_letters::{no_such_letter, of_id};
 use super::job_view::Job;
 use super::problem::{Answer, Problem};
+use super::selection::{no_such_letter, of_id};
 use super::sidecars::check_agreement;
 use super::{Backend, Ready};
 use crate::gate::Side;

@@ -8,14 +8,13 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::access::{Caller, Role};
 use super::problem::{Answer, Problem};
-use super::{Ready, page_size, topic_pattern};
+use super::selection::{Selection, no_such_letter, of_id, parse_id};
+use super::{Ready, page_size};
 use crate::clock::Time;
-use crate::format::dead_letter::LetterId;
-use crate::format::state::jobs::Selected;
 use crate::gate::Side;
 use crate::ops::dead_letters::browse::{Event, Paging, withhold};
 use crate::ops::dead_letters::export::{Editable, editable};
-use crate::ops::dead_letters::{Data, DeadLetters, Filter, Letters, Status, View};
+use crate::ops::dead_letters::{Data, DeadLetters, Letters, Status, View};
 use crate::policy::Rule;
 
 /// A record that is larger is shown by its key alone.
@@ -23,86 +22,6 @@ const MAX_LISTED_BYTES: usize = 256 << 10;
 const MAX_SHOWN_BYTES: usize = 8 << 20;
 /// A correction of that size still fits a request's body.
 const MAX_EDITABLE_BYTES: usize = 1 << 20;
-
-/// Which dead letters are meant. Every condition that is given must hold.
-#[derive(Clone, Default, Serialize, Deserialize, IntoParams, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct Selection {
-    /// A name, or a pattern with `*` and `?`.
-    topic: Option<String>,
-    rule: Option<String>,
-    /// The id of a pending change.
-    change: Option<String>,
-    /// The key's bytes, the key as JSON, or the value of its only column.
-    key: Option<String>,
-    /// Dead-lettered at or after this.
-    since: Option<Time>,
-    /// Dead-lettered before this.
-    until: Option<Time>,
-    /// One id, or several with commas between them.
-    id: Option<String>,
-    /// The `bound` of a list or a count, which leaves out the letters that came after it.
-    bound: Option<String>,
-}
-
-impl From<Selected> for Selection {
-    fn from(it: Selected) -> Self {
-        let joined = |names: Vec<String>| (!names.is_empty()).then(|| names.join(","));
-        Self {
-            topic: joined(it.topics),
-            rule: it.rule,
-            change: it.change,
-            key: None,
-            since: it.since_ms.map(Time),
-            until: it.until_ms.map(Time),
-            id: joined(it.ids),
-            bound: it.bound,
-        }
-    }
-}
-
-impl Selection {
-    pub fn filter(&self, role: Role) -> Answer<Filter> {
-        if self.key.is_some() && role != Role::Operator {
-            let detail = "a key is row data, so the read-only token cannot search by one";
-            return Err(Problem::new(StatusCode::FORBIDDEN, detail));
-        }
-        if let Some(rule) = &self.rule {
-            Rule::check_name(rule)
-                .map_err(|rules| Problem::invalid(format!("`rule` must be one of {rules}")))?;
-        }
-        let ids = self.id.iter().flat_map(|ids| ids.split(','));
-        let bound = self.bound.as_deref().map(str::parse).transpose();
-        Ok(Filter {
-            topics: Vec::from_iter(self.topic.as_deref().map(topic_pattern).transpose()?),
-            rule: self.rule.clone(),
-            change: self.change.clone(),
-            key: self.key.clone(),
-            since_ms: self.since.map(|it| it.0),
-            until_ms: self.until.map(|it| it.0),
-            ids: ids.map(parse_id).collect::<Answer<_>>()?,
-            bound: bound.map_err(Problem::invalid)?,
-        })
-    }
-}
-
-fn parse_id(id: &str) -> Answer<LetterId> {
-    id.parse().map_err(Problem::invalid)
-}
-
-pub fn of_id(id: &str) -> Answer<Filter> {
-    Ok(Filter {
-        ids: [parse_id(id)?].into(),
-        ..Filter::default()
-    })
-}
-
-pub fn no_such_letter(id: &str) -> Problem {
-    Problem::not_found(format!(
-        "there is no dead letter {id}; if there was, it has been erased"
-    ))
-}
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -147,7 +66,7 @@ pub struct Page {
     after: Option<String>,
 }
 
-/// Parts a query into the page and the selection, which refuses names that neither knows.
+/// Splits a query into the page and the selection, which refuses names that neither knows.
 fn split(query: Vec<(String, String)>) -> Answer<(Page, Selection)> {
     fn parse<T: serde::de::DeserializeOwned>(pairs: Vec<(String, String)>) -> Answer<T> {
         let query = serde_urlencoded::to_string(pairs).unwrap_or_default();

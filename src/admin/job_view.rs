@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use wildmatch::WildMatch;
 
-use super::dead_letters::Selection;
+use super::selection::Selection;
 use crate::clock::Time;
 use crate::format::state::acts::JobState;
 use crate::format::state::jobs::{JobKind, JobRecord, LeftLetters, Tally};

@@ -112,12 +112,7 @@ impl Backend {
     }
 
     async fn run_job(&self, handle: &Handle, order: &Replay) -> JobRecord {
-        let (
-            job,
-            Handle {
-                progress, cancel, ..
-            },
-        ) = (handle.now(), handle);
+        let (job, progress, cancel) = (handle.now(), &handle.progress, &handle.cancel);
         let running = async {
             let dead_letters = DeadLetters::connect(&self.services).await?;
             order.carry_out(&job, &dead_letters, progress, cancel).await

@@ -5,12 +5,13 @@
 
 mod access;
 mod audit;
-mod backlog;
 mod changes;
 mod console;
 mod corrections;
 mod dead_letters;
 mod dry_run;
+mod etag;
+mod governance;
 mod job_view;
 mod jobs;
 mod policies;
@@ -18,8 +19,10 @@ mod probes;
 mod problem;
 mod replays;
 mod routes;
+mod selection;
 mod sidecars;
 mod topics;
+mod traffic;
 mod verifications;
 
 use std::net::SocketAddr;
@@ -37,7 +40,7 @@ pub use self::access::{Token, Tokens};
 use self::jobs::Jobs;
 use self::problem::{Answer, Problem};
 use crate::services::Services;
-use crate::sidecar::Running;
+use crate::sidecar::{Count, Running};
 
 /// Requests that read a whole topic, each with a Kafka client of its own.
 const SCANS_AT_ONCE: usize = 2;
@@ -87,6 +90,24 @@ struct Backend {
 }
 
 impl Backend {
+    /// Reads the state topic to its end, and puts the policies that it has in force.
+    async fn catch_up(&self) -> Answer<()> {
+        self.services.state.refresh().await?;
+        self.services.policies.update(None);
+        Ok(())
+    }
+
+    /// The last count of the waiting dead letters, and why the one after it failed.
+    async fn backlog(&self) -> (Arc<Count>, Option<String>) {
+        self.sidecar.backlog.for_api(&self.services).await
+    }
+
+    /// Counts now, since the last count is known to be wrong.
+    async fn recount(&self) {
+        // `backlog` tells of a failure.
+        let _ = self.sidecar.backlog.recount(&self.services).await;
+    }
+
     /// Runs a read of a topic in its turn, and for a limited time.
     async fn scan<T, E: Into<Problem>>(
         &self,

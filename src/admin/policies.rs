@@ -1,9 +1,6 @@
 //! Policies over HTTP: files to read, and stored ones to create, replace, delete and roll back.
-//!
-//! An edit is checked against the state that it is written after, so two made at once on different
-//! sidecars cannot both pass an `If-Match` or take one pattern.
 
-mod conditions;
+mod edit;
 pub mod rollback;
 
 use std::collections::BTreeSet;
@@ -16,21 +13,17 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
-use self::conditions::failed_condition;
-pub(super) use self::conditions::{etag_of, names};
+use self::edit::{Conflict, Edit, edit};
 use self::rollback::Rollback;
 use super::access::Caller;
-use super::problem::{Answer, MEDIA_TYPE, Mistake, Problem};
+use super::etag::names_etag;
+use super::problem::{Answer, Mistake, Problem};
 use super::{Backend, Ready};
 use crate::clock::Time;
-use crate::format::state::acts::{Act, Action};
-use crate::ops::audit;
 use crate::policy::{self, Policies, Stored};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
 const MAX_POLICIES: usize = 500;
-/// Each try that loses means that another edit won.
-const MAX_TRIES: usize = 50;
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -85,24 +78,6 @@ pub struct History {
 #[serde(deny_unknown_fields)]
 pub struct PolicyText {
     text: String,
-}
-
-/// The answer to an edit that another came before.
-#[derive(Serialize, ToSchema)]
-pub struct Conflict {
-    #[serde(flatten)]
-    problem: Problem,
-    /// Null if there is no such policy any more.
-    current: Option<Policy>,
-    /// Its newest revision, which may be a deletion. Null for a file that was never stored.
-    latest: Option<Revision>,
-}
-
-impl IntoResponse for Conflict {
-    fn into_response(self) -> Response {
-        let media_type = [(header::CONTENT_TYPE, MEDIA_TYPE)];
-        (StatusCode::PRECONDITION_FAILED, media_type, Json(self)).into_response()
-    }
 }
 
 impl Revision {
@@ -198,7 +173,7 @@ pub async fn get_policy(
     let policy = Snapshot::of(&backend).find(&name);
     let policy = policy.ok_or_else(|| no_policy(&name))?;
     Ok(
-        match names(&headers, header::IF_NONE_MATCH, Some(&policy.etag)) {
+        match names_etag(&headers, header::IF_NONE_MATCH, Some(&policy.etag)) {
             Some(true) => (StatusCode::NOT_MODIFIED, [(header::ETAG, policy.etag)]).into_response(),
             _ => policy.into_response(),
         },
@@ -281,94 +256,6 @@ pub async fn roll_back_policy(
     Json(Rollback { revision }): Json<Rollback>,
 ) -> Answer<Response> {
     edit(&backend, caller, &name, &headers, Edit::Restore(revision)).await
-}
-
-#[derive(Clone, Copy)]
-enum Edit<'a> {
-    Put(&'a str),
-    Restore(u64),
-    Delete,
-}
-
-async fn edit(
-    backend: &Backend,
-    caller: Caller,
-    name: &str,
-    headers: &HeaderMap,
-    edit: Edit<'_>,
-) -> Answer<Response> {
-    backend.catch_up().await?;
-    for _ in 0..MAX_TRIES {
-        let snapshot = Snapshot::of(backend);
-        let old = snapshot.find(name);
-        let etag = old.as_ref().map(|it| &*it.etag);
-        let is_previewed = match edit {
-            Edit::Restore(to) => {
-                rollback::is_as_shown(backend, &snapshot, (name, to), headers).await?
-            }
-            _ => false,
-        };
-        if let Some(detail) = failed_condition(headers, etag, edit)?.filter(|_| !is_previewed) {
-            let conflict = Conflict {
-                problem: Problem::new(StatusCode::PRECONDITION_FAILED, detail),
-                current: old,
-                latest: snapshot
-                    .stored
-                    .history(name)
-                    .next()
-                    .map(|it| Revision::of(it)),
-            };
-            return Ok(conflict.into_response());
-        }
-        let (text, restores) = match edit {
-            Edit::Put(text) => (Some(text), None),
-            Edit::Restore(revision) => (Some(text_of(&snapshot, name, revision)?), Some(revision)),
-            Edit::Delete => (None, None),
-        };
-        match (text, old.as_ref().map(|it| it.source)) {
-            (Some(text), _) => check_policy(backend, &snapshot, name, text)?,
-            (None, Some(Source::Stored)) => {}
-            (None, Some(_)) => {
-                let detail = format!("`{name}` is a file; remove it from the --policies folder");
-                return Err(Problem::new(StatusCode::CONFLICT, detail));
-            }
-            (None, None) => return Err(no_policy(name)),
-        }
-        // No revision has the file's text, which the audit trail shows this one against.
-        if let Some(file) = old.as_ref().filter(|it| it.source == Source::File) {
-            let act = Act {
-                policy: Some(name.to_owned()),
-                before: Some(file.text.clone()),
-                ..Act::new(Action::PolicyStored, &caller.name)
-            };
-            audit::record(&backend.services.state, act).await?;
-        }
-        let revision = policy::Revision {
-            revision: snapshot.stored.next_revision(),
-            name: name.to_owned(),
-            text: text.map(str::to_owned),
-            by: caller.name.clone(),
-            restores,
-            at_ms: 0,
-        };
-        if !backend.services.state.edit_policy(&revision).await? {
-            continue;
-        }
-        backend.services.policies.update(None);
-        tracing::info!(
-            policy = name,
-            revision = revision.revision,
-            by = caller.name,
-            "a policy was edited"
-        );
-        return Ok(match (text.and(Snapshot::of(backend).find(name)), old) {
-            (Some(new), Some(_)) => new.into_response(),
-            (Some(new), None) => (StatusCode::CREATED, new).into_response(),
-            (None, _) => StatusCode::NO_CONTENT.into_response(),
-        });
-    }
-    let detail = "other edits of policies keep coming first; try again";
-    Err(Problem::new(StatusCode::CONFLICT, detail))
 }
 
 fn text_of<'a>(snapshot: &'a Snapshot, name: &'a str, revision: u64) -> Answer<&'a str> {

@@ -10,11 +10,12 @@ use utoipa::ToSchema;
 
 use super::Ready;
 use super::access::Caller;
-use super::dead_letters::Selection;
+use super::changes::topic_of;
 use super::job_view::Job;
 use super::problem::{Answer, Problem};
+use super::selection::Selection;
 use super::sidecars::check_agreement;
-use crate::ops::changes::{Changes, Opens};
+use crate::ops::changes::Opens;
 use crate::ops::replay::Replay;
 
 #[derive(Deserialize, ToSchema)]
@@ -86,16 +87,10 @@ pub async fn start_release(
     Json(order): Json<ReleaseOrder>,
 ) -> Answer<Response> {
     backend.services.state.refresh().await?;
-    let changes = Changes::of(&backend.services);
-    let topic = changes.topic_of(&order.changes)?;
-    let topic = topic.ok_or_else(|| Problem::invalid("`changes` must name at least one change"))?;
+    let topic = topic_of(&backend, &order.changes)?;
     check_agreement(&backend.services).await?;
     let room = backend.jobs.reserve()?;
-    let approving = backend.approve(
-        &order.changes,
-        (&caller.name, &headers),
-        Opens::AfterBacklog,
-    );
+    let approving = backend.approve(&order.changes, &caller.name, &headers, Opens::AfterBacklog);
     let approvals = approving.await?;
     tracing::info!(topic, by = caller.name, "a release began");
     let release = Replay::release(&topic, &caller.name);

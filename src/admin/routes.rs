@@ -19,8 +19,8 @@ use utoipa_axum::routes;
 use super::access::{self, Caller, Role};
 use super::problem::{self, Problem};
 use super::{
-    Admin, audit, changes, console, corrections, dead_letters, dry_run, jobs, policies, probes,
-    replays, sidecars, topics, verifications,
+    Admin, audit, changes, console, corrections, dead_letters, dry_run, governance, jobs, policies,
+    probes, replays, sidecars, topics, verifications,
 };
 use crate::clock::Time;
 use crate::tls::Listener;
@@ -50,7 +50,7 @@ impl Admin {
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(probes::ready))
             .route("/metrics", get(probes::metrics))
-            .layer(map_response(confine))
+            .layer(map_response(add_security_headers))
             .with_state(self);
         let service = router.into_make_service_with_connect_info::<SocketAddr>();
         axum::serve(listener, service).await
@@ -74,7 +74,7 @@ fn api() -> (Router<Arc<Admin>>, openapi::OpenApi) {
         ))
         .routes(routes!(topics::list_topics))
         .routes(routes!(topics::get_topic))
-        .routes(routes!(topics::topic_policy))
+        .routes(routes!(governance::topic_policy))
         .routes(routes!(topics::topic_consumers))
         .routes(routes!(verifications::forget_verification))
         .routes(routes!(dry_run::dry_run))
@@ -128,7 +128,7 @@ fn api() -> (Router<Arc<Admin>>, openapi::OpenApi) {
 }
 
 /// Keeps a browser from running, framing or storing what it is given.
-async fn confine(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, console::SECURITY_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

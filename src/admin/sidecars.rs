@@ -10,7 +10,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::problem::{Answer, Problem};
-use super::topics::{Counts, Rates};
+use super::traffic::{Counts, Rates};
 use super::{Admin, Ready};
 use crate::clock::Time;
 use crate::format::state::sidecar::{FileMistake, Files, SidecarRecord};

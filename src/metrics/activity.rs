@@ -1,4 +1,4 @@
-//! What one topic's records have met with lately on this sidecar, for the console and the gauges.
+//! What has lately become of one topic's records on this sidecar, for the console and the gauges.
 //!
 //! Time is passed in, as milliseconds since the epoch.
 
@@ -111,10 +111,13 @@ impl Activity {
         (now_ms - lag.measured_ms < LAG_HOLDS_FOR_MS).then_some(lag.length_ms)
     }
 
+    pub fn is_active(&self, now_ms: i64) -> bool {
+        now_ms - self.last_ms < IDLE_AFTER_MS
+    }
+
     /// Since when a producer has been blocked, unless it has given up.
     pub fn still_blocked_since_ms(&self, now_ms: i64) -> Option<i64> {
-        self.blocked_since_ms
-            .filter(|_| now_ms - self.last_ms < IDLE_AFTER_MS)
+        self.blocked_since_ms.filter(|_| self.is_active(now_ms))
     }
 
     /// A clock that is set back leaves the counts in the latest step.
@@ -132,14 +135,14 @@ impl Activity {
         later.steps
     }
 
-    /// Adds what another sidecar, or another topic, has met with.
+    /// Adds the activity of another sidecar, or of another topic.
     pub fn merge(&mut self, other: &Self) {
         let last_ms = self.last_ms.max(other.last_ms);
         // A run on a sidecar that the producer has left is over.
         let since = |read: fn(&Self) -> Option<i64>| {
             let active = [&*self, other].into_iter();
             active
-                .filter(|it| last_ms - it.last_ms < IDLE_AFTER_MS)
+                .filter(|it| it.is_active(last_ms))
                 .filter_map(read)
                 .min()
         };

@@ -47,7 +47,7 @@ pub struct Backlog {
 impl Backlog {
     /// For a console that asks every few seconds. Gives the last count, and why the one after it
     /// failed.
-    pub async fn for_person(
+    pub async fn for_api(
         self: &Arc<Self>,
         services: &Arc<Services>,
     ) -> (Arc<Count>, Option<String>) {

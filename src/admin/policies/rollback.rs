@@ -9,8 +9,9 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Snapshot, check_policy, etag_of, names, text_of};
+use super::{Snapshot, check_policy, text_of};
 use crate::admin::changes::Change;
+use crate::admin::etag::{etag_of, names_etag};
 use crate::admin::problem::Answer;
 use crate::admin::{Backend, Ready};
 use crate::ops::changes::{self, Changes};
@@ -92,11 +93,11 @@ pub(super) async fn is_as_shown(
     headers: &HeaderMap,
 ) -> Answer<bool> {
     let current = snapshot.find(rollback.0).map(|it| it.etag);
-    if names(headers, header::IF_MATCH, current.as_deref()) != Some(false) {
+    if names_etag(headers, header::IF_MATCH, current.as_deref()) != Some(false) {
         return Ok(false);
     }
     let etag = effects(backend, snapshot, rollback).await?.etag;
-    Ok(names(headers, header::IF_MATCH, Some(&etag)) == Some(true))
+    Ok(names_etag(headers, header::IF_MATCH, Some(&etag)) == Some(true))
 }
 
 /// Say what a rollback would affect
