@@ -12,7 +12,7 @@ use crate::clock::{Time, now_ms};
 /// Inside the time that a login to a broker has, so that the error names the token.
 const ISSUE_TIMEOUT: Duration = Duration::from_secs(8);
 /// The clock is looked at this often, since a timer stands still while its machine is suspended.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 /// The pause after a failure doubles between these two.
 const MIN_RETRY_MS: i64 = 250;
 const MAX_RETRY_MS: i64 = 5000;
@@ -126,9 +126,9 @@ where
             }
         };
         let due_ms = now_ms().saturating_add(pause_ms);
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_EVERY).await;
         while now_ms() < due_ms && !latest.is_closed() {
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_EVERY).await;
         }
     }
 }

@@ -17,8 +17,9 @@ use crate::ops::dead_letters::{DeadLetters, Filter, Group, Letters, Status};
 use crate::services::Services;
 use crate::text::printable;
 
+/// The pause after a count, as a multiple of the time that it took.
 const REST_PER_WORK: u32 = 4;
-/// Scrapes never end, so for them a count rests this much more for all but its first second.
+/// Scrapes never end, so their pause is longer by this multiple of the time past the first second.
 const SCRAPES_REST_PER_WORK: u32 = 50;
 /// How long a request waits for a new count before it makes do with the last.
 const NEW_COUNT_WAIT: Duration = Duration::from_millis(700);

@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::RETRY_EVERY;
-use super::messages::{LOOK_EVERY, Messenger};
+use super::messages::{Messenger, POLL_EVERY};
 use crate::format::state::messages::Queued;
 use crate::metrics::MessageOutcome;
 use crate::ops::notify::{Message, Refusal};
@@ -78,7 +78,7 @@ impl Messenger {
                 Some((refusal, delivery)) = attempts.next() => schedule.end(delivery, refusal),
                 // The edit may have mended what failed.
                 Ok(()) = destinations.changed() => schedule.retries.clear(),
-                () = sleep(LOOK_EVERY) => {}
+                () = sleep(POLL_EVERY) => {}
             }
         }
         let _ = timeout(STOP_TIMEOUT, attempts.count()).await;
@@ -119,22 +119,13 @@ impl Messenger {
         // A sidecar that was paused may have lost the job, and not yet have read that.
         if let Err(error) = self.services.state.refresh().await {
             return Some(Refusal {
-                cause: error.to_string(),
-                is_final: false,
                 retry_after: RETRY_EVERY,
+                ..Refusal::because(error.to_string())
             });
         }
         let is_it = |it: &Queued| it.id == queued.id && it.destinations.contains(destination);
-        if !self.is_sender()
-            || !self
-                .services
-                .state
-                .messages()
-                .of(topic)
-                .queue
-                .iter()
-                .any(is_it)
-        {
+        let queue = self.services.state.messages().of(topic).queue;
+        if !self.is_sender() || !queue.iter().any(is_it) {
             return None;
         }
         let (id, metrics) = (&queued.id, &self.running.metrics);

@@ -25,9 +25,9 @@ use crate::policy::Policy;
 use crate::services::Services;
 use crate::state::StateError;
 
-/// A fact is told once two looks in a row have seen it, so that the records of one act make one
+/// A fact is told once two polls in a row have seen it, so that the records of one act make one
 /// message.
-pub const LOOK_EVERY: Duration = Duration::from_millis(500);
+pub const POLL_EVERY: Duration = Duration::from_millis(500);
 /// While the sender has work, the wait between two checks on it grows from the first to the second.
 const CHECK_WAITS: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(60)];
 const RECOUNT_AFTER_FAILURE: Duration = Duration::from_secs(10);
@@ -62,7 +62,7 @@ impl Messenger {
             let mut destinations = self.notify.destinations.clone();
             let has_any = async { destinations.wait_for(|it| !it.is_empty()).await.is_ok() };
             if draining.run_until_cancelled(has_any).await == Some(true) {
-                let queueing = async { tokio::join!(self.tell_all(), self.remind_all()) };
+                let queueing = async { tokio::join!(self.queue_all(), self.remind_all()) };
                 tokio::join!(draining.run_until_cancelled(queueing), self.deliver_all());
             }
         };
@@ -103,18 +103,18 @@ impl Messenger {
         try_join_all(written).await.map(drop)
     }
 
-    async fn tell_all(&self) {
+    async fn queue_all(&self) {
         let (mut before, mut next_check) = (AllFacts::new(), None);
         loop {
-            if let Err(error) = self.look(&mut before, &mut next_check).await {
+            if let Err(error) = self.poll(&mut before, &mut next_check).await {
                 tracing::warn!(%error, "cannot keep the messages in the state topic");
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_EVERY).await;
         }
     }
 
     /// `next_check` is when the sender is next checked on, with the wait that led there.
-    async fn look(
+    async fn poll(
         &self,
         before: &mut AllFacts,
         next_check: &mut Option<(Instant, Duration)>,
@@ -192,7 +192,7 @@ impl Messenger {
     /// Apart from the other news, since a count can take minutes.
     async fn remind_all(&self) {
         loop {
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_EVERY).await;
             if let Some(until_ms) = self.reminders_due().filter(|_| self.is_sender())
                 && let Err(error) = self.remind(until_ms).await
             {

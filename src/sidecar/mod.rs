@@ -6,6 +6,7 @@ mod deliveries;
 mod file_edits;
 mod messages;
 mod own_record;
+mod readiness;
 mod registry_password;
 mod traffic;
 
@@ -28,15 +29,13 @@ use crate::budget::Budget;
 use crate::credentials::Account;
 use crate::database::postgres::Postgres;
 use crate::format::state::sidecar::{FileMistake, SidecarId};
-use crate::kafka::ClusterError;
 use crate::metrics::Metrics;
 use crate::ops::connectors::Connect;
 use crate::ops::notify::Notify;
 use crate::ops::state::keep_pruned;
-use crate::proxy::{Listener, OnDamage, Ports, Proxy, ProxySettings, Reassemble};
+use crate::proxy::{OnDamage, Ports, Proxy, ProxySettings, Reassemble};
 use crate::registry::server::{RegistryPort, RegistryServer};
 use crate::services::{Options, Services};
-use crate::state::StateError;
 use crate::tls::{self, Acceptor};
 
 const INSPECT_EVERY: Duration = Duration::from_secs(5);
@@ -99,7 +98,7 @@ impl Running {
     }
 
     pub fn readiness(&self) -> Readiness {
-        // What is not in the channel is known at once, where the rest waits for the next inspection.
+        // Asked here, since the channel learns of this only at the next inspection.
         let understood = self.services().map(|it| it.state.check_understood());
         understood.transpose().map_err(|error| error.to_string())?;
         self.readiness.borrow().clone()?;
@@ -242,7 +241,7 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let draining = &running.draining;
     let Some(services) = draining
-        .run_until_cancelled(connect(&config.services, &running))
+        .run_until_cancelled(readiness::connect(&config.services, &running))
         .await
     else {
         return Ok(());
@@ -272,29 +271,9 @@ async fn serve(
     let (metrics, stop) = (running.metrics.clone(), draining.clone());
     let proxy = Arc::new(Proxy::new(services.clone(), metrics, ports, settings, stop));
     running.proxy.get_or_init(|| proxy.clone());
-    let watching = async {
-        let mut bootstrap = bootstrap.map(|listener| Listener {
-            listener,
-            node: None,
-        });
-        loop {
-            let readiness = inspect(&proxy).await;
-            if let Some(listener) = bootstrap.take() {
-                // Nobody receives once the proxy is draining.
-                let _ = listeners.send(listener);
-            }
-            let pause = if readiness.is_ok() {
-                INSPECT_EVERY
-            } else {
-                RETRY_EVERY
-            };
-            running.report(readiness.map_err(|error| error.to_string()));
-            sleep(pause).await;
-        }
-    };
     let loops = async {
         tokio::join!(
-            watching,
+            readiness::watch(&running, &proxy, bootstrap, &listeners),
             repair_registry(&services),
             services.policies.follow(),
             keep_pruned(&services),
@@ -326,75 +305,6 @@ async fn serve(
     }
     tokio::join!(own_counts.stop(), own_record.stop());
     Ok(())
-}
-
-async fn connect(options: &Options, running: &Running) -> anyhow::Result<Arc<Services>> {
-    let cluster = running.until_ok(|| options.cluster()).await;
-    if options.access.has_own_listener() {
-        running.until_ok(|| reach_clients_listener(options)).await;
-    }
-    let state = running.until_ok(|| options.state(&cluster)).await;
-    if timeout(INSPECT_EVERY, state.caught_up()).await.is_err() {
-        running.report(Err(format!(
-            "still reading topic `{}`",
-            options.state_topic
-        )));
-        state.caught_up().await;
-    }
-    running
-        .until_ok(|| state.take_up(&options.dead_letter_topic))
-        .await;
-    let store = running.until_ok(|| options.store(&cluster, &state)).await;
-    let services = Services::new(options, cluster, state, store)?;
-    services.registry.check_kind()?;
-    Ok(Arc::new(services))
-}
-
-/// With a listener of its own, headgate would otherwise be ready with a mistake in `--kafka`.
-async fn reach_clients_listener(options: &Options) -> Result<(), ClusterError> {
-    let access = &options.access;
-    let reached = access.probe_for_clients(&options.budget.responses).await;
-    reached.map_err(|error| ClusterError::Unreachable(access.client_seeds.join(","), error))
-}
-
-/// Readiness rests on Kafka and on headgate's two topics, never on the registry.
-async fn inspect(proxy: &Proxy) -> anyhow::Result<()> {
-    let Services {
-        cluster,
-        state,
-        state_topic,
-        ..
-    } = &*proxy.services;
-    let ports = async {
-        anyhow::Ok(
-            proxy
-                .ports
-                .learn_own(cluster.nodes(state_topic).await?, state)
-                .await?,
-        )
-    };
-    let (state_topic, dead_letters, ports) =
-        tokio::join!(state.inspect(), inspect_dead_letters(proxy), ports);
-    state.check_understood()?;
-    state_topic?;
-    dead_letters?;
-    ports
-}
-
-/// A topic that was lost is not made anew, and takes no letters until a person has seen to it.
-async fn inspect_dead_letters(proxy: &Proxy) -> anyhow::Result<()> {
-    let Services {
-        cluster,
-        state,
-        dead_letter_topic,
-        ..
-    } = &*proxy.services;
-    let known = state.inspect_dead_letter_topic(dead_letter_topic).await;
-    if let Err(StateError::Cluster(lost @ ClusterError::DeadLettersLost(..))) = &known {
-        proxy.dead_letters.refuse(lost);
-    }
-    known?;
-    Ok(proxy.dead_letters.inspect(cluster).await?)
 }
 
 async fn repair_registry(services: &Services) {

@@ -1,7 +1,7 @@
 //! Keeps this sidecar's record in the state topic true, and removes those of stopped sidecars.
 //!
 //! Only a sidecar whose own record is there removes another's, so the last one to stop leaves its
-//! word for commands.
+//! record for commands to read.
 
 use std::time::Duration;
 

@@ -48,7 +48,7 @@ impl TrafficReporter {
     }
 }
 
-/// With about its length.
+/// Also returns about how many bytes the report takes.
 fn report_of(mut activities: Vec<(String, Activity)>, now_ms: i64) -> (Traffic, usize) {
     activities.sort_by_key(|(_, it)| Reverse(it.last_ms));
     let (mut topics, mut bytes) = (BTreeMap::new(), 0);
@@ -65,7 +65,7 @@ fn report_of(mut activities: Vec<(String, Activity)>, now_ms: i64) -> (Traffic, 
 }
 
 impl Running {
-    /// Each topic's on one sidecar: this one's as they are, and another's as it last reported them.
+    /// Each topic's activity on one sidecar. Another sidecar's is as it last reported it.
     pub fn activities_of(&self, id: SidecarId, sidecars: &Sidecars) -> Vec<(String, Activity)> {
         if id == self.id {
             return self.metrics.activities();
@@ -74,7 +74,7 @@ impl Running {
         topics.map(|(name, it)| (name.clone(), it.into())).collect()
     }
 
-    /// Each topic's, summed over the running sidecars.
+    /// Each topic's activity, summed over the running sidecars.
     pub async fn activities(&self, state: &State) -> Vec<(String, Activity)> {
         // The list of sidecars tells of those that do not answer.
         let _ = timeout(REPORTS_WAIT, state.hear_sidecars(self.id)).await;
