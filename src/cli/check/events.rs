@@ -27,7 +27,12 @@ pub struct Arguments {
     #[arg(long)]
     topic: Option<String>,
     /// The registry that has the records' schemas
-    #[arg(long, env = "HEADGATE_REGISTRY", value_name = "URL")]
+    #[arg(
+        long,
+        env = "HEADGATE_REGISTRY",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
     registry: Option<reqwest::Url>,
     /// Schemas as a registry gives them, one JSON object with `id` and `schema` a line
     /// [default: X.FORMAT-schemas.jsonl, beside X.FORMAT.jsonl]
@@ -183,5 +188,19 @@ impl GateSource for Offline {
 
     async fn append(&mut self, record: &StateRecord) -> anyhow::Result<()> {
         Ok(self.baselines.apply(record.kind, 0, &record.value)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command};
+
+    use super::*;
+
+    #[test]
+    fn help_does_not_show_a_registry_url_from_the_environment() {
+        let command = Arguments::augment_args(Command::new("events"));
+        let registry = command.get_arguments().find(|it| it.get_id() == "registry");
+        assert!(registry.unwrap().is_hide_env_values_set());
     }
 }
