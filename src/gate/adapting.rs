@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::adaptations::NO_ROWS;
 use super::baselines::Pending;
 use super::comparison::Place;
-use super::reader::Known;
+use super::known::Known;
 use super::rewrite::{Adapted, Rewrite};
 use super::status::{Accept, Action, Candidate, TopicRules, first_event};
 use super::tables::Kept;

@@ -1,18 +1,17 @@
-//! Judges records one by one: reads both sides, asks where in its table's history the event stands
-//! if that matters, and settles the two sides together.
+//! Judges records one by one. A record that the fast path does not pass has both its sides read, and
+//! goes on to `decision` unless their schemas alone settle it.
 
-use std::sync::Arc;
-
-use super::adapting::Held;
+use super::decision::ReadRecord;
 use super::fast_path::FastPath;
-use super::reader::{Known, PayloadReader, Stop, Valid};
+use super::known::Known;
+use super::reader::{PayloadReader, Stop, Valid};
 use super::rewrite::Adapted;
-use super::status::{Action, TopicRules, first_event};
+use super::status::{Action, TopicRules};
 use super::{Event, Lookup, Registration, Side, Verdict, framing};
 use crate::cdc::dialect::{self, EventKind};
 use crate::cdc::{self, JsonParts, SourceTime};
 use crate::policy::Expected;
-use crate::schema::{Format, Rows, Schema, SchemaId};
+use crate::schema::{Format, Schema, SchemaId};
 
 /// Judges the records of one topic against its baselines as they stand.
 pub struct BatchJudge<'a> {
@@ -150,119 +149,4 @@ fn is_json(schema: &Schema) -> bool {
 fn is_of_a_row(event: &dialect::Event<'_>) -> bool {
     matches!(event.kind(), EventKind::Change | EventKind::Snapshot)
         && event.origin().table.is_some()
-}
-
-/// A record whose key and value are both valid.
-struct ReadRecord<'a> {
-    topic: TopicRules<'a>,
-    event: &'a Event<'a>,
-    read: &'a dialect::Event<'a>,
-    adaptable: Option<(&'a [u8], Option<Rows>)>,
-    registered: &'a dyn Fn(&Schema) -> Registration,
-}
-
-impl ReadRecord<'_> {
-    /// If either side is refused, neither is recorded.
-    fn decide(&self, key: Option<&mut Known>, value: Option<&mut Known>) -> Verdict {
-        let (topic, event) = (&self.topic, self.read);
-        let is_document = dialect::is_flattened_document(event);
-        if is_document && let Some(record) = topic.close_a_change() {
-            return Verdict::NeedsStateRecord(record);
-        }
-        let table = event.origin();
-        let mut sides = [key, value].map(|known| {
-            let known = known.filter(|it| !is_document || it.settled.is_some())?;
-            let action = known.action(topic, &table, event);
-            Some((known, action))
-        });
-        let had_no_key = |key: &Known| {
-            (topic.history(key.candidate())).is_some_and(|it| it.definition.is_no_key())
-        };
-        if let [
-            Some((key, key_action @ Action::OpenChange(_))),
-            Some((value, Action::Accept(_))),
-        ] = &mut sides
-            && had_no_key(key)
-            && (topic.learned_baseline(Side::Value, &value.record_type))
-                .is_some_and(|row| is_of_new_columns(&key.schema, &row))
-        {
-            *key_action = Action::BECOMES_LATEST;
-        }
-
-        let (mut refused, mut accepted) = ([None, None], Vec::new());
-        for (refusal, (known, action)) in
-            (refused.iter_mut().zip(&sides)).filter_map(|(it, side)| Some((it, side.as_ref()?)))
-        {
-            match action {
-                Action::Pass => {}
-                Action::Accept(accept) => accepted.push((known.candidate(), *accept)),
-                Action::OpenChange(_) => {
-                    let record = topic.open_change(known.candidate(), first_event(event), None);
-                    return Verdict::NeedsStateRecord(record);
-                }
-                Action::Refuse(violation) => *refusal = Some(violation),
-            }
-        }
-        let changes = refused.iter().flatten().map(|it| topic.change_of(it));
-        if refused != [None, None]
-            && changes.clone().all(|it| it.is_some())
-            && let Some(step) = topic.by_permit(changes.flatten())
-        {
-            return step;
-        }
-        let [key, value] = sides.each_ref().map(|it| it.as_ref().map(|it| &*it.0));
-        let adapting = refused[1].and_then(|it| topic.change_of(it).filter(|it| topic.adapts(it)));
-        let (violation, change, known) = match (refused, adapting.zip(value)) {
-            ([None, None], _) if accepted.is_empty() => return Verdict::Pass,
-            ([None, None], _) => {
-                return Verdict::NeedsStateRecord(topic.accept(&accepted, first_event(event)));
-            }
-            ([None, Some(violation)], Some((change, known))) => (violation, change, known),
-            // Both changes wait, and the one that adds the key's column is the one to report.
-            ([Some(_), Some(of_value)], None) if key.is_some_and(had_no_key) => {
-                return Verdict::Violation(Arc::clone(of_value));
-            }
-            ([Some(violation), _] | [None, Some(violation)], _) => {
-                return Verdict::Violation(Arc::clone(violation));
-            }
-        };
-
-        let place = topic.place(known.candidate(), table, event);
-        if let Some(((Some(last), rewrite), (payload, _))) =
-            known.rewrite.as_ref().zip(self.adaptable)
-            && (*last == place && accepted.is_empty())
-            && let Ok(adapted) = Adapted::of(rewrite, self.event, payload, false)
-        {
-            return Verdict::Adapted(adapted);
-        }
-        let held = Held {
-            topic: self.topic,
-            event: self.event,
-            read: event,
-            key,
-            value: known,
-            payload: self.adaptable,
-            change,
-            violation,
-            place,
-            accepted,
-            registered: self.registered,
-        };
-        let verdict = held.verdict();
-        if let Verdict::Adapted(adapted) = &verdict {
-            let is_placed = !held.holds_anywhere(adapted);
-            let rewrite = (is_placed.then_some(held.place), adapted.rewrite.clone());
-            sides[1]
-                .iter_mut()
-                .for_each(|it| it.0.rewrite = Some(rewrite.clone()));
-        }
-        verdict
-    }
-}
-
-/// Whether a key in plain JSON comes with the columns that it is made of. No earlier row can have
-/// had those, so it counts as their addition.
-pub fn is_of_new_columns(key: &Schema, earlier_row: &Schema) -> bool {
-    let columns = key.columns().zip(earlier_row.columns());
-    columns.is_some_and(|(key, row)| !key.shares_a_name_with(row))
 }

@@ -5,12 +5,11 @@
 
 use std::sync::Arc;
 
-use super::comparison::Place;
 use super::framing::{self, Frame, PAYLOAD_LEAD_IN, SCHEMA_LEAD_IN};
-use super::rewrite::Rewrite;
-use super::status::{Action, Candidate, TopicRules};
+use super::known::{Known, Provenance};
+use super::status::{Candidate, TopicRules};
 use super::{Event, Lookup, Side, Violation, reason};
-use crate::cdc::{self, JsonParts, dialect};
+use crate::cdc::{JsonParts, dialect};
 use crate::format::state::StateRecord;
 use crate::policy::{Evolution, Expected, Mode};
 use crate::schema::{Columns, Definition, Fault, Format, Rows, Schema, SchemaId, json};
@@ -36,7 +35,7 @@ type Read<'e> = Result<Option<&'e [u8]>, Stop>;
 /// A value that has been read.
 #[derive(Default)]
 pub struct Valid<'e> {
-    /// As for [`Read`].
+    /// `None` if no baseline applies to it.
     pub payload: Option<&'e [u8]>,
     pub plain: Option<Plain<'e>>,
 }
@@ -68,74 +67,6 @@ impl<'e> From<Option<&'e [u8]>> for Valid<'e> {
             plain: None,
         }
     }
-}
-
-/// A schema that a record had, and how it stands.
-pub struct Known {
-    origin: Origin,
-    side: Side,
-    pub record_type: String,
-    pub schema: Arc<Schema>,
-    pub is_control: bool,
-    is_envelope: bool,
-    /// `None` if it depends on the event's source.
-    pub settled: Option<Action>,
-    /// The last place that it was judged at.
-    placed: Option<(Place, Action)>,
-    /// How its last event was adapted, with the place of that unless any other has the same.
-    pub rewrite: Option<(Option<Place>, Arc<Rewrite>)>,
-}
-
-impl Known {
-    pub fn candidate(&self) -> Candidate<'_> {
-        Candidate {
-            side: self.side,
-            record_type: &self.record_type,
-            schema: &self.schema,
-        }
-    }
-
-    /// With the bytes that name a Protobuf message.
-    pub fn registry_id(&self) -> Option<(SchemaId, &[u8])> {
-        match &self.origin {
-            Origin::Registry(id, naming) => Some((*id, naming)),
-            _ => None,
-        }
-    }
-
-    pub fn action(
-        &mut self,
-        topic: &TopicRules<'_>,
-        table: &cdc::Origin,
-        event: &dialect::Event<'_>,
-    ) -> Action {
-        if let Some(action) = &self.settled {
-            return action.clone();
-        }
-        if topic.is_latest(self.candidate(), table) {
-            return Action::Pass;
-        }
-        let place = topic.place(self.candidate(), table.clone(), event);
-        let action = match self.placed.take() {
-            Some((last, action)) if last == place => action,
-            _ => topic.action(self.candidate(), &place),
-        };
-        self.placed = Some((place, action.clone()));
-        action
-    }
-}
-
-/// How the next record can be seen to have the same schema.
-#[derive(PartialEq)]
-enum Origin {
-    /// With the bytes that name a Protobuf message.
-    Registry(SchemaId, Vec<u8>),
-    Embedded,
-    LearnedBaseline,
-    /// A pending change in plain JSON that any row with its columns is of.
-    LearnedChange,
-    NoKey,
-    Other,
 }
 
 pub struct PayloadReader<'a> {
@@ -312,9 +243,9 @@ impl<'a> PayloadReader<'a> {
         {
             return None;
         }
-        if self.last_from(&Origin::NoKey, &record_type).is_none() {
+        if self.last_from(&Provenance::NoKey, &record_type).is_none() {
             let schema = self.topic.gate.learned(&Definition::no_key());
-            self.remember_as(Origin::NoKey, record_type, schema);
+            self.remember_as(Provenance::NoKey, record_type, schema);
         }
         Some(&[])
     }
@@ -327,33 +258,19 @@ impl<'a> PayloadReader<'a> {
         self.topic.schemas.has_baseline(self.side, of)
     }
 
-    fn remember(&mut self, origin: Origin, schema: Arc<Schema>) {
-        self.remember_as(origin, self.topic.record_type(&schema), schema);
+    fn remember(&mut self, provenance: Provenance, schema: Arc<Schema>) {
+        self.remember_as(provenance, self.topic.record_type(&schema), schema);
     }
 
-    fn remember_as(&mut self, origin: Origin, record_type: String, schema: Arc<Schema>) {
-        let mut known = Known {
-            origin,
-            side: self.side,
-            record_type,
-            is_control: cdc::is_control(&schema),
-            is_envelope: cdc::is_envelope(&schema),
-            schema,
-            settled: None,
-            placed: None,
-            rewrite: None,
-        };
-        // A schema that cannot be read refuses every payload before its action matters.
-        known.settled = match known.schema.model() {
-            Ok(_) => self.topic.settled_action(known.candidate()),
-            Err(_) => Some(Action::Pass),
-        };
+    fn remember_as(&mut self, provenance: Provenance, record_type: String, schema: Arc<Schema>) {
+        let known = Known::new(&self.topic, self.side, provenance, record_type, schema);
         self.last = Some(known);
     }
 
-    fn last_from(&self, origin: &Origin, record_type: &str) -> Option<&Schema> {
-        let is_it =
-            |it: &&Known| it.origin == *origin && it.record_type.bytes().eq(record_type.bytes());
+    fn last_from(&self, provenance: &Provenance, record_type: &str) -> Option<&Schema> {
+        let is_it = |it: &&Known| {
+            it.provenance == *provenance && it.record_type.bytes().eq(record_type.bytes())
+        };
         self.last.as_ref().filter(is_it).map(|it| &*it.schema)
     }
 
@@ -385,7 +302,7 @@ impl<'a> PayloadReader<'a> {
             None => Some((&[][..], frame.payload)),
         };
         if let Some(Known {
-            origin: Origin::Registry(id, last_naming),
+            provenance: Provenance::Registry(id, last_naming),
             schema,
             ..
         }) = &self.last
@@ -422,7 +339,7 @@ impl<'a> PayloadReader<'a> {
         if let Some(baseline) = self.topic.schemas.history(self.side, "") {
             baseline.note(frame.id, naming, &schema);
         }
-        self.remember(Origin::Registry(frame.id, naming.to_vec()), schema);
+        self.remember(Provenance::Registry(frame.id, naming.to_vec()), schema);
         self.check(payload)
     }
 
@@ -441,7 +358,7 @@ impl<'a> PayloadReader<'a> {
                 let cached = self
                     .is_embedded(schema)
                     .then(|| self.topic.gate.cached_embedded(schema))??;
-                self.remember(Origin::Embedded, cached);
+                self.remember(Provenance::Embedded, cached);
                 &inside[end + PAYLOAD_LEAD_IN.len()..]
             }
         };
@@ -452,7 +369,7 @@ impl<'a> PayloadReader<'a> {
         let known = self
             .last
             .as_ref()
-            .filter(|it| it.origin == Origin::Embedded)?;
+            .filter(|it| it.provenance == Provenance::Embedded)?;
         Some(known.schema.definition().text.as_bytes())
     }
 
@@ -471,7 +388,7 @@ impl<'a> PayloadReader<'a> {
 
     fn embedded<'e>(&mut self, schema: &[u8], payload: &'e [u8]) -> Read<'e> {
         if self.last_embedded() != Some(schema) {
-            self.remember(Origin::Embedded, self.topic.gate.embedded(schema));
+            self.remember(Provenance::Embedded, self.topic.gate.embedded(schema));
         }
         self.check(payload)
     }
@@ -481,7 +398,7 @@ impl<'a> PayloadReader<'a> {
         if self.topic.policy.evolution == Evolution::None {
             return Ok(None);
         }
-        let change = self.last_from(&Origin::LearnedChange, record_type);
+        let change = self.last_from(&Provenance::LearnedChange, record_type);
         if has_kinds
             && change
                 .and_then(Schema::columns)
@@ -490,13 +407,17 @@ impl<'a> PayloadReader<'a> {
             return Ok(Some(row));
         }
         if self
-            .last_from(&Origin::LearnedBaseline, record_type)
+            .last_from(&Provenance::LearnedBaseline, record_type)
             .is_none()
             && let Some(baseline) = self.topic.learned_baseline(self.side, record_type)
         {
-            self.remember_as(Origin::LearnedBaseline, record_type.to_owned(), baseline);
+            self.remember_as(
+                Provenance::LearnedBaseline,
+                record_type.to_owned(),
+                baseline,
+            );
         }
-        let known = self.last_from(&Origin::LearnedBaseline, record_type);
+        let known = self.last_from(&Provenance::LearnedBaseline, record_type);
         let is_described = known
             .and_then(Schema::columns)
             .is_some_and(|it| match has_kinds {
@@ -519,11 +440,11 @@ impl<'a> PayloadReader<'a> {
                 record_type,
                 schema: &schema,
             };
-            let origin = match self.topic.is_learned_by_names(it) {
-                true => Origin::LearnedChange,
-                false => Origin::Other,
+            let provenance = match self.topic.is_learned_by_names(it) {
+                true => Provenance::LearnedChange,
+                false => Provenance::Other,
             };
-            self.remember_as(origin, record_type.to_owned(), schema);
+            self.remember_as(provenance, record_type.to_owned(), schema);
         }
         Ok(Some(row))
     }
@@ -532,7 +453,7 @@ impl<'a> PayloadReader<'a> {
     fn any_json<'e>(&mut self, bytes: &'e [u8]) -> Option<&'e [u8]> {
         self.has_baseline(|format| format != Format::PlainJson)
             .then(|| {
-                self.remember(Origin::Other, Schema::any_json());
+                self.remember(Provenance::Other, Schema::any_json());
                 bytes
             })
     }
