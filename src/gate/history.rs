@@ -38,15 +38,15 @@ pub struct BaselineHistory {
 /// What is made of the baseline when a record first needs it. No part of the fold.
 #[derive(Clone, Default)]
 struct Compiled {
-    check: OnceLock<Option<Arc<ConnectCheck>>>,
+    connect_check: OnceLock<Option<Arc<ConnectCheck>>>,
     row_check: OnceLock<Option<Arc<RowCheck>>>,
-    registered: OnceLock<Registered>,
+    registered: OnceLock<RegisteredAs>,
     dialect: OnceLock<(&'static dyn Dialect, bool)>,
 }
 
 /// How the first record under the baseline named it in the registry.
 #[derive(Clone)]
-pub(super) struct Registered {
+pub(super) struct RegisteredAs {
     pub id: SchemaId,
     /// The bytes that name a Protobuf message.
     pub naming: Option<Box<[u8]>>,
@@ -85,7 +85,7 @@ pub(super) enum Acceptance {
 }
 
 /// The event that a schema came with, and how many of its table's schemas are later.
-pub(super) struct FirstEvent<'a> {
+pub(super) struct PlacedEvent<'a> {
     pub source: &'a SourceInfo,
     pub is_snapshot: bool,
     pub later: usize,
@@ -149,7 +149,7 @@ impl BaselineHistory {
         topic: &str,
         definition: Definition,
         how: Acceptance,
-        first: Option<FirstEvent<'_>>,
+        first: Option<PlacedEvent<'_>>,
     ) {
         let fingerprint = definition.fingerprint();
         let known = self.find(fingerprint);
@@ -218,12 +218,11 @@ impl BaselineHistory {
             approvals += usize::from(other.by_operator);
             let is_recent_approval = other.by_operator && approvals <= MAX_TEXTS;
             other.definition.take_if(|it| {
-                let is_learned = it.format == Format::PlainJson;
-                age >= if is_learned {
-                    MAX_LEARNED_TEXTS
-                } else {
-                    MAX_TEXTS
-                } && !is_recent_approval
+                let texts_kept = match it.format {
+                    Format::PlainJson => MAX_LEARNED_TEXTS,
+                    _ => MAX_TEXTS,
+                };
+                age >= texts_kept && !is_recent_approval
             });
         }
     }
@@ -232,7 +231,10 @@ impl BaselineHistory {
     pub(super) fn connect_check(&self) -> Option<&ConnectCheck> {
         let Definition { format, text, .. } = &*self.definition;
         let compile = || (*format == Format::ConnectJson).then(|| ConnectCheck::of(text))?;
-        let check = self.compiled.check.get_or_init(|| compile().map(Arc::new));
+        let check = self
+            .compiled
+            .connect_check
+            .get_or_init(|| compile().map(Arc::new));
         check.as_deref()
     }
 
@@ -252,7 +254,7 @@ impl BaselineHistory {
         })
     }
 
-    pub(super) fn registered(&self) -> Option<&Registered> {
+    pub(super) fn registered(&self) -> Option<&RegisteredAs> {
         self.compiled.registered.get()
     }
 
@@ -265,7 +267,7 @@ impl BaselineHistory {
         if schema.fingerprint() == self.baseline.fingerprint
             && let Some(check) = BaselineValidator::of(schema)
         {
-            self.compiled.registered.get_or_init(|| Registered {
+            self.compiled.registered.get_or_init(|| RegisteredAs {
                 id,
                 naming: (schema.format() == Format::Protobuf).then(|| naming.into()),
                 check,

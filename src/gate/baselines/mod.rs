@@ -4,22 +4,22 @@
 //! same offset holds the same baselines. A state record that comes too late changes nothing.
 
 mod forget;
+mod pending;
 mod permits;
 mod snapshot;
+mod topic;
 
-use std::cmp::Ordering::Less;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::history::{Acceptance, BaselineHistory, FirstEvent};
-use super::tables::{self, Kept};
-use crate::cdc::{Origin, SourceInfo};
+pub use self::pending::Pending;
+pub use self::topic::{TopicBaselines, TopicSchemas};
+use super::history::{Acceptance, BaselineHistory, PlacedEvent};
+use crate::cdc::SourceInfo;
 use crate::format::state::baselines::{AfterBacklog, Baseline, ChangeOpened, Decision, Move};
 use crate::format::state::forget::Forget;
 use crate::format::state::permits::{Permit, PermitUsed, PermitWithdrawn};
 use crate::format::state::{Kind, Unreadable, check_optional};
-use crate::policy::Side;
-use crate::schema::{Definition, Fingerprint, Format, Schema};
 
 /// An approval that is older than this many is known only by the baseline that it made.
 const MAX_APPROVED: usize = 10_000;
@@ -33,104 +33,6 @@ pub struct Baselines {
     approved: VecDeque<(String, String)>,
     /// The schemas of all topics' waiting changes.
     pub(super) waiting_bytes: usize,
-}
-
-/// One topic's baselines as they stood at one moment. It is cheap to take and holds no lock, so the
-/// fold goes on however long a batch is judged against it.
-#[derive(Clone, Default)]
-pub struct TopicBaselines {
-    pub(super) schemas: Arc<TopicSchemas>,
-    /// The schemas of all topics' waiting changes.
-    pub(super) waiting_bytes_in_all: usize,
-}
-
-impl TopicBaselines {
-    pub fn histories(&self) -> &[BaselineHistory] {
-        &self.schemas.histories
-    }
-
-    pub fn history(&self, side: Side, record_type: &str) -> Option<&BaselineHistory> {
-        self.schemas.history(side, record_type)
-    }
-
-    /// What a pending change is compared with.
-    pub fn schema_before(&self, change: &Pending) -> Option<Schema> {
-        Some(Schema::new(Definition::clone(
-            &self.schemas.before(change)?.definition,
-        )))
-    }
-
-    /// Whether its keys are known to have a schema.
-    pub fn has_key_schema(&self) -> bool {
-        self.schemas.has_baseline(Side::Key, |_| true)
-    }
-
-    pub fn pending(&self) -> &[Pending] {
-        &self.schemas.pending
-    }
-
-    /// The pending changes that nobody has rejected.
-    pub fn waiting(&self) -> impl Iterator<Item = &Pending> {
-        self.schemas.waiting()
-    }
-
-    /// Those that have been neither spent nor withdrawn, oldest first.
-    pub fn permits(&self) -> &[Permit] {
-        &self.schemas.permits
-    }
-
-    /// The changes that are approved after their backlog, oldest first.
-    pub fn releasing(&self) -> impl Iterator<Item = &Pending> {
-        self.pending().iter().filter(|it| it.released_by.is_some())
-    }
-
-    /// False once the fold has had a record for the topic between the two.
-    pub fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.schemas, &other.schemas)
-    }
-}
-
-/// All that is known of one topic.
-#[derive(Clone, Default)]
-pub struct TopicSchemas {
-    pub histories: Vec<BaselineHistory>,
-    pub pending: Vec<Pending>,
-    pub permits: Vec<Permit>,
-}
-
-/// A refused schema that an operator can approve.
-#[derive(Clone)]
-pub struct Pending {
-    pub id: String,
-    pub topic: String,
-    pub side: Side,
-    pub record_type: String,
-    pub definition: Definition,
-    pub fingerprint: Fingerprint,
-    /// When the state topic got it, in milliseconds since the epoch.
-    pub first_seen_ms: i64,
-    /// What the registry said, if it refused the schema.
-    pub registry_refused: Option<String>,
-    /// A rejected change no longer waits for anyone, but can still be approved.
-    pub is_rejected: bool,
-    /// Who approved it after its backlog, which a release has yet to drain.
-    pub released_by: Option<String>,
-    /// The permit that has been used on it, by which it has yet to be approved.
-    pub permit: Option<Permit>,
-    /// The ids of the permits that were in force when it came.
-    pub(super) open_permits: Vec<String>,
-    /// The ids of the changes that waited then, and that no permit has approved since. Their events
-    /// may have been held, and its own must not overtake those.
-    pub(super) earlier: Vec<String>,
-    /// The baseline when it came, and that one's revision.
-    pub(super) opened_against: Option<Kept>,
-    pub(super) opened_at: u64,
-    /// Of the first event that was refused.
-    pub(super) source: Option<SourceInfo>,
-    /// Whether it was judged at that event's place in source order.
-    pub(super) is_placed: bool,
-    pub(super) is_from_snapshot: bool,
-    place_in_line: u64,
 }
 
 impl Baselines {
@@ -321,7 +223,7 @@ impl Baselines {
             let first = source
                 .as_ref()
                 .zip(later)
-                .map(|(source, later)| FirstEvent {
+                .map(|(source, later)| PlacedEvent {
                     source,
                     is_snapshot: record.event.snapshot,
                     later,
@@ -411,7 +313,7 @@ impl Baselines {
         }
         self.approved.push_back((change.id, change.topic));
         let history = schemas.history_or_new(change.side, change.record_type, &change.definition);
-        let first = change.source.as_ref().map(|source| FirstEvent {
+        let first = change.source.as_ref().map(|source| PlacedEvent {
             source,
             is_snapshot: change.is_from_snapshot,
             later,
@@ -423,130 +325,5 @@ impl Baselines {
             Acceptance::Approval { is_baseline },
             first,
         );
-    }
-}
-
-impl TopicSchemas {
-    pub fn history(&self, side: Side, record_type: &str) -> Option<&BaselineHistory> {
-        self.histories
-            .iter()
-            .find(|l| l.side == side && l.record_type == record_type)
-    }
-
-    pub fn revision(&self, side: Side, record_type: &str) -> u64 {
-        self.history(side, record_type)
-            .map_or(0, |history| history.revision)
-    }
-
-    /// The key of a table that has none does not count.
-    pub fn has_baseline(&self, side: Side, of: impl Fn(Format) -> bool) -> bool {
-        (self.histories.iter())
-            .any(|it| it.side == side && of(it.definition.format) && !it.definition.is_no_key())
-    }
-
-    pub fn pending(
-        &self,
-        side: Side,
-        record_type: &str,
-        fingerprint: Fingerprint,
-    ) -> Option<&Pending> {
-        (self.pending.iter()).find(|it| it.is_for(side, record_type, fingerprint))
-    }
-
-    /// The schema that a pending change comes after: its table's before it, or else the baseline
-    /// as it was until the next change came.
-    pub fn before(&self, change: &Pending) -> Option<Kept> {
-        let history = self.history(change.side, &change.record_type)?;
-        let of_table = change.source.as_ref().and_then(|source| {
-            let table = source.origin();
-            let rank = history.tables.rank(&table, &source.source());
-            history
-                .tables
-                .schemas(&table)
-                .get(rank.end().saturating_sub(1))
-        });
-        // Adapting a later change may have added that one's columns to the baseline.
-        let until_next = || {
-            let approvals = history.accepted().filter(|it| it.by_operator);
-            let approved_at = approvals.map(|it| it.revision).max().unwrap_or(0);
-            let mut later = (self.waiting_for(change.side, &change.record_type))
-                .filter(|it| it.place_in_line > change.place_in_line);
-            let next = later.find(|it| it.opened_at >= approved_at)?;
-            next.opened_against.clone()
-        };
-        let before = of_table.map(|it| it.schema.clone()).or_else(until_next);
-        Some(before.unwrap_or_else(|| history.kept()))
-    }
-
-    /// The pending changes that nobody has rejected.
-    pub fn waiting(&self) -> impl Iterator<Item = &Pending> {
-        self.pending.iter().filter(|pending| !pending.is_rejected)
-    }
-
-    pub fn waiting_for(&self, side: Side, record_type: &str) -> impl Iterator<Item = &Pending> {
-        (self.waiting()).filter(move |it| it.side == side && it.record_type == record_type)
-    }
-
-    pub fn waiting_bytes(&self) -> usize {
-        self.waiting().map(|it| it.definition.text_bytes()).sum()
-    }
-
-    /// A registry refuses a Protobuf file as a whole, whichever message a record names.
-    pub fn refused_by_registry(&self, side: Side, fingerprint: Fingerprint) -> Option<&Pending> {
-        let mut refused = self
-            .pending
-            .iter()
-            .filter(|pending| pending.registry_refused.is_some());
-        refused.find(|pending| pending.side == side && pending.fingerprint.text == fingerprint.text)
-    }
-
-    fn history_or_new(
-        &mut self,
-        side: Side,
-        record_type: String,
-        first: &Definition,
-    ) -> &mut BaselineHistory {
-        let is_it = |it: &BaselineHistory| it.side == side && it.record_type == record_type;
-        let at = self.histories.iter().position(is_it).unwrap_or_else(|| {
-            let new = BaselineHistory::new(side, record_type.clone(), first.clone().into());
-            // A topic usually has two, and a vector would make room for four.
-            self.histories.reserve_exact(1);
-            self.histories.push(new);
-            self.histories.len() - 1
-        });
-        &mut self.histories[at]
-    }
-}
-
-impl Pending {
-    /// The source table of the first event that was refused, if that named one.
-    pub fn origin(&self) -> Option<Origin> {
-        (self.source.as_ref().map(SourceInfo::origin)).filter(|it| it.table.is_some())
-    }
-
-    /// Tables in plain JSON can have the same columns, and any table can lose its key. Every other
-    /// schema names its own record type.
-    fn is_for(&self, side: Side, record_type: &str, fingerprint: Fingerprint) -> bool {
-        let is_of_type = self.definition.format != Format::PlainJson
-            || [record_type, ""].contains(&&*self.record_type);
-        self.side == side && self.fingerprint == fingerprint && is_of_type
-    }
-
-    /// How many of its table's schemas come after it. An earlier release took each for the latest.
-    fn later(&self, tables: &tables::Tables) -> usize {
-        let table = self.origin().unwrap_or_default();
-        let source = self.source.as_ref().filter(|_| self.is_placed);
-        source.map_or(0, |source| {
-            tables.schemas(&table).len() - tables.rank(&table, &source.source()).end()
-        })
-    }
-
-    fn is_before(&self, other: &Self) -> bool {
-        let sources = self.source.as_ref().zip(other.source.as_ref());
-        self.is_placed
-            && self.origin() == other.origin()
-            && sources.is_some_and(|(ours, theirs)| {
-                tables::order(&ours.source(), &theirs.source()) == Some(Less)
-            })
     }
 }
