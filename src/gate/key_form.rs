@@ -3,7 +3,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::framing::Frame;
+use super::framing::{Frame, SCHEMA_LEAD_IN};
 use super::{Event, Side};
 use crate::cdc::JsonParts;
 use crate::policy::Framing;
@@ -37,7 +37,7 @@ impl KeyForm {
 fn json_object(key: &[u8]) -> Option<(&[u8], &[u8])> {
     const PAYLOAD: &[u8] = br#""payload":"#;
     // As JsonConverter writes it, the schema needs no scanning.
-    if key.starts_with(br#"{"schema":"#)
+    if key.starts_with(SCHEMA_LEAD_IN)
         && let Some(at) = memchr::memmem::find(key, PAYLOAD)
         && let Some(payload) = key[at + PAYLOAD.len()..].strip_suffix(b"}")
         && json::well_formed(payload).is_ok()

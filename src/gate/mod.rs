@@ -6,6 +6,7 @@
 
 mod adaptations;
 mod adapting;
+mod admission;
 mod assessment;
 mod baselines;
 mod batch;
@@ -32,11 +33,11 @@ mod tests;
 use std::sync::Arc;
 
 use self::adaptations::{AdaptationKey, Attempt};
+pub use self::admission::Admission;
 pub use self::assessment::{Assessed, Assessment, Effect};
 pub use self::baselines::{Baselines, Pending, TopicBaselines};
 pub use self::batch::BatchJudge;
 use self::cache::Cache;
-pub use self::changes::Admission;
 pub use self::decision::is_of_new_columns;
 pub use self::key_form::KeyForm;
 pub use self::permits::covers;
