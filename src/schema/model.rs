@@ -31,6 +31,12 @@ pub struct Node {
     pub traits: Option<Box<Traits>>,
 }
 
+/// The type that admits any value.
+pub static ANY: Node = Node {
+    kind: Kind::Any,
+    traits: None,
+};
+
 #[derive(Debug)]
 pub enum Kind {
     Any,

@@ -14,7 +14,7 @@ use super::time::{Moment, parse_date};
 use super::{Datum, Fitted, UNAVAILABLE, decimal};
 use crate::schema::fault::ITEMS;
 use crate::schema::json::{self, Cursor};
-use crate::schema::model::{Field, Kind, Model, Node, Slot};
+use crate::schema::model::{ANY, Field, Kind, Model, Node, Slot};
 use crate::schema::{Fault, Format};
 
 /// [`UNAVAILABLE`] in a column of bytes, where no schema says that it is one.
@@ -45,11 +45,6 @@ pub fn read_slot(model: &Model, slot: Option<Slot>, text: &[u8], dialect: Dialec
     };
     reader.value(slot, &mut Cursor::new(text), 0)
 }
-
-static ANY: Node = Node {
-    kind: Kind::Any,
-    traits: None,
-};
 
 struct Reader<'m> {
     model: &'m Model,
