@@ -174,8 +174,8 @@ impl Columns {
     }
 }
 
-/// Proves that [`Columns::describe`] a row which is written as converters write it, in the same pass
-/// that checks its grammar.
+/// Does the work of [`Columns::describe`] in the same pass that checks a row's grammar. It knows only
+/// rows that are written as converters write them, so one that fails may still be described.
 pub struct RowCheck {
     /// What comes before each value, such as `,"id":`, and then a window's worth of padding.
     lead_ins: Box<[u8]>,

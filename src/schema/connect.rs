@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::fault::ITEMS;
+use super::fault::{ITEMS, grammar};
 use super::json::{self, Cursor, Text};
 use super::model::{Field, Kind, Model, Node, Slot, Traits};
 use super::{Fault, Format};
@@ -194,11 +194,6 @@ fn is_outside_rows(object: &Map<String, Value>) -> bool {
 
 type Walked = Result<(), Box<Fault>>;
 
-/// Stands for broken grammar until [`Program::validate`] has found out where it is.
-fn grammar<T>(read: Option<T>) -> Result<T, Box<Fault>> {
-    read.ok_or_else(|| Fault::malformed("its JSON is broken"))
-}
-
 impl Program {
     /// The check alone, which takes a fraction of a whole schema's memory.
     pub fn of(text: &str) -> Option<Self> {
@@ -212,6 +207,7 @@ impl Program {
         walked
             .and_then(|()| grammar(cursor.peek().is_none().then_some(())))
             .or_else(|fault| {
+                // Broken grammar comes first, and only this tells where it is.
                 json::well_formed(payload)?;
                 Err(fault)
             })

@@ -50,6 +50,12 @@ impl Fault {
     }
 }
 
+/// Makes a fault of the `None` with which a JSON cursor reports broken grammar.
+#[inline]
+pub fn grammar<T>(read: Option<T>) -> Result<T, Box<Fault>> {
+    read.ok_or_else(|| Fault::malformed("its JSON is broken"))
+}
+
 /// Writes steps as `after.tags[].name`.
 pub fn join_path<'a>(steps: impl Iterator<Item = &'a str>) -> String {
     let mut path = String::new();

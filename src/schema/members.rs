@@ -1,10 +1,10 @@
 //! Takes a record's members apart without decoding them, for a reader that wants only some.
 //!
-//! It refuses nothing: where it gives `None`, as always for Protobuf, `Schema::decode` has the word.
+//! It refuses nothing. Where it gives `None`, as it always does for Protobuf, `Schema::decode` decides.
 
 use super::json::{self, Cursor};
 use super::model::{Model, Slot};
-use super::row::{Datum, Dialect, Reading, read_slot};
+use super::row::{Datum, Notation, Reading, read_slot};
 use super::{Format, Schema, Validator, avro};
 
 /// A value as it is written.
@@ -105,7 +105,7 @@ impl<'a> Member<'a> {
                 let reading = Reading::new(self.model, true);
                 avro::decode_value(program, reading, (op, self.slot?), self.bytes).ok()
             }
-            None => read_slot(self.model, self.slot, self.bytes, Dialect::Converter).ok(),
+            None => read_slot(self.model, self.slot, self.bytes, Notation::Converter).ok(),
         }
     }
 }

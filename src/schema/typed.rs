@@ -4,7 +4,7 @@ use base64::prelude::*;
 use serde_json::Value;
 
 use super::model::{Kind, Slot};
-use super::row::{Datum, Dialect, Fitted, Reading, read_json, read_slot, write_json};
+use super::row::{Datum, Fitted, Notation, Reading, read_json, read_slot, write_json};
 use super::{Fault, Format, Schema, Validator, avro, protobuf, show};
 
 impl Schema {
@@ -29,7 +29,7 @@ impl Schema {
 
     /// Reads JSON in the form of [`Datum::to_json`] as a value of this schema.
     pub fn parse(&self, json: &[u8]) -> Result<Datum, Box<Fault>> {
-        read_json(Some(&self.readable()?.0), json, Dialect::People)
+        read_json(Some(&self.readable()?.0), json, Notation::People)
     }
 
     /// A payload in the form of [`Datum::to_json`], if parsing and encoding that gives the same row
@@ -69,7 +69,13 @@ impl Schema {
             }
             _ => text.to_string(),
         };
-        read_slot(model, Some(field.slot), text.as_bytes(), Dialect::Converter).ok()
+        read_slot(
+            model,
+            Some(field.slot),
+            text.as_bytes(),
+            Notation::Converter,
+        )
+        .ok()
     }
 
     /// The payload as JSON, with its values as they are written. A binary one has to be valid.
@@ -92,8 +98,8 @@ impl Schema {
                 protobuf::decode(program, Reading::new(model, by_meaning), payload)
             }
             // What is learned from plain JSON describes the row, and not its envelope.
-            (_, Validator::PlainJson(_)) => read_json(None, payload, Dialect::Converter),
-            (model, _) => read_json(Some(model), payload, Dialect::Converter),
+            (_, Validator::PlainJson(_)) => read_json(None, payload, Notation::Converter),
+            (model, _) => read_json(Some(model), payload, Notation::Converter),
         }
     }
 }

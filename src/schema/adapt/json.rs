@@ -3,20 +3,17 @@
 use super::output::Output;
 use super::plan::{FieldValue, Plan, RecordPlan, Way};
 use super::rules::Rows;
-use super::value::{Values, misfit};
+use super::value::Values;
+use crate::schema::fault::grammar;
 use crate::schema::json::{Cursor, Text};
 use crate::schema::model::{Field, Kind};
-use crate::schema::row::{Dialect, Fitted, read_slot, write_slot};
-use crate::schema::{Columns, Fault, Format, Logical, decimal};
+use crate::schema::row::{Fitted, Notation, inexact, read_slot, write_slot};
+use crate::schema::{Columns, Format, Logical, decimal};
 
 pub struct Writer<'a> {
     values: Values<'a>,
     /// Those that are written, in plain JSON.
     columns: Option<&'a Columns>,
-}
-
-fn grammar<T>(read: Option<T>) -> Fitted<T> {
-    read.ok_or_else(|| Fault::malformed("its JSON is broken"))
 }
 
 impl<'a> Writer<'a> {
@@ -157,7 +154,7 @@ impl<'a> Writer<'a> {
         let Values { from, to, .. } = self.values;
         let [read_as, written_as] =
             [source, target].map(|it| Some(it.slot).filter(|_| self.columns.is_none()));
-        let datum = read_slot(from, read_as, value, Dialect::Converter)?;
+        let datum = read_slot(from, read_as, value, Notation::Converter)?;
         let node = to.node(target.slot);
         let is_decimal = |it| Logical::of(it) == Some(Logical::Decimal);
         // Under `decimal.format=NUMERIC`, consumers expect a number.
@@ -169,7 +166,7 @@ impl<'a> Writer<'a> {
             .column(datum, (source.slot, target.slot), |datum| {
                 let written = write_slot(to, written_as, datum)?;
                 if self.columns.is_some_and(|it| !it.takes(place, &written)) {
-                    return Err(misfit(node));
+                    return Err(inexact(node));
                 }
                 let scaled = decimal::of(datum)
                     .zip(node.traits().scale)

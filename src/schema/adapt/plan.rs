@@ -9,7 +9,7 @@ use super::value;
 use crate::schema::avro::{self, Op};
 use crate::schema::fault::join_path;
 use crate::schema::model::{Field, Kind, Model, Node, Slot};
-use crate::schema::row::{Datum, Dialect, Fitted, read_slot, write_slot};
+use crate::schema::row::{Datum, Fitted, Notation, read_slot, write_slot};
 use crate::schema::{ChangeKind, Format, Logical, Schema, Validator, diff, protobuf};
 use crate::text::printable;
 
@@ -312,7 +312,7 @@ impl<'a> Planner<'a> {
             _ => matches!(level, Level::Top | Level::Envelope),
         };
         let datum = match fill.filter(|_| level == Level::Row) {
-            Some(text) => read_slot(to.model, Some(to.slot), text.as_bytes(), Dialect::People)
+            Some(text) => read_slot(to.model, Some(to.slot), text.as_bytes(), Notation::People)
                 .and_then(|datum| value::given(to.model, to.slot, datum)),
             None if field.slot.nullable => Ok(Datum::Null),
             None if is_unset && format != Format::Avro => return Vec::new(),

@@ -2,12 +2,12 @@
 
 use super::output::{Length, Output};
 use super::plan::{FieldValue, Plan, RecordPlan, Way};
-use super::value::{Values, misfit};
+use super::value::Values;
 use crate::schema::Fault;
 use crate::schema::binary::varint;
 use crate::schema::model::{Kind, Node};
 use crate::schema::protobuf::{Program, decode_field, delimited, encode_field, tag};
-use crate::schema::row::{Fitted, Reading};
+use crate::schema::row::{Fitted, Reading, inexact};
 
 pub struct Writer<'a> {
     values: Values<'a>,
@@ -54,7 +54,7 @@ impl<'a> Writer<'a> {
                             || bits == 64 && is_long(self.values.from.node(sources[at].slot));
                         let name = &targets[place].name;
                         let misfit =
-                            || misfit(self.values.to.node(targets[place].slot)).under(name);
+                            || inexact(self.values.to.node(targets[place].slot)).under(name);
                         fits.then_some(true).ok_or_else(misfit)?
                     }
                     _ => false,

@@ -6,9 +6,9 @@ use chrono::NaiveDate;
 use super::edits::is_record;
 use crate::schema::fault::ITEMS;
 use crate::schema::model::{Kind, Model, Node, Slot};
-use crate::schema::row::{Datum, Fitted, entry_slots};
+use crate::schema::row::{Datum, Fitted, entry_slots, inexact};
 use crate::schema::time::DAY;
-use crate::schema::{Fault, Format, Logical, Moment, decimal, json};
+use crate::schema::{Format, Logical, Moment, decimal, json};
 
 const ENUM: &str = "io.debezium.data.Enum";
 const ENUM_SET: &str = "io.debezium.data.EnumSet";
@@ -64,7 +64,7 @@ impl Values<'_> {
                 let datum = datum.filter(|it| !is_foreign && is_of_type(target, it));
                 datum
                     .filter(|it| is_within(target, it))
-                    .ok_or_else(|| misfit(target))?
+                    .ok_or_else(|| inexact(target))?
             }
         })
     }
@@ -86,10 +86,6 @@ impl Values<'_> {
         converted.extend(dropped.map(|it| (it.name.clone(), Datum::Null)));
         Ok(Datum::Struct(converted))
     }
-}
-
-pub fn misfit(target: &Node) -> Box<Fault> {
-    Fault::mismatch(format!("does not fit {} exactly", target.describe()))
 }
 
 fn has_known_meaning(node: &Node) -> bool {
@@ -208,5 +204,5 @@ pub fn blank(model: &Model, slot: Slot) -> Option<Datum> {
 pub fn given(model: &Model, slot: Slot, datum: Datum) -> Fitted {
     let node = model.node(slot);
     let fits = is_of_type(node, &datum) && is_within(node, &datum);
-    fits.then_some(datum).ok_or_else(|| misfit(node))
+    fits.then_some(datum).ok_or_else(|| inexact(node))
 }

@@ -8,7 +8,7 @@ use bigdecimal::ToPrimitive;
 use sha2::{Digest, Sha256};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Datum, Dialect, decimal, read_json};
+use super::{Datum, Notation, decimal, read_json};
 use crate::schema::json::Cursor;
 
 impl Datum {
@@ -56,7 +56,7 @@ impl Datum {
             Self::Date(date) => part(form, b'd', &date.to_epoch_days().to_be_bytes()),
             Self::Time(time) => part(form, b't', &time.utc_time_nanos().to_be_bytes()),
             Self::Timestamp(at) => part(form, b'T', &at.utc_nanos().to_be_bytes()),
-            Self::Json(text) => match read_json(None, text.as_bytes(), Dialect::Converter) {
+            Self::Json(text) => match read_json(None, text.as_bytes(), Notation::Converter) {
                 Ok(content) => part(form, b'j', &content.canonical()),
                 Err(_) => part(form, b'J', text.as_bytes()),
             },
@@ -98,9 +98,7 @@ impl Datum {
             None => part(form, b'N', self.to_json().to_string().as_bytes()),
         }
     }
-}
 
-impl Datum {
     /// The digits and the scale of a number that needs no arithmetic on big integers, as most do.
     fn as_short_decimal(&self) -> Option<(i64, i64)> {
         let text = match self {

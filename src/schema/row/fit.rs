@@ -107,7 +107,7 @@ pub fn columns<'d>(node: &Node, datum: &'d Datum) -> Fitted<Vec<&'d Datum>> {
         .collect()
 }
 
-pub fn misfit(node: &Node, datum: &Datum) -> Box<Fault> {
+fn misfit(node: &Node, datum: &Datum) -> Box<Fault> {
     let example = Logical::of(node).and_then(Logical::example);
     let (found, wanted) = (
         datum.kind(),
@@ -118,7 +118,7 @@ pub fn misfit(node: &Node, datum: &Datum) -> Box<Fault> {
     ))
 }
 
-fn inexact(node: &Node) -> Box<Fault> {
+pub fn inexact(node: &Node) -> Box<Fault> {
     Fault::mismatch(format!("does not fit {} exactly", node.describe()))
 }
 

@@ -18,10 +18,10 @@ use chrono::NaiveDate;
 use serde_json::{Map, Value};
 
 pub use self::equality::KeyIdentity;
-pub(super) use self::fit::{Writing, columns};
+pub(super) use self::fit::{Writing, columns, inexact};
 pub use self::logical::Logical;
 pub(super) use self::logical::entry_slots;
-pub(super) use self::read_json::{Dialect, read_json, read_slot};
+pub(super) use self::read_json::{Notation, read_json, read_slot};
 pub(super) use self::reading::{Allowance, Reading};
 pub use self::time::Moment;
 pub(super) use self::write_json::{write_json, write_slot};

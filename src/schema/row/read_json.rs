@@ -12,7 +12,7 @@ use super::logical::{self, INFINITIES, Logical, entry_slots};
 use super::reading::Allowance;
 use super::time::{Moment, parse_date};
 use super::{Datum, Fitted, UNAVAILABLE, decimal};
-use crate::schema::fault::ITEMS;
+use crate::schema::fault::{ITEMS, grammar};
 use crate::schema::json::{self, Cursor};
 use crate::schema::model::{ANY, Field, Kind, Model, Node, Slot};
 use crate::schema::{Fault, Format};
@@ -20,26 +20,27 @@ use crate::schema::{Fault, Format};
 /// [`UNAVAILABLE`] in a column of bytes, where no schema says that it is one.
 const UNAVAILABLE_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
 
+/// How JSON writes the values that it has no type for, such as dates and decimals.
 #[derive(Copy, Clone, PartialEq)]
-pub enum Dialect {
+pub enum Notation {
     /// As a record has it.
     Converter,
     /// As [`Datum::to_json`] gives it.
     People,
 }
 
-pub fn read_json(model: Option<&Model>, text: &[u8], dialect: Dialect) -> Fitted {
+pub fn read_json(model: Option<&Model>, text: &[u8], notation: Notation) -> Fitted {
     json::well_formed(text)?;
     let plain = Model::anything(Format::PlainJson);
     let model = model.unwrap_or(&plain);
-    read_slot(model, Some(model.root), text, dialect)
+    read_slot(model, Some(model.root), text, notation)
 }
 
 /// Reads well-formed JSON as the type in `slot`, or else as any.
-pub fn read_slot(model: &Model, slot: Option<Slot>, text: &[u8], dialect: Dialect) -> Fitted {
+pub fn read_slot(model: &Model, slot: Option<Slot>, text: &[u8], notation: Notation) -> Fitted {
     let mut reader = Reader {
         model,
-        dialect,
+        notation,
         allowance: Allowance::default(),
         fields: HashMap::new(),
     };
@@ -48,14 +49,10 @@ pub fn read_slot(model: &Model, slot: Option<Slot>, text: &[u8], dialect: Dialec
 
 struct Reader<'m> {
     model: &'m Model,
-    dialect: Dialect,
+    notation: Notation,
     allowance: Allowance,
     /// By name, for each record whose members have come in another order than its fields.
     fields: HashMap<*const Node, HashMap<&'m str, &'m Field>>,
-}
-
-fn grammar<T>(read: Option<T>) -> Fitted<T> {
-    read.ok_or_else(|| Fault::malformed("its JSON is broken"))
 }
 
 impl<'m> Reader<'m> {
@@ -106,7 +103,7 @@ impl<'m> Reader<'m> {
     }
 
     fn could_start_with(&self, node: &Node, first: u8) -> bool {
-        if self.dialect == Dialect::People && Logical::of(node).is_some() {
+        if self.notation == Notation::People && Logical::of(node).is_some() {
             return first == b'"';
         }
         match node.kind {
@@ -212,17 +209,17 @@ impl<'m> Reader<'m> {
             [b'"', ..] => {
                 let text = serde_json::from_slice(token);
                 let text = text.map_err(|_| Fault::mismatch("has half a surrogate pair"))?;
-                match self.dialect {
-                    Dialect::Converter => converter_text(node, text),
-                    Dialect::People => return typed_text(node, text),
+                match self.notation {
+                    Notation::Converter => converter_text(node, text),
+                    Notation::People => return typed_text(node, text),
                 }
             }
             _ => self.number(node, &String::from_utf8_lossy(token))?,
         };
-        match self.dialect {
-            Dialect::Converter => logical::meaning(self.model, node, written),
+        match self.notation {
+            Notation::Converter => logical::meaning(self.model, node, written),
             // A bare number is not taken for a date, whose unit the writer would have to guess.
-            Dialect::People => Ok(written),
+            Notation::People => Ok(written),
         }
     }
 
@@ -231,7 +228,7 @@ impl<'m> Reader<'m> {
             return decimal::parse(text).map(Datum::Decimal);
         }
         // A consumer rounds to the type, and Java does not always write the shortest digits.
-        let is_rounded = self.dialect == Dialect::Converter;
+        let is_rounded = self.notation == Notation::Converter;
         match node.kind {
             Kind::Float { bits: 32 } if is_rounded => grammar(text.parse().ok()).map(Datum::Float),
             Kind::Float { .. } if self.model.format == Format::ConnectJson && is_rounded => {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::fit::{Writing, columns};
-use super::read_json::{Dialect, read_slot};
+use super::read_json::{Notation, read_slot};
 use super::{Datum, Fitted, decimal};
 use crate::schema::fault::ITEMS;
 use crate::schema::model::{Kind, Model, Node, Slot};
@@ -89,7 +89,7 @@ impl Writer<'_> {
         for &node in branches {
             let written = self.value(Some(Slot { node, ..slot }), datum, depth + 1);
             let read = written.and_then(|()| {
-                read_slot(model, Some(slot), &self.out[start..], Dialect::Converter)
+                read_slot(model, Some(slot), &self.out[start..], Notation::Converter)
             });
             if read.is_ok_and(|read| read == *datum) {
                 return Ok(());
