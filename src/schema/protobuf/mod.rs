@@ -7,6 +7,7 @@ mod bundled;
 mod decode;
 mod encode;
 mod file;
+mod outline;
 mod walk;
 
 use std::collections::{HashMap, VecDeque};
@@ -18,100 +19,15 @@ use protox::prost_reflect::{
 pub use decode::{decode, decode_field};
 pub use encode::{encode, encode_field};
 pub use file::{descriptor, serialized};
+pub use outline::{Outline, Selector};
 pub use walk::{Field as WireField, Program, delimited, tag};
 
 use super::model::{Field, Kind, Model, Node, NodeId, Slot, Traits};
 use super::{Definition, Format};
 use walk::{Op, Wire};
 
-/// How a record names its message.
-#[derive(Clone, PartialEq, Eq, Hash, Debug)]
-pub enum Selector {
-    /// Positions in the file, and then in each enclosing message.
-    Indexes(Vec<usize>),
-    Name(String),
-}
-
-/// The messages of a file, as a tree.
-pub struct Outline {
-    full_name: String,
-    is_map_entry: bool,
-    nested: Vec<Outline>,
-}
-
-impl Outline {
-    fn of(message: &MessageDescriptor) -> Self {
-        Self {
-            full_name: message.full_name().to_owned(),
-            is_map_entry: message.is_map_entry(),
-            nested: message
-                .child_messages()
-                .map(|child| Self::of(&child))
-                .collect(),
-        }
-    }
-
-    /// The full name of the message that a record selects.
-    pub fn select(&self, selector: &Selector) -> Option<&str> {
-        let found = match selector {
-            Selector::Indexes(indexes) => indexes.iter().try_fold(self, |parent, index| {
-                // Serializers differ on whether the hidden message behind a map counts.
-                let declared = || parent.nested.iter().filter(|m| !m.is_map_entry).nth(*index);
-                parent
-                    .nested
-                    .get(*index)
-                    .filter(|message| !message.is_map_entry)
-                    .or_else(declared)
-            }),
-            Selector::Name(name) => (self.find(&|full| full == name))
-                .or_else(|| self.find(&|full| full.rsplit('.').next() == Some(name))),
-        };
-        found.map(|message| message.full_name.as_str())
-    }
-
-    fn find(&self, is_wanted: &dyn Fn(&str) -> bool) -> Option<&Self> {
-        (self
-            .nested
-            .iter()
-            .find(|message| is_wanted(&message.full_name)))
-        .or_else(|| {
-            self.nested
-                .iter()
-                .find_map(|message| message.find(is_wanted))
-        })
-    }
-
-    pub fn top_level(&self) -> impl Iterator<Item = &str> {
-        self.nested.iter().map(|message| message.full_name.as_str())
-    }
-
-    pub fn first(&self) -> Option<&str> {
-        self.top_level().next()
-    }
-
-    /// Whether a record could name any but the first.
-    pub fn offers_a_choice(&self) -> bool {
-        self.nested.len() > 1
-            || self
-                .nested
-                .iter()
-                .flat_map(|m| &m.nested)
-                .any(|m| !m.is_map_entry)
-    }
-}
-
 pub fn compile(definition: &Definition) -> Result<(Model, Program, Outline), String> {
     let file = descriptor(definition)?;
-    let nested = file
-        .messages()
-        .map(|message| Outline::of(&message))
-        .collect();
-    let outline = Outline {
-        full_name: String::new(),
-        is_map_entry: false,
-        nested,
-    };
-
     let mut builder = Builder::default();
     let root = match &definition.message {
         Some(name) => Some(
@@ -127,7 +43,7 @@ pub fn compile(definition: &Definition) -> Result<(Model, Program, Outline), Str
         None => builder.add(Kind::Record(Vec::new()), Traits::default()),
     };
     let (model, program) = builder.finish(node);
-    Ok((model, program, outline))
+    Ok((model, program, Outline::of_file(&file)))
 }
 
 /// A whole file, as a registry compares it. Its root is named after the package, and has a field for
@@ -275,6 +191,8 @@ impl Builder {
 
     fn value(&mut self, field: &FieldDescriptor) -> (NodeId, Op) {
         let integer = |bits| Kind::Integer { bits };
+        let [varint, fixed32, fixed64] =
+            [Wire::Varint, Wire::Fixed32, Wire::Fixed64].map(Op::Scalar);
         let is_proto3 = field.parent_file().syntax() == Syntax::Proto3;
         let (kind, logical, encoding, op) = match field.kind() {
             Type::Message(message) => {
@@ -300,78 +218,24 @@ impl Builder {
                     };
                     (Kind::Enum { has_fallback: true }, traits)
                 });
-                return (node, Op::Scalar(Wire::Varint));
+                return (node, varint);
             }
-            Type::Bool => (Kind::Boolean, None, "varint", Op::Scalar(Wire::Varint)),
-            Type::Int32 => (integer(32), None, "varint", Op::Scalar(Wire::Varint)),
-            Type::Int64 => (integer(64), None, "varint", Op::Scalar(Wire::Varint)),
-            Type::Uint32 => (
-                integer(32),
-                Some("unsigned"),
-                "varint",
-                Op::Scalar(Wire::Varint),
-            ),
-            Type::Uint64 => (
-                integer(64),
-                Some("unsigned"),
-                "varint",
-                Op::Scalar(Wire::Varint),
-            ),
-            Type::Sint32 => (
-                integer(32),
-                Some("zigzag"),
-                "zigzag",
-                Op::Scalar(Wire::Varint),
-            ),
-            Type::Sint64 => (
-                integer(64),
-                Some("zigzag"),
-                "zigzag",
-                Op::Scalar(Wire::Varint),
-            ),
-            Type::Fixed32 => (
-                integer(32),
-                Some("fixed, unsigned"),
-                "fixed32",
-                Op::Scalar(Wire::Fixed32),
-            ),
-            Type::Sfixed32 => (
-                integer(32),
-                Some("fixed"),
-                "fixed32",
-                Op::Scalar(Wire::Fixed32),
-            ),
-            Type::Fixed64 => (
-                integer(64),
-                Some("fixed, unsigned"),
-                "fixed64",
-                Op::Scalar(Wire::Fixed64),
-            ),
-            Type::Sfixed64 => (
-                integer(64),
-                Some("fixed"),
-                "fixed64",
-                Op::Scalar(Wire::Fixed64),
-            ),
-            Type::Float => (
-                Kind::Float { bits: 32 },
-                None,
-                "float",
-                Op::Scalar(Wire::Fixed32),
-            ),
-            Type::Double => (
-                Kind::Float { bits: 64 },
-                None,
-                "double",
-                Op::Scalar(Wire::Fixed64),
-            ),
+            Type::Bool => (Kind::Boolean, None, "varint", varint),
+            Type::Int32 => (integer(32), None, "varint", varint),
+            Type::Int64 => (integer(64), None, "varint", varint),
+            Type::Uint32 => (integer(32), Some("unsigned"), "varint", varint),
+            Type::Uint64 => (integer(64), Some("unsigned"), "varint", varint),
+            Type::Sint32 => (integer(32), Some("zigzag"), "zigzag", varint),
+            Type::Sint64 => (integer(64), Some("zigzag"), "zigzag", varint),
+            Type::Fixed32 => (integer(32), Some("fixed, unsigned"), "fixed32", fixed32),
+            Type::Sfixed32 => (integer(32), Some("fixed"), "fixed32", fixed32),
+            Type::Fixed64 => (integer(64), Some("fixed, unsigned"), "fixed64", fixed64),
+            Type::Sfixed64 => (integer(64), Some("fixed"), "fixed64", fixed64),
+            Type::Float => (Kind::Float { bits: 32 }, None, "float", fixed32),
+            Type::Double => (Kind::Float { bits: 64 }, None, "double", fixed64),
             // Only proto3 promises that a string is UTF-8.
-            Type::String => (
-                Kind::String,
-                None,
-                "bytes",
-                if is_proto3 { Op::Text } else { Op::Bytes },
-            ),
+            Type::String if is_proto3 => (Kind::String, None, "bytes", Op::Text),
+            Type::String => (Kind::String, None, "bytes", Op::Bytes),
             Type::Bytes => (Kind::Bytes, None, "bytes", Op::Bytes),
         };
         let traits = Traits {
