@@ -188,7 +188,7 @@ impl File<'_> {
         let (mut schema_at, mut columns) = (0, ColumnRules::default());
         for (key, value) in entries {
             let (at, key) = (key.span().start, key.get_ref().as_str());
-            let mut entry = PolicyTable {
+            let mut entry = Entry {
                 key,
                 at,
                 value,
@@ -241,7 +241,7 @@ impl File<'_> {
 }
 
 /// One `key = value`.
-struct PolicyTable<'a> {
+struct Entry<'a> {
     key: &'a str,
     /// The key's offset in the text.
     at: usize,
@@ -250,7 +250,7 @@ struct PolicyTable<'a> {
     problems: Vec<(usize, String)>,
 }
 
-impl<'a> PolicyTable<'a> {
+impl<'a> Entry<'a> {
     fn report(&mut self, at: usize, problem: String) {
         self.problems.push((at, problem));
     }

@@ -297,12 +297,8 @@ impl Policies {
 
     /// A policy that cannot work without object storage, if there is one.
     pub fn wants_store(&self) -> Option<&Policy> {
-        let all = self
-            .by_topic
-            .values()
-            .chain(self.globs.iter().map(|glob| &glob.policy));
-        all.map(|policy| &**policy)
-            .find(|policy| policy.oversize == Oversize::ClaimCheck)
+        let mut all = self.patterns().map(|(_, policy)| &**policy);
+        all.find(|policy| policy.oversize == Oversize::ClaimCheck)
     }
 
     /// `None` for a topic whose records pass untouched.
@@ -318,5 +314,25 @@ impl Policies {
             _ if is_infrastructure(topic) => None,
             glob => Some(Arc::clone(glob.map_or(&self.default, |glob| &glob.policy))),
         }
+    }
+
+    /// Every pattern in force with its policy. Of those that match a topic, the first ranks
+    /// highest.
+    pub fn patterns(&self) -> impl Iterator<Item = (&str, &Arc<Policy>)> {
+        let exact = self.by_topic.iter().map(|(name, policy)| (&**name, policy));
+        exact.chain(self.globs.iter().map(|it| (&*it.pattern, &it.policy)))
+    }
+
+    /// The patterns that match a topic, highest rank first.
+    pub fn matching<'a>(&'a self, topic: &str) -> Vec<(&'a str, &'a Arc<Policy>)> {
+        let exact = self.by_topic.get_key_value(topic);
+        let globs = self.globs.iter().filter(|it| it.matcher.matches(topic));
+        (exact.map(|(name, policy)| (&**name, policy)).into_iter())
+            .chain(globs.map(|it| (&*it.pattern, &it.policy)))
+            .collect()
+    }
+
+    pub fn is_own_topic(&self, topic: &str) -> bool {
+        self.own_topics.iter().any(|own| own == topic)
     }
 }

@@ -42,6 +42,15 @@ rules! {
 }
 
 impl Rule {
+    /// The error lists the names that there are.
+    pub fn check_name(name: &str) -> Result<(), String> {
+        let names: Vec<_> = Self::ALL.iter().map(|rule| rule.name()).collect();
+        match names.contains(&name) {
+            true => Ok(()),
+            false => Err(names.join(", ")),
+        }
+    }
+
     /// The rule that a change to a value's schema breaks, unless it is additive.
     pub fn broken_by(change: ChangeKind) -> Option<Self> {
         Some(match change {
@@ -111,17 +120,6 @@ impl Rule {
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.name())
-    }
-}
-
-impl Rule {
-    /// The error lists the names that there are.
-    pub fn check_name(name: &str) -> Result<(), String> {
-        let names: Vec<_> = Self::ALL.iter().map(|rule| rule.name()).collect();
-        match names.contains(&name) {
-            true => Ok(()),
-            false => Err(names.join(", ")),
-        }
     }
 }
 

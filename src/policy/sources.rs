@@ -2,12 +2,18 @@
 
 use std::collections::HashSet;
 
-use super::Policies;
+use super::{Policies, policy_name};
 
 impl Policies {
     /// Each policy file's name and text.
     pub fn policy_files(&self) -> &[(String, String)] {
         &self.files.policies
+    }
+
+    /// Each file's policy name and text, whether or not a stored policy replaces it.
+    pub fn files(&self) -> impl Iterator<Item = (String, &str)> {
+        let files = self.files.policies.iter();
+        files.map(|(name, text)| (policy_name(name), &**text))
     }
 
     /// The schema files that a policy file or a stored policy in force names, and those that they

@@ -199,12 +199,6 @@ impl Policies {
         Ok(patterns)
     }
 
-    /// Each file's policy name and text, whether or not a stored policy replaces it.
-    pub fn files(&self) -> impl Iterator<Item = (String, &str)> {
-        let files = self.files.policies.iter();
-        files.map(|(name, text)| (file::policy_name(name), &**text))
-    }
-
     /// The stored policies, by name.
     pub fn statuses(&self) -> &HashMap<String, StoredPolicyStatus> {
         &self.statuses
@@ -213,26 +207,6 @@ impl Policies {
     pub fn is_stored(&self, policy: &Policy) -> bool {
         let status = self.statuses.get(&policy.name);
         status.is_some_and(|it| it.in_force.is_some()) && !std::ptr::eq(policy, &*self.default)
-    }
-
-    /// Every pattern in force with its policy. Of those that match a topic, the first ranks
-    /// highest.
-    pub fn patterns(&self) -> impl Iterator<Item = (&str, &Arc<Policy>)> {
-        let exact = self.by_topic.iter().map(|(name, policy)| (&**name, policy));
-        exact.chain(self.globs.iter().map(|it| (&*it.pattern, &it.policy)))
-    }
-
-    /// The patterns that match a topic, highest rank first.
-    pub fn matching<'a>(&'a self, topic: &str) -> Vec<(&'a str, &'a Arc<Policy>)> {
-        let exact = self.by_topic.get_key_value(topic);
-        let globs = self.globs.iter().filter(|it| it.matcher.matches(topic));
-        (exact.map(|(name, policy)| (&**name, policy)).into_iter())
-            .chain(globs.map(|it| (&*it.pattern, &it.policy)))
-            .collect()
-    }
-
-    pub fn is_own_topic(&self, topic: &str) -> bool {
-        self.own_topics.iter().any(|own| own == topic)
     }
 }
 
