@@ -5,6 +5,7 @@ mod baselines;
 mod captures;
 mod changes;
 mod dialects;
+mod fast_path;
 mod formats;
 mod framings;
 mod limits;
