@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::order::VerifyError;
+use super::error::VerifyError;
 use super::records::{Cursor, Decoder, Events};
 use super::report::Repaired;
 use super::row::At;
@@ -67,14 +67,14 @@ impl Deletes<'_> {
         let Settle {
             services,
             topic,
-            order,
+            options,
             layout,
             ..
         } = *self.settle;
         extra.sort_by_key(|(at, _)| (at.partition, at.place.offset));
         let mut decoder = Decoder::new(services, topic);
         let (mut round, mut bytes) = (Vec::new(), 0);
-        let transforms = Vec::from_iter(order.connectors.iter().map(Transforms::of));
+        let transforms = Vec::from_iter(options.connectors.iter().map(Transforms::of));
         let has_tombstones = Vec::from_iter(layout.tables.iter().map(|table| {
             (table.connector).is_none_or(|at| transforms[at].writes_tombstones(&table.table.name))
         }));
@@ -272,7 +272,7 @@ impl Deletes<'_> {
         };
         match own.iter().all(is_read) {
             true => Ok(overtaken),
-            false => Err(VerifyError::Order(format!(
+            false => Err(VerifyError::Other(format!(
                 "`{topic}` could not be read up to the deletes, which were undone; run it again"
             ))),
         }

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use super::error::VerifyError;
 use super::layout::Layout;
-use super::order::VerifyError;
 use super::settle::Settle;
 use crate::cdc::{Engine, LogEnd, Source};
 
@@ -26,7 +26,7 @@ impl Provenance {
             && settle.confirmed().await?.is_empty();
         let is_foreign = |end| (self.newest.iter()).any(|it| it.is_within(end) == Some(false));
         let connectors = settle.layout.tables.iter().filter_map(|it| it.connector);
-        let mut stored = connectors.filter_map(|at| settle.order.connectors[at].stored_gtids());
+        let mut stored = connectors.filter_map(|at| settle.options.connectors[at].stored_gtids());
         let lacks_transactions = stored.any(
             |read| !matches!(&position.log_end, Some(LogEnd::Gtids(own)) if own.contains(&read)),
         );
@@ -52,7 +52,7 @@ impl Provenance {
             origins, tables, ..
         } = settle.layout;
         let is_guessed =
-            settle.order.tables.is_empty() && tables.iter().any(|it| it.connector.is_none());
+            settle.options.tables.is_empty() && tables.iter().any(|it| it.connector.is_none());
         origins.keys().any(|it| it.table.is_none())
             && (is_guessed || self.has_unseen_tables || origins.values().any(Option::is_none))
     }
@@ -60,12 +60,15 @@ impl Provenance {
 
 /// Unless the events name theirs, and `--topic-prefix` says which of them reads this database.
 fn has_several_connectors(settle: &Settle<'_>) -> bool {
-    let (order, origins) = (settle.order, settle.layout.origins.keys());
+    let (options, origins) = (settle.options, settle.layout.origins.keys());
     let named: HashSet<_> = origins.filter_map(|it| it.connector.as_ref()).collect();
-    let writers = order.connectors.iter().filter(|it| it.writes(settle.topic));
+    let writers = options
+        .connectors
+        .iter()
+        .filter(|it| it.writes(settle.topic));
     let writers: HashSet<_> = writers.map(|it| it.topic_prefix()).collect();
     match named.len() {
         0 => writers.len() > 1,
-        count => count > 1 && order.topic_prefix.is_none(),
+        count => count > 1 && options.topic_prefix.is_none(),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::error::VerifyError;
 use super::layout::Layout;
-use super::order::VerifyError;
 use super::records::Decoder;
 use super::report::{Cause, Difference, Hop, Values};
 use super::row::At;

@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use std::io;
 
 use super::compare::agree;
+use super::error::VerifyError;
 use super::explain;
 use super::key::Key;
 use super::layout::Layout;
-use super::order::{Stage, VerifyError};
+use super::progress::Stage;
 use super::range::KeyRange;
 use super::repair::Repair;
 use super::report::{Cause, Hop, Kind};
@@ -54,7 +55,7 @@ impl Merge<'_> {
         mut self,
         (mut table, mut topic, mut replica): (Sorted, Sorted, Option<Sorted>),
     ) -> Result<(), VerifyError> {
-        let (layout, progress) = (self.settle.layout, &self.settle.order.progress);
+        let (layout, progress) = (self.settle.layout, &self.settle.options.progress);
         progress.restart(Stage::Comparing, u16::MAX.into());
         let places = 2 + usize::from(replica.is_some());
         let most = BATCH_BYTES / (places * HISTORY * (ROW_BYTES + 8 * layout.column_names.len()));
@@ -118,12 +119,12 @@ impl Merge<'_> {
 
     async fn decide(&mut self, mut suspects: Vec<Suspect>) -> Result<(), VerifyError> {
         let Settle {
-            order,
+            options,
             topic,
             layout,
             ..
         } = self.settle;
-        order.progress.enter(Stage::Settling);
+        options.progress.enter(Stage::Settling);
         let settled = self.settle.watch(&mut suspects).await?;
         for (table, topic) in suspects.iter().filter_map(|it| it.agreed.as_ref()) {
             self.tally.note(table, topic);
@@ -132,29 +133,31 @@ impl Merge<'_> {
         for suspect in suspects {
             (self.tally).judge(&suspect, settled.catch_up(&suspect), &mut found);
         }
-        let room = order.max_listed.saturating_sub(self.listed.len());
+        let room = options.max_listed.saturating_sub(self.listed.len());
         if room > 0 || self.repair.is_some() {
             explain::by_dead_letters(self.dead_letters, (topic, layout), &mut found).await?;
         }
         self.listed.extend(found.iter().take(room).cloned());
         if let Some(repair) = &mut self.repair {
-            order.progress.enter(Stage::Repairing);
+            options.progress.enter(Stage::Repairing);
             repair
                 .mend(&mut self.settle, &found, &settled.cursor)
                 .await?;
         }
-        order.progress.enter(Stage::Comparing);
+        options.progress.enter(Stage::Comparing);
         Ok(())
     }
 
     async fn finish(mut self) -> Result<(), VerifyError> {
-        let Settle { order, layout, .. } = self.settle;
+        let Settle {
+            options, layout, ..
+        } = self.settle;
         let unexplained = |it: &&mut Found| it.hop == Hop::TableToTopic && it.cause.is_none();
         let has_expired = self.tally.report.counts.missing > 0 && self.has_expired().await?;
         let fits_a_truncate = self.tally.fits_a_truncate();
         for found in self.listed.iter_mut().filter(unexplained) {
             let connector = layout.table(found.table).connector;
-            let is_skipped = connector.is_none_or(|at| order.connectors[at].skips_truncates());
+            let is_skipped = connector.is_none_or(|at| options.connectors[at].skips_truncates());
             found.cause = match found.kind {
                 Kind::Missing if has_expired && found.at.is_none() => Some(Cause::ExpiredStart),
                 Kind::Extra if fits_a_truncate && is_skipped => Some(Cause::SkippedTruncate),
@@ -164,14 +167,14 @@ impl Merge<'_> {
         (self.listed).sort_by_cached_key(|it| (it.hop, it.kind, it.table, it.key.order()));
         let differences = &mut self.tally.report.differences;
         *differences = self.listed.iter().map(|it| it.shown(layout)).collect();
-        if order.shows_values {
+        if options.shows_values {
             let settle = &mut self.settle;
             explain::add_values(self.dead_letters, settle, &self.listed, differences).await?;
         }
         self.tally.finish();
         match self.repair {
             Some(repair) => {
-                order.progress.enter(Stage::Repairing);
+                options.progress.enter(Stage::Repairing);
                 repair.finish(&self.settle).await
             }
             None => Ok(()),

@@ -6,7 +6,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `order`, `report` | What is asked, and what was found |
+//! | `options`, `progress`, `report`, `error` | What is asked, how far it has come, what was found, and what can fail |
 //! | `records`, `newest` | Reading the topic's events; the newest of each table |
 //! | `usual`, `recent` | The quick way from the usual record to its entry; values that repeat |
 //! | `tables`, `replica`, `layout` | Which tables and columns are compared; what an event does to which key |
@@ -22,12 +22,14 @@ mod bare_key;
 mod compare;
 mod deletes;
 mod doubt;
+mod error;
 mod explain;
 mod key;
 mod layout;
 mod merge;
 mod newest;
-mod order;
+mod options;
+mod progress;
 mod range;
 mod recent;
 mod records;
@@ -50,8 +52,10 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use self::doubt::Provenance;
+pub use self::error::VerifyError;
 use self::merge::Merge;
-pub use self::order::{Progress, RepairOrder, Stage, Verify, VerifyError};
+pub use self::options::{RepairOrder, Verify};
+pub use self::progress::{Progress, Stage};
 use self::repair::Repair;
 pub use self::report::{Cause, Counts, Difference, Hop, Kind, Remark, Repaired, Report, Total};
 use self::scan::{TableReader, scan};
@@ -95,22 +99,22 @@ impl Verify {
         topics.sort_unstable();
         if topics.len() > 1 && !self.tables.is_empty() {
             let why = "--table names the tables of one topic, and --topic matches several";
-            return Err(VerifyError::Order(why.into()));
+            return Err(VerifyError::Other(why.into()));
         }
         Ok(topics)
     }
 
-    /// Repairs too, if that is the order. `None` for a topic that holds no table's events.
+    /// Repairs too, if that was asked for. `None` for a topic that holds no table's events.
     pub async fn topic(
         &self,
         services: &Services,
         topic: &str,
     ) -> Result<Option<Report>, VerifyError> {
-        let Some(order) = &self.repair else {
+        let Some(options) = &self.repair else {
             return self.compare(services, topic, None).await;
         };
         let mut repaired = Repaired {
-            is_dry_run: order.is_dry_run,
+            is_dry_run: options.is_dry_run,
             ..Repaired::default()
         };
         let mut report = self.compare(services, topic, Some(&mut repaired)).await?;
@@ -118,7 +122,7 @@ impl Verify {
         let mut mended = 0;
         for round in 1..=REPAIRS {
             let so_far = repaired.deleted + repaired.snapshotted + repaired.overtaken;
-            if order.is_dry_run || std::mem::replace(&mut mended, so_far) == so_far {
+            if options.is_dry_run || std::mem::replace(&mut mended, so_far) == so_far {
                 break;
             }
             report = self.compare(services, topic, None).await?;
@@ -175,7 +179,7 @@ impl Verify {
         let (topic, mut session) = (&report.topic.clone(), self.source.session().await?);
         let newest = samples.iter().filter_map(|it| it.streamed).collect();
         let tables = Tables {
-            order: self,
+            options: self,
             topic,
             database: session.position().await?.database,
             samples,
@@ -231,7 +235,7 @@ impl Verify {
             dead_letters: &dead_letters,
             settle: Settle {
                 services,
-                order: self,
+                options: self,
                 topic,
                 layout,
                 source: Reader {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::order::VerifyError;
+use super::error::VerifyError;
 use super::records::{Event, Events, RecordKey};
 use crate::cdc::{self, Content, Fields, Op, Origin, Source};
 use crate::kafka::Start;

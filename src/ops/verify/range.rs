@@ -1,9 +1,9 @@
 //! `--from` and `--to`, which bound the first column of the key. The order of text is its
 //! collation's, so the source is asked which of the topic's keys are in the range.
 
+use super::error::VerifyError;
 use super::key::Key;
 use super::layout::ComparedTable;
-use super::order::VerifyError;
 use crate::cdc::{Codec, Engine};
 use crate::database::Session;
 use crate::schema::Datum;
@@ -32,7 +32,7 @@ impl KeyRange {
         let mut bounds = Vec::new();
         for ((flag, operator), typed) in [("--from", ">="), ("--to", "<=")].into_iter().zip(typed) {
             let Some(typed) = typed else { continue };
-            let refused = |why: &str| VerifyError::Order(format!("{flag} for `{name}`: {why}"));
+            let refused = |why: &str| VerifyError::Other(format!("{flag} for `{name}`: {why}"));
             let value = codec.parse(typed).map_err(|why| refused(&why))?;
             let literal = codec.literal(&value);
             let literal = literal.ok_or_else(|| refused("events do not hold this key exactly"))?;

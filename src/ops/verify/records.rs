@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::order::VerifyError;
+use super::error::VerifyError;
 use super::row::At;
 use crate::cdc::Content;
 use crate::format::chunk::Label;

@@ -9,8 +9,9 @@ use uuid::Uuid;
 
 use super::deletes::Deletes;
 use super::doubt::Provenance;
+use super::error::VerifyError;
 use super::key::Key;
-use super::order::{RepairOrder, VerifyError};
+use super::options::RepairOrder;
 use super::records::{Cursor, Events};
 use super::report::{Cause, Hop, Kind, Repaired};
 use super::settle::Settle;
@@ -63,7 +64,7 @@ fn is_stopped(connector: &Connector) -> bool {
 }
 
 pub struct Repair<'a> {
-    order: &'a RepairOrder,
+    options: &'a RepairOrder,
     brokers: &'a Brokers,
     provenance: Provenance,
     repaired: &'a mut Repaired,
@@ -74,12 +75,12 @@ pub struct Repair<'a> {
 
 impl<'a> Repair<'a> {
     pub fn new(
-        (order, repaired): (&'a RepairOrder, &'a mut Repaired),
+        (options, repaired): (&'a RepairOrder, &'a mut Repaired),
         brokers: &'a Brokers,
         provenance: Provenance,
     ) -> Self {
         Self {
-            order,
+            options,
             brokers,
             provenance,
             repaired,
@@ -130,7 +131,7 @@ impl<'a> Repair<'a> {
     }
 
     async fn start_writer(&mut self, settle: &Settle<'_>) -> Result<(), VerifyError> {
-        if self.writer.is_none() && !self.order.is_dry_run {
+        if self.writer.is_none() && !self.options.is_dry_run {
             let id = transactional_id(&settle.services.state_topic, settle.topic);
             let started = TransactionalWriter::start(self.brokers, &id, TRANSACTION_TIMEOUT);
             self.writer = Some(started.await?);
@@ -236,7 +237,7 @@ impl<'a> Repair<'a> {
             let connector = layout
                 .table(number)
                 .connector
-                .map(|at| &settle.order.connectors[at]);
+                .map(|at| &settle.options.connectors[at]);
             if connector.is_some_and(|it| it.engine() == Some(Engine::Postgres) && is_read_only(it))
             {
                 self.repaired.warning = Some(READ_ONLY_RACE);
@@ -252,14 +253,14 @@ impl<'a> Repair<'a> {
         settle: &Settle<'_>,
         table: u16,
     ) -> Result<Result<(String, String), String>, VerifyError> {
-        let (order, table) = (settle.order, settle.layout.table(table));
-        let connector = table.connector.map(|at| &order.connectors[at]);
-        let topic = (self.order.signal_topic.as_deref()).or_else(|| connector?.signal_topic());
+        let (options, table) = (settle.options, settle.layout.table(table));
+        let connector = table.connector.map(|at| &options.connectors[at]);
+        let topic = (self.options.signal_topic.as_deref()).or_else(|| connector?.signal_topic());
         let prefix = (table
             .origin
             .connector
             .as_deref()
-            .or(order.topic_prefix.as_deref()))
+            .or(options.topic_prefix.as_deref()))
         .or_else(|| connector?.topic_prefix());
         Ok(match (topic, prefix) {
             _ if connector.is_some_and(|it| !is_read_only(it) && !has_signal_table(it)) => Err(
@@ -297,17 +298,17 @@ impl<'a> Repair<'a> {
             services,
             topic,
             layout,
-            order,
+            options,
             ..
         } = *settle;
-        let mut deadline = Instant::now() + order.settle.max(FIRST_ROW_WAIT);
+        let mut deadline = Instant::now() + options.settle.max(FIRST_ROW_WAIT);
         let (is_open_ended, mut entries) = (is_any_whole && !awaited.is_empty(), Vec::new());
         while (is_open_ended || !awaited.is_empty()) && Instant::now() < deadline {
             sleep(POLL_EVERY).await;
             let mut events = Events::after(services, topic, &cursor, false).await?;
             while let Some(event) = events.next().await? {
                 if matches!(&event.content, Content::Row(row) if row.op == Op::Read) {
-                    deadline = Instant::now() + order.settle.max(NEXT_ROW_WAIT);
+                    deadline = Instant::now() + options.settle.max(NEXT_ROW_WAIT);
                 }
                 let _ = layout.entries(event, &mut entries);
                 for entry in entries.drain(..) {

@@ -1,8 +1,9 @@
 //! Finds a sink's tables, and the columns in them that hold the source's.
 
+use super::error::VerifyError;
 use super::key::KeyPart;
 use super::layout::{ComparedTable, Layout};
-use super::order::{Verify, VerifyError};
+use super::options::Verify;
 use super::report::{Remark, Report};
 use super::select::Select;
 use crate::cdc::{Codec, Column, Engine, Modes, Table, TableName};
@@ -13,7 +14,7 @@ const USUAL_NAMES: [&str; 3] = ["{schema}.{table}", "{table}", "{topic}"];
 
 /// Empty unless every table's copy can be read, since rows would otherwise seem to be missing.
 pub async fn selects(
-    (order, topic): (&Verify, &str),
+    (options, topic): (&Verify, &str),
     layout: &Layout,
     session: &mut Session,
     report: &mut Report,
@@ -27,7 +28,7 @@ pub async fn selects(
         .flatten(),
         Engine::Mysql => session.position().await?.database,
     };
-    let templates = (order.replica_table.as_deref()).map_or(USUAL_NAMES.to_vec(), |it| vec![it]);
+    let templates = (options.replica_table.as_deref()).map_or(USUAL_NAMES.to_vec(), |it| vec![it]);
     let mut copies: Vec<(Table, Vec<u16>)> = Vec::new();
     'tables: for (number, source) in layout.tables.iter().enumerate() {
         let names = templates.iter();

@@ -10,9 +10,10 @@ use tokio::runtime::Builder;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::error::VerifyError;
 use super::layout::{Layout, Unplaced};
 use super::newest::Sample;
-use super::order::{Verify, VerifyError};
+use super::options::Verify;
 use super::range::KeyRange;
 use super::records::{Cursor, Events};
 use super::report::{Remark, Report};
@@ -38,9 +39,9 @@ pub struct TableReader {
 }
 
 impl TableReader {
-    pub fn start(order: &Verify, database: &Database) -> Self {
+    pub fn start(options: &Verify, database: &Database) -> Self {
         let (selects, wanted) = mpsc::channel::<Arc<Select>>();
-        let (database, progress, rate) = (database.clone(), order.progress.clone(), order.rate);
+        let (database, progress, rate) = (database.clone(), options.progress.clone(), options.rate);
         let stop = CancellationToken::new();
         let _stop = stop.clone().drop_guard();
         let thread = tokio::task::spawn_blocking(move || {
@@ -104,10 +105,10 @@ pub async fn scan(
     session: &mut Session,
     report: &mut Report,
 ) -> Result<Scanned, VerifyError> {
-    let (order, topic) = (tables.order, tables.topic);
+    let (options, topic) = (tables.options, tables.topic);
     let events = Events::open(services, topic, Start::Beginning, false).await?;
     let mut scan = Scan {
-        reader: TableReader::start(order, &order.source),
+        reader: TableReader::start(options, &options.source),
         tables,
         session,
         report,
@@ -142,7 +143,7 @@ impl Scan<'_> {
         if self.layout.origins.contains_key(&origin) {
             return Ok(());
         }
-        let (order, known) = (self.tables.order, (&mut self.layout, &mut *self.report));
+        let (options, known) = (self.tables.options, (&mut self.layout, &mut *self.report));
         let Some(number) = self
             .tables
             .look_up(origin, first, known, self.session)
@@ -153,11 +154,11 @@ impl Scan<'_> {
         let table = &self.layout.tables[usize::from(number)];
         let (mut select, range) = (
             Select::of_source(number, table),
-            KeyRange::new(&order.range, table)?,
+            KeyRange::new(&options.range, table)?,
         );
         match &range {
             Some(range) => select.range = range.conditions(),
-            None => (order.progress).expect(table.table.estimated_rows.unwrap_or(0)),
+            None => (options.progress).expect(table.table.estimated_rows.unwrap_or(0)),
         }
         self.range = self.range.take().or(range);
         let select = Arc::new(select);
@@ -169,7 +170,7 @@ impl Scan<'_> {
     /// Tables of which the topic has no row.
     async fn look_up_the_rest(&mut self) -> Result<(), VerifyError> {
         let has_schemas = self.session.engine() == Engine::Postgres;
-        let given = self.tables.order.tables.iter().map(|name| Origin {
+        let given = self.tables.options.tables.iter().map(|name| Origin {
             connector: None,
             db: (!has_schemas).then(|| name.schema.clone()),
             schema: has_schemas.then(|| name.schema.clone()),
@@ -196,7 +197,7 @@ impl Scan<'_> {
         mut events: Events<'_>,
         knows_truncates: bool,
     ) -> Result<(Sorter, Cursor), VerifyError> {
-        let progress = &self.tables.order.progress;
+        let progress = &self.tables.options.progress;
         progress.expect(events.most().await?);
         let (mut usual, mut until_learning) = (None::<Usual>, 0);
         let (mut sorter, mut entries) = (Sorter::new(RUN_BYTES), Vec::new());

@@ -10,9 +10,9 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep_until};
 
+use super::error::VerifyError;
 use super::key::{Key, KeyPart};
 use super::layout::ComparedTable;
-use super::order::VerifyError;
 use super::recent::Recent;
 use super::row::{ABSENT, Effect, Entry, NULL, Row, UNREADABLE, ValueHash, hash_of};
 use crate::cdc::{Codec, Engine, Table};

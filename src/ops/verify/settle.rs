@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::error::VerifyError;
 use super::layout::{Layout, is_before};
-use super::order::{Verify, VerifyError};
+use super::options::Verify;
 use super::records::{Cursor, Event, Events};
 use super::row::{Fold, Row};
 use super::select::{Pace, Select};
@@ -129,7 +130,7 @@ pub enum CatchUp {
 
 pub struct Settle<'a> {
     pub services: &'a Services,
-    pub order: &'a Verify,
+    pub options: &'a Verify,
     pub topic: &'a str,
     pub layout: &'a Layout,
     pub source: Reader,
@@ -197,7 +198,7 @@ impl Settle<'_> {
             let began = Instant::now();
             self.read_again(&mut open).await?;
             if settled.positions.len() == 1 {
-                let noted = Position::note(&mut self.source.session, self.order.settle);
+                let noted = Position::note(&mut self.source.session, self.options.settle);
                 settled.positions.push(noted.await?);
             }
             open.retain(|it| !it.is_cleared());
@@ -208,7 +209,7 @@ impl Settle<'_> {
             }
             is_last = is_over;
             // A table with no key is read whole each time, and gets a rest in proportion.
-            let rest = (began.elapsed() * 3).min(self.order.settle).max(pause);
+            let rest = (began.elapsed() * 3).min(self.options.settle).max(pause);
             sleep(if is_last { pause } else { rest }).await;
             pause = (pause * 3 / 2).min(LONGEST_PAUSE);
         }
@@ -217,7 +218,7 @@ impl Settle<'_> {
     /// Of the connectors' slots where those are known, and otherwise of all.
     pub async fn confirmed(&mut self) -> Result<Vec<Option<i64>>, VerifyError> {
         let slot_of = |number: Option<usize>| {
-            let settings = &self.order.connectors[number?].settings;
+            let settings = &self.options.connectors[number?].settings;
             Some(settings.get("slot.name").unwrap_or("debezium")).filter(|it| !it.contains("${"))
         };
         let tables = self.layout.tables.iter();

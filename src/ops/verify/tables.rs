@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use wildmatch::WildMatch;
-
+use super::error::VerifyError;
 use super::key::KeyPart;
 use super::layout::{ComparedColumn, ComparedTable, Layout};
 use super::newest::Sample;
-use super::order::{Verify, VerifyError};
+use super::options::Verify;
 use super::report::{Remark, Report};
 use super::row::hash_of;
 use crate::cdc::{Codec, Column, Engine, Modes, Origin, Table, TableName, adjusted_name};
@@ -17,7 +16,7 @@ use crate::ops::connectors::Connector;
 use crate::schema::{ColumnRules, Datum};
 
 pub struct Tables<'a> {
-    pub order: &'a Verify,
+    pub options: &'a Verify,
     pub topic: &'a str,
     /// The session's.
     pub database: Option<String>,
@@ -53,24 +52,6 @@ fn database_of(connector: &Connector) -> Option<&str> {
     (connector.settings.get("database.dbname")).filter(|it| !it.contains("${"))
 }
 
-fn is_named(patterns: &[WildMatch], names: &[&str]) -> bool {
-    (patterns.iter()).any(|pattern| names.iter().any(|name| pattern.matches(name)))
-}
-
-impl Verify {
-    pub(super) fn excludes_table(&self, name: &TableName) -> bool {
-        is_named(&self.excluded_tables, &[&name.table, &name.to_string()])
-    }
-
-    fn excludes_column(&self, name: &TableName, column: &str) -> bool {
-        let (short, full) = (
-            format!("{}.{column}", name.table),
-            format!("{name}.{column}"),
-        );
-        is_named(&self.excluded_columns, &[column, &short, &full])
-    }
-}
-
 impl Tables<'_> {
     /// The table of events that name none.
     fn usual(&self) -> Option<TableName> {
@@ -80,8 +61,8 @@ impl Tables<'_> {
             let (table, schema) = (parts.next()?, parts.next()?);
             Some(TableName { schema, table })
         };
-        (self.order.tables.first().cloned())
-            .or_else(|| self.order.connectors.iter().find_map(by_connector))
+        (self.options.tables.first().cloned())
+            .or_else(|| self.options.connectors.iter().find_map(by_connector))
             .or_else(by_name)
     }
 
@@ -89,13 +70,13 @@ impl Tables<'_> {
         let prefix = origin
             .connector
             .as_ref()
-            .or(self.order.topic_prefix.as_ref());
-        self.order.connectors.iter().position(|it| {
+            .or(self.options.topic_prefix.as_ref());
+        self.options.connectors.iter().position(|it| {
             let is_its = match prefix {
                 Some(prefix) => it.topic_prefix() == Some(prefix),
-                None => it.writes(self.topic) || self.order.connectors.len() == 1,
+                None => it.writes(self.topic) || self.options.connectors.len() == 1,
             };
-            is_its && it.engine() == Some(self.order.source.engine()) && it.captures(name)
+            is_its && it.engine() == Some(self.options.source.engine()) && it.captures(name)
         })
     }
 
@@ -184,7 +165,7 @@ impl Tables<'_> {
             return;
         }
         for field in unknown {
-            let (list, why) = match self.order.excludes_column(&table.name, field) {
+            let (list, why) = match self.options.excludes_column(&table.name, field) {
                 true => (&mut report.excluded, "by --exclude-column"),
                 false => (&mut report.not_compared, "this user may not read it"),
             };
@@ -199,22 +180,22 @@ impl Tables<'_> {
         name: &TableName,
         known: Option<&ComparedTable>,
     ) -> Result<(), Refusal> {
-        if self.order.excludes_table(name) {
+        if self.options.excludes_table(name) {
             return Err(Refusal::Excluded("by --exclude-table".into()));
         }
         let other_than = |own: &Option<String>, other: &Option<String>| {
             let both = own.clone().zip(other.clone());
             both.filter(|(own, other)| own != other)
         };
-        if let Some((own, _)) = other_than(&origin.connector, &self.order.topic_prefix) {
+        if let Some((own, _)) = other_than(&origin.connector, &self.options.topic_prefix) {
             return Err(Refusal::Excluded(format!("as connector `{own}` wrote it")));
         }
         // A flattened row may name no database, but its connector does.
         let connector = self
             .connector(origin, name)
-            .map(|at| &self.order.connectors[at]);
+            .map(|at| &self.options.connectors[at]);
         let database = (origin.db.clone()).or_else(|| Some(database_of(connector?)?.into()));
-        if self.order.source.engine() == Engine::Postgres
+        if self.options.source.engine() == Engine::Postgres
             && let Some((own, other)) = other_than(&database, &self.database)
         {
             return Err(
@@ -246,7 +227,7 @@ impl Tables<'_> {
             return Err(format!("the topic has more tables than the limit of {}", u16::MAX).into());
         }
         let connector_number = self.connector(&origin, &table.name);
-        let connector = connector_number.map(|at| &self.order.connectors[at]);
+        let connector = connector_number.map(|at| &self.options.connectors[at]);
         let modes = match connector {
             Some(connector) => Modes::of(table.engine, &connector.settings)?,
             None => Modes::assumed(table.engine),
@@ -259,7 +240,7 @@ impl Tables<'_> {
         }
         let own = self.samples.iter().find(|it| it.origin == origin);
         let columns = Columns {
-            order: self.order,
+            options: self.options,
             table: &table,
             connector,
             modes,
@@ -276,7 +257,7 @@ impl Tables<'_> {
         if !key.is_empty() && key.iter().all(|it| matches!(it, KeyPart::Constant(_))) {
             return Err("its events' key has none of its columns".into());
         }
-        if key.is_empty() && self.order.is_key_range() {
+        if key.is_empty() && self.options.is_key_range() {
             return Err("it has no key, so --from and --to do not apply".into());
         }
         layout.key = fields;
@@ -316,7 +297,7 @@ impl Tables<'_> {
 
 /// What is known of one table's columns.
 struct Columns<'a> {
-    order: &'a Verify,
+    options: &'a Verify,
     table: &'a Table,
     connector: Option<&'a Connector>,
     modes: Modes,
@@ -379,7 +360,7 @@ impl Columns<'_> {
 
     fn compare(&self, column: &Column, layout: &mut Layout) -> Result<ComparedColumn, Refusal> {
         let (table, name) = (&self.table.name, &column.name);
-        if self.order.excludes_column(table, name) {
+        if self.options.excludes_column(table, name) {
             return Err(Refusal::Excluded("by --exclude-column".into()));
         }
         if (self.connector).is_some_and(|it| it.omits_column(table, name)) {

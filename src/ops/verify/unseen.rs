@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use wildmatch::WildMatch;
 
-use super::order::{Verify, VerifyError};
+use super::error::VerifyError;
+use super::options::Verify;
 use super::report::{Remark, Report};
 use crate::cdc::TableName;
 use crate::clock::now_ms;

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
+use super::error::VerifyError;
 use super::key::{Key, KeyPart};
 use super::layout::{ComparedTable, Layout};
-use super::order::VerifyError;
 use super::recent::Recent;
 use super::records::{Decoder, at};
 use super::row::{ABSENT, Effect, Entry, Row, hash_of};
