@@ -23,7 +23,7 @@ impl Provenance {
     ) -> Result<Result<Option<LogEnd>, &'static str>, VerifyError> {
         let position = settle.source.session.position().await?;
         let lacks_slot = settle.source.session.engine() == Engine::Postgres
-            && settle.confirmed().await?.is_empty();
+            && settle.confirmed_lsns().await?.is_empty();
         let is_foreign = |end| (self.newest.iter()).any(|it| it.is_within(end) == Some(false));
         let connectors = settle.layout.tables.iter().filter_map(|it| it.connector);
         let mut stored = connectors.filter_map(|at| settle.options.connectors[at].stored_gtids());

@@ -9,16 +9,19 @@
 //! | `options`, `progress`, `report`, `error` | What is asked, how far it has come, what was found, and what can fail |
 //! | `records`, `newest` | Reading the topic's events; the newest of each table |
 //! | `usual`, `recent` | The quick way from the usual record to its entry; values that repeat |
-//! | `tables`, `replica`, `layout` | Which tables and columns are compared; what an event does to which key |
+//! | `tables`, `columns`, `replica`, `layout` | Which tables and columns are compared; what an event does to which key |
 //! | `bare_key`, `unseen` | Keys that name no fields; tables that no event names |
 //! | `select`, `range` | Reading a table; `--from` and `--to` |
 //! | `key`, `row`, `sort` | Entries, their fold, and sorting them |
 //! | `scan`, `merge` | The first reading of all sides, and their comparison |
-//! | `compare`, `suspect`, `settle` | One row against another; what is seen of a key that differed |
+//! | `compare`, `suspect` | One row against another; what is seen of a key that differed |
+//! | `settle`, `catch_up` | Watching those keys; proof that the topic has caught up |
 //! | `tally`, `explain` | Verdicts, totals and causes |
 //! | `repair`, `deletes`, `doubt` | Mending the topic, and when not to |
 
 mod bare_key;
+mod catch_up;
+mod columns;
 mod compare;
 mod deletes;
 mod doubt;
@@ -51,6 +54,7 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use self::catch_up::Checkpoint;
 use self::doubt::Provenance;
 pub use self::error::VerifyError;
 use self::merge::Merge;
@@ -60,7 +64,7 @@ use self::repair::Repair;
 pub use self::report::{Cause, Counts, Difference, Hop, Kind, Remark, Repaired, Report, Total};
 use self::scan::{TableReader, scan};
 use self::select::Pace;
-use self::settle::{Position, Reader, Settle};
+use self::settle::{Reader, Settle};
 use self::tables::Tables;
 use self::tally::Tally;
 use super::dead_letters::DeadLetters;
@@ -219,7 +223,7 @@ impl Verify {
         }
         // The first may have been idle for longer than the server allows.
         let mut session = self.source.session().await?;
-        let position = Position::note(&mut session, self.settle).await?;
+        let checkpoint = Checkpoint::note(&mut session, self.settle).await?;
         let provenance = Provenance {
             newest,
             has_unseen_tables: self.note_routed(&mut session, report).await?,
@@ -244,7 +248,7 @@ impl Verify {
                     selects: scanned.selects,
                 },
                 replica,
-                first: (scanned.cursor, position),
+                first: (scanned.cursor, checkpoint),
             },
             tally: Tally::new(layout, report, self.max_listed, has_both_sides),
             repair: repair.map(|it| Repair::new(it, &dead_letters.brokers, provenance)),

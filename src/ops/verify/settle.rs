@@ -1,8 +1,5 @@
 //! Watches suspects while writes go on, until each is cleared, the topic has provably passed what
 //! was read, or `--settle` is over.
-//!
-//! A heartbeat holds only the connector's clock, so it proves nothing itself. It moves PostgreSQL's
-//! slot, though, and Connect confirms a position only once Kafka has every event before it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::catch_up::{Checkpoint, Settled, has_reached};
 use super::error::VerifyError;
 use super::layout::{Layout, is_before};
 use super::options::Verify;
@@ -17,7 +15,7 @@ use super::records::{Cursor, Event, Events};
 use super::row::{Fold, Row};
 use super::select::{Pace, Select};
 use super::suspect::Suspect;
-use crate::cdc::{Content, LogEnd, Op, Source};
+use crate::cdc::{Content, Op};
 use crate::database::Session;
 use crate::kafka::Start;
 use crate::services::Services;
@@ -55,79 +53,7 @@ impl Reader {
     }
 }
 
-/// Where the source's log ended just after rows were read.
-#[derive(Clone)]
-pub struct Position {
-    /// `None` if it has no positions, or is a standby, whose rows may be older than the topic's.
-    log_end: Option<LogEnd>,
-    deadline: Instant,
-    /// The partitions that have an event from after it.
-    passed: HashSet<i32>,
-    /// Where the topic ended, open transactions included, once the slots had confirmed it.
-    confirmed_by: Option<Cursor>,
-    /// Whether the latest reading of the topic met events from before it.
-    is_approached: bool,
-}
-
-impl Position {
-    pub async fn note(session: &mut Session, settle: Duration) -> Result<Self, VerifyError> {
-        let position = session.position().await?;
-        Ok(Self {
-            log_end: position.log_end.filter(|_| !position.is_standby),
-            deadline: Instant::now() + settle,
-            passed: HashSet::new(),
-            confirmed_by: None,
-            is_approached: false,
-        })
-    }
-
-    fn on_event(&mut self, partition: i32, op: Op, source: &Source) {
-        let is_within = (self.log_end.as_ref()).and_then(|end| source.is_within(end));
-        // A snapshot's rows come in no order of the log.
-        if op == Op::Read || is_within == Some(true) {
-            self.is_approached = true;
-        } else if is_within == Some(false) {
-            self.passed.insert(partition);
-        }
-    }
-
-    fn on_slots(&mut self, confirmed: &[Option<i64>], written: &Cursor) {
-        if let Some(LogEnd::Lsn(end)) = self.log_end
-            && confirmed.iter().min().is_some_and(|it| *it >= Some(end))
-        {
-            self.confirmed_by.get_or_insert_with(|| written.clone());
-        }
-    }
-
-    /// A row that the topic lacks could come in any partition.
-    fn is_passed_for(&self, suspect: &Suspect, cursor: &Cursor) -> bool {
-        let own = suspect
-            .topic
-            .latest()
-            .at
-            .filter(|_| !suspect.key.packed.is_empty());
-        (self.confirmed_by.as_ref()).is_some_and(|it| has_reached(cursor, it))
-            || own.is_some_and(|at| self.passed.contains(&at.partition))
-            || self.passed.len() == cursor.ends.len()
-    }
-}
-
-fn has_reached(cursor: &Cursor, other: &Cursor) -> bool {
-    (other.ends.iter()).all(|(partition, end)| cursor.ends.get(partition) >= Some(end))
-}
-
-/// What is known of the topic, for a suspect that it has not cleared.
-#[derive(Clone, Copy, PartialEq)]
-pub enum CatchUp {
-    /// It has every event from before the row was read.
-    Passed,
-    /// Events from before then were still arriving.
-    Behind,
-    /// A transaction that stays open hides the records after its first.
-    Blocked,
-    Unknown,
-}
-
+/// What is needed to read a topic and its tables again, after their first reading.
 pub struct Settle<'a> {
     pub services: &'a Services,
     pub options: &'a Verify,
@@ -136,48 +62,14 @@ pub struct Settle<'a> {
     pub source: Reader,
     pub replica: Option<Reader>,
     /// Where the first reading of the topic ended, and that of the tables.
-    pub first: (Cursor, Position),
-}
-
-/// How far the topic was followed, and the positions after the first and the second reading.
-pub struct Settled {
-    pub cursor: Cursor,
-    positions: Vec<Position>,
-    /// Whether the last round fell short of what had been written by the round before it.
-    is_blocked: bool,
-}
-
-impl Settled {
-    /// A row that has not changed was read long ago, and needs no new wait.
-    fn position(&self, suspect: &Suspect) -> &Position {
-        let later = self
-            .positions
-            .get(1)
-            .filter(|_| suspect.table.has_changed());
-        later.unwrap_or(&self.positions[0])
-    }
-
-    pub fn catch_up(&self, suspect: &Suspect) -> CatchUp {
-        match self.position(suspect) {
-            position if position.is_passed_for(suspect, &self.cursor) => CatchUp::Passed,
-            _ if self.is_blocked => CatchUp::Blocked,
-            position if position.is_approached && position.passed.is_empty() => CatchUp::Behind,
-            _ => CatchUp::Unknown,
-        }
-    }
-
-    fn is_awaited(&self, suspect: &Suspect) -> bool {
-        let is_on_its_way = suspect.agreed.is_none() && self.catch_up(suspect) != CatchUp::Passed;
-        (is_on_its_way || !suspect.is_replica_cleared)
-            && Instant::now() < self.position(suspect).deadline
-    }
+    pub first: (Cursor, Checkpoint),
 }
 
 impl Settle<'_> {
     pub async fn watch(&mut self, suspects: &mut [Suspect]) -> Result<Settled, VerifyError> {
         let mut settled = Settled {
             cursor: self.first.0.clone(),
-            positions: vec![self.first.1.clone()],
+            checkpoints: vec![self.first.1.clone()],
             is_blocked: false,
         };
         let (mut pause, mut is_last, mut earlier) = (FIRST_PAUSE, false, Cursor::default());
@@ -187,19 +79,19 @@ impl Settle<'_> {
                 return Ok(settled);
             }
             // What a slot has confirmed is in the topic that is read after it.
-            let confirmed = self.confirmed().await?;
+            let confirmed = self.confirmed_lsns().await?;
             let written = Events::open(self.services, self.topic, Start::End, true).await?;
             let written = written.cursor();
-            (settled.positions.iter_mut()).for_each(|it| it.on_slots(&confirmed, &written));
+            (settled.checkpoints.iter_mut()).for_each(|it| it.on_slots(&confirmed, &written));
             self.follow(&mut open, &mut settled).await?;
             settled.is_blocked = !has_reached(&settled.cursor, &earlier);
             earlier = written;
             open.retain(|it| !it.is_cleared());
             let began = Instant::now();
             self.read_again(&mut open).await?;
-            if settled.positions.len() == 1 {
-                let noted = Position::note(&mut self.source.session, self.options.settle);
-                settled.positions.push(noted.await?);
+            if settled.checkpoints.len() == 1 {
+                let noted = Checkpoint::note(&mut self.source.session, self.options.settle);
+                settled.checkpoints.push(noted.await?);
             }
             open.retain(|it| !it.is_cleared());
             // One more round after the wait, for a commit that reaches partitions one by one.
@@ -215,8 +107,8 @@ impl Settle<'_> {
         }
     }
 
-    /// Of the connectors' slots where those are known, and otherwise of all.
-    pub async fn confirmed(&mut self) -> Result<Vec<Option<i64>>, VerifyError> {
+    /// The LSN that each slot has confirmed: the connectors' slots if those are known, and otherwise all.
+    pub async fn confirmed_lsns(&mut self) -> Result<Vec<Option<i64>>, VerifyError> {
         let slot_of = |number: Option<usize>| {
             let settings = &self.options.connectors[number?].settings;
             Some(settings.get("slot.name").unwrap_or("debezium")).filter(|it| !it.contains("${"))
@@ -252,7 +144,7 @@ impl Settle<'_> {
         // One connector's position says nothing of another's.
         let connectors = layout.tables.iter().map(|it| &it.origin.connector);
         let has_one_connector = connectors.collect::<HashSet<_>>().len() == 1;
-        (settled.positions.iter_mut()).for_each(|it| it.is_approached = false);
+        (settled.checkpoints.iter_mut()).for_each(|it| it.is_approached = false);
 
         let mut events = Events::after(self.services, self.topic, &settled.cursor, false).await?;
         let mut entries = Vec::new();
@@ -266,8 +158,8 @@ impl Settle<'_> {
                 && let Some(Some(table)) = layout.table_of(row)
             {
                 let own = placed.insert((*at, row.source()));
-                for position in settled.positions.iter_mut().filter(|_| has_one_connector) {
-                    position.on_event(at.partition, row.op, &own.1);
+                for checkpoint in settled.checkpoints.iter_mut().filter(|_| has_one_connector) {
+                    checkpoint.on_event(at.partition, row.op, &own.1);
                 }
                 for suspect in open.iter_mut().take_while(|_| row.op == Op::Truncate) {
                     if suspect.topic.latest().table == table

@@ -1,50 +1,28 @@
-//! Looks up the table that events name, and decides which of its columns can be compared.
+//! Looks up the table that events name, and decides whether it can be compared.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::columns::{Columns, Refusal, column_of_field};
 use super::error::VerifyError;
 use super::key::KeyPart;
-use super::layout::{ComparedColumn, ComparedTable, Layout};
+use super::layout::{ComparedTable, Layout};
 use super::newest::Sample;
 use super::options::Verify;
 use super::report::{Remark, Report};
-use super::row::hash_of;
-use crate::cdc::{Codec, Column, Engine, Modes, Origin, Table, TableName, adjusted_name};
+use crate::cdc::{Engine, Modes, Origin, Table, TableName};
 use crate::database::Session;
 use crate::ops::connectors::Connector;
-use crate::schema::{ColumnRules, Datum};
+use crate::schema::ColumnRules;
 
 pub struct Tables<'a> {
     pub options: &'a Verify,
     pub topic: &'a str,
-    /// The session's.
+    /// The one that the source's session is in.
     pub database: Option<String>,
     pub samples: Vec<Sample>,
     /// The topic's policy says which columns its events have under an earlier name.
     pub rules: Arc<ColumnRules>,
-}
-
-/// Why a table is not compared.
-enum Refusal {
-    Excluded(String),
-    NotCompared(String),
-}
-
-impl<T: Into<String>> From<T> for Refusal {
-    fn from(reason: T) -> Self {
-        Self::NotCompared(reason.into())
-    }
-}
-
-/// A column's name as it is, and under each `field.name.adjustment.mode`.
-fn field_names(column: &str) -> [String; 3] {
-    ["none", "avro", "avro_unicode"].map(|mode| adjusted_name(column, mode))
-}
-
-fn column_of_field<'t>(table: &'t Table, field: &str) -> Option<&'t Column> {
-    let is_adjusted = |it: &&Column| field_names(&it.name).iter().any(|name| name == field);
-    (table.column(field)).or_else(|| table.columns.iter().find(is_adjusted))
 }
 
 /// PostgreSQL's, unless it is a placeholder.
@@ -54,7 +32,7 @@ fn database_of(connector: &Connector) -> Option<&str> {
 
 impl Tables<'_> {
     /// The table of events that name none.
-    fn usual(&self) -> Option<TableName> {
+    fn default_table(&self) -> Option<TableName> {
         let by_connector = |it: &Connector| it.table_of_topic(self.topic);
         let by_name = || {
             let mut parts = self.topic.rsplit('.').map(str::to_owned);
@@ -90,7 +68,7 @@ impl Tables<'_> {
     ) -> Result<Option<u16>, VerifyError> {
         layout.origins.insert(origin.clone(), None);
         let has_schemas = session.engine() == Engine::Postgres;
-        let Some(name) = origin.table_name(self.usual().as_ref(), has_schemas) else {
+        let Some(name) = origin.table_name(self.default_table().as_ref(), has_schemas) else {
             let reason = "its events name no table; give it as --table SCHEMA.TABLE";
             report.not_compared.push(Remark::of_topic(reason));
             return Ok(None);
@@ -292,130 +270,5 @@ impl Tables<'_> {
             table,
             relatives: Vec::new(),
         })
-    }
-}
-
-/// What is known of one table's columns.
-struct Columns<'a> {
-    options: &'a Verify,
-    table: &'a Table,
-    connector: Option<&'a Connector>,
-    modes: Modes,
-    newest: Option<&'a Sample>,
-    rules: &'a ColumnRules,
-}
-
-impl Columns<'_> {
-    /// What events may call a column: its own names first, and then those that it had before.
-    fn field_names(&self, column: &str) -> Vec<String> {
-        let own = field_names(column);
-        let leads_to_it = |old: &&String| {
-            let mut names = self.rules.names_of(old);
-            let now = names.find(|it| column_of_field(self.table, it).is_some());
-            now.is_some_and(|now| now != *old && own.iter().any(|it| it == now))
-        };
-        let earlier = Vec::from_iter(self.rules.renamed.keys().filter(leads_to_it).cloned());
-        own.into_iter().chain(earlier).collect()
-    }
-
-    fn key_fields(&self) -> Vec<String> {
-        match self.newest.map(|it| it.key.as_deref()) {
-            Some(None) => Vec::new(),
-            Some(Some(fields @ [_, ..])) => fields.iter().map(|it| it.0.clone()).collect(),
-            _ => {
-                let own_name = |name: String| {
-                    let mut columns = self.table.columns.iter();
-                    let found = columns.find(|it| it.name.eq_ignore_ascii_case(&name));
-                    found.map_or(name, |it| it.name.clone())
-                };
-                let chosen = (self.connector).and_then(|it| it.key_columns(&self.table.name));
-                let chosen = chosen.unwrap_or_else(|| self.table.event_key().to_vec());
-                chosen.into_iter().map(own_name).collect()
-            }
-        }
-    }
-
-    fn codec(&self, column: &Column, field: &str) -> Result<Codec, String> {
-        let altering =
-            (self.connector).and_then(|it| it.alters_column(&self.table.name, &column.name));
-        if let Some(setting) = altering {
-            return Err(format!("the connector alters it, by {setting}"));
-        }
-        let field = self.newest.and_then(|it| it.type_of(field));
-        Codec::new(self.table.engine, column, &self.modes, field)
-    }
-
-    fn key_part(&self, field: &str, own: Option<&Sample>) -> Result<KeyPart, Refusal> {
-        if let Some(column) = column_of_field(self.table, field) {
-            let codec = self.codec(column, field);
-            let codec = codec.map_err(|why| format!("of its key `{field}`, {why}"))?;
-            return Ok(KeyPart::Column(column.name.clone(), codec.into()));
-        }
-        let in_key = own.and_then(|it| it.key.as_ref()?.iter().find(|it| it.0 == field));
-        match in_key.filter(|_| !own.is_some_and(|it| it.has(field))) {
-            Some((_, shard @ Datum::Text(_))) => Ok(KeyPart::Constant(shard.clone())),
-            _ => Err(format!("the topic's key has `{field}`, which is none of its columns").into()),
-        }
-    }
-
-    fn compare(&self, column: &Column, layout: &mut Layout) -> Result<ComparedColumn, Refusal> {
-        let (table, name) = (&self.table.name, &column.name);
-        if self.options.excludes_column(table, name) {
-            return Err(Refusal::Excluded("by --exclude-column".into()));
-        }
-        if (self.connector).is_some_and(|it| it.omits_column(table, name)) {
-            return Err(Refusal::Excluded("by the connector's settings".into()));
-        }
-        let is_own = |field: &String| field == name || self.table.column(field).is_none();
-        let mut fields = self.field_names(name).into_iter().filter(is_own);
-        let in_newest = fields.find(|field| self.newest.is_some_and(|it| it.has(field)));
-        let why_absent = match &in_newest {
-            _ if column.is_generated && self.table.engine == Engine::Postgres => {
-                Some("it is generated, and PostgreSQL leaves it out of streamed events")
-            }
-            None if self.newest.is_some() => Some(
-                "the topic's events lack it: it is newer than they are, or the connector or a \
-                 transform leaves it out",
-            ),
-            _ => None,
-        };
-        if let Some(why) = why_absent.filter(|_| layout.key.is_empty()) {
-            return Err(why.into());
-        }
-        let field = in_newest.unwrap_or_else(|| name.clone());
-        let codec = self.codec(column, &field)?;
-        let default = match self.newest {
-            Some(newest) if newest.has_schema() => newest.default_of(&field),
-            _ => None,
-        };
-        let known = layout.column_names.iter().position(|it| it == name);
-        Ok(ComparedColumn {
-            number: known.unwrap_or_else(|| {
-                layout.column_names.push(name.clone());
-                layout.column_names.len() - 1
-            }),
-            name: name.clone(),
-            default: default.map(|it| hash_of(&codec.read_event(it))),
-            field,
-            codec,
-            why_absent,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_column_is_known_by_the_names_that_debezium_adjusts_it_to() {
-        assert_eq!(
-            field_names("1st_total €"),
-            [
-                "1st_total €",
-                "_1st_total__",
-                "_u0031st_u005ftotal_u0020_u20ac"
-            ]
-        );
     }
 }

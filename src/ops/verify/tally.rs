@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::catch_up::CatchUp;
 use super::compare::Comparison;
 use super::key::Key;
 use super::layout::{ComparedColumn, Layout};
 use super::report::{Cause, Counts, Difference, Hop, Kind, Remark, Report, Total};
 use super::row::{ABSENT, At, NULL, Row, UNAVAILABLE};
-use super::settle::CatchUp;
 use super::suspect::Suspect;
 use crate::text::counted;
 
