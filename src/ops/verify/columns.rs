@@ -2,9 +2,9 @@
 
 use super::key::KeyPart;
 use super::layout::{ComparedColumn, Layout};
-use super::newest::Sample;
 use super::options::Verify;
 use super::row::hash_of;
+use super::samples::Sample;
 use crate::cdc::{Codec, Column, Engine, Modes, Table, adjusted_name};
 use crate::ops::connectors::Connector;
 use crate::schema::{ColumnRules, Datum};

@@ -26,7 +26,7 @@ use crate::ops::connectors::Transforms;
 use crate::schema::Datum;
 use crate::wire::{BATCH_HEADER_BYTES, Batch, OwnedRecord};
 
-/// Of one transaction.
+/// How much one transaction writes.
 const ROUND_BYTES: usize = 8 << 20;
 const ATTEMPTS: usize = 5;
 /// A delete that would not fit its topic has a placeholder for each longer value.
@@ -50,7 +50,7 @@ impl Delete {
 pub struct Deletes<'a> {
     pub settle: &'a Settle<'a>,
     pub brokers: &'a Brokers,
-    /// The source's, which must hold a row's last event to speak of that row.
+    /// The end of the source's log. A row is deleted only if that log does not lack its last event.
     pub log_end: Option<LogEnd>,
     pub max_batch_bytes: usize,
 }
@@ -128,7 +128,7 @@ impl Deletes<'_> {
         if !has_key && last.key.is_some() {
             return Ok(Err(NOT_ITS_KEY));
         }
-        let payload = (decoder.judge).payload(decoder.topic, decoder.framing, &last, Side::Value);
+        let payload = decoder.payload(&last, Side::Value);
         let Some((payload, whole)) = payload.await?.zip(last.value.as_deref()) else {
             return Ok(Err(UNREADABLE));
         };
@@ -181,7 +181,7 @@ impl Deletes<'_> {
             repaired.deleted += round.len() as u64;
             return Ok(());
         };
-        // Those of the attempts that were undone too, which a reader of all records still meets.
+        // The offsets of our own writes. Aborted attempts stay in it, since the check reads them too.
         let mut own = HashMap::new();
         for _ in 0..ATTEMPTS {
             let written = async {

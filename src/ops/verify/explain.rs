@@ -115,8 +115,8 @@ async fn values(
     let keys: HashMap<_, _> = listed.iter().map(|it| (it.key.hash, &it.key)).collect();
     let mut values = HashMap::new();
     for select in &reader.selects {
-        let from = (&mut reader.session, &mut reader.pace);
-        let read = select.some(from, keys.values().copied(), |entry, row| {
+        let from = (&mut reader.session, &mut reader.limit);
+        let read = select.read_keys(from, keys.values().copied(), |entry, row| {
             if keys.contains_key(&entry.key.hash) {
                 values.insert(entry.key.hash, select.values(row)?);
             }

@@ -39,7 +39,7 @@ impl Key {
     }
 
     /// Sorts keys for a person.
-    pub fn order(&self) -> Vec<(i128, String)> {
+    pub fn sort_key(&self) -> Vec<(i128, String)> {
         let order = |value| match value {
             Datum::Integer(number) => (number, String::new()),
             other => (0, other.to_json().to_string()),

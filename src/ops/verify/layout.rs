@@ -132,7 +132,7 @@ impl Layout {
         &self.tables[usize::from(number)]
     }
 
-    /// The outer `None` is for an origin that has not been looked up.
+    /// `None` if the origin has not been looked up, and `Some(None)` if its table is not compared.
     pub fn table_of(&self, event: &RowEvent) -> Option<Option<u16>> {
         self.table_from(event.origin())
     }
@@ -223,7 +223,8 @@ impl Layout {
         }
     }
 
-    /// A truncate has none, but takes away those of the events before it once it has been noted.
+    /// Adds the event's entries to `out`. A truncate has none. Once it has been noted, the events
+    /// before it no longer add rows.
     pub fn entries(&self, event: Event, out: &mut Vec<Entry>) -> Result<(), Unplaced> {
         let Event { at, key, .. } = event;
         let mut put = |key, effect, copies, table, columns| {
@@ -253,7 +254,7 @@ impl Layout {
                 let key = self.key_of(0, key, None).filter(|_| !self.key.is_empty());
                 let key = key.ok_or(Unplaced("records that cannot be read"))?;
                 let columns = vec![UNAVAILABLE; self.column_names.len()];
-                put(key, Effect::Obscure, 1, 0, columns);
+                put(key, Effect::Unreadable, 1, 0, columns);
                 return Ok(());
             }
         };

@@ -164,7 +164,7 @@ impl Merge<'_> {
                 _ => None,
             };
         }
-        (self.listed).sort_by_cached_key(|it| (it.hop, it.kind, it.table, it.key.order()));
+        (self.listed).sort_by_cached_key(|it| (it.hop, it.kind, it.table, it.key.sort_key()));
         let differences = &mut self.tally.report.differences;
         *differences = self.listed.iter().map(|it| it.shown(layout)).collect();
         if options.shows_values {

@@ -7,8 +7,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `options`, `progress`, `report`, `error` | What is asked, how far it has come, what was found, and what can fail |
-//! | `records`, `newest` | Reading the topic's events; the newest of each table |
-//! | `usual`, `recent` | The quick way from the usual record to its entry; values that repeat |
+//! | `records`, `samples` | Reading the topic's events; the newest of each table |
+//! | `fast_path`, `hash_cache` | The quick way from the usual record to its entry; values that repeat |
 //! | `tables`, `columns`, `replica`, `layout` | Which tables and columns are compared; what an event does to which key |
 //! | `bare_key`, `unseen` | Keys that name no fields; tables that no event names |
 //! | `select`, `range` | Reading a table; `--from` and `--to` |
@@ -17,29 +17,30 @@
 //! | `compare`, `suspect` | One row against another; what is seen of a key that differed |
 //! | `settle`, `catch_up` | Watching those keys; proof that the topic has caught up |
 //! | `tally`, `explain` | Verdicts, totals and causes |
-//! | `repair`, `deletes`, `doubt` | Mending the topic, and when not to |
+//! | `repair`, `deletes`, `provenance` | Mending the topic, and when not to |
 
 mod bare_key;
 mod catch_up;
 mod columns;
 mod compare;
 mod deletes;
-mod doubt;
 mod error;
 mod explain;
+mod fast_path;
+mod hash_cache;
 mod key;
 mod layout;
 mod merge;
-mod newest;
 mod options;
 mod progress;
+mod provenance;
 mod range;
-mod recent;
 mod records;
 mod repair;
 mod replica;
 mod report;
 mod row;
+mod samples;
 mod scan;
 mod select;
 mod settle;
@@ -48,22 +49,21 @@ mod suspect;
 mod tables;
 mod tally;
 mod unseen;
-mod usual;
 
 use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
 use self::catch_up::Checkpoint;
-use self::doubt::Provenance;
 pub use self::error::VerifyError;
 use self::merge::Merge;
 pub use self::options::{RepairOrder, Verify};
 pub use self::progress::{Progress, Stage};
+use self::provenance::Provenance;
 use self::repair::Repair;
 pub use self::report::{Cause, Counts, Difference, Hop, Kind, Remark, Repaired, Report, Total};
 use self::scan::{TableReader, scan};
-use self::select::Pace;
+use self::select::RateLimit;
 use self::settle::{Reader, Settle};
 use self::tables::Tables;
 use self::tally::Tally;
@@ -73,7 +73,7 @@ use crate::format::state::verification::VerifyOutcome;
 use crate::services::Services;
 
 /// A snapshot can bring a new column into the topic, which the other rows then lack.
-const REPAIRS: usize = 2;
+const MAX_REPAIR_ROUNDS: usize = 2;
 
 impl Verify {
     /// The topics that match, apart from headgate's own. Both databases are tried first.
@@ -124,14 +124,16 @@ impl Verify {
         let mut report = self.compare(services, topic, Some(&mut repaired)).await?;
         repaired.found = report.as_ref().map(|it| it.counts).unwrap_or_default();
         let mut mended = 0;
-        for round in 1..=REPAIRS {
+        for round in 1..=MAX_REPAIR_ROUNDS {
             let so_far = repaired.deleted + repaired.snapshotted + repaired.overtaken;
             if options.is_dry_run || std::mem::replace(&mut mended, so_far) == so_far {
                 break;
             }
             report = self.compare(services, topic, None).await?;
             let is_added = |it: &Difference| it.cause == Some(Cause::ColumnAdded);
-            if round < REPAIRS && report.iter().flat_map(|it| &it.differences).any(is_added) {
+            if round < MAX_REPAIR_ROUNDS
+                && report.iter().flat_map(|it| &it.differences).any(is_added)
+            {
                 repaired.left.clear();
                 report = self.compare(services, topic, Some(&mut repaired)).await?;
             }
@@ -155,7 +157,7 @@ impl Verify {
     ) -> Result<Option<Report>, VerifyError> {
         self.progress.restart(Stage::Reading, 0);
         let mut report = Report::new(topic, self.is_key_range(), now_ms());
-        let Some(samples) = newest::samples(services, topic).await? else {
+        let Some(samples) = samples::samples(services, topic).await? else {
             return Ok(None);
         };
         let compared = self.compare_tables(services, samples, &mut report, repaired);
@@ -176,7 +178,7 @@ impl Verify {
     async fn compare_tables(
         &self,
         services: &Services,
-        samples: Vec<newest::Sample>,
+        samples: Vec<samples::Sample>,
         report: &mut Report,
         repaired: Option<&mut Repaired>,
     ) -> Result<(), VerifyError> {
@@ -216,7 +218,7 @@ impl Verify {
                     (Some(Total::default()), Some(Counts::default()));
                 replica = Some(Reader {
                     session: database.session().await?,
-                    pace: Pace::new(self.rate),
+                    limit: RateLimit::new(self.rate),
                     selects,
                 });
             }
@@ -244,7 +246,7 @@ impl Verify {
                 layout,
                 source: Reader {
                     session,
-                    pace: Pace::new(self.rate),
+                    limit: RateLimit::new(self.rate),
                     selects: scanned.selects,
                 },
                 replica,

@@ -51,10 +51,10 @@ pub struct Event {
 }
 
 pub struct Decoder<'a> {
-    pub services: &'a Services,
-    pub topic: &'a str,
-    pub framing: Framing,
-    pub judge: LiveJudge<'a>,
+    services: &'a Services,
+    topic: &'a str,
+    framing: Framing,
+    judge: LiveJudge<'a>,
 }
 
 impl<'a> Decoder<'a> {
@@ -78,7 +78,6 @@ impl<'a> Decoder<'a> {
             .await?)
     }
 
-    /// A repair asks for this alone, to see whether the key names the row that it deletes.
     pub async fn key(&mut self, record: &OwnedRecord) -> Result<RecordKey, VerifyError> {
         let Some(bytes) = &record.key else {
             return Ok(RecordKey::Null);
@@ -209,7 +208,7 @@ impl<'a> Events<'a> {
     }
 
     /// The most records that it can give.
-    pub async fn most(&self) -> Result<u64, VerifyError> {
+    pub async fn max_count(&self) -> Result<u64, VerifyError> {
         let mut most = 0;
         for (partition, start) in &self.starts {
             most += self.offsets(*partition, *start).await?.count() as u64;

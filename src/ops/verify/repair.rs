@@ -8,10 +8,10 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::deletes::Deletes;
-use super::doubt::Provenance;
 use super::error::VerifyError;
 use super::key::Key;
 use super::options::RepairOrder;
+use super::provenance::Provenance;
 use super::records::{Cursor, Events};
 use super::report::{Cause, Hop, Kind, Repaired};
 use super::settle::Settle;

@@ -33,7 +33,8 @@ pub struct At {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
-    /// 0 if there is no such row. Only a table can have several with one key, unless it has no key.
+    /// 0 if there is no such row. A table can have several rows with one key, and a topic can have
+    /// several only if it has no key.
     pub copies: i64,
     /// Which of the topic's tables it belongs to.
     pub table: u16,
@@ -79,8 +80,8 @@ impl Row {
 pub enum Effect {
     /// The row takes the place of what its key had. With no copies, that deletes it.
     Replace,
-    /// The same, for a record that cannot be read, which says nothing of what is left as it was.
-    Obscure,
+    /// The record cannot be read. It takes the place of what its key had, and no earlier value is kept.
+    Unreadable,
     /// Its copies are added, or taken away.
     Add,
 }
@@ -119,7 +120,7 @@ impl Fold {
             self.others.push(std::mem::replace(&mut self.latest, own));
         }
         match effect {
-            Effect::Obscure => self.latest = row,
+            Effect::Unreadable => self.latest = row,
             _ => self.latest.replace(row),
         }
     }
@@ -137,7 +138,7 @@ impl Fold {
         self.latest
     }
 
-    /// The same with no copy, for the usual key.
+    /// What `row` gives, without cloning it. `None` for the rare key whose row takes more work.
     pub fn simple_row(&self) -> Option<&Row> {
         (self.others.is_empty() && self.latest.copies >= 0).then_some(&self.latest)
     }

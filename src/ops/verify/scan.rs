@@ -11,17 +11,17 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::error::VerifyError;
+use super::fast_path::FastPath;
 use super::layout::{Layout, Unplaced};
-use super::newest::Sample;
 use super::options::Verify;
 use super::range::KeyRange;
 use super::records::{Cursor, Events};
 use super::report::{Remark, Report};
 use super::row::{At, Entry};
-use super::select::{Pace, Select};
+use super::samples::Sample;
+use super::select::{RateLimit, Select};
 use super::sort::{RUN_BYTES, Sorted, Sorter};
 use super::tables::Tables;
-use super::usual::Usual;
 use crate::cdc::{Content, Engine, Op, Origin};
 use crate::database::{Database, Session};
 use crate::kafka::Start;
@@ -47,7 +47,7 @@ impl TableReader {
         let thread = tokio::task::spawn_blocking(move || {
             // With the socket on this thread too, no row has to be handed over.
             let runtime = Builder::new_current_thread().enable_all().build()?;
-            let (mut sorter, mut pace) = (Sorter::new(RUN_BYTES), Pace::new(rate));
+            let (mut sorter, mut limit) = (Sorter::new(RUN_BYTES), RateLimit::new(rate));
             for select in wanted {
                 let read = runtime.block_on(stop.run_until_cancelled(async {
                     let each = |row: &_| {
@@ -55,7 +55,7 @@ impl TableReader {
                         Ok(sorter.push(&select.entry(row)?)?)
                     };
                     select
-                        .all((&mut database.session().await?, &mut pace), each)
+                        .read_all((&mut database.session().await?, &mut limit), each)
                         .await
                 }));
                 read.transpose()?;
@@ -198,15 +198,15 @@ impl Scan<'_> {
         knows_truncates: bool,
     ) -> Result<(Sorter, Cursor), VerifyError> {
         let progress = &self.tables.options.progress;
-        progress.expect(events.most().await?);
-        let (mut usual, mut until_learning) = (None::<Usual>, 0);
+        progress.expect(events.max_count().await?);
+        let (mut fast_path, mut until_learning) = (None::<FastPath>, 0);
         let (mut sorter, mut entries) = (Sorter::new(RUN_BYTES), Vec::new());
-        let (mut unplaced, mut is_in_vain) = (BTreeMap::<_, (u64, At)>::new(), false);
+        let (mut unplaced, mut must_read_again) = (BTreeMap::<_, (u64, At)>::new(), false);
         while let Some((record, is_damaged)) = events.next_record().await? {
             progress.advance();
-            let quickly = usual.as_ref().filter(|_| !is_damaged);
-            if let Some(entry) = quickly.and_then(|it| it.entry(&self.layout, &record)) {
-                if !is_in_vain {
+            let usable = fast_path.as_ref().filter(|_| !is_damaged);
+            if let Some(entry) = usable.and_then(|it| it.entry(&self.layout, &record)) {
+                if !must_read_again {
                     self.keep(&entry, &mut sorter)?;
                 }
                 continue;
@@ -216,7 +216,7 @@ impl Scan<'_> {
             match &event.content {
                 Content::Row(row) if row.op == Op::Truncate => {
                     self.layout.note_truncate(row, at);
-                    is_in_vain = !knows_truncates;
+                    must_read_again = !knows_truncates;
                 }
                 Content::Row(row) if self.layout.table_of(row).is_none() => {
                     (self.look_up(row.origin().to_owned(), Sample::of(&event))).await?;
@@ -233,16 +233,17 @@ impl Scan<'_> {
                 && !knows_truncates
             {
                 if until_learning == 0 {
-                    let learned = Usual::learn(&mut events.decoder, &self.layout, (&record, entry));
-                    usual = learned.await?.or(usual);
+                    let learned =
+                        FastPath::learn(&mut events.decoder, &self.layout, (&record, entry));
+                    fast_path = learned.await?.or(fast_path);
                 }
                 until_learning = (until_learning + LEARN_EVERY - 1) % LEARN_EVERY;
             }
-            for entry in entries.drain(..).filter(|_| !is_in_vain) {
+            for entry in entries.drain(..).filter(|_| !must_read_again) {
                 self.keep(&entry, &mut sorter)?;
             }
         }
-        for (what, (count, first)) in unplaced.into_iter().filter(|_| !is_in_vain) {
+        for (what, (count, first)) in unplaced.into_iter().filter(|_| !must_read_again) {
             self.report.not_compared.push(Remark::of_topic(format!(
                 "the topic has {what}: {}, the first at offset {} of partition {}",
                 counted(count, "record"),

@@ -11,9 +11,9 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep_until};
 
 use super::error::VerifyError;
+use super::hash_cache::HashCache;
 use super::key::{Key, KeyPart};
 use super::layout::ComparedTable;
-use super::recent::Recent;
 use super::row::{ABSENT, Effect, Entry, NULL, Row, UNREADABLE, ValueHash, hash_of};
 use crate::cdc::{Codec, Engine, Table};
 use crate::database::{Session, TextRow};
@@ -23,18 +23,18 @@ const PAGE_ROWS: u32 = 50_000;
 const KEYS_IN_QUERY: usize = 500;
 
 /// Keeps to a number of rows a second.
-pub struct Pace {
+pub struct RateLimit {
     rate: Option<NonZeroU32>,
     next: Instant,
 }
 
-impl Pace {
+impl RateLimit {
     pub fn new(rate: Option<NonZeroU32>) -> Self {
         let next = Instant::now();
         Self { rate, next }
     }
 
-    async fn row(&mut self) {
+    async fn before_row(&mut self) {
         /// Shorter sleeps are not kept, and a longer pause earns no burst.
         const SLACK: Duration = Duration::from_millis(20);
         let Some(rate) = self.rate else { return };
@@ -61,7 +61,7 @@ pub struct Select {
     /// The parts of the key, in the order of the index that is paged along.
     paging: Vec<usize>,
     pub range: Vec<String>,
-    recent: Recent,
+    cache: HashCache,
     /// What stands for a value that cannot be read.
     unreadable: ValueHash,
 }
@@ -125,7 +125,7 @@ impl Select {
             key_places,
             paging: paging.unwrap_or_default(),
             range: Vec::new(),
-            recent: Recent::new(),
+            cache: HashCache::new(),
             // In a replica it is no copy of any value, and so a difference.
             unreadable: NULL + 1,
         }
@@ -146,7 +146,7 @@ impl Select {
         for (number, _, codec, at) in &self.columns {
             let read = |text| {
                 let read = || codec.read_sql(text).ok().map(|it| hash_of(&it));
-                (self.recent.hash((self.number, *number), text, read)).unwrap_or(self.unreadable)
+                (self.cache.hash((self.number, *number), text, read)).unwrap_or(self.unreadable)
             };
             columns[*number] = row.get(*at)?.map_or(NULL, read);
         }
@@ -181,7 +181,7 @@ impl Select {
 
     async fn query(
         &self,
-        (session, pace): (&mut Session, &mut Pace),
+        (session, limit): (&mut Session, &mut RateLimit),
         (condition, rest): (Option<String>, &str),
         mut each: impl FnMut(TextRow) -> Result<(), VerifyError>,
     ) -> Result<(), VerifyError> {
@@ -191,7 +191,7 @@ impl Select {
         }
         query += rest;
         let read = session.each_row(&query, async |row| {
-            pace.row().await;
+            limit.before_row().await;
             each(row)
         });
         read.await.map_err(|error| match error {
@@ -210,16 +210,16 @@ impl Select {
         }
     }
 
-    pub async fn all(
+    pub async fn read_all(
         &self,
-        (session, pace): (&mut Session, &mut Pace),
+        (session, limit): (&mut Session, &mut RateLimit),
         mut each: impl FnMut(&TextRow) -> Result<(), VerifyError>,
     ) -> Result<(), VerifyError> {
         if self.paging.is_empty() {
-            let whole = self.query((session, pace), (None, ""), |row| each(&row));
+            let whole = self.query((session, limit), (None, ""), |row| each(&row));
             return whole.await;
         }
-        let page_rows = pace.rate.map_or(PAGE_ROWS, |it| it.get().min(PAGE_ROWS));
+        let page_rows = limit.rate.map_or(PAGE_ROWS, |it| it.get().min(PAGE_ROWS));
         let names = self.paging.iter().filter_map(|at| match &self.key[*at] {
             KeyPart::Column(name, _) => Some(format!("t.{}", self.engine.quote(name))),
             KeyPart::Constant(_) => None,
@@ -228,7 +228,7 @@ impl Select {
         let (rest, mut after) = (format!(" ORDER BY {order} LIMIT {page_rows}"), None);
         loop {
             let (mut rows, mut last) = (0, None);
-            let page = self.query((session, pace), (after.clone(), &rest), |row| {
+            let page = self.query((session, limit), (after.clone(), &rest), |row| {
                 rows += 1;
                 each(last.insert(row))
             });
@@ -307,9 +307,9 @@ impl Select {
     }
 
     /// Gives the rows of these keys once each, and perhaps others.
-    pub async fn some(
+    pub async fn read_keys(
         &self,
-        (session, pace): (&mut Session, &mut Pace),
+        (session, limit): (&mut Session, &mut RateLimit),
         keys: impl Iterator<Item = &Key>,
         mut each: impl FnMut(Entry, &TextRow) -> Result<(), VerifyError>,
     ) -> Result<(), VerifyError> {
@@ -317,10 +317,10 @@ impl Select {
         let (hashes, keys): (Vec<_>, Vec<_>) = keys.filter(|it| self.could_have(&it.1)).unzip();
         let conditions = keys.chunks(KEYS_IN_QUERY).map(|keys| self.condition(keys));
         let Some(conditions) = conditions.collect::<Option<Vec<_>>>() else {
-            return (self.all((session, pace), |row| each(self.entry(row)?, row))).await;
+            return (self.read_all((session, limit), |row| each(self.entry(row)?, row))).await;
         };
         for (condition, hashes) in conditions.into_iter().zip(hashes.chunks(KEYS_IN_QUERY)) {
-            let rows = self.query((session, pace), (Some(condition), ""), |row| {
+            let rows = self.query((session, limit), (Some(condition), ""), |row| {
                 let entry = self.entry(&row)?;
                 match hashes.contains(&entry.key.hash) {
                     true => each(entry, &row),

@@ -13,7 +13,7 @@ use super::layout::{Layout, is_before};
 use super::options::Verify;
 use super::records::{Cursor, Event, Events};
 use super::row::{Fold, Row};
-use super::select::{Pace, Select};
+use super::select::{RateLimit, Select};
 use super::suspect::Suspect;
 use crate::cdc::{Content, Op};
 use crate::database::Session;
@@ -26,7 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// The source or the replica.
 pub struct Reader {
     pub session: Session,
-    pub pace: Pace,
+    pub limit: RateLimit,
     pub selects: Vec<Arc<Select>>,
 }
 
@@ -40,7 +40,7 @@ impl Reader {
         let mut folds: HashMap<_, _> = folds.collect();
         for select in &self.selects {
             let keys = suspects.iter().map(|it| &it.key);
-            let read = select.some((&mut self.session, &mut self.pace), keys, |entry, _| {
+            let read = select.read_keys((&mut self.session, &mut self.limit), keys, |entry, _| {
                 if let Some(fold) = folds.get_mut(&entry.key.hash) {
                     layout.fold(fold, entry.effect, entry.row);
                 }

@@ -206,7 +206,7 @@ fn encode(Entry { key, effect, row }: &Entry, out: &mut Vec<u8>) {
 fn decode(hash: u128, mut bytes: &[u8]) -> Result<Entry, TryGetError> {
     let effect = match bytes.try_get_u8()? {
         it if it == Effect::Replace as u8 => Effect::Replace,
-        it if it == Effect::Obscure as u8 => Effect::Obscure,
+        it if it == Effect::Unreadable as u8 => Effect::Unreadable,
         _ => Effect::Add,
     };
     let (copies, table) = (bytes.try_get_i8()?.into(), bytes.try_get_u16()?);
@@ -252,7 +252,7 @@ mod tests {
         for run_bytes in [1, 700, RUN_BYTES] {
             let entry = |offset: i64| Entry {
                 key: Key::of(&[Datum::Integer(chance.i128(0..40))]),
-                effect: [Effect::Replace, Effect::Obscure, Effect::Add][chance.usize(..3)],
+                effect: [Effect::Replace, Effect::Unreadable, Effect::Add][chance.usize(..3)],
                 row: Row {
                     copies: chance.i64(-1..2),
                     table: chance.u16(..),

@@ -11,9 +11,9 @@ use super::row::{ABSENT, At, NULL, Row, UNAVAILABLE};
 use super::suspect::Suspect;
 use crate::text::counted;
 
-const ASSUMED: &str = "no value matches under Debezium's default modes, and the events do not \
+const ASSUMED_MODES: &str = "no value matches under Debezium's default modes, and the events do not \
     tell which are used; give --connect or --connector-file";
-const UNTOLD: &str = "the topic holds only a TOAST placeholder, or a record that cannot be read; \
+const NO_VALUE: &str = "the topic holds only a TOAST placeholder, or a record that cannot be read; \
     --repair asks for the row again";
 const SHARED_KEY: &str = "several rows have one key, and a topic keeps one row for a key";
 const BEHIND: &str = "the connector had not caught up when --settle was over";
@@ -174,7 +174,7 @@ impl<'a> Tally<'a> {
             Some(_) if catch_up == CatchUp::Behind => Some(BEHIND),
             Some(_) if catch_up == CatchUp::Blocked => Some(BLOCKED),
             Some(_) if table.copies > 1 && !layout.key.is_empty() => Some(SHARED_KEY),
-            Some(_) if self.is_key_unproved => Some(ASSUMED),
+            Some(_) if self.is_key_unproved => Some(ASSUMED_MODES),
             _ => None,
         };
         if let Some(why) = why_not {
@@ -185,8 +185,8 @@ impl<'a> Tally<'a> {
             self.unproved.contains(&it.number) && values.iter().all(|it| *it > NULL)
         };
         let doubted = Vec::from_iter(comparison.different.extract_if(.., doubted));
-        let reasons = (doubted.into_iter().map(|it| (it, ASSUMED)))
-            .chain(comparison.unavailable.iter().map(|it| (*it, UNTOLD)))
+        let reasons = (doubted.into_iter().map(|it| (it, ASSUMED_MODES)))
+            .chain(comparison.unavailable.iter().map(|it| (*it, NO_VALUE)))
             .chain(comparison.incomparable.iter().copied());
         reasons.for_each(|(column, why)| self.skip(number, Some(column), why));
 
@@ -236,7 +236,11 @@ impl<'a> Tally<'a> {
             table
         };
         total.add(counted.copies, counted.checksum(key));
-        let comparison = Comparison::of(layout, copy, &told(suspect.topic.latest(), table));
+        let comparison = Comparison::of(
+            layout,
+            copy,
+            &with_known_values(suspect.topic.latest(), table),
+        );
         let kind = comparison.kind().map(|kind| match kind {
             Kind::Missing => Kind::Extra,
             Kind::Extra => Kind::Missing,
@@ -302,7 +306,7 @@ impl<'a> Tally<'a> {
 }
 
 /// The topic's row, with the table's value wherever the topic does not tell one.
-fn told(topic: &Row, table: &Row) -> Row {
+fn with_known_values(topic: &Row, table: &Row) -> Row {
     let mut row = topic.clone();
     for (number, value) in row.columns.iter_mut().enumerate() {
         if *value == UNAVAILABLE {

@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use super::error::VerifyError;
+use super::hash_cache::HashCache;
 use super::key::{Key, KeyPart};
 use super::layout::{ComparedTable, Layout};
-use super::recent::Recent;
 use super::records::{Decoder, at};
 use super::row::{ABSENT, Effect, Entry, Row, hash_of};
 use crate::cdc::Origin;
@@ -53,7 +53,7 @@ impl Framed {
     }
 }
 
-pub struct Usual {
+pub struct FastPath {
     /// They can name the schemas, the table, or a claim check.
     headers: HeaderList,
     key: Framed,
@@ -62,10 +62,10 @@ pub struct Usual {
     flattened: Option<u16>,
     /// The names of the row's members.
     fields: Vec<Vec<u8>>,
-    recent: Recent,
+    cache: HashCache,
 }
 
-impl Usual {
+impl FastPath {
     /// `entry` is what the general way made of `record`.
     pub async fn learn(
         decoder: &mut Decoder<'_>,
@@ -75,21 +75,21 @@ impl Usual {
         let key = Framed::of(decoder, &record.content, Side::Key).await?;
         let value = Framed::of(decoder, &record.content, Side::Value).await?;
         let learned = key.zip(value).and_then(|(key, value)| {
-            let mut usual = Self {
+            let mut fast_path = Self {
                 headers: record.content.headers.clone(),
                 key,
                 value,
                 flattened: layout.is_flattened.then_some(entry.row.table),
                 fields: Vec::new(),
-                recent: Recent::new(),
+                cache: HashCache::new(),
             };
             let mut fields = Vec::new();
             // What flattening adds could make the next row a delete, or another table's.
-            (usual.row(layout, &record.content)?.1).members(|name, _| {
+            (fast_path.row(layout, &record.content)?.1).members(|name, _| {
                 (!name.starts_with(b"__")).then(|| fields.push(name.to_vec()))
             })?;
-            usual.fields = fields;
-            Some(usual)
+            fast_path.fields = fields;
+            Some(fast_path)
         });
         Ok(learned.filter(|it| it.entry(layout, record).as_ref() == Some(entry)))
     }
@@ -155,7 +155,7 @@ impl Usual {
             let column = &table.columns[next];
             let read = || Some(hash_of(&column.codec.read_event(member.decode()?)));
             columns[column.number] =
-                self.recent
+                self.cache
                     .hash((number, column.number), member.bytes, read)?;
             next += 1;
             Some(())

@@ -16,7 +16,7 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    /// The end of the database's log, unless there is a doubt.
+    /// The end of the database's log, or the reason why nothing may be deleted.
     pub async fn check(
         &self,
         settle: &mut Settle<'_>,

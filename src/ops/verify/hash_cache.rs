@@ -26,16 +26,16 @@ struct Column {
 }
 
 thread_local! {
-    static RECENT: Vec<Column> = {
+    static CACHE: Vec<Column> = {
         let slots = [const { Cell::new((0, ABSENT)) }; SLOTS];
         vec![Column { slots, misses: Cell::new(0) }; COLUMNS]
     };
 }
 
 /// Stands for one way of reading bytes, such as one schema's.
-pub struct Recent(u64);
+pub struct HashCache(u64);
 
-impl Recent {
+impl HashCache {
     pub fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
@@ -49,8 +49,8 @@ impl Recent {
         bytes: &[u8],
         read: impl FnOnce() -> Option<ValueHash>,
     ) -> Option<ValueHash> {
-        RECENT.with(|recent| {
-            let Column { slots, misses } = &recent[column % COLUMNS];
+        CACHE.with(|cache| {
+            let Column { slots, misses } = &cache[column % COLUMNS];
             let missed = misses.replace((misses.get() + 1) % PAUSE);
             if missed > MOST_MISSES || bytes.len() > MAX_VALUE_BYTES {
                 return read();
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn the_same_bytes_are_read_once_for_each_reader_table_and_column() {
-        let (one, other) = (Recent::new(), Recent::new());
+        let (one, other) = (HashCache::new(), HashCache::new());
         assert_eq!(one.hash((0, 0), b"7", || Some(10)), Some(10));
         assert_eq!(one.hash((0, 0), b"7", || None), Some(10));
         assert_eq!(one.hash((0, 0), b"8", || None), None);
