@@ -1,8 +1,8 @@
 //! The usual causes of a change that nobody made to the table, and what to do about each.
 
 use super::dialect::may_be_flattened_document;
+use super::names::shadow_name;
 use super::origin::Origin;
-use super::table::shadow_name;
 use crate::schema::{Change, ChangeKind, Schema};
 
 /// What is known of where a refused schema came from.

@@ -25,6 +25,11 @@ pub fn row(model: &Model) -> Option<Slot> {
     (dialect::columns_of(model) == Columns::InAfter).then(|| model.field(model.root, "after"))?
 }
 
+/// The row of an envelope, and otherwise the whole value.
+pub fn row_or_root(model: &Model) -> Slot {
+    row(model).unwrap_or(model.root)
+}
+
 /// Where a schema has its table's columns, if it has them.
 pub fn rows_of(schema: &Schema) -> Option<Rows> {
     match dialect::columns_of(schema.model().ok()?) {

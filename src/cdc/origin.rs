@@ -39,12 +39,15 @@ impl Origin {
         }
     }
 
-    /// `usual` gives what the event leaves out.
-    pub fn table_name(&self, usual: Option<&TableName>, has_schemas: bool) -> Option<TableName> {
+    /// `default` gives what the event leaves out.
+    pub fn table_name(&self, default: Option<&TableName>, has_schemas: bool) -> Option<TableName> {
         let schema = if has_schemas { &self.schema } else { &self.db };
         Some(TableName {
-            schema: schema.clone().or_else(|| Some(usual?.schema.clone()))?,
-            table: self.table.clone().or_else(|| Some(usual?.table.clone()))?,
+            schema: schema.clone().or_else(|| Some(default?.schema.clone()))?,
+            table: self
+                .table
+                .clone()
+                .or_else(|| Some(default?.table.clone()))?,
         })
     }
 

@@ -124,3 +124,31 @@ fn unescape(text: &str) -> String {
     }
     String::from_utf16_lossy(&units)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_shape_of_file_gives_the_same_settings() {
+        let parse = |text| Properties::parse(text, "connector.class");
+        let flat =
+            parse(r#"{"name": "a", "connector.class": "B", "url": "http://c:1", "n": 5}"#).unwrap();
+        let wrapped = r#"{"name": "a", "config": {"connector.class": "B", "url": "http://c:1", "n": "5"}, "tasks": []}"#;
+        let lines = "# n=6 \\\r\nname : a\r\n\r\n connector.class B\r\\u0075rl=http\\://\\\n    c:1\nn = 5 ";
+        assert_eq!(
+            [parse(wrapped).unwrap(), parse(lines).unwrap()],
+            [flat.clone(), flat]
+        );
+        for (text, cause) in [
+            ("{\"a\": 1,}", "line 1 column 9"),
+            ("[]", "JSON object"),
+            ("", "connector.class"),
+        ] {
+            assert!(
+                parse(text).unwrap_err().to_string().contains(cause),
+                "{text}"
+            );
+        }
+    }
+}

@@ -68,7 +68,7 @@ fn is_envelope(value: &Datum) -> bool {
     text(value, "op").is_some() && matches!(value.field("source"), Some(Datum::Struct(_)))
 }
 
-/// By their members, which plain JSON has too.
+/// Debezium's own messages are known by their members, since plain JSON has no schema to name them.
 fn is_control(value: &Datum) -> bool {
     let has = |names: &[&str]| names.iter().all(|name| value.field(name).is_some());
     has(&["status", "event_count", "data_collections"])

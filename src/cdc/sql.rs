@@ -2,6 +2,11 @@
 
 use super::table::{Engine, TableName};
 
+/// Whether it stands for itself in a literal, whatever the server, the driver and the session are.
+pub(super) fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || " _-+.,:/@".contains(c)
+}
+
 impl Engine {
     pub fn quote(self, identifier: &str) -> String {
         match self {
@@ -17,9 +22,8 @@ impl Engine {
     /// What is not plain is written in hex, since what a backslash means depends on the session,
     /// and JDBC reads `?` and `{` as its own.
     pub fn text_literal(self, text: &str) -> String {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b" _-+.,:/@".contains(&byte);
         match self {
-            _ if text.bytes().all(is_plain) => format!("'{text}'"),
+            _ if text.chars().all(is_plain) => format!("'{text}'"),
             Self::Postgres => format!(
                 "convert_from(decode('{}', 'hex'), 'UTF8')",
                 hex::encode(text)

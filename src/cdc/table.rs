@@ -82,21 +82,6 @@ pub struct Column {
     pub is_generated: bool,
 }
 
-/// A column's name under Debezium's `field.name.adjustment.mode`.
-pub fn adjusted_name(name: &str, mode: &str) -> String {
-    let is_unicode = mode.eq_ignore_ascii_case("avro_unicode");
-    if !is_unicode && !mode.eq_ignore_ascii_case("avro") {
-        return name.to_owned();
-    }
-    let adjust = |(at, unit): (usize, u16)| match u8::try_from(unit).map(char::from) {
-        Ok(c) if c.is_ascii_alphabetic() || at > 0 && c.is_ascii_digit() => c.to_string(),
-        _ if is_unicode => format!("_u{unit:04x}"),
-        Ok(c) if c.is_ascii_digit() => format!("_{c}"),
-        _ => "_".into(),
-    };
-    name.encode_utf16().enumerate().map(adjust).collect()
-}
-
 /// A column's type. For a domain, it is the type under it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SqlType {
@@ -116,10 +101,4 @@ pub struct SqlType {
     pub has_domain_items: bool,
     /// Of an enum or a set, in their order.
     pub labels: Vec<String>,
-}
-
-/// The parts of a name such as `_orders_gho`, which gh-ost and pt-online-schema-change give the
-/// tables that they fill beside the one that they alter.
-pub fn shadow_name(table: &str) -> Option<(&str, &str)> {
-    table.strip_prefix('_')?.rsplit_once('_')
 }

@@ -58,7 +58,7 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     fn of(schema: &'a Schema) -> Option<Self> {
         let model = schema.model().ok()?;
-        let slot = cdc::row(model).unwrap_or(model.root);
+        let slot = cdc::row_or_root(model);
         Some(Self { model, slot })
     }
 

@@ -1,8 +1,8 @@
 //! Canal's flat messages, which TiCDC also writes as `canal-json`. `data` is a list of rows of one
 //! table, in which every value is text.
 
+use super::interface::{Dialect, EventKind};
 use super::outline::Outline;
-use super::questions::{Dialect, EventKind};
 use super::value::Value;
 use crate::schema::{Leaf, json};
 

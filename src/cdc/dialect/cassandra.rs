@@ -1,7 +1,7 @@
 //! Debezium's Cassandra connector. Its envelope has no `before`, and each column is a cell.
 
+use super::interface::{Dialect, EventKind};
 use super::outline::Outline;
-use super::questions::{Dialect, EventKind};
 use super::value::Value;
 use crate::schema::{Leaf, json};
 

@@ -1,8 +1,8 @@
 //! Debezium's CloudEventsConverter. `before` and `after` are in `data`, and the rest of the envelope
 //! is in attributes such as `iodebeziumop`.
 
+use super::interface::{Columns, Dialect, EventKind};
 use super::outline::Outline;
-use super::questions::{Columns, Dialect, EventKind};
 use super::value::Value;
 use crate::cdc::JsonParts;
 use crate::schema::{Leaf, json};

@@ -1,7 +1,7 @@
 //! One event, read through its dialect. Nothing is read before it is asked for.
 
 use super::flattened;
-use super::questions::{Dialect, EventKind};
+use super::interface::{Dialect, EventKind};
 use super::value::{Leaves, Value};
 use crate::cdc::{JsonParts, Origin, Source, SourceInfo};
 use crate::schema::{Leaf, Rows};

@@ -1,8 +1,8 @@
 //! A row with no envelope, as `ExtractNewRecordState` leaves it. What that kept of the envelope is
 //! in fields or headers such as `__op`, `__table` and `__source_ts_ms`.
 
+use super::interface::{Columns, Dialect, EventKind};
 use super::outline::Outline;
-use super::questions::{Columns, Dialect, EventKind};
 use super::value::Value;
 use crate::schema::{Leaf, Rows};
 

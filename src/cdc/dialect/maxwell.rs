@@ -1,7 +1,7 @@
 //! Maxwell's JSON. The row is in `data`, and by default all tables share one topic.
 
+use super::interface::{Dialect, EventKind};
 use super::outline::Outline;
-use super::questions::{Dialect, EventKind};
 use super::value::Value;
 use crate::schema::Leaf;
 

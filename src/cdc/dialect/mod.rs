@@ -1,4 +1,4 @@
-//! The dialects in which sources write their events. Each answers the questions of [`Dialect`], and
+//! The dialects in which sources write their events. Each implements [`Dialect`], and
 //! nothing else in headgate knows one from another.
 
 mod canal;
@@ -6,19 +6,19 @@ mod cassandra;
 mod cloud_events;
 mod event;
 mod flattened;
+mod interface;
 mod maxwell;
 mod mongodb;
 mod outline;
-mod questions;
 mod relational;
 mod ticdc;
 mod value;
 
 pub use self::event::Event;
 pub use self::flattened::source_member_of;
+pub use self::interface::{Columns, Dialect, EventKind};
 pub use self::mongodb::{is_flattened_document, may_be_flattened_document};
 use self::outline::Outline;
-pub use self::questions::{Columns, Dialect, EventKind};
 use self::relational::RELATIONAL;
 pub use self::relational::is_envelope_of;
 use super::json_parts::JsonParts;

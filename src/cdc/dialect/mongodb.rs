@@ -2,8 +2,8 @@
 //! only since 2.0. `ExtractNewDocumentState` makes a schema of each document.
 
 use super::event::Event;
+use super::interface::{Columns, Dialect};
 use super::outline::Outline;
-use super::questions::{Columns, Dialect};
 use super::value::Value;
 use crate::schema::{Leaf, Model};
 

@@ -1,7 +1,7 @@
 //! Debezium's relational connectors, and whoever copies their envelope, as TiCDC and Flink CDC do.
 
+use super::interface::{Columns, Dialect, EventKind};
 use super::outline::Outline;
-use super::questions::{Columns, Dialect, EventKind};
 use super::value::Value;
 use crate::schema::{RowCheck, Rows, json};
 

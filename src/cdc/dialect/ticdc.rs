@@ -1,8 +1,8 @@
 //! What TiCDC has of its own. Its row events in Debezium's and Canal's protocols are in those
 //! dialects, with the transaction's `commit_ts` for a position.
 
+use super::interface::{Columns, Dialect, EventKind};
 use super::outline::Outline;
-use super::questions::{Columns, Dialect, EventKind};
 use super::value::Value;
 use crate::schema::Leaf;
 

@@ -30,7 +30,7 @@ pub struct Choice {
 #[derive(Clone, Copy, PartialEq)]
 enum Written {
     /// There is no schema, or it takes anything.
-    Untold,
+    Unspecified,
     Boolean,
     Integer,
     Float,
@@ -39,7 +39,7 @@ enum Written {
     Bytes,
     /// A date, a time or a timestamp that decoding gives as one.
     Temporal {
-        is_connects: bool,
+        is_connect_type: bool,
     },
     Array,
     Struct,
@@ -49,20 +49,22 @@ impl Written {
     fn of(model: &Model, node: &Node) -> Self {
         let name = node.traits().logical.as_deref().unwrap_or_default();
         match (Logical::of(node), &node.kind) {
-            (Some(Logical::Wrapper), Kind::Record(fields)) => fields
-                .first()
-                .map_or(Self::Untold, |only| Self::of(model, model.node(only.slot))),
+            (Some(Logical::Wrapper), Kind::Record(fields)) => {
+                fields.first().map_or(Self::Unspecified, |only| {
+                    Self::of(model, model.node(only.slot))
+                })
+            }
             (Some(logical), _) if logical.is_decimal() => Self::Decimal,
             (Some(Logical::Date { .. } | Logical::Time { .. } | Logical::Timestamp { .. }), _) => {
                 // Avro and Protobuf have types of their own for Connect's, and for no others.
-                let is_connects = ["org.apache.kafka.", "google."]
+                let is_connect_type = ["org.apache.kafka.", "google."]
                     .iter()
                     .any(|it| name.starts_with(it))
                     || matches!(name, "time-millis" | "timestamp-millis");
-                Self::Temporal { is_connects }
+                Self::Temporal { is_connect_type }
             }
             (Some(Logical::AnyValue), _) | (_, Kind::Any | Kind::Union(_) | Kind::Number) => {
-                Self::Untold
+                Self::Unspecified
             }
             (_, Kind::Boolean) => Self::Boolean,
             (_, Kind::Integer { .. }) => Self::Integer,
@@ -85,7 +87,7 @@ pub fn choose(
     let mut chooser = Chooser {
         column,
         modes,
-        written: Written::Untold,
+        written: Written::Unspecified,
         could_be_named: false,
         scale: None,
     };
@@ -135,41 +137,41 @@ struct Chooser<'a> {
 
 impl Chooser<'_> {
     fn choose(&self) -> Option<Choice> {
-        use Written::{Array, Boolean, Bytes, Decimal, Float, Integer, Struct, Text, Untold};
+        use Written::{Array, Boolean, Bytes, Decimal, Float, Integer, Struct, Text, Unspecified};
         let (column, modes) = (self.column, self.modes);
         let exact = column.exact_form();
         let is_mysql = column.engine == Engine::Mysql;
         let is_left_out = Family::is_left_out_as_array(&column.sql_type)
             || column.sql_type.is_array && matches!(column.family, Family::Bits { .. });
         let mut choice = match (exact, self.written) {
-            (_, Untold) if is_left_out => return None,
-            (Form::Unknown(_), Untold) if !modes.includes_unknown_types => return None,
-            (Form::Unknown(_), Untold | Bytes | Text) => self.binary(Form::Unknown),
-            (Form::Binary(_), Untold | Bytes | Text) => self.binary(Form::Binary),
-            (Form::Bits, Untold | Bytes | Boolean | Integer) => {
+            (_, Unspecified) if is_left_out => return None,
+            (Form::Unknown(_), Unspecified) if !modes.includes_unknown_types => return None,
+            (Form::Unknown(_), Unspecified | Bytes | Text) => self.binary(Form::Unknown),
+            (Form::Binary(_), Unspecified | Bytes | Text) => self.binary(Form::Binary),
+            (Form::Bits, Unspecified | Bytes | Boolean | Integer) => {
                 let is_varying = column.family == Family::Bits { is_varying: true };
                 lossy(exact, is_varying.then_some(AS_NUMBER))
             }
             // The connector does not know the type: it is an older version.
             (_, Bytes) if !is_mysql && !self.is_decimal() => self.binary(Form::Unknown),
-            (Form::Decimal(_), Untold | Decimal | Float | Integer | Text) => self.decimal(),
-            (Form::Integer, Untold | Boolean) if self.has_boolean_converter() => {
+            (Form::Decimal(_), Unspecified | Decimal | Float | Integer | Text) => self.decimal(),
+            (Form::Integer, Unspecified | Boolean) if self.has_boolean_converter() => {
                 lossy(Form::NonZero, Some(AS_BOOLEAN))
             }
-            (Form::Integer, Untold)
+            (Form::Integer, Unspecified)
                 if column.sql_type.is_unsigned && column.sql_type.name == "bigint" =>
             {
-                told(Form::Decimal(Decimals {
+                lossless(Form::Decimal(Decimals {
                     prefers_base64: true,
                     ..Decimals::EXACT
                 }))
             }
-            (Form::Float, Untold | Float | Decimal | Integer | Text)
+            (Form::Float, Unspecified | Float | Decimal | Integer | Text)
                 if is_mysql && column.sql_type.scale.is_none() =>
             {
                 lossy(Form::SixDigitFloat, Some(SIX_DIGITS))
             }
-            (Form::Json, Untold | Text) if is_mysql => told(Form::MysqlJson),
+            (Form::Json, Unspecified | Text) if is_mysql => lossless(Form::MysqlJson),
             (
                 Form::Date(_)
                 | Form::Time(_)
@@ -178,7 +180,7 @@ impl Chooser<'_> {
                 | Form::Interval,
                 _,
             ) => self.temporal(exact)?,
-            (_, Untold)
+            (_, Unspecified)
             | (Form::Boolean | Form::Integer | Form::Year, Boolean | Integer | Decimal | Text)
             | (Form::Integer | Form::Float | Form::Double, Integer | Float | Decimal | Text)
             | (Form::Text | Form::Char, Boolean | Integer | Float | Decimal | Text | Bytes)
@@ -186,11 +188,11 @@ impl Chooser<'_> {
             | (Form::Hstore | Form::Vector, Array)
             | (Form::Hstore | Form::SparseVector, Struct)
             | (Form::Point | Form::Geometry | Form::Shape(_) | Form::Circle | Form::Line, Struct) => {
-                told(exact)
+                lossless(exact)
             }
             _ => return None,
         };
-        choice.is_assumed |= self.written == Untold && has_custom_converter(modes);
+        choice.is_assumed |= self.written == Unspecified && has_custom_converter(modes);
         Some(choice)
     }
 
@@ -216,14 +218,14 @@ impl Chooser<'_> {
         };
         Choice {
             is_assumed: self.modes.is_assumed && self.written != Written::Bytes,
-            ..told(form(encoding))
+            ..lossless(form(encoding))
         }
     }
 
     fn decimal(&self) -> Choice {
         let (sql_type, modes) = (&self.column.sql_type, self.modes);
         let mode = match self.written {
-            Written::Untold => modes.decimal,
+            Written::Unspecified => modes.decimal,
             // With a connector that writes none, the column itself was a double before.
             Written::Float if modes.is_assumed || modes.decimal == DecimalMode::Double => {
                 DecimalMode::Double
@@ -243,14 +245,15 @@ impl Chooser<'_> {
             _ => {
                 let decimals = Decimals {
                     scale,
-                    prefers_base64: self.written == Written::Untold && mode == DecimalMode::Precise,
+                    prefers_base64: self.written == Written::Unspecified
+                        && mode == DecimalMode::Precise,
                     rounds_to_scale,
                 };
                 lossy(Form::Decimal(decimals), rounds_to_scale.then_some(ROUNDED))
             }
         };
         Choice {
-            is_assumed: modes.is_assumed && self.written == Written::Untold,
+            is_assumed: modes.is_assumed && self.written == Written::Unspecified,
             ..choice
         }
     }
@@ -259,13 +262,15 @@ impl Chooser<'_> {
         let (column, modes) = (self.column, self.modes);
         let is_zoned = matches!(column.family, Family::ZonedTime | Family::ZonedTimestamp);
         let (mode, rests_on_mode) = match self.written {
-            Written::Temporal { is_connects: true } => (TimeMode::Connect, false),
+            Written::Temporal {
+                is_connect_type: true,
+            } => (TimeMode::Connect, false),
             Written::Temporal { .. } => (TimeMode::Adaptive, false),
             Written::Struct => (TimeMode::Structured, false),
             // Its unit or its zone would be a guess.
             Written::Integer | Written::Text if self.could_be_named => return None,
             Written::Text => (TimeMode::IsoString, false),
-            Written::Integer | Written::Untold => (modes.time, true),
+            Written::Integer | Written::Unspecified => (modes.time, true),
             _ => return None,
         };
         let is_mysql = column.engine == Engine::Mysql;
@@ -300,15 +305,15 @@ impl Chooser<'_> {
         let cut = temporal.is_cut_to_millis.then_some(TO_MILLIS);
         let is_structured = mode == TimeMode::Structured;
         let is_in_parts = match self.written {
-            Written::Untold => is_structured || modes.interval == IntervalMode::String,
+            Written::Unspecified => is_structured || modes.interval == IntervalMode::String,
             written => matches!(written, Written::Text | Written::Struct),
         };
         let choice = match exact {
-            Form::Date(_) => return Some(told(Form::Date(temporal))),
+            Form::Date(_) => return Some(lossless(Form::Date(temporal))),
             Form::Timestamp(_) if is_zoned => return Some(lossy(Form::Timestamp(temporal), cut)),
             Form::Timestamp(_) => lossy(Form::Timestamp(temporal), cut),
             Form::Time(_) => lossy(Form::Time(temporal), cut),
-            Form::ZonedTime { .. } if is_structured => told(exact),
+            Form::ZonedTime { .. } if is_structured => lossless(exact),
             Form::ZonedTime { .. } => {
                 return Some(lossy(
                     Form::ZonedTime {
@@ -317,7 +322,7 @@ impl Chooser<'_> {
                     Some(IN_UTC),
                 ));
             }
-            _ if is_in_parts => told(Form::Interval),
+            _ if is_in_parts => lossless(Form::Interval),
             _ => lossy(Form::Duration, Some(AS_DURATION)),
         };
         Some(Choice {
@@ -327,7 +332,7 @@ impl Chooser<'_> {
     }
 }
 
-fn told(form: Form) -> Choice {
+fn lossless(form: Form) -> Choice {
     lossy(form, None)
 }
 

@@ -8,6 +8,7 @@ use std::fmt::Write;
 use super::family::TypeFamily as Family;
 use super::sql::SqlColumn;
 use super::{interval, temporal};
+use crate::cdc::sql::is_plain;
 use crate::cdc::table::Engine;
 use crate::schema::time::{DAY, MICRO, SECOND};
 use crate::schema::{Datum, Moment, decimal, json};
@@ -29,7 +30,6 @@ pub fn literal(column: &SqlColumn, value: &Datum) -> Option<String> {
 /// An `E` string reads the same under either `standard_conforming_strings`. `convert_from` would
 /// too, but it brings the collation "C", which keeps the column's order and index from being used.
 fn postgres_string(text: &str) -> Option<String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || " _-+.,:/@".contains(c);
     if text.chars().all(is_plain) {
         return Some(format!("'{text}'"));
     }

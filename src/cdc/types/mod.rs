@@ -32,7 +32,7 @@ use crate::text::printable;
 pub struct Codec {
     column: SqlColumn,
     form: Form,
-    /// Of the source's column. A replica may keep an array as JSON.
+    /// Whether the source's column is an array. A replica may keep an array as JSON.
     is_array: bool,
     is_replica: bool,
     is_assumed: bool,

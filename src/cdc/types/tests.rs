@@ -95,7 +95,7 @@ impl Case {
 
     /// The event equals `text`, and does not equal `other`.
     #[track_caller]
-    fn tells(&self, payload: Value, text: &str, other: &str) {
+    fn equals(&self, payload: Value, text: &str, other: &str) {
         let event = self.event(payload);
         assert_eq!(event, self.sql(text));
         assert_ne!(event, self.sql(other));
@@ -148,7 +148,7 @@ fn every_form_of_the_toast_placeholder_is_unavailable() {
         Datum::Unavailable
     );
     let digits = hex::encode(PLACEHOLDER);
-    case(Postgres, "text").tells(json!(digits), &digits, PLACEHOLDER);
+    case(Postgres, "text").equals(json!(digits), &digits, PLACEHOLDER);
 }
 
 #[test]
@@ -191,8 +191,8 @@ fn infinities_are_known_in_every_mode_and_version() {
         ),
     ] {
         let case = case(Postgres, declared).times(mode);
-        case.tells(payloads[0].clone(), "infinity", "-infinity");
-        case.tells(payloads[1].clone(), "-infinity", "infinity");
+        case.equals(payloads[0].clone(), "infinity", "-infinity");
+        case.equals(payloads[1].clone(), "-infinity", "infinity");
     }
 }
 
@@ -200,19 +200,19 @@ fn infinities_are_known_in_every_mode_and_version() {
 fn decimals_are_exact_but_under_the_double_mode() {
     let numeric =
         |declared, mode| case(Postgres, declared).with(&[("decimal.handling.mode", mode)]);
-    numeric("numeric(10,2)", "precise").tells(json!("BNI="), "12.34", "12.35");
-    numeric("numeric(10,2)", "precise").tells(json!(12.34), "12.34", "12.35");
-    numeric("numeric", "precise").tells(json!({"scale": 1, "value": "Cw=="}), "1.10", "11");
-    numeric("numeric(8)", "string").tells(json!("1234"), "1234", "-2658824");
-    numeric("numeric(8)", "precise").tells(json!("1234"), "-2658824", "1234");
-    numeric("numeric", "string").tells(json!("NAN"), "NaN", "Infinity");
-    numeric("numeric", "double").tells(json!("NaN"), "NaN", "0");
+    numeric("numeric(10,2)", "precise").equals(json!("BNI="), "12.34", "12.35");
+    numeric("numeric(10,2)", "precise").equals(json!(12.34), "12.34", "12.35");
+    numeric("numeric", "precise").equals(json!({"scale": 1, "value": "Cw=="}), "1.10", "11");
+    numeric("numeric(8)", "string").equals(json!("1234"), "1234", "-2658824");
+    numeric("numeric(8)", "precise").equals(json!("1234"), "-2658824", "1234");
+    numeric("numeric", "string").equals(json!("NAN"), "NaN", "Infinity");
+    numeric("numeric", "double").equals(json!("NaN"), "NaN", "0");
 
     let (short, long) = (
         numeric("numeric(15,2)", "double"),
         numeric("numeric(20,2)", "double"),
     );
-    long.tells(json!(1e17), "100000000000000000.01", "100000000000000100");
+    long.equals(json!(1e17), "100000000000000000.01", "100000000000000100");
     assert!(long.codec().precision_note().unwrap().contains("double"));
     assert_eq!(long.literal("1.5"), None);
     assert_eq!(short.codec().precision_note(), None);
@@ -222,7 +222,7 @@ fn decimals_are_exact_but_under_the_double_mode() {
     );
 
     let money = case(Postgres, "money").with(&[("money.fraction.digits", "0")]);
-    money.tells(json!("DQ=="), "12.50", "12.49");
+    money.equals(json!("DQ=="), "12.50", "12.49");
     assert!(money.codec().precision_note().is_some());
 }
 
@@ -231,7 +231,7 @@ fn a_bigint_unsigned_that_overflowed_differs() {
     let (case, most) = (case(Mysql, "bigint unsigned"), u64::MAX.to_string());
     assert_ne!(case.event(json!(-1)), case.sql(&most));
     assert_eq!(case.codec().literal(&case.event(json!(-1))), None);
-    case.tells(json!("AP//////////"), &most, "0");
+    case.equals(json!("AP//////////"), &most, "0");
     assert_eq!(
         case.codec().literal(&case.event(json!("AP//////////"))),
         Some(most)
@@ -267,7 +267,7 @@ fn mysqls_json_is_the_same_from_a_snapshot_and_from_the_binlog() {
             r#""base64:type15:yv8=""#,
         ),
     ] {
-        json.tells(json!(binlog), server, other);
+        json.equals(json!(binlog), server, other);
     }
     let large = |comma: &str, last| format!("[{}{last}]", format!("1{comma}").repeat(1 << 20));
     assert!(json.event(json!(large(",", 2))) == json.sql(large(", ", 2)));
@@ -277,9 +277,9 @@ fn mysqls_json_is_the_same_from_a_snapshot_and_from_the_binlog() {
 #[test]
 fn mysqls_boolean_is_read_in_both_forms() {
     let snapshotted = case(Mysql, "tinyint(1)").field(json!({"type": "int16"}));
-    snapshotted.tells(json!(1), "1", "0");
+    snapshotted.equals(json!(1), "1", "0");
     let streamed = case(Mysql, "tinyint(1)").field(json!({"type": "boolean"}));
-    streamed.tells(json!(true), "1", "2");
+    streamed.equals(json!(true), "1", "2");
     assert_eq!(
         snapshotted.codec().read_event(Datum::Boolean(false)),
         snapshotted.sql("0")
@@ -287,42 +287,42 @@ fn mysqls_boolean_is_read_in_both_forms() {
 
     let class = "io.debezium.connector.binlog.converters.TinyIntOneToBooleanConverter";
     let converted = streamed.with(&[("converters", "flags"), ("flags.type", class)]);
-    converted.tells(json!(true), "2", "0");
+    converted.equals(json!(true), "2", "0");
     assert!(converted.codec().precision_note().is_some());
 }
 
 #[test]
 fn mysqls_zero_dates_are_what_debezium_documents() {
-    case(Mysql, "date").tells(Value::Null, "0000-00-00", "1970-01-01");
-    case(Mysql, "datetime").tells(Value::Null, "2024-00-00 10:00:00", "2024-02-30 10:00:00");
+    case(Mysql, "date").equals(Value::Null, "0000-00-00", "1970-01-01");
+    case(Mysql, "datetime").equals(Value::Null, "2024-00-00 10:00:00", "2024-02-30 10:00:00");
     let required = case(Mysql, "date not null");
-    required.tells(json!(0), "0000-00-00", "1970-01-02");
+    required.equals(json!(0), "0000-00-00", "1970-01-02");
     assert_eq!(required.literal("0000-00-00"), None);
     let (zero, first) = ("0000-00-00 00:00:00", "1970-01-01 00:00:01");
-    case(Mysql, "timestamp").tells(json!("1970-01-01T00:00:00Z"), zero, first);
-    case(Mysql, "timestamp").tells(Value::Null, zero, first);
+    case(Mysql, "timestamp").equals(json!("1970-01-01T00:00:00Z"), zero, first);
+    case(Mysql, "timestamp").equals(Value::Null, zero, first);
     let parts = json!({"year": 2024, "month": 0, "day": 0});
     case(Mysql, "date")
         .times("structured")
-        .tells(parts, "2024-00-00", "0000-00-00");
+        .equals(parts, "2024-00-00", "0000-00-00");
 }
 
 #[test]
 fn a_year_that_debezium_moved_or_a_time_that_it_dropped_differs() {
-    case(Mysql, "date").tells(json!(11323), "2001-01-01", "0001-01-01");
-    case(Mysql, "time(6)").tells(json!(-500_000), "-00:00:00.500000", "00:00:00.500000");
+    case(Mysql, "date").equals(json!(11323), "2001-01-01", "0001-01-01");
+    case(Mysql, "time(6)").equals(json!(-500_000), "-00:00:00.500000", "00:00:00.500000");
     let time = case(Mysql, "time(6)").times("isostring");
-    time.tells(json!("00:00:00Z"), "00:00:00.000000", "24:00:00.000000");
+    time.equals(json!("00:00:00Z"), "00:00:00.000000", "24:00:00.000000");
 }
 
 #[test]
 fn the_connectors_time_zone_does_not_show() {
     let utc = r#"["2024-01-01 08:00:00+00","0044-03-15 12:00:00.25+00 BC")"#;
     let local = r#"["2024-01-01 13:30:00+05:30","0044-03-15 17:53:28.25+05:53:28 BC")"#;
-    case(Postgres, "tstzrange").tells(json!(local), utc, &utc.replace('[', "("));
+    case(Postgres, "tstzrange").equals(json!(local), utc, &utc.replace('[', "("));
     let timestamp = case(Mysql, "timestamp(6) not null");
     let text = "2024-02-29 10:15:30.000001";
-    timestamp.tells(
+    timestamp.equals(
         json!("2024-02-29T10:15:30.000001Z"),
         text,
         "2024-02-29 10:15:30",
@@ -341,8 +341,8 @@ fn only_the_connect_mode_is_compared_to_the_millisecond() {
         case(Postgres, "timestamp").times("connect"),
         case(Postgres, "timestamp").field(connects),
     ] {
-        case.tells(json!(1), later, "1970-01-01 00:00:00.002");
-        case.tells(json!(-1), "1969-12-31 23:59:59.9995", "1970-01-01 00:00:00");
+        case.equals(json!(1), later, "1970-01-01 00:00:00.002");
+        case.equals(json!(-1), "1969-12-31 23:59:59.9995", "1970-01-01 00:00:00");
         assert!(
             case.codec()
                 .precision_note()
@@ -353,29 +353,29 @@ fn only_the_connect_mode_is_compared_to_the_millisecond() {
     }
     // The column had three digits when its newest event was written.
     let widened = case(Postgres, "timestamp").field(named("int64", "io.debezium.time.Timestamp"));
-    widened.tells(json!(1), exact, later);
-    case(Postgres, "timestamp").tells(json!(1000), exact, "1970-01-01 00:00:00.001001");
+    widened.equals(json!(1), exact, later);
+    case(Postgres, "timestamp").equals(json!(1000), exact, "1970-01-01 00:00:00.001001");
     let zoned = case(Postgres, "timestamptz").times("connect");
-    zoned.tells(json!("1970-01-01T00:00:00.001000Z"), exact, later);
+    zoned.equals(json!("1970-01-01T00:00:00.001000Z"), exact, later);
 }
 
 #[test]
 fn an_interval_is_counted_as_debezium_counts_it() {
     let interval = case(Postgres, "interval");
-    interval.tells(json!(2_629_800_000_000u64), "P1M", "P30D");
-    interval.tells(json!(248), "PT0.000249S", "PT0.00025S");
+    interval.equals(json!(2_629_800_000_000u64), "P1M", "P30D");
+    interval.equals(json!(248), "PT0.000249S", "PT0.00025S");
     assert!(interval.codec().precision_note().is_some());
     let in_parts = interval.with(&[("interval.handling.mode", "string")]);
-    in_parts.tells(json!("P0Y0M1DT0H0M0S"), "P1D", "PT24H");
+    in_parts.equals(json!("P0Y0M1DT0H0M0S"), "P1D", "PT24H");
 }
 
 #[test]
 fn a_string_of_bytes_rests_on_a_mode_that_only_the_connector_tells() {
     let string = || case(Postgres, "bytea").field(json!({"type": "string"}));
     let told = |mode| string().with(&[("binary.handling.mode", mode)]);
-    told("hex").tells(json!("abcd"), r"\xabcd", r"\x69b71d");
-    told("base64").tells(json!("abcd"), r"\x69b71d", r"\xabcd");
-    told("base64-url-safe").tells(json!("APv_"), r"\x00fbff", r"\x00fbfe");
+    told("hex").equals(json!("abcd"), r"\xabcd", r"\x69b71d");
+    told("base64").equals(json!("abcd"), r"\x69b71d", r"\xabcd");
+    told("base64-url-safe").equals(json!("APv_"), r"\x00fbff", r"\x00fbfe");
     assert!(string().codec().is_assumed() && !told("hex").codec().is_assumed());
 
     let is_assumed = |declared| case(Postgres, declared).codec().is_assumed();
@@ -390,7 +390,7 @@ fn a_string_of_bytes_rests_on_a_mode_that_only_the_connector_tells() {
             .any(is_assumed)
     );
     let digits = case(Postgres, "numeric").field(json!({"type": "string"}));
-    digits.tells(json!("1234"), "1234", "-2658824");
+    digits.equals(json!("1234"), "1234", "-2658824");
     assert!(!digits.codec().is_assumed());
 }
 
@@ -476,14 +476,14 @@ fn postgis_and_pgvector_are_read() {
     let event =
         json!({"wkb": "AQEAACDmEAAAAAAAAAAA8D8AAAAAAAAAQA==", "srid": 4326, "extensions": null});
     let other = ewkb.replace("E610", "110F");
-    case(Postgres, "geometry").tells(event.clone(), ewkb, &other);
+    case(Postgres, "geometry").equals(event.clone(), ewkb, &other);
     let [both, swapped] =
         [[ewkb, &other], [&other, ewkb]].map(|it| format!("{{{}}}", it.join(":")));
     let moved = json!({"wkb": "AQEAACARDwAAAAAAAAAA8D8AAAAAAAAAQA==", "srid": 3857});
-    case(Postgres, "geometry[]").tells(json!([event, moved]), &both, &swapped);
-    case(Postgres, "vector(2)").tells(json!([0.1, -3e10]), "[0.1,-3e+10]", "[0.10000001,-3e+10]");
+    case(Postgres, "geometry[]").equals(json!([event, moved]), &both, &swapped);
+    case(Postgres, "vector(2)").equals(json!([0.1, -3e10]), "[0.1,-3e+10]", "[0.10000001,-3e+10]");
     let sparse = json!({"dimensions": 5, "vector": [[1, 0.1], [3, 2.0]]});
-    case(Postgres, "sparsevec(5)").tells(sparse, "{1:0.1,3:2}/5", "{1:0.1,4:2}/5");
+    case(Postgres, "sparsevec(5)").equals(sparse, "{1:0.1,3:2}/5", "{1:0.1,4:2}/5");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::report::Finding;
 use super::settings::{Encoding, Settings};
 use crate::cdc::{
     Column, ColumnDefault, ConnectField, ConnectType, Converter, Engine, Table, TableName,
-    adjusted_name, is_envelope, older_type_of, row, types_of,
+    adjusted_name, adjusted_names, is_envelope, older_type_of, row_or_root, types_of,
 };
 use crate::policy::{Evolution, Policy, Side};
 use crate::schema::{ChangeKind, Columns, Definition, Kind, Model, Schema, Slot, diff};
@@ -51,7 +51,7 @@ impl Predictor<'_> {
         };
         let unexpected = format!("the {side}'s baseline is not a row as Debezium writes one");
         let model = baseline.model().ok();
-        let record = model.map(|it| (it, &it.node(row(it).unwrap_or(it.root)).kind));
+        let record = model.map(|it| (it, &it.node(row_or_root(it)).kind));
         let Some((model, Kind::Record(old_fields))) = record else {
             finding.doubt(unexpected);
             return None;
@@ -133,16 +133,12 @@ impl Predictor<'_> {
 
     /// With no connector, the name is the one that the baseline has, however it was adjusted.
     fn field_name(&self, column: &str, is_in_baseline: impl Fn(&str) -> bool) -> String {
-        let adjusted = |mode: &str| adjusted_name(column, mode);
         if self.settings.connector.is_some() {
-            return adjusted(
-                self.settings
-                    .get("field.name.adjustment.mode")
-                    .unwrap_or("none"),
-            );
+            let mode = self.settings.get("field.name.adjustment.mode");
+            return adjusted_name(column, mode.unwrap_or("none"));
         }
-        let mut names = ["none", "avro", "avro_unicode"].into_iter().map(adjusted);
-        names
+        adjusted_names(column)
+            .into_iter()
             .find(|it| is_in_baseline(it))
             .unwrap_or_else(|| column.to_owned())
     }

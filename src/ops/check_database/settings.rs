@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::cdc::{
     BigintUnsignedMode, BinaryMode, Converter, DecimalMode, Engine, HstoreMode, IntervalMode,
-    Modes, TimeMode, row,
+    Modes, TimeMode, row_or_root,
 };
 use crate::ops::connectors::Connector;
 use crate::policy::Side;
@@ -34,7 +34,7 @@ pub struct TypesSeen(HashSet<String>);
 impl TypesSeen {
     pub fn add(&mut self, schema: &Schema) {
         let Ok(model) = schema.model() else { return };
-        for field in model.node(row(model).unwrap_or(model.root)).fields() {
+        for field in model.node(row_or_root(model)).fields() {
             let node = match model.node(field.slot) {
                 array if let Kind::Array(items) = array.kind => model.node(items),
                 node => node,

@@ -5,7 +5,7 @@ use super::layout::{ComparedColumn, Layout};
 use super::options::Verify;
 use super::row::hash_of;
 use super::samples::Sample;
-use crate::cdc::{Codec, Column, Engine, Modes, Table, adjusted_name};
+use crate::cdc::{Codec, Column, Engine, Modes, Table, adjusted_names};
 use crate::ops::connectors::Connector;
 use crate::schema::{ColumnRules, Datum};
 
@@ -21,13 +21,8 @@ impl<T: Into<String>> From<T> for Refusal {
     }
 }
 
-/// A column's name as it is, and under each `field.name.adjustment.mode`.
-fn field_names(column: &str) -> [String; 3] {
-    ["none", "avro", "avro_unicode"].map(|mode| adjusted_name(column, mode))
-}
-
 pub fn column_of_field<'t>(table: &'t Table, field: &str) -> Option<&'t Column> {
-    let is_adjusted = |it: &&Column| field_names(&it.name).iter().any(|name| name == field);
+    let is_adjusted = |it: &&Column| adjusted_names(&it.name).iter().any(|name| name == field);
     (table.column(field)).or_else(|| table.columns.iter().find(is_adjusted))
 }
 
@@ -44,7 +39,7 @@ pub struct Columns<'a> {
 impl Columns<'_> {
     /// What events may call a column: its own names first, and then those that it had before.
     pub fn field_names(&self, column: &str) -> Vec<String> {
-        let own = field_names(column);
+        let own = adjusted_names(column);
         let leads_to_it = |old: &&String| {
             let mut names = self.rules.names_of(old);
             let now = names.find(|it| column_of_field(self.table, it).is_some());
@@ -136,22 +131,5 @@ impl Columns<'_> {
             codec,
             why_absent,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_column_is_known_by_the_names_that_debezium_adjusts_it_to() {
-        assert_eq!(
-            field_names("1st_total €"),
-            [
-                "1st_total €",
-                "_1st_total__",
-                "_u0031st_u005ftotal_u0020_u20ac"
-            ]
-        );
     }
 }

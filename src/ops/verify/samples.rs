@@ -58,7 +58,7 @@ impl Sample {
     fn row_type(&self) -> Option<(&Schema, &Model, Slot)> {
         let schema = self.schema.as_deref()?;
         let model = schema.model().ok()?;
-        Some((schema, model, cdc::row(model).unwrap_or(model.root)))
+        Some((schema, model, cdc::row_or_root(model)))
     }
 
     pub fn has_schema(&self) -> bool {

@@ -1,4 +1,4 @@
-//! What every dialect is asked. The answers given here are those of Debezium's envelope.
+//! The trait that every dialect implements. Its defaults are those of Debezium's envelope.
 
 use super::outline::Outline;
 use super::value::Value;
