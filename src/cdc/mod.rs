@@ -32,7 +32,7 @@ pub use self::modes::{
 };
 pub use self::names::{adjusted_name, adjusted_names, shadow_name};
 pub use self::origin::Origin;
-pub use self::properties::Properties;
+pub use self::properties::{Properties, has_placeholder};
 pub use self::row_event::{Content, Fields, Op, RowEvent, delete_of};
 pub use self::signal::snapshot_signal;
 pub use self::source::{LogEnd, Source, SourceTable};

@@ -92,6 +92,12 @@ impl Properties {
     }
 }
 
+/// Whether a setting refers to a config provider, as `${env:HOST}` does. Only the worker can
+/// resolve that.
+pub fn has_placeholder(value: &str) -> bool {
+    value.contains("${")
+}
+
 fn end_of_key(entry: &str) -> usize {
     let mut is_escaped = false;
     let end = entry.find(|c| {

@@ -217,10 +217,9 @@ impl<'a> Settings<'a> {
 
     /// The value of this setting in each transform that has it.
     fn of_transforms(&self, setting: &'static str) -> impl Iterator<Item = &'a str> + use<'a> {
-        let settings = self.connector.map(|it| &it.settings).into_iter();
-        settings.flat_map(move |settings| {
-            let names = settings.list("transforms");
-            names.filter_map(move |name| settings.get(&format!("transforms.{name}.{setting}")))
+        self.connector.into_iter().flat_map(move |connector| {
+            let names = connector.settings.list("transforms");
+            names.filter_map(move |name| connector.transform_setting(name, setting))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use fancy_regex::Regex;
 
-use crate::cdc::{Engine, Properties, TableName};
+use crate::cdc::{Engine, Properties, TableName, has_placeholder};
 
 const POSTGRES_SCHEMAS: [&str; 2] = ["pg_catalog", "information_schema"];
 const MYSQL_DATABASES: [&str; 4] = ["mysql", "performance_schema", "sys", "information_schema"];
@@ -13,7 +13,7 @@ struct Patterns(Vec<Regex>);
 
 impl Patterns {
     fn parse(list: &str) -> Option<Self> {
-        if list.contains("${") {
+        if has_placeholder(list) {
             return None;
         }
         let patterns = split(list).into_iter();
@@ -117,7 +117,7 @@ impl Filters {
     fn read_keys(&mut self, settings: &Properties) {
         const KEY: &str = "message.key.columns";
         let text = settings.get(KEY).unwrap_or_default();
-        if text.contains("${") {
+        if has_placeholder(text) {
             return self.unreadable.push(KEY.to_owned());
         }
         for (tables, columns) in text.split(';').filter_map(|it| it.split_once(':')) {

@@ -13,7 +13,7 @@ mod transforms;
 use self::filters::Filters;
 pub use self::rest::Connect;
 pub use self::transforms::Transforms;
-use crate::cdc::{Engine, GtidSet, Properties, TableName};
+use crate::cdc::{Engine, GtidSet, Properties, TableName, has_placeholder};
 
 const MAX_TOPIC_BYTES: usize = 249;
 
@@ -157,6 +157,41 @@ impl Connector {
     /// `None` unless the `kafka` signal channel is enabled.
     pub fn signal_topic(&self) -> Option<&str> {
         self.signal_topic.as_deref()
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.settings.lists("read.only", "true")
+    }
+
+    /// Unless the connector is read-only, an incremental snapshot marks its windows in this table.
+    /// The snapshot starts and never ends if the connector does not read the table.
+    pub fn has_signal_table(&self) -> bool {
+        let (settings, channels) = (&self.settings, "signal.enabled.channels");
+        settings.get("signal.data.collection").is_some()
+            && (settings.get(channels).is_none() || settings.lists(channels, "source"))
+    }
+
+    /// Whether no task runs. One that was read from a file is not known to be stopped.
+    pub fn is_stopped(&self) -> bool {
+        self.status.is_some() && !self.tasks.iter().any(|it| it.state == "RUNNING")
+    }
+
+    /// PostgreSQL's database, unless the setting is a placeholder.
+    pub fn database_name(&self) -> Option<&str> {
+        self.settings
+            .get("database.dbname")
+            .filter(|it| !has_placeholder(it))
+    }
+
+    /// PostgreSQL's replication slot, unless the setting is a placeholder.
+    pub fn slot_name(&self) -> Option<&str> {
+        let name = self.settings.get("slot.name").unwrap_or("debezium");
+        (!has_placeholder(name)).then_some(name)
+    }
+
+    /// A setting of the transform that `transforms` lists as `name`.
+    pub fn transform_setting(&self, name: &str, key: &str) -> Option<&str> {
+        self.settings.get(&format!("transforms.{name}.{key}"))
     }
 }
 

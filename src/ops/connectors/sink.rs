@@ -3,6 +3,8 @@
 use fancy_regex::Regex;
 
 use super::Connector;
+use super::transforms::whole_match;
+use crate::cdc::has_placeholder;
 
 pub enum Subscription {
     Topics(Vec<String>),
@@ -21,16 +23,14 @@ impl Subscription {
 impl Connector {
     /// A source has no topics. `None` for a placeholder, or an expression that only Java reads.
     pub fn subscription(&self) -> Option<Subscription> {
-        let setting = |key| (self.settings.get(key)).filter(|it| self.is_sink() && !it.is_empty());
+        let setting = |key| (self.settings.get(key)).filter(|_| self.is_sink());
         match (setting("topics"), setting("topics.regex")) {
-            (Some(text), _) | (_, Some(text)) if text.contains("${") => None,
+            (Some(text), _) | (_, Some(text)) if has_placeholder(text) => None,
             (Some(_), _) => {
                 let topics = self.settings.list("topics").map(str::to_owned);
                 Some(Subscription::Topics(topics.collect()))
             }
-            (_, Some(pattern)) => {
-                (Regex::new(&format!("^(?:{pattern})$")).ok()).map(Subscription::Pattern)
-            }
+            (_, Some(pattern)) => whole_match(pattern).map(Subscription::Pattern),
             (None, None) => Some(Subscription::Topics(Vec::new())),
         }
     }

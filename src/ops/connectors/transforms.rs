@@ -24,7 +24,8 @@ pub struct Transforms<'a> {
     steps: Vec<Transform>,
 }
 
-fn whole(pattern: &str) -> Option<Regex> {
+/// Java's `matches`: the expression must cover the whole name.
+pub(super) fn whole_match(pattern: &str) -> Option<Regex> {
     Regex::new(&format!("^(?:{pattern})$")).ok()
 }
 
@@ -44,8 +45,13 @@ fn replacement(java: &str) -> String {
 
 impl Transform {
     fn new(connector: &Connector, name: &str) -> Option<Self> {
-        let get = |key: &str| connector.settings.get(&format!("transforms.{name}.{key}"));
-        let route = |regex, to| Some(Effect::Route(whole(get(regex)?)?, replacement(get(to)?)));
+        let get = |key: &str| connector.transform_setting(name, key);
+        let route = |regex, to| {
+            Some(Effect::Route(
+                whole_match(get(regex)?)?,
+                replacement(get(to)?),
+            ))
+        };
         let effect = match get("type")?.rsplit('.').next()? {
             "RegexRouter" => route("regex", "replacement")?,
             "ByLogicalTableRouter" | "ToLogicalTopicRouter" => {
@@ -62,7 +68,7 @@ impl Transform {
                 .settings
                 .get(&format!("predicates.{name}.pattern"));
             let is_negated = get("negate").is_some_and(|it| it.eq_ignore_ascii_case("true"));
-            predicate = Some((whole(pattern?)?, !is_negated));
+            predicate = Some((whole_match(pattern?)?, !is_negated));
         }
         Some(Self { predicate, effect })
     }

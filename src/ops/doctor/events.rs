@@ -104,10 +104,11 @@ fn converter(review: &mut Review) {
 }
 
 fn transforms(review: &mut Review) {
-    let (settings, mut is_flat) = (&review.connector.settings, false);
+    let (connector, mut is_flat) = (review.connector, false);
+    // This reports a list that is a placeholder as not checked.
     review.word("transforms", "");
-    for name in settings.list("transforms") {
-        let get = |key| settings.get(&format!("transforms.{name}.{key}"));
+    for name in connector.settings.list("transforms") {
+        let get = |key: &str| connector.transform_setting(name, key);
         let class = get("type").and_then(|it| it.rsplit('.').next());
         let class = class.unwrap_or_default();
         // Flattening copies the row in that way only to add `__deleted`.

@@ -2,7 +2,7 @@
 
 use super::Notes;
 use super::Severity::Serious;
-use crate::cdc::Properties;
+use crate::cdc::{Properties, has_placeholder};
 use crate::ops::connectors::Connector;
 
 /// One connector's settings as its tasks get them, and the findings about them.
@@ -32,7 +32,7 @@ impl<'a> Review<'a> {
 
     /// `None` if only the worker can resolve it, through a config provider.
     pub fn known(&mut self, key: &str, value: &'a str) -> Option<&'a str> {
-        if value.contains("${") {
+        if has_placeholder(value) {
             self.notes
                 .unchecked(format_args!("{key}, which is a placeholder"));
             return None;

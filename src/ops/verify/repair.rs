@@ -21,7 +21,6 @@ use crate::clock::now_ms;
 use crate::kafka::Start;
 use crate::kafka::routes::Brokers;
 use crate::kafka::writers::TransactionalWriter;
-use crate::ops::connectors::Connector;
 use crate::ops::replay::{TRANSACTION_TIMEOUT, transactional_id};
 use crate::wire::{Batch, OwnedRecord};
 
@@ -44,23 +43,6 @@ struct Wanted {
     count: u64,
     /// The first of them.
     keys: Vec<Key>,
-}
-
-fn is_read_only(connector: &Connector) -> bool {
-    connector.settings.lists("read.only", "true")
-}
-
-/// Unless it is read-only, a snapshot marks its windows in a table. It starts and never ends if the
-/// connector does not read that.
-fn has_signal_table(connector: &Connector) -> bool {
-    let (settings, channels) = (&connector.settings, "signal.enabled.channels");
-    settings.get("signal.data.collection").is_some()
-        && (settings.get(channels).is_none() || settings.lists(channels, "source"))
-}
-
-/// Nothing is known of one that was read from a file.
-fn is_stopped(connector: &Connector) -> bool {
-    connector.status.is_some() && !connector.tasks.iter().any(|it| it.state == "RUNNING")
 }
 
 pub struct Repair<'a> {
@@ -238,7 +220,8 @@ impl<'a> Repair<'a> {
                 .table(number)
                 .connector
                 .map(|at| &settle.options.connectors[at]);
-            if connector.is_some_and(|it| it.engine() == Some(Engine::Postgres) && is_read_only(it))
+            if connector
+                .is_some_and(|it| it.engine() == Some(Engine::Postgres) && it.is_read_only())
             {
                 self.repaired.warning = Some(READ_ONLY_RACE);
             }
@@ -263,12 +246,12 @@ impl<'a> Repair<'a> {
             .or(options.topic_prefix.as_deref()))
         .or_else(|| connector?.topic_prefix());
         Ok(match (topic, prefix) {
-            _ if connector.is_some_and(|it| !is_read_only(it) && !has_signal_table(it)) => Err(
+            _ if connector.is_some_and(|it| !it.is_read_only() && !it.has_signal_table()) => Err(
                 "the connector cannot take incremental snapshots; give it signal.data.collection, and \
                  signal.enabled.channels=source,kafka"
                     .into(),
             ),
-            _ if connector.is_some_and(is_stopped) => {
+            _ if connector.is_some_and(|it| it.is_stopped()) => {
                 Err("the connector's task is not running, so it would not answer a signal".into())
             }
             (None, _) if connector.is_some() => Err(

@@ -109,10 +109,7 @@ impl Settle<'_> {
 
     /// The LSN that each slot has confirmed: the connectors' slots if those are known, and otherwise all.
     pub async fn confirmed_lsns(&mut self) -> Result<Vec<Option<i64>>, VerifyError> {
-        let slot_of = |number: Option<usize>| {
-            let settings = &self.options.connectors[number?].settings;
-            Some(settings.get("slot.name").unwrap_or("debezium")).filter(|it| !it.contains("${"))
-        };
+        let slot_of = |number: Option<usize>| self.options.connectors[number?].slot_name();
         let tables = self.layout.tables.iter();
         let own: Option<HashSet<_>> = tables.map(|it| slot_of(it.connector)).collect();
         let slots = self.source.session.confirmed_slots().await?.into_iter();

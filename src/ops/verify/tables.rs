@@ -25,11 +25,6 @@ pub struct Tables<'a> {
     pub rules: Arc<ColumnRules>,
 }
 
-/// PostgreSQL's, unless it is a placeholder.
-fn database_of(connector: &Connector) -> Option<&str> {
-    (connector.settings.get("database.dbname")).filter(|it| !it.contains("${"))
-}
-
 impl Tables<'_> {
     /// The table of events that name none.
     fn default_table(&self) -> Option<TableName> {
@@ -172,7 +167,7 @@ impl Tables<'_> {
         let connector = self
             .connector(origin, name)
             .map(|at| &self.options.connectors[at]);
-        let database = (origin.db.clone()).or_else(|| Some(database_of(connector?)?.into()));
+        let database = (origin.db.clone()).or_else(|| Some(connector?.database_name()?.into()));
         if self.options.source.engine() == Engine::Postgres
             && let Some((own, other)) = other_than(&database, &self.database)
         {
