@@ -41,6 +41,10 @@ pub struct TopicFacts {
 }
 
 impl TopicFacts {
+    pub fn settings(&self) -> Option<TopicSettings> {
+        TopicSettings::read(|name| self.configs.get(name).map(String::as_str))
+    }
+
     pub fn is_missing(&self) -> bool {
         self.partitions.is_empty() && self.rights.allow(Operation::Describe)
     }
@@ -304,8 +308,7 @@ fn judge_settings(
     has_store: bool,
     notes: &mut Notes,
 ) {
-    let Some(settings) = TopicSettings::read(|name| topic.configs.get(name).map(String::as_str))
-    else {
+    let Some(settings) = topic.settings() else {
         if !topic.partitions.is_empty() {
             notes.report.unchecked(
                 Part::Kafka,

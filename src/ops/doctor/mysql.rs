@@ -1,11 +1,10 @@
 //! Judges the binlog of MySQL or MariaDB, and the connectors that read it.
 
 use super::Severity::{Serious, Warning};
+use super::addresses::Address;
 use super::binlog_position::{self, Expiry, span};
-use super::route::Address;
 use super::{Notes, Part, Report, events, shadow_tables};
-use crate::cdc::Engine;
-use crate::cdc::GtidSet;
+use crate::cdc::{Engine, GtidSet};
 use crate::database::mysql::MysqlCatalog;
 use crate::ops::connectors::Connector;
 

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 
 use super::Severity::Warning;
+use super::addresses::Address;
 use super::connector::Surroundings;
 use super::kafka::Facts;
-use super::route::Address;
 use super::{Part, Report};
 use crate::kafka::{Cluster, Groups, Node, TopicSettings};
 use crate::ops::connectors::Connector;
@@ -43,7 +43,7 @@ impl Readers {
         };
         let existing = facts.topics.iter().filter(|it| !it.is_missing());
         let topics = BTreeSet::from_iter(existing.filter_map(|topic| {
-            let settings = TopicSettings::read(|name| topic.configs.get(name).map(String::as_str));
+            let settings = topic.settings();
             let oversize = policies.governing(&topic.name)?.oversize;
             let limits =
                 TopicLimits::new(settings.unwrap_or(TopicSettings::ASSUMED), oversize, means);

@@ -1,8 +1,8 @@
-//! The reading of a connector's settings that `connector`, `route` and `events` judge it through.
+//! Reads a connector's settings for the modules that judge them, and reports those that cannot be read.
 
 use super::Notes;
 use super::Severity::Serious;
-use crate::cdc::{Properties, has_placeholder};
+use crate::cdc::{Engine, Properties, has_placeholder};
 use crate::ops::connectors::Connector;
 
 /// One connector's settings as its tasks get them, and the findings about them.
@@ -13,7 +13,7 @@ pub struct Review<'a> {
 }
 
 impl<'a> Review<'a> {
-    /// A setting with the key that it stands under. The producer's can also come from the worker.
+    /// A setting as it is written. The producer's can also come from the worker.
     pub fn lookup(&self, key: &str) -> Option<&'a str> {
         let inherited = || {
             let name = key.strip_prefix("producer.override.")?;
@@ -40,11 +40,13 @@ impl<'a> Review<'a> {
         Some(value)
     }
 
+    /// A setting in lower case. `None` for a placeholder.
     pub fn word(&mut self, key: &str, default: &'a str) -> Option<String> {
         let value = self.known(key, self.lookup(key).unwrap_or(default))?;
         Some(value.to_ascii_lowercase())
     }
 
+    /// `None` for a placeholder, and for what is no number.
     pub fn number(&mut self, key: &str, default: i64) -> Option<i64> {
         let Some(text) = self.lookup(key) else {
             return Some(default);
@@ -60,6 +62,14 @@ impl<'a> Review<'a> {
             );
         }
         number
+    }
+
+    /// What becomes of the database's log while the connector's offset stands still.
+    pub fn fate_of_log(&self) -> &'static str {
+        match self.connector.engine() {
+            Some(Engine::Mysql) => "the binlog that it would resume from can expire",
+            _ => "the database's log is not released",
+        }
     }
 
     pub fn is_exactly_once(&self) -> bool {

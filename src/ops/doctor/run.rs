@@ -8,10 +8,10 @@ use kafka_protocol::messages::ApiKey;
 use tokio::time::timeout;
 
 use super::Severity::{Serious, Warning};
+use super::addresses::Address;
 use super::connector::{self, Surroundings};
 use super::kafka::{self, Facts, Operation};
 use super::readers::Readers;
-use super::route::Address;
 use super::schema_history::{self, History};
 use super::survey::Survey;
 use super::{Part, Report, apis, mysql, postgres, sidecars};
@@ -53,9 +53,10 @@ impl Doctor {
         let mut report = Report::default();
         let (mut connectors, mut sinks) = (std::mem::take(&mut self.connector_files), Vec::new());
         match &self.connect {
-            Some(connect) => {
-                connectors.extend(self.running(connect, &mut sinks, &mut report).await)
-            }
+            Some(connect) => connectors.extend(
+                self.fetch_connectors(connect, &mut sinks, &mut report)
+                    .await,
+            ),
             None if connectors.is_empty() => {
                 report.unchecked(
                     Part::Connector,
@@ -103,7 +104,7 @@ impl Doctor {
     }
 
     /// Also fills `sinks` with those that were not chosen, since any may read the chosen ones' topics.
-    async fn running(
+    async fn fetch_connectors(
         &self,
         connect: &Connect,
         sinks: &mut Vec<Connector>,

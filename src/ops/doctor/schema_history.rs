@@ -1,8 +1,8 @@
 //! Judges the topic from which a connector rebuilds its tables' definitions at every start.
 
 use super::Severity::{Serious, Warning};
+use super::addresses::{Address, Addresses};
 use super::kafka::{Operation, TopicFacts};
-use super::route::{Address, Addresses};
 use super::{Notes, Part, Report};
 use crate::cdc::Engine;
 use crate::ops::connectors::Connector;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use futures_util::future::{join_all, select_ok};
+use kafka_protocol::ResponseError::TopicAuthorizationFailed;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 
 use super::kafka::{Broker, Facts, Operation, Partition, Rights, TopicFacts};
@@ -10,7 +11,6 @@ use super::schema_history::History;
 use crate::kafka::{Cluster, LinkError, Node, OneBroker, OwnTopic};
 
 const TOPICS_AT_ONCE: usize = 500;
-const TOPIC_DENIED: i16 = 29;
 
 pub struct Survey<'a> {
     cluster: &'a Cluster,
@@ -93,7 +93,7 @@ impl<'a> Survey<'a> {
             let configs = configs.remove(&name);
             // Without Describe a topic's rights are not reported, though DescribeConfigs may be
             // one.
-            let operations = match found.error_code == TOPIC_DENIED {
+            let operations = match found.error_code == TopicAuthorizationFailed.code() {
                 true => i32::from(configs.is_some()) << Operation::DescribeConfigs as i32,
                 false => found.topic_authorized_operations,
             };
