@@ -1,5 +1,6 @@
 //! The source database and a sink's, which headgate only reads.
 
+pub mod binlog;
 mod catalog;
 mod error;
 pub mod mysql;

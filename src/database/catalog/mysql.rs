@@ -53,8 +53,7 @@ async fn unique_indexes(
     session: &mut Session,
     name: &TableName,
 ) -> Result<Vec<(String, Vec<String>)>, DatabaseError> {
-    let [schema, table] = [&name.schema, &name.table].map(|it| Engine::Mysql.quote(it));
-    let query = format!("SHOW INDEX FROM {schema}.{table}");
+    let query = format!("SHOW INDEX FROM {}", Engine::Mysql.quote_table(name));
     let mut indexes: Vec<(String, Vec<String>)> = Vec::new();
     for [_, non_unique, index, _, column] in session.catalog_rows(&query).await? {
         match indexes.last_mut() {

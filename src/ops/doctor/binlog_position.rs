@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Severity::{Serious, Warning};
 use super::{Notes, Part, Report, size};
 use crate::cdc::GtidSet;
-use crate::database::mysql::MysqlCatalog;
+use crate::database::binlog::MysqlCatalog;
 use crate::ops::connectors::Connector;
 
 /// With one of these, Debezium does not resume from just the GTIDs that it stored.

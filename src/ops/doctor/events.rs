@@ -4,7 +4,7 @@ use super::Severity::Warning;
 use super::review::Review;
 use super::{Part, Report};
 use crate::cdc::{Engine, Modes};
-use crate::database::mysql::MysqlCatalog;
+use crate::database::binlog::MysqlCatalog;
 use crate::ops::connectors::Connector;
 
 const REPLACE: &str = "replace.null.with.default";

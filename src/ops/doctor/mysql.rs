@@ -5,7 +5,7 @@ use super::addresses::Address;
 use super::binlog_position::{self, Expiry, span};
 use super::{Notes, Part, Report, events, shadow_tables};
 use crate::cdc::{Engine, GtidSet};
-use crate::database::mysql::MysqlCatalog;
+use crate::database::binlog::MysqlCatalog;
 use crate::ops::connectors::Connector;
 
 /// A connector that fails on a Friday evening can still resume on Monday.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Severity::{Serious, Warning};
 use super::{Notes, Part, Report, size};
-use crate::database::postgres::{PostgresCatalog, Slot, Table, WithoutIdentity};
+use crate::database::postgres::{PostgresCatalog, PublishedTable, Slot, WithoutIdentity};
 use crate::text::counted;
 
 /// With `topics`, only their tables are judged.
@@ -163,7 +163,7 @@ fn judge_identity(table: &WithoutIdentity, notes: &mut Notes) {
 }
 
 /// `is_refused` says that its lack of a key has had a graver finding.
-fn judge_table(table: &Table, is_refused: bool, notes: &mut Notes) {
+fn judge_table(table: &PublishedTable, is_refused: bool, notes: &mut Notes) {
     if !table.publishes_truncates {
         notes.add(
             Warning,

@@ -1,7 +1,7 @@
 //! What the end-to-end tests' servers cannot show: other versions, other hosts and long lags.
 
 use super::*;
-use crate::database::mysql::{BinlogFile, MysqlCatalog};
+use crate::database::binlog::{BinlogFile, MysqlCatalog};
 
 const DAY_S: i64 = 86_400;
 const NOW_S: i64 = 1000 * DAY_S;

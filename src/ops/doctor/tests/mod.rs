@@ -8,7 +8,7 @@ use super::Severity::{Advice, Serious, Warning};
 use super::kafka::{Broker, Facts, Operation, Partition, Rights, TopicFacts};
 use super::*;
 use crate::cdc::Properties;
-use crate::database::postgres::{PostgresCatalog, Slot, Table};
+use crate::database::postgres::{PostgresCatalog, PublishedTable, Slot};
 use crate::kafka::{Configs, OwnTopic};
 use crate::ops::connectors::{Connector, ConnectorStatus};
 
@@ -407,10 +407,10 @@ fn each_flaw_of_a_database_gives_its_finding_alone() {
                 retained_bytes: Some(900),
                 ..Slot::default()
             }],
-            tables: vec![Table {
+            tables: vec![PublishedTable {
                 has_primary_key: true,
                 publishes_truncates: true,
-                ..Table::default()
+                ..PublishedTable::default()
             }],
             without_identity: Vec::new(),
         };

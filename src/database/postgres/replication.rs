@@ -5,13 +5,11 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use tokio_postgres::{Client, Config, Row};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_postgres::Row;
 
-use super::error::{DatabaseError, in_time};
+use super::{Connection, Postgres};
+use crate::database::error::{DatabaseError, in_time};
 
-const KEEPALIVE: Duration = Duration::from_secs(30);
 const POLL_EVERY: Duration = Duration::from_secs(5);
 
 /// A standby has no position of its own to write at. The limit bounds the metrics' labels.
@@ -90,9 +88,8 @@ impl Slot {
     }
 }
 
-/// A published table.
 #[derive(Debug, Default)]
-pub struct Table {
+pub struct PublishedTable {
     /// `schema.table`, unquoted, as in its topic's name.
     pub name: String,
     pub has_primary_key: bool,
@@ -104,7 +101,7 @@ pub struct Table {
 /// A table or a partition whose updates or deletes are published, and so refused.
 #[derive(Debug)]
 pub struct WithoutIdentity {
-    /// The `Table` that it is, or is a partition of.
+    /// The `PublishedTable` that it is, or is a partition of.
     pub published_as: String,
     pub name: String,
     /// `relreplident`: `d`efault, `n`othing or `i`ndex.
@@ -119,37 +116,11 @@ pub struct PostgresCatalog {
     /// `None` before PostgreSQL 13.
     pub max_slot_wal_keep_size: Option<String>,
     pub slots: Vec<Slot>,
-    pub tables: Vec<Table>,
+    pub tables: Vec<PublishedTable>,
     pub without_identity: Vec<WithoutIdentity>,
 }
 
-#[derive(Clone)]
-pub struct Postgres {
-    config: Config,
-    tls: MakeRustlsConnect,
-}
-
-pub(super) struct Connection {
-    pub client: Client,
-    _socket: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
-}
-
 impl Postgres {
-    pub fn new(mut config: Config, tls: rustls::ClientConfig) -> Self {
-        if config.get_application_name().is_none() {
-            config.application_name("headgate");
-        }
-        config.keepalives_idle(KEEPALIVE.min(config.get_keepalives_idle()));
-        let tls = MakeRustlsConnect::new(tls);
-        Self { config, tls }
-    }
-
-    pub(super) async fn connect(&self) -> Result<Connection, DatabaseError> {
-        let (client, socket) = self.config.connect(self.tls.clone()).await?;
-        let _socket = AbortOnDropHandle::new(tokio::spawn(socket));
-        Ok(Connection { client, _socket })
-    }
-
     pub async fn catalog(&self) -> Result<PostgresCatalog, DatabaseError> {
         in_time(async {
             let session = self.connect().await?;
@@ -168,7 +139,7 @@ impl Postgres {
 
     /// Reports the slots every few seconds for ever, or `None` while they cannot be read.
     pub async fn watch_slots(self, report: impl Fn(Option<Vec<Slot>>)) {
-        let (mut kept, mut complaint) = (None, None);
+        let (mut kept, mut last_error) = (None, None);
         loop {
             let reading = in_time(async {
                 let session = match kept.take() {
@@ -182,11 +153,11 @@ impl Postgres {
             .await;
             let error = reading.as_ref().err().map(DatabaseError::to_string);
             match &error {
-                _ if error == complaint => {}
+                _ if error == last_error => {}
                 Some(error) => tracing::warn!(error, "cannot read PostgreSQL's slots"),
                 None => tracing::info!("reading PostgreSQL's slots again"),
             }
-            complaint = error;
+            last_error = error;
             report(reading.ok());
             sleep(POLL_EVERY).await;
         }
@@ -221,8 +192,8 @@ fn slot(row: &Row) -> Result<Slot, tokio_postgres::Error> {
     })
 }
 
-fn table(row: &Row) -> Result<Table, tokio_postgres::Error> {
-    Ok(Table {
+fn table(row: &Row) -> Result<PublishedTable, tokio_postgres::Error> {
+    Ok(PublishedTable {
         name: row.try_get(0)?,
         has_primary_key: row.try_get(1)?,
         publishes_truncates: row.try_get(2)?,
