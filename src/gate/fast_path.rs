@@ -9,7 +9,7 @@ use super::history::BaselineHistory;
 use super::status::TopicRules;
 use super::{Event, Side};
 use crate::cdc::{JsonParts, SourceTime, dialect};
-use crate::policy::{Evolution, Framing};
+use crate::policy::{Evolution, Expected, Framing};
 use crate::schema::{Format, json};
 
 pub struct FastPath<'a> {
@@ -28,7 +28,8 @@ impl<'a> FastPath<'a> {
         let baseline = |side| {
             schemas.history(side, "").filter(|history| {
                 let is_covered = match history.definition.format {
-                    Format::ConnectJson => true,
+                    // That policy reads even a key's schema as one of its columns.
+                    Format::ConnectJson => policy.format != Expected::Json,
                     // With no evolution, being the baseline does not lift a quarantine.
                     Format::Avro | Format::JsonSchema | Format::Protobuf => {
                         policy.evolution != Evolution::None

@@ -10,6 +10,7 @@ use super::lines::lines;
 use super::{OWN_TOPICS, registry_dump};
 use crate::cli::output;
 use crate::cli::policy_files::PolicyFiles;
+use crate::cli::security::HttpUrl;
 use crate::format::kcat::DumpedRecord;
 use crate::format::state::StateRecord;
 use crate::gate::{Baselines, Gate, Lookup, Side, TopicBaselines, Violation};
@@ -31,7 +32,8 @@ pub struct Arguments {
         long,
         env = "HEADGATE_REGISTRY",
         hide_env_values = true,
-        value_name = "URL"
+        value_name = "URL",
+        value_parser = HttpUrl
     )]
     registry: Option<reqwest::Url>,
     /// Schemas as a registry gives them, one JSON object with `id` and `schema` a line

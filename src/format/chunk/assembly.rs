@@ -56,7 +56,10 @@ pub struct Assembly {
 impl Assembly {
     /// `content` is the room for all of it. A byte is allocated for each chunk.
     pub fn new(last: Label, value: &[u8], mut content: Vec<u8>) -> Result<Self, Damage> {
-        let before = content.len().checked_sub(value.len()).ok_or(Damage::Label)?;
+        let before = content
+            .len()
+            .checked_sub(value.len())
+            .ok_or(Damage::Label)?;
         let chunk_bytes = before.checked_div(last.index).unwrap_or(0);
         if chunk_bytes * last.index != before
             || (last.index > 0 && chunk_bytes < super::MIN_CHUNK_BYTES)

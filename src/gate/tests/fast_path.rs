@@ -163,6 +163,15 @@ fn a_plain_key_of_another_kind_is_not_taken() {
 }
 
 #[test]
+fn a_key_with_a_schema_is_not_taken_once_the_policy_says_plain_json() {
+    let key = br#"{"schema":{"type":"int32"},"payload":1}"#;
+    let mut scene = plain_topic(Some(key));
+    assert!(scene.takes(Some(key), Some(&insert(ROW))));
+    scene.policy.format = crate::policy::Expected::Json;
+    assert!(!scene.takes(Some(key), Some(&insert(ROW))));
+}
+
+#[test]
 fn a_kind_is_taken_only_once_it_has_been_learned() {
     let mut scene = plain_topic(Some(KEY));
     let value = insert(&ROW.replace("null", "true"));

@@ -29,13 +29,24 @@ pub(super) fn whole_match(pattern: &str) -> Option<Regex> {
     Regex::new(&format!("^(?:{pattern})$")).ok()
 }
 
-/// In Java `$1_a` is a group and then text, and a backslash quotes.
-fn replacement(java: &str) -> String {
+/// In Java `$1_a` is a group and then text, and a backslash quotes. A group's number takes further
+/// digits for as long as it stays below `groups`.
+fn replacement(java: &str, groups: usize) -> String {
     let (mut ours, mut chars) = (String::new(), java.chars().peekable());
     while let Some(c) = chars.next() {
-        let group = chars.next_if(|it| c == '$' && it.is_ascii_digit());
-        match (c, group) {
-            (_, Some(group)) => ours += &format!("${{{group}}}"),
+        match (c, chars.peek().and_then(|it| it.to_digit(10))) {
+            ('$', Some(first)) => {
+                let mut group = first as usize;
+                chars.next();
+                while let Some(digit) = chars.peek().and_then(|it| it.to_digit(10))
+                    && group * 10 + (digit as usize) < groups
+                {
+                    group = group * 10 + digit as usize;
+                    chars.next();
+                }
+                ours += &format!("${{{group}}}");
+            }
+            ('\\', _) if chars.next_if_eq(&'$').is_some() => ours += "$$",
             ('\\', _) => ours.extend(chars.next()),
             _ => ours.push(c),
         }
@@ -47,19 +58,22 @@ impl Transform {
     fn new(connector: &Connector, name: &str) -> Option<Self> {
         let get = |key: &str| connector.transform_setting(name, key);
         let route = |regex, to| {
-            Some(Effect::Route(
-                whole_match(get(regex)?)?,
-                replacement(get(to)?),
-            ))
+            let regex = whole_match(get(regex)?)?;
+            let to = replacement(get(to)?, regex.captures_len());
+            Some(Effect::Route(regex, to))
         };
+        let is = |key, word: &str| get(key).map(|it| it.eq_ignore_ascii_case(word));
+        // The older settings count only in the absence of the one that has replaced them.
+        let rewrites = is("delete.tombstone.handling.mode", "rewrite").unwrap_or_else(|| {
+            is("delete.handling.mode", "rewrite") == Some(true)
+                && is("drop.tombstones", "false") != Some(true)
+        });
         let effect = match get("type")?.rsplit('.').next()? {
             "RegexRouter" => route("regex", "replacement")?,
             "ByLogicalTableRouter" | "ToLogicalTopicRouter" => {
                 route("topic.regex", "topic.replacement")?
             }
-            _ if get("delete.tombstone.handling.mode")?.eq_ignore_ascii_case("rewrite") => {
-                Effect::Rewrite
-            }
+            _ if rewrites => Effect::Rewrite,
             _ => return None,
         };
         let mut predicate = None;
@@ -123,6 +137,29 @@ mod tests {
 
     use super::*;
     use crate::cdc::Properties;
+
+    #[test]
+    fn a_replacement_is_read_as_java_reads_it() {
+        assert_eq!(replacement("$10_a", 2), "${1}0_a");
+        assert_eq!(replacement("$10_a", 11), "${10}_a");
+        assert_eq!(replacement(r"\$1\.", 2), "$$1.");
+    }
+
+    #[test]
+    fn the_older_settings_for_rewritten_deletes_leave_out_tombstones_too() {
+        let writes_tombstones = |drops: &str| {
+            let settings = json!({
+                "transforms": "flat",
+                "transforms.flat.type": "io.debezium.transforms.ExtractNewRecordState",
+                "transforms.flat.delete.handling.mode": "rewrite",
+                "transforms.flat.drop.tombstones": drops,
+            });
+            let connector = Connector::new("shop", Properties::from_json(&settings).unwrap());
+            let (schema, table) = ("public".into(), "orders".into());
+            Transforms::of(&connector).writes_tombstones(&TableName { schema, table })
+        };
+        assert_eq!(["true", "false"].map(writes_tombstones), [false, true]);
+    }
 
     #[test]
     fn routers_apply_in_order_where_their_predicates_hold() {

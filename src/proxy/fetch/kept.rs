@@ -58,7 +58,7 @@ pub struct RecordKey {
 pub type Download = Shared<BoxFuture<'static, Result<Result<Bytes, Damage>, String>>>;
 
 pub enum Content {
-    Chunks(Mutex<Join>),
+    Chunks(Box<Mutex<Join>>),
     Body(Download),
 }
 

@@ -89,7 +89,7 @@ impl ResponseRewriter<'_> {
             let mut content = vec![0; length];
             prefer_huge_pages(&mut content);
             let join = Join::new(label, value, content, location.offset)?;
-            Ok(Content::Chunks(Mutex::new(join)))
+            Ok(Content::Chunks(Box::new(Mutex::new(join))))
         })?;
         let Content::Chunks(join) = &record.content else {
             return Err(Damage::Label.into());

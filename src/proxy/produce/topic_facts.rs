@@ -49,7 +49,8 @@ pub struct AskedFacts {
     began: Instant,
     topics: BTreeSet<Arc<str>>,
     /// Those of them whose facts were too old, and the question about them.
-    due: Option<(BTreeSet<Arc<str>>, Option<Call<MetadataRequest>>)>,
+    due: BTreeSet<Arc<str>>,
+    call: Option<Call<MetadataRequest>>,
 }
 
 impl ProduceDriver<'_> {
@@ -76,10 +77,14 @@ impl ProduceDriver<'_> {
         };
         let call = match due.is_empty() {
             true => None,
-            false => Some(self.begin_call(METADATA_VERSION, request).await.ok()),
+            false => self.begin_call(METADATA_VERSION, request).await.ok(),
         };
-        let due = call.map(|call| (due, call));
-        *asked = Some(AskedFacts { began, topics, due });
+        *asked = Some(AskedFacts {
+            began,
+            topics,
+            due,
+            call,
+        });
     }
 
     pub(super) async fn refresh_topic_facts(
@@ -91,7 +96,12 @@ impl ProduceDriver<'_> {
         if asked.is_none() {
             self.ask_topic_facts(topics, &mut asked).await;
         }
-        let Some((asked_at, (topics, call))) = asked.and_then(|it| Some((it.began, it.due?)))
+        let Some(AskedFacts {
+            began: asked_at,
+            due: topics,
+            call,
+            ..
+        }) = asked.filter(|it| !it.due.is_empty())
         else {
             return;
         };
