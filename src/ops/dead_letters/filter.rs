@@ -47,7 +47,7 @@ impl Bound {
         let id = reader.marks.dead_letter_topic_id();
         Self {
             topic_id: id.chars().take(Self::ID_DIGITS).collect(),
-            ends: reader.held.iter().map(|offsets| offsets.end).collect(),
+            ends: reader.offsets.iter().map(|offsets| offsets.end).collect(),
         }
     }
 

@@ -62,7 +62,7 @@ pub struct LetterLog<'a> {
     topic_id: Uuid,
     partition: i32,
     /// What the partition held when its copies were last looked for.
-    pub held: Range<i64>,
+    pub stored: Range<i64>,
     /// In the order of their `offsets`. The last has no end.
     extents: Vec<Extent>,
     /// Every record before this offset has been given, or is in `entries`.
@@ -91,7 +91,7 @@ impl<'a> LetterLog<'a> {
             log: PartitionLog::new(brokers, topic, partition, 0).within(bound.clone()),
             topic_id,
             partition,
-            held: brokers.offsets(topic, partition).await?,
+            stored: brokers.offsets(topic, partition).await?,
             extents: Vec::new(),
             read_to: 0,
             entries: VecDeque::new(),
@@ -114,15 +114,15 @@ impl<'a> LetterLog<'a> {
         self.log.rest();
         self.last_copy = copies.last().map(|last| last.stored.end - 1);
         self.expects_first &= copies.is_empty();
-        self.extents = lay_out(self.held.start, copies);
+        self.extents = lay_out(self.stored.start, copies);
         Ok(())
     }
 
     async fn copies_in_force(&mut self, may_be_cut: bool) -> Result<Vec<Extent>, RequestError> {
-        let (mut copies, start) = (Vec::<Extent>::new(), self.held.start);
+        let (mut copies, start) = (Vec::<Extent>::new(), self.stored.start);
         let (mut in_force, mut producer, mut has_originals) = (None, None, false);
         self.log.skip_to(start);
-        while let Some(batch) = self.log.next(self.held.end).await? {
+        while let Some(batch) = self.log.next(self.stored.end).await? {
             // A move is one transaction.
             if (self.log.marker(&batch)?).is_some_and(|it| Some(it.producer_id) == producer) {
                 break;
@@ -175,10 +175,10 @@ impl<'a> LetterLog<'a> {
     async fn follow_cut(&mut self, error: RequestError) -> Result<(), RequestError> {
         let DeadLetters { services, brokers } = self.dead_letters;
         if matches!(error, RequestError::Refused(_, OffsetOutOfRange)) {
-            let held = brokers.offsets(&services.dead_letter_topic, self.partition);
-            let held = held.await?;
-            if held.start > self.held.start {
-                (self.held, self.expects_first) = (held, false);
+            let stored = brokers.offsets(&services.dead_letter_topic, self.partition);
+            let stored = stored.await?;
+            if stored.start > self.stored.start {
+                (self.stored, self.expects_first) = (stored, false);
                 return Ok(());
             }
         }
@@ -325,7 +325,7 @@ pub async fn stored_offsets(
     let mut partitions = Vec::new();
     for partition in 0..topic.partitions {
         let mut log = LetterLog::open(dead_letters, topic.id, partition, bound).await?;
-        let (mut runs, start) = (Vec::<Range<i64>>::new(), log.held.start);
+        let (mut runs, start) = (Vec::<Range<i64>>::new(), log.stored.start);
         while let Some(entry) = log.next(start).await? {
             let offset = entry.record.place.offset;
             match runs.last_mut() {

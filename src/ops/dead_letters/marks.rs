@@ -115,8 +115,8 @@ impl<'a> Marks<'a> {
         marks.offsets.get(&letter_partition)?.get(offset)
     }
 
-    /// Grows whenever letters of the topic are resolved.
-    pub fn spans(&self, topic: &str) -> usize {
+    /// How many marks a topic has. It grows whenever letters of the topic are resolved.
+    pub fn count(&self, topic: &str) -> usize {
         self.resolved.get(topic).map_or(0, |marks| marks.count)
     }
 

@@ -33,7 +33,7 @@ pub struct DeadLetterReader<'a> {
     pub topic_id: Uuid,
     pub marks: Marks<'a>,
     /// Each partition's offsets when the reading began. A moved letter's is below their start.
-    pub held: Vec<Range<i64>>,
+    pub offsets: Vec<Range<i64>>,
     /// Each partition, with where its reading ends.
     logs: Vec<(LetterLog<'a>, i64)>,
     /// The first of those that has not been read to its end.
@@ -53,18 +53,18 @@ impl<'a> DeadLetterReader<'a> {
         bound: &ReadBound,
     ) -> Result<Self, DeadLetterError> {
         let topic = dead_letters.topic().await?;
-        let (mut held, mut logs) = (Vec::new(), Vec::new());
+        let (mut offsets, mut logs) = (Vec::new(), Vec::new());
         for partition in 0..topic.partitions {
             let log = LetterLog::open(dead_letters, topic.id, partition, bound).await?;
-            let end = log.held.end;
-            held.push(log.held.clone());
+            let end = log.stored.end;
+            offsets.push(log.stored.clone());
             logs.push((log, end));
         }
         Ok(Self {
             dead_letters,
             topic_id: topic.id,
             marks: Marks::read(dead_letters, topic.id, bound).await?,
-            held,
+            offsets,
             logs,
             current: 0,
             bound: bound.clone(),
@@ -111,10 +111,10 @@ impl<'a> DeadLetterReader<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Option<LetterItem>, DeadLetterError> {
-        Ok(self.next_entry().await?.map(|entry| self.sort(entry)))
+        Ok(self.next_entry().await?.map(|entry| self.classify(entry)))
     }
 
-    /// The next stored record, which must then be given to `sort`.
+    /// The next stored record, which must then be given to `classify`.
     pub(super) async fn next_entry(&mut self) -> Result<Option<Entry>, DeadLetterError> {
         while let Some((log, end)) = self.logs.get_mut(self.current) {
             if let Some(entry) = log.next(*end).await? {
@@ -152,7 +152,8 @@ impl<'a> DeadLetterReader<'a> {
         Ok(None)
     }
 
-    pub(super) fn sort(&mut self, entry: Entry) -> LetterItem {
+    /// Joins a record to its earlier chunks, and looks its letter up in the marks.
+    pub(super) fn classify(&mut self, entry: Entry) -> LetterItem {
         let (record, damage) = match self.joiner.push(entry.record) {
             Item::Part(chunk) => return LetterItem::Part(chunk),
             Item::Whole(record) => (record, None),

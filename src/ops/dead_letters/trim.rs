@@ -55,7 +55,7 @@ pub async fn trim(
     }
     let mut reader =
         DeadLetterReader::open(dead_letters, &dead_letters.services.read_bound).await?;
-    let mut cuts: Vec<i64> = reader.held.iter().map(|held| held.end).collect();
+    let mut cuts: Vec<i64> = reader.offsets.iter().map(|offsets| offsets.end).collect();
     // The first offset of each group of chunks whose last has not been seen.
     let mut unfinished = HashMap::new();
     let (mut resolved, mut recently) = (0, now_ms() - UNFINISHED_FOR_MS);
@@ -116,8 +116,8 @@ pub async fn trim(
             trimmed += u64::from(cut.is_some_and(|cut| letter.place.offset < *cut));
         }
     }
-    for ((partition, cut), held) in (0..).zip(cuts).zip(&reader.held) {
-        if cut > held.start && !is_dry_run {
+    for ((partition, cut), offsets) in (0..).zip(cuts).zip(&reader.offsets) {
+        if cut > offsets.start && !is_dry_run {
             (services.cluster.delete_before(topic, partition, cut)).await?;
         }
     }

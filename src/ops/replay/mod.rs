@@ -17,7 +17,7 @@
 //! | `newer_records` | What a partition holds after the letters |
 //! | `decoder`, `evidence` | What a record says of its row; whether a letter may be written |
 //! | `topic_writer` | Fits records to their topic, and writes them |
-//! | `record`, `way_on` | What a job leaves in the state topic; what to do about the letters that it left |
+//! | `record`, `remedies` | What a job leaves in the state topic; what to do about the letters that it left |
 
 mod backlog;
 mod decoder;
@@ -27,13 +27,13 @@ mod passes;
 mod progress;
 pub mod record;
 mod release;
+mod remedies;
 mod round;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod topic_writer;
 mod turn;
-mod way_on;
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
@@ -46,10 +46,10 @@ use tokio_util::sync::CancellationToken;
 use wildmatch::WildMatch;
 
 use self::backlog::Backlog;
-use self::evidence::Learned;
+use self::evidence::Histories;
 pub use self::progress::{Left, Progress};
+pub use self::remedies::{Remedy, way_on};
 use self::survey::{Fate, WaitingLetter};
-pub use self::way_on::{Remedy, way_on};
 use super::dead_letters::marks::{Resolved, Signature};
 use super::dead_letters::reader::DeadLetterReader;
 use super::dead_letters::{DeadLetterError, DeadLetters, Filter};
@@ -141,6 +141,10 @@ impl Replay {
         }
     }
 
+    fn is_discard(&self) -> bool {
+        self.discard_because.is_some()
+    }
+
     async fn resolve(
         &self,
         job_id: &str,
@@ -157,7 +161,7 @@ impl Replay {
         let job = Job::open(job_id, dead_letters, self, progress, cancel).await?;
         job.run().await?;
 
-        let has_discarded = self.discard_because.is_some() && !self.is_dry_run;
+        let has_discarded = self.is_discard() && !self.is_dry_run;
         if !has_discarded || !self.filter.admits_a_held_topic(state) {
             return Ok(());
         }
@@ -175,48 +179,44 @@ impl Replay {
 struct Job<'a> {
     id: &'a str,
     dead_letters: &'a DeadLetters<'a>,
-    order: &'a Replay,
-    /// Set for a discard.
-    why: Option<String>,
+    options: &'a Replay,
     progress: &'a watch::Sender<Progress>,
     cancel: &'a CancellationToken,
     reader: DeadLetterReader<'a>,
     judge: LiveJudge<'a>,
     /// The corrected records that a waiting letter has been found for.
     corrected: HashSet<LetterId>,
-    /// How many letters the order has taken, in this job and before it.
+    /// How many letters have been taken, also by the discard that this job may follow.
     taken: u64,
     /// How often the job has read the dead letters to their end, other than for a release.
     looks: usize,
     backlogs: BTreeMap<String, Backlog>,
     /// When the rate allows the next transaction.
     next_round: Instant,
-    learned: Learned,
+    histories: Histories,
+    /// The size of the letters' contents that have been kept in memory since the last turn began.
+    content_bytes: usize,
 }
 
 impl<'a> Job<'a> {
     async fn open(
         id: &'a str,
         dead_letters: &'a DeadLetters<'a>,
-        order: &'a Replay,
+        options: &'a Replay,
         progress: &'a watch::Sender<Progress>,
         cancel: &'a CancellationToken,
     ) -> Result<Self, ReplayError> {
         let taken = progress.borrow().total;
         let reader = DeadLetterReader::open(dead_letters, &ReadBound::default()).await?;
-        order.filter.check_bound(&reader)?;
+        options.filter.check_bound(&reader)?;
         Ok(Self {
             id,
             dead_letters,
-            order,
-            why: order
-                .discard_because
-                .as_deref()
-                .map(|why| printable(why, 2000)),
+            options,
             progress,
             cancel,
             reader,
-            judge: match order.is_dry_run {
+            judge: match options.is_dry_run {
                 true => dead_letters.services.dry_run_judge(),
                 false => dead_letters.services.judge(),
             },
@@ -225,7 +225,8 @@ impl<'a> Job<'a> {
             looks: 1,
             backlogs: BTreeMap::new(),
             next_round: Instant::now(),
-            learned: Learned::default(),
+            histories: Histories::default(),
+            content_bytes: 0,
         })
     }
 
@@ -236,16 +237,16 @@ impl<'a> Job<'a> {
     ) -> Result<(), ReplayError> {
         let mut attempts = 0;
         while !self.cancel.is_cancelled() {
-            let spans = self.reader.marks.spans(topic);
+            let marks_before = self.reader.marks.count(topic);
             match self.take_turn(topic, &mut entries, attempts).await {
-                Err(error) if may_pass(&error) && attempts + 1 < MAX_ATTEMPTS => {}
+                Err(error) if is_retriable(&error) && attempts + 1 < MAX_ATTEMPTS => {}
                 ended => return ended,
             }
             let cancel = self.cancel;
             let quiet = cancel.run_until_cancelled(self.wait_for_quiet(topic, attempts));
             quiet.await.transpose()?;
-            let has_moved = self.reader.marks.spans(topic) > spans;
-            attempts = if has_moved {
+            let has_resolved_some = self.reader.marks.count(topic) > marks_before;
+            attempts = if has_resolved_some {
                 attempts.min(1) + 1
             } else {
                 attempts + 1
@@ -257,10 +258,10 @@ impl<'a> Job<'a> {
     /// Waits until no other job has resolved any of the topic's letters for a while.
     async fn wait_for_quiet(&mut self, topic: &str, attempts: u32) -> Result<(), ReplayError> {
         loop {
-            let spans = self.reader.marks.spans(topic);
+            let marks_before = self.reader.marks.count(topic);
             sleep(Duration::from_millis(fastrand::u64(1500..3000) << attempts)).await;
             self.reader.marks.catch_up().await?;
-            if self.reader.marks.spans(topic) == spans {
+            if self.reader.marks.count(topic) == marks_before {
                 return Ok(());
             }
         }
@@ -275,7 +276,7 @@ impl<'a> Job<'a> {
         let dead_letters = self.dead_letters;
         let id = transactional_id(&dead_letters.services.state_topic, topic);
         let timeout = TRANSACTION_TIMEOUT * (1 << attempts);
-        let mut producer = match self.order.is_dry_run {
+        let mut producer = match self.options.is_dry_run {
             true => None,
             false => Some(TransactionalWriter::start(&dead_letters.brokers, &id, timeout).await?),
         };
@@ -297,7 +298,7 @@ impl<'a> Job<'a> {
             )
         });
 
-        if self.why.is_none() {
+        if !self.options.is_discard() {
             return turn::replay(self, topic, entries, producer).await;
         }
         let mut seen = HashSet::new();
@@ -333,17 +334,15 @@ impl<'a> Job<'a> {
             }
         }
         if let Some(producer) = producer.filter(|_| !resolved.is_empty()) {
-            let by = printable(&self.order.by, 200);
+            let by = printable(&self.options.by, 200);
+            let why = (self.options.discard_because.as_deref()).map(|why| printable(why, 2000));
             let signature = Signature {
                 by: &by,
-                why: self.why.as_deref(),
+                why: why.as_deref(),
                 job: self.id,
             };
-            (self
-                .reader
-                .marks
-                .commit(producer, topic, resolved, signature))
-            .await?;
+            let marks = &mut self.reader.marks;
+            marks.commit(producer, topic, resolved, signature).await?;
         }
         let (progress, backlog) = (self.progress, self.backlog(topic));
         progress.send_modify(|progress| {
@@ -360,7 +359,7 @@ impl<'a> Job<'a> {
 }
 
 /// Whether another turn may fare better.
-fn may_pass(error: &ReplayError) -> bool {
+fn is_retriable(error: &ReplayError) -> bool {
     match error {
         ReplayError::Interrupted(..) => true,
         // An offset is out of range once retention or a trim has moved the partition's start.

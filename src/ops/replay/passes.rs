@@ -22,7 +22,7 @@ type Entries = BTreeMap<String, Vec<WaitingLetter>>;
 
 enum Choice {
     Skip,
-    /// The order names it.
+    /// The job was asked for it.
     Take,
     /// It is queued, and goes with the letters in front of it.
     TakeIfFree,
@@ -32,7 +32,8 @@ impl Job<'_> {
     pub(super) async fn run(mut self) -> Result<(), ReplayError> {
         self.read_to_end(Entries::new()).await?;
         let mut replayed_before = 0;
-        while self.why.is_none() && !self.order.is_dry_run && !self.cancel.is_cancelled() {
+        while !self.options.is_discard() && !self.options.is_dry_run && !self.cancel.is_cancelled()
+        {
             let has_released = self.release_all().await?;
             let replayed = self.progress.borrow().replayed;
             if !has_released && replayed == replayed_before {
@@ -42,7 +43,11 @@ impl Job<'_> {
             self.pass().await?;
         }
 
-        let given = self.order.corrections.as_ref().map_or(0, Corrections::len);
+        let given = self
+            .options
+            .corrections
+            .as_ref()
+            .map_or(0, Corrections::len);
         self.progress.send_modify(|progress| {
             for (topic, backlog) in &mut self.backlogs {
                 for (entry, fate) in backlog.take_deferred() {
@@ -100,7 +105,7 @@ impl Job<'_> {
             let LetterItem::Letter(mut letter, span) = item else {
                 continue;
             };
-            if self.order.takes(letter.resolution.as_deref())
+            if self.options.takes(letter.resolution.as_deref())
                 && self.admit(&mut letter, span).await?
             {
                 let entry = self.waiting_letter(&letter, span).await?;
@@ -113,7 +118,7 @@ impl Job<'_> {
 
     /// Whether a letter gets an entry. One that is corrected gets its new content too.
     async fn admit(&mut self, letter: &mut Letter, span: Span) -> Result<bool, ReplayError> {
-        let (choice, is_discard) = (self.choose(letter).await?, self.why.is_some());
+        let (choice, is_discard) = (self.choose(letter).await?, self.options.is_discard());
         let backlog = self.backlog(&letter.topic);
         let fate = match choice {
             Choice::Skip => {
@@ -128,12 +133,13 @@ impl Job<'_> {
         if fate.is_some() && matches!(choice, Choice::TakeIfFree) {
             return Ok(false);
         }
-        if let Some(content) = (self.order.corrections.as_ref()).and_then(|it| it.get(letter.id)) {
+        if let Some(content) = (self.options.corrections.as_ref()).and_then(|it| it.get(letter.id))
+        {
             letter.content = content.clone();
             self.corrected.insert(letter.id);
         }
         self.taken += 1;
-        self.progress.send_if_modified(|it| it.take(letter));
+        self.progress.send_if_modified(|it| it.note_taken(letter));
         let count = |fate: &Fate| {
             (self.progress).send_modify(|it| it.count(&letter.topic, letter.id, fate))
         };
@@ -141,13 +147,13 @@ impl Job<'_> {
     }
 
     async fn choose(&mut self, letter: &Letter) -> Result<Choice, ReplayError> {
-        let (order, filter) = (self.order, &self.order.filter);
+        let (options, filter) = (self.options, &self.options.filter);
         if self.backlog(&letter.topic).is_given_up {
             return Ok(Choice::Skip);
         }
-        let is_meant = match &order.corrections {
-            _ if order.is_only_queues => false,
-            _ if self.why.is_some() && is_queued(letter) => {
+        let is_meant = match &options.corrections {
+            _ if options.is_only_queues => false,
+            _ if self.options.is_discard() && is_queued(letter) => {
                 filter.rule.is_some() || !filter.ids.is_empty()
             }
             Some(corrections) => corrections.get(letter.id).is_some(),
@@ -156,7 +162,9 @@ impl Job<'_> {
         Ok(
             if is_meant && filter.admits(letter, &mut self.judge).await? {
                 Choice::Take
-            } else if is_queued(letter) && self.why.is_none() && filter.admits_topic(&letter.topic)
+            } else if is_queued(letter)
+                && !self.options.is_discard()
+                && filter.admits_topic(&letter.topic)
             {
                 Choice::TakeIfFree
             } else {

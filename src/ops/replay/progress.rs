@@ -86,7 +86,7 @@ impl Progress {
     }
 
     /// True if it is the first letter of its topic or of its change.
-    pub(super) fn take(&mut self, letter: &Letter) -> bool {
+    pub(super) fn note_taken(&mut self, letter: &Letter) -> bool {
         let note = |all: &mut BTreeSet<_>, it: &String| !all.contains(it) && all.insert(it.clone());
         let is_new_change = (letter.change.as_ref()).is_some_and(|it| note(&mut self.changes, it));
         note(&mut self.topics, &letter.topic) || is_new_change

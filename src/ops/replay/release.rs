@@ -55,7 +55,7 @@ impl<'a> Job<'a> {
 
         let mut has_released = false;
         for topic in topics {
-            if self.order.filter.admits_topic(&topic) && self.opening(&topic).is_some() {
+            if self.options.filter.admits_topic(&topic) && self.opening(&topic).is_some() {
                 has_released |= self.release(&topic).await?;
             }
         }

@@ -109,7 +109,7 @@ impl WaitingLetter {
 impl Replay {
     /// Whether a letter that is resolved in this way, or not at all, is looked at.
     pub(super) fn takes(&self, resolution: Option<&Resolution>) -> bool {
-        let reconsiders = self.force && self.discard_because.is_none();
+        let reconsiders = self.force && !self.is_discard();
         resolution.is_none_or(|resolution| reconsiders && resolution.outcome == Outcome::Outranked)
     }
 
@@ -145,14 +145,14 @@ impl Job<'_> {
         span: Span,
     ) -> Result<WaitingLetter, ReplayError> {
         let (mut entry, content) = (WaitingLetter::new(letter, span), &letter.content);
-        if self.why.is_none() {
+        if !self.options.is_discard() {
             let decoder = Decoder::new(self.dead_letters.services, &letter.topic);
             entry.key_bytes = decoder.key_bytes(content);
-            let kept = self.learned.content_bytes + size_of::<OwnedRecord>() + content.len_bytes();
+            let kept = self.content_bytes + size_of::<OwnedRecord>() + content.len_bytes();
             if kept <= CONTENT_BYTES {
                 // A copy, which does not keep the letter's whole batch alive.
                 entry.content = Some(Box::new(content.draft().into()));
-                self.learned.content_bytes = kept;
+                self.content_bytes = kept;
             }
             if content.key.is_none() {
                 entry.event = Some(decoder.event_with(&mut self.judge, None, content).await?);
@@ -209,7 +209,7 @@ fn may_follow_open_letter(
     endings: &Endings,
 ) -> impl Fn(&Refusal, &Marker) -> bool + use<> {
     let (mut first_open, mut last_marker) = (HashMap::new(), HashMap::new());
-    for entry in entries.iter().filter(|_| topic.held.len() > 1) {
+    for entry in entries.iter().filter(|_| topic.offsets.len() > 1) {
         let refusal = &entry.refusal;
         let Some((producer, epoch)) = entry.sought_transaction(topic) else {
             continue;
@@ -237,13 +237,13 @@ pub fn fates(
     entries: &mut [WaitingLetter],
     topic: &TopicNow,
     endings: &Endings,
-    order: &Replay,
+    options: &Replay,
     copy_doubt: impl Fn(&Span) -> Option<&'static str>,
 ) -> Vec<Option<Fate>> {
     let mut later = HashSet::new();
     let may_follow_open_letter = may_follow_open_letter(entries, topic, endings);
     let mut fate = |entry: &mut WaitingLetter| {
-        if let Some(reason) = copy_doubt(&entry.span).filter(|_| !order.force) {
+        if let Some(reason) = copy_doubt(&entry.span).filter(|_| !options.force) {
             return left("copied", reason);
         }
         let Refusal {
@@ -251,7 +251,7 @@ pub fn fates(
             position,
             ..
         } = entry.refusal;
-        let Some(held) = topic.held.get(partition as usize) else {
+        let Some(offsets) = topic.offsets.get(partition as usize) else {
             return NO_PARTITION;
         };
         let objection = topic.objection(&entry.refusal);
@@ -275,9 +275,9 @@ pub fn fates(
             None => {}
         }
         later.insert(entry.id);
-        let fate = objection.and_then(|objection| order.fate(entry, objection));
+        let fate = objection.and_then(|objection| options.fate(entry, objection));
         // It belongs to an earlier topic of the same name, so all of this one is newer.
-        if fate.is_none() && (position > held.end || objection == Some(Objection::Recreated)) {
+        if fate.is_none() && (position > offsets.end || objection == Some(Objection::Recreated)) {
             entry.refusal.position = 0;
         }
         fate
@@ -287,7 +287,7 @@ pub fn fates(
         // One that is put off would keep it beyond its pass.
         entry.content = None;
         match fate {
-            Fate::Left(..) if entry.was_outranked && !order.brings_back(entry) => OUTRANKED,
+            Fate::Left(..) if entry.was_outranked && !options.brings_back(entry) => OUTRANKED,
             fate => Some(fate),
         }
     });
@@ -336,13 +336,13 @@ mod tests {
     fn topic(tombstones_last_ms: Option<i64>) -> TopicNow {
         TopicNow {
             now_ms: 3000,
-            held: std::iter::once(10..20).collect(),
+            offsets: std::iter::once(10..20).collect(),
             tombstones_last_ms,
             ..TopicNow::default()
         }
     }
 
-    fn order(force: bool) -> Replay {
+    fn options(force: bool) -> Replay {
         Replay {
             force,
             ..Replay::default()
@@ -371,9 +371,13 @@ mod tests {
         }
         let resolved = |outcome| Some(Fate::Resolved(outcome));
         assert_eq!(
-            fates(&mut entries, &topic(None), &endings, &order(false), |_| {
-                None
-            }),
+            fates(
+                &mut entries,
+                &topic(None),
+                &endings,
+                &options(false),
+                |_| { None }
+            ),
             [
                 resolved(Outcome::Repeated),
                 None,
@@ -408,9 +412,9 @@ mod tests {
             entry
         });
         let mut topic = topic(None);
-        topic.held.push(10..20);
+        topic.offsets.push(10..20);
         assert_eq!(
-            fates(&mut entries, &topic, &endings, &order(false), |_| None),
+            fates(&mut entries, &topic, &endings, &options(false), |_| None),
             [None, None, OPEN, OPEN, None]
         );
     }
@@ -419,8 +423,8 @@ mod tests {
     fn only_force_replays_a_letter_whose_evidence_is_gone() {
         let entries = || [(1, 9), (2, 10), (3, 20), (4, 21)].map(|(id, at)| entry(id, 0, at, 0));
         let expired = |tombstones_last_ms, force| {
-            let (topic, order) = (topic(tombstones_last_ms), order(force));
-            let fates = fates(&mut entries(), &topic, &Endings::new(), &order, |_| None);
+            let (topic, options) = (topic(tombstones_last_ms), options(force));
+            let fates = fates(&mut entries(), &topic, &Endings::new(), &options, |_| None);
             let causes = fates
                 .iter()
                 .map(|it| matches!(it, Some(Fate::Left("expired", _))));
@@ -435,7 +439,7 @@ mod tests {
     fn force_brings_a_truncated_row_back_only_if_its_letter_is_named() {
         let (waiting, mut marked) = (entry(1, 0, 10, 0), entry(1, 0, 10, 0));
         marked.was_outranked = true;
-        let (forced, mut named) = (order(true), order(true));
+        let (forced, mut named) = (options(true), options(true));
         named.filter.ids.insert(marked.id);
         assert_eq!(named.fate(&waiting, Objection::Outranked), OUTRANKED);
         for objection in [

@@ -145,7 +145,7 @@ impl Erase {
             return Ok(erased);
         };
         // This deletes nothing, and fails now if the cut would be refused after all the copying.
-        let start = reader.held[0].start;
+        let start = reader.offsets[0].start;
         services.cluster.delete_before(topic, 0, start).await?;
 
         let id = transactional_id(&services.state_topic, topic);

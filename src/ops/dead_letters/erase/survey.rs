@@ -80,7 +80,7 @@ pub struct Survey {
 }
 
 pub async fn survey(reader: &mut DeadLetterReader<'_>) -> Result<Survey, DeadLetterError> {
-    let mut plans = Vec::from_iter(reader.held.iter().map(|_| Plan::default()));
+    let mut plans = Vec::from_iter(reader.offsets.iter().map(|_| Plan::default()));
     let (mut counts, mut topics) = (Erased::default(), BTreeSet::new());
     let (mut groups, mut waiting) = (HashMap::<_, Group>::new(), Vec::new());
     let mut recently = now_ms() - UNFINISHED_FOR_MS;
@@ -88,7 +88,7 @@ pub async fn survey(reader: &mut DeadLetterReader<'_>) -> Result<Survey, DeadLet
         let (record, stored_ms) = (&entry.record, entry.stored_ms);
         let (partition, offset) = (record.partition as usize, record.place.offset);
         let (group, written_ms) = (group_of(record), record.content.timestamp);
-        let ending = match reader.sort(entry) {
+        let ending = match reader.classify(entry) {
             LetterItem::Part(_) => Ending::Unfinished,
             LetterItem::Letter(letter, _) if letter.resolution.is_some() => {
                 plans[partition].add_resolved(offset, stored_ms);

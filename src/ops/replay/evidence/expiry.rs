@@ -27,7 +27,7 @@ pub struct TopicNow {
     /// Nil on a broker that tells none.
     pub id: Uuid,
     /// Each partition's offsets.
-    pub held: Vec<Range<i64>>,
+    pub offsets: Vec<Range<i64>>,
     /// `delete.retention.ms`, if it is compacted.
     pub tombstones_last_ms: Option<i64>,
     /// `retention.ms`, if that deletes records.
@@ -56,8 +56,8 @@ impl TopicNow {
     }
 
     pub fn holds_position(&self, letter: &Refusal) -> bool {
-        let held = self.held.get(letter.partition as usize);
-        held.is_some_and(|held| (held.start..=held.end).contains(&letter.position))
+        let offsets = self.offsets.get(letter.partition as usize);
+        offsets.is_some_and(|offsets| (offsets.start..=offsets.end).contains(&letter.position))
     }
 
     pub fn can_compare_ids(&self, letter: &Refusal) -> bool {
@@ -77,7 +77,7 @@ impl TopicNow {
     /// row or a truncate of its table.
     pub fn may_have_lost_other_partitions(&self, letter: &Refusal) -> bool {
         let age_ms = self.now_ms.saturating_sub(letter.at_ms);
-        (letter.topic.partitions).is_some_and(|then| then as usize != self.held.len())
+        (letter.topic.partitions).is_some_and(|then| then as usize != self.offsets.len())
             || self.records_last_ms.is_some_and(|ms| age_ms > ms)
     }
 
@@ -110,7 +110,7 @@ mod tests {
         TopicNow {
             now_ms: 5000,
             id: ID,
-            held: vec![10..20, 0..0],
+            offsets: vec![10..20, 0..0],
             ..TopicNow::default()
         }
     }

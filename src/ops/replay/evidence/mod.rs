@@ -83,21 +83,14 @@ impl Objection {
     }
 }
 
-/// What a job keeps between its turns.
+/// The history of each topic, which a job keeps between its turns.
 #[derive(Default)]
-pub struct Learned {
-    histories: HashMap<String, History>,
-    /// What the contents take that the next pass has kept of its letters.
-    pub content_bytes: usize,
-}
+pub struct Histories(HashMap<String, History>);
 
-impl Learned {
+impl Histories {
     /// A topic's history, which is empty unless an earlier turn has left one that still holds.
     pub fn take(&mut self, topic: &str, id: Uuid, partitions: usize) -> History {
-        let kept = self
-            .histories
-            .remove(topic)
-            .filter(|it| it.is_of(id, partitions));
+        let kept = self.0.remove(topic).filter(|it| it.is_of(id, partitions));
         kept.unwrap_or_else(|| History::new(id, partitions))
     }
 
@@ -106,9 +99,9 @@ impl Learned {
         if history.fullness() >= 1.0 {
             history.start_again(false);
         }
-        if self.histories.values().map(History::fullness).sum::<f64>() + history.fullness() > 1.0 {
-            self.histories.clear();
+        if self.0.values().map(History::fullness).sum::<f64>() + history.fullness() > 1.0 {
+            self.0.clear();
         }
-        self.histories.insert(topic.to_owned(), history);
+        self.0.insert(topic.to_owned(), history);
     }
 }

@@ -20,7 +20,10 @@ type Reading = (i64, VecDeque<Range<i64>>);
 
 impl<'a: 't, 't> Turn<'_, 'a, 't> {
     /// Makes the history expect the entries, decodes them if it must, and sorts them by stretch.
-    pub(super) async fn cut(&mut self, entries: &mut [WaitingLetter]) -> Result<(), ReplayError> {
+    pub(super) async fn assign_stretches(
+        &mut self,
+        entries: &mut [WaitingLetter],
+    ) -> Result<(), ReplayError> {
         let (is_decoding, history) = (self.history.events.is_some(), &mut self.history);
         let bytes_will_do = |it: &WaitingLetter| {
             it.event.is_none() && history.note_bytes(it.refusal.partition, it.key_bytes, true)
@@ -47,7 +50,8 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         if let Some(events) = self.history.events.as_mut().filter(|_| !entries.is_empty()) {
             // A fault can keep the count from a letter, and the others then speak for it.
             let counts = entries.iter().filter_map(|it| it.refusal.topic.partitions);
-            events.may_have_gained_partitions |= counts.min() != Some(self.now.held.len() as i32);
+            events.may_have_gained_partitions |=
+                counts.min() != Some(self.now.offsets.len() as i32);
         }
         let letters: Vec<_> = entries.iter().filter_map(WaitingLetter::placed).collect();
         let numbers = (self.history.events.iter()).flat_map(|it| evidence::stretches(&letters, it));
@@ -65,7 +69,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         stretch: &[WaitingLetter],
         earliest_ms: i64,
     ) -> Result<Option<Vec<NewerRecords<'t>>>, ReplayError> {
-        let (brokers, partitions) = (&self.job.dead_letters.brokers, self.now.held.len());
+        let (brokers, partitions) = (&self.job.dead_letters.brokers, self.now.offsets.len());
         let truncate = stretch.first().filter(|it| it.is_truncate());
         let truncate = truncate.and_then(WaitingLetter::placed);
         let (mut keys, mut firsts) = (vec![HashMap::new(); partitions], vec![None; partitions]);
@@ -84,7 +88,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         for ((partition, keys), first) in (0..).zip(keys).zip(firsts) {
             let reading = self.plan_reading(partition, first, unread_since, truncate.as_ref());
             let (from, own) = reading.await?;
-            let start = self.now.held[partition as usize].start;
+            let start = self.now.offsets[partition as usize].start;
             let wanted = match &truncate {
                 Some(truncate) => Wanted::After(AfterTruncate::new(truncate.clone())),
                 None => Wanted::Keys(keys),

@@ -48,9 +48,11 @@ pub async fn replay<'a: 't, 't>(
 ) -> Result<(), ReplayError> {
     let (services, brokers) = (job.dead_letters.services, &job.dead_letters.brokers);
     let fates = |job: &Job<'_>, entries: &mut [_], now: &_, endings: &_| {
-        survey::fates(entries, now, endings, job.order, |it| job.reader.doubt(it))
+        survey::fates(entries, now, endings, job.options, |it| {
+            job.reader.doubt(it)
+        })
     };
-    job.learned.content_bytes = 0;
+    job.content_bytes = 0;
     let Some(found) = brokers.topic(topic).await? else {
         let fates = fates(job, entries, &TopicNow::default(), &Endings::new());
         return job.conclude(topic, entries, fates, None).await;
@@ -61,7 +63,7 @@ pub async fn replay<'a: 't, 't>(
         settings: services.cluster.fetch_settings(topic).await?,
         oversize: services.governing(topic).unwrap_or_default().oversize,
     };
-    let history = (job.learned).take(topic, found.id, found.partitions as usize);
+    let history = (job.histories).take(topic, found.id, found.partitions as usize);
     let now = topic::find(brokers, destination, (found.id, found.partitions), entries).await?;
     let endings = topic::find_endings(brokers, topic, entries, &now, &history).await?;
     let fates = fates(job, entries, &now, &endings);
@@ -80,7 +82,10 @@ pub async fn replay<'a: 't, 't>(
     let outcome = loop {
         entries.retain(|entry| !entry.is_done);
         let cancel = turn.job.cancel;
-        match cancel.run_until_cancelled(turn.cut(entries)).await {
+        match cancel
+            .run_until_cancelled(turn.assign_stretches(entries))
+            .await
+        {
             Some(Ok(())) => {}
             stopped => break stopped.unwrap_or(Ok(())),
         }
@@ -101,7 +106,7 @@ pub async fn replay<'a: 't, 't>(
     if let Some(events) = &mut turn.history.events {
         events.end_turn();
     }
-    turn.job.learned.keep(topic, turn.history);
+    turn.job.histories.keep(topic, turn.history);
     outcome
 }
 
@@ -158,8 +163,12 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         if let Some(content) = &entry.content {
             return Ok(OwnedRecord::clone(content));
         }
-        let order = self.job.order;
-        if let Some(content) = order.corrections.as_ref().and_then(|all| all.get(entry.id)) {
+        let options = self.job.options;
+        if let Some(content) = options
+            .corrections
+            .as_ref()
+            .and_then(|all| all.get(entry.id))
+        {
             return Ok(content.clone());
         }
         let partition = entry.letter_partition.dead_letter_partition;

@@ -30,16 +30,19 @@ pub async fn find(
         ..TopicNow::default()
     };
     for partition in 0..partitions {
-        now.held.push(brokers.offsets(topic, partition).await?);
+        now.offsets.push(brokers.offsets(topic, partition).await?);
     }
     let letters = || entries.iter().map(|entry| &entry.refusal);
 
     if letters().any(|letter| now.may_have_lost_other_partitions(letter)) {
-        for (partition, held) in (0..).zip(&now.held).filter(|(_, held)| held.start > 0) {
-            let mut log = PartitionLog::new(brokers, topic, partition, held.start);
+        for (partition, offsets) in (0..)
+            .zip(&now.offsets)
+            .filter(|(_, offsets)| offsets.start > 0)
+        {
+            let mut log = PartitionLog::new(brokers, topic, partition, offsets.start);
             let mut first = None;
             while first.is_none()
-                && let Some(batch) = log.next(held.end).await?
+                && let Some(batch) = log.next(offsets.end).await?
             {
                 first = log.open(&batch)?.into_iter().next();
             }
@@ -56,7 +59,7 @@ pub async fn find(
             .insert(letter.position);
     }
     for (partition, positions) in positions {
-        let start = now.held[partition as usize].start;
+        let start = now.offsets[partition as usize].start;
         let mut log = PartitionLog::new(brokers, topic, partition, start);
         for &position in positions.range(start + 1..) {
             let (first_offset, offset) = (position - 1, position - 1);
@@ -92,7 +95,7 @@ pub async fn find_endings(
     for (partition, mut open) in sought {
         let from = open.iter().map(|(_, position)| *position).min();
         let mut log = PartitionLog::new(brokers, topic, partition, from.unwrap_or_default());
-        let end = now.held[partition as usize].end;
+        let end = now.offsets[partition as usize].end;
         let mut own = (history.partitions[partition as usize].own_below(Rank::LAST)).peekable();
         while !open.is_empty() {
             while let Some(own) = own.next_if(|own| own.start <= log.position()) {

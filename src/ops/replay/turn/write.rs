@@ -29,9 +29,9 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
     ) -> Result<usize, ReplayError> {
         self.catch_up(entries, newer).await?;
         let noted = |turn: &Self| turn.history.events.as_ref().map(|events| events.noted);
-        let (began, order, noted_before) = (Instant::now(), self.job.order, noted(self));
+        let (began, options, noted_before) = (Instant::now(), self.job.options, noted(self));
         // A rate is kept between transactions, since an open one holds consumers up.
-        let most = order.rate.map_or(usize::MAX, |rate| rate.get() as usize);
+        let most = options.rate.map_or(usize::MAX, |rate| rate.get() as usize);
         let most = most.min(self.most_in_round).min(entries.len());
         let (destination, mut round) = (writer.destination, Round::new(newer, writer));
         let mut fates = Vec::new();
@@ -94,7 +94,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             }
         }
         (self.job.progress).send_modify(|progress| progress.rewritten += finished.rewritten);
-        if let Some(rate) = order.rate.filter(|_| !order.is_dry_run) {
+        if let Some(rate) = options.rate.filter(|_| !options.is_dry_run) {
             let records = written.len() as u64 + finished.rewritten;
             let seconds = records as f64 / f64::from(rate.get());
             self.job.next_round = began + Duration::from_secs_f64(seconds);
@@ -117,7 +117,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
     fn review(&self, entries: &[WaitingLetter], newer: &mut [NewerRecords<'t>]) {
         // A row that is brought back is brought back as it last was.
         if let Some(events) = &self.history.events
-            && !entries.iter().any(|it| self.job.order.brings_back(it))
+            && !entries.iter().any(|it| self.job.options.brings_back(it))
         {
             newer.iter_mut().for_each(|records| records.review(events));
         }
@@ -134,9 +134,9 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
 
     /// `None` if the letter may be written, as far as the topic has been read.
     fn fate_by_evidence(&self, entry: &WaitingLetter, newer: &[NewerRecords<'_>]) -> Option<Fate> {
-        let (order, partition) = (self.job.order, entry.letter_partition.partition);
+        let (options, partition) = (self.job.options, entry.letter_partition.partition);
         let (records, key, rank) = (&newer[partition as usize], entry.key(), entry.rank());
-        let dead_letter_partitions = self.job.reader.held.len() as i32;
+        let dead_letter_partitions = self.job.reader.offsets.len() as i32;
         let shares_dead_letters = |other: i32| (other - partition) % dead_letter_partitions == 0;
         let of_events = (self.history.events.as_ref().zip(entry.placed()))
             .and_then(|(events, letter)| events.objection(&letter, shares_dead_letters));
@@ -158,7 +158,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             is_unproved.then_some(Objection::Unordered),
             may_have_lost_a_tombstone.then_some(Objection::Expired),
         ];
-        (objections.into_iter().flatten()).find_map(|objection| order.fate(entry, objection))
+        (objections.into_iter().flatten()).find_map(|objection| options.fate(entry, objection))
     }
 
     /// What keeps each record waiting, if a sidecar would refuse it now. One that a sidecar would adapt
@@ -167,7 +167,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         &mut self,
         records: &mut [OwnedRecord],
     ) -> Result<Vec<Option<Fate>>, ReplayError> {
-        let (services, is_dry_run) = (self.job.dead_letters.services, self.job.order.is_dry_run);
+        let (services, is_dry_run) = (self.job.dead_letters.services, self.job.options.is_dry_run);
         let mut findings = vec![None; records.len()];
         let Some(policy) = services
             .governing(self.topic)
