@@ -19,4 +19,5 @@ pub mod replay;
 pub mod state;
 pub mod sweep;
 pub mod tail;
+mod transactions;
 pub mod verify;

@@ -3,7 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::survey::{Fate, OPEN_TRANSACTION, WaitingLetter};
+use super::fate::{Fate, OPEN_TRANSACTION};
+use super::waiting_letter::WaitingLetter;
 use crate::format::dead_letter::Letter;
 use crate::format::replayed_copy::Rank;
 use crate::format::state::mark::Span;

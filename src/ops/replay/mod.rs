@@ -1,27 +1,40 @@
-//! A replay or a discard, from start to end: passes over the dead-letter topic, and in each pass a
-//! turn at every topic that has letters.
-//!
-//! All jobs on one topic share a transactional id, so starting a turn ends any other's. The job
-//! that loses its turn waits until the topic is quiet, and goes on with what is left.
+//! A replay or a discard, from start to end.
 //!
 //! A replay leaves a topic, folded by key, as it would have been without headgate. Letters, the
 //! newer records of their keys and the mark that resolves them are one Kafka transaction, so a
 //! replay can be killed at any point.
 //!
+//! Each of these consists of those in the next row.
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | Job | One replay, release or discard |
+//! | Pass | One reading of the dead letters that the job has not seen yet |
+//! | Turn | The work on one topic's letters of a pass, under one producer epoch |
+//! | Stretch | Letters whose partitions may be written in any order |
+//! | Round | One transaction |
+//!
+//! A *rank* is a record's or a letter's place in its partition as it would have been without
+//! headgate. A letter's *fate* is to be resolved, or to be left waiting for a cause.
+//!
 //! | Module | Job |
 //! |---|---|
 //! | `passes` | Which letters a pass takes, and when there is another |
 //! | `backlog`, `release` | Which letters keep later ones back; opening a topic once none is left |
-//! | `survey` | A pass's letters, and which of them are never to be written |
+//! | `waiting_letter`, `fate` | A letter that a pass has taken; which of them are not to be written |
+//! | `attempts` | Starting a turn, and trying again when it is interrupted |
 //! | `turn`, `round` | The work on one topic; one transaction of it |
 //! | `newer_records` | What a partition holds after the letters |
 //! | `decoder`, `evidence` | What a record says of its row; whether a letter may be written |
 //! | `topic_writer` | Fits records to their topic, and writes them |
-//! | `record`, `remedies` | What a job leaves in the state topic; what to do about the letters that it left |
+//! | `progress`, `record` | How far a job has come; what it leaves in the state topic |
+//! | `remedies` | What to do about the letters that a job has left |
 
+mod attempts;
 mod backlog;
 mod decoder;
 mod evidence;
+mod fate;
 mod newer_records;
 mod passes;
 mod progress;
@@ -29,50 +42,37 @@ pub mod record;
 mod release;
 mod remedies;
 mod round;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod topic_writer;
 mod turn;
+mod waiting_letter;
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
-use std::time::Duration;
 
-use kafka_protocol::ResponseError;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use wildmatch::WildMatch;
 
 use self::backlog::Backlog;
 use self::evidence::Histories;
+use self::fate::Fate;
 pub use self::progress::{Left, Progress};
 pub use self::remedies::{Remedy, way_on};
-use self::survey::{Fate, WaitingLetter};
+use self::waiting_letter::WaitingLetter;
 use super::dead_letters::marks::{Resolved, Signature};
 use super::dead_letters::reader::DeadLetterReader;
 use super::dead_letters::{DeadLetterError, DeadLetters, Filter};
+pub(super) use super::transactions::{TRANSACTION_TIMEOUT, transactional_id};
 use crate::format::dead_letter::LetterId;
 use crate::format::export::Corrections;
-use crate::format::state::mark::Outcome;
 use crate::kafka::ReadBound;
-use crate::kafka::routes::RequestError;
 use crate::kafka::writers::TransactionalWriter;
 use crate::services::{JudgeError, LiveJudge};
 use crate::store::StoreError;
 use crate::text::printable;
-
-/// Turns in a row that may resolve nothing.
-const MAX_ATTEMPTS: u32 = 5;
-/// How long a killed job can hold up `read_committed` consumers. It doubles with each attempt, up
-/// to what brokers allow by default, in case the timeout was what ended the one before.
-pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(55);
-
-/// Whoever writes to `topic` in a producer's place uses this, so only one does at a time.
-pub(super) fn transactional_id(state_topic: &str, topic: &str) -> String {
-    format!("headgate.replay/{state_topic}/{topic}")
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
@@ -104,6 +104,10 @@ impl<E: Into<DeadLetterError>> From<E> for ReplayError {
     }
 }
 
+fn interrupted(topic: &str, cause: &'static str) -> ReplayError {
+    ReplayError::Interrupted(topic.to_owned(), cause)
+}
+
 /// What to replay, and how.
 #[derive(Debug, Default)]
 pub struct Replay {
@@ -112,7 +116,7 @@ pub struct Replay {
     pub filter: Filter,
     /// Takes nothing but those queued letters.
     pub is_only_queues: bool,
-    /// Only changes what the job is called.
+    /// Changes nothing but the kind that the job is recorded under.
     pub is_release: bool,
     /// If given, only these letters are replayed, and as corrected.
     pub corrections: Option<Corrections>,
@@ -161,6 +165,7 @@ impl Replay {
         let job = Job::open(job_id, dead_letters, self, progress, cancel).await?;
         job.run().await?;
 
+        // Under strict order, the letters that were queued behind the discarded ones can now follow.
         let has_discarded = self.is_discard() && !self.is_dry_run;
         if !has_discarded || !self.filter.admits_a_held_topic(state) {
             return Ok(());
@@ -230,93 +235,6 @@ impl<'a> Job<'a> {
         })
     }
 
-    async fn finish_topic(
-        &mut self,
-        topic: &str,
-        mut entries: Vec<WaitingLetter>,
-    ) -> Result<(), ReplayError> {
-        let mut attempts = 0;
-        while !self.cancel.is_cancelled() {
-            let marks_before = self.reader.marks.count(topic);
-            match self.take_turn(topic, &mut entries, attempts).await {
-                Err(error) if is_retriable(&error) && attempts + 1 < MAX_ATTEMPTS => {}
-                ended => return ended,
-            }
-            let cancel = self.cancel;
-            let quiet = cancel.run_until_cancelled(self.wait_for_quiet(topic, attempts));
-            quiet.await.transpose()?;
-            let has_resolved_some = self.reader.marks.count(topic) > marks_before;
-            attempts = if has_resolved_some {
-                attempts.min(1) + 1
-            } else {
-                attempts + 1
-            };
-        }
-        Ok(())
-    }
-
-    /// Waits until no other job has resolved any of the topic's letters for a while.
-    async fn wait_for_quiet(&mut self, topic: &str, attempts: u32) -> Result<(), ReplayError> {
-        loop {
-            let marks_before = self.reader.marks.count(topic);
-            sleep(Duration::from_millis(fastrand::u64(1500..3000) << attempts)).await;
-            self.reader.marks.catch_up().await?;
-            if self.reader.marks.count(topic) == marks_before {
-                return Ok(());
-            }
-        }
-    }
-
-    async fn take_turn(
-        &mut self,
-        topic: &str,
-        entries: &mut Vec<WaitingLetter>,
-        attempts: u32,
-    ) -> Result<(), ReplayError> {
-        let dead_letters = self.dead_letters;
-        let id = transactional_id(&dead_letters.services.state_topic, topic);
-        let timeout = TRANSACTION_TIMEOUT * (1 << attempts);
-        let mut producer = match self.options.is_dry_run {
-            true => None,
-            false => Some(TransactionalWriter::start(&dead_letters.brokers, &id, timeout).await?),
-        };
-
-        // Only now can no other job resolve any of these.
-        self.reader.marks.catch_up().await?;
-        entries.retain(|entry| !entry.is_done);
-        let (marks, before) = (&self.reader.marks, entries.len());
-        entries.retain(|entry| {
-            entry.is_open(marks.resolution(topic, entry.letter_partition, entry.place.offset))
-        });
-        let elsewhere = (before - entries.len()) as u64;
-        self.progress
-            .send_modify(|progress| progress.resolved_elsewhere += elsewhere);
-        entries.sort_by_key(|entry| {
-            (
-                entry.letter_partition.dead_letter_partition,
-                entry.place.offset,
-            )
-        });
-
-        if !self.options.is_discard() {
-            return turn::replay(self, topic, entries, producer).await;
-        }
-        let mut seen = HashSet::new();
-        let outcomes = entries
-            .iter()
-            .rev()
-            .map(|entry| match seen.insert(entry.id) {
-                true => Outcome::Discarded,
-                false => Outcome::Repeated,
-            });
-        let mut fates: Vec<_> = outcomes
-            .map(|outcome| Some(Fate::Resolved(outcome)))
-            .collect();
-        fates.reverse();
-        self.conclude(topic, entries, fates, producer.as_mut())
-            .await
-    }
-
     /// Commits the open transaction with marks for the entries that have a fate, and counts them.
     async fn conclude(
         &mut self,
@@ -355,21 +273,5 @@ impl<'a> Job<'a> {
             }
         });
         Ok(())
-    }
-}
-
-/// Whether another turn may fare better.
-fn is_retriable(error: &ReplayError) -> bool {
-    match error {
-        ReplayError::Interrupted(..) => true,
-        // An offset is out of range once retention or a trim has moved the partition's start.
-        ReplayError::DeadLetters(DeadLetterError::Kafka(error)) => {
-            error.is_fenced()
-                || matches!(
-                    error,
-                    RequestError::Refused(_, ResponseError::OffsetOutOfRange)
-                )
-        }
-        _ => false,
     }
 }

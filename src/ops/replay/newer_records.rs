@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::ReplayError;
 use super::decoder::Decoder;
 use super::evidence::{
     AfterTruncate, Event, Events, History, KeyHash, Objection, Placed, Writer, key_hash,
 };
+use super::{ReplayError, interrupted};
 use crate::format::content::Damage;
 use crate::format::replayed_copy::{self, Rank};
 use crate::kafka::Item;
@@ -374,8 +374,4 @@ impl<'a> NewerRecords<'a> {
             cause,
         }
     }
-}
-
-pub fn interrupted(topic: &str, cause: &'static str) -> ReplayError {
-    ReplayError::Interrupted(topic.to_owned(), cause)
 }

@@ -3,18 +3,24 @@
 use std::collections::BTreeMap;
 
 use super::backlog::{Backlog, is_queued};
-use super::survey::{self, Fate, WaitingLetter};
-use super::{Job, ReplayError};
+use super::decoder::Decoder;
+use super::fate::{Fate, LATE};
+use super::waiting_letter::WaitingLetter;
+use super::{Job, Replay, ReplayError};
 use crate::format::dead_letter::Letter;
 use crate::format::export::Corrections;
-use crate::format::state::mark::Span;
+use crate::format::state::mark::{Outcome, Resolution, Span};
 use crate::ops::dead_letters::reader::LetterItem;
+use crate::wire::OwnedRecord;
 
 /// Some 120 MB of entries.
 const PASS_LETTERS: usize = 500_000;
+/// For the contents of a pass's letters. The rest are read again when they are written.
+const CONTENT_BYTES: usize = 64 << 20;
 
-/// A batch that was judged just before an approval is dead-lettered just after it, behind the back
-/// of a replay that follows at once. So a replay looks again for as long as it replays something.
+/// A batch that was judged just before an approval is dead-lettered just after it, and a replay that
+/// follows at once would miss it. So a replay looks again for as long as it replays something. What
+/// it finds after this many looks is left as `late`.
 const MAX_LOOKS: usize = 3;
 
 /// Entries by topic, in stored order.
@@ -26,6 +32,14 @@ enum Choice {
     Take,
     /// It is queued, and goes with the letters in front of it.
     TakeIfFree,
+}
+
+impl Replay {
+    /// Whether a letter that is resolved in this way, or not at all, is looked at.
+    fn takes(&self, resolution: Option<&Resolution>) -> bool {
+        let reconsiders = self.force && !self.is_discard();
+        resolution.is_none_or(|resolution| reconsiders && resolution.outcome == Outcome::Outranked)
+    }
 }
 
 impl Job<'_> {
@@ -89,7 +103,7 @@ impl Job<'_> {
                 if self.looks <= MAX_LOOKS {
                     self.finish_topic(&topic, entries).await?;
                 } else {
-                    let fates = vec![survey::LATE; entries.len()];
+                    let fates = vec![LATE; entries.len()];
                     self.conclude(&topic, &mut entries, fates, None).await?;
                 }
             }
@@ -97,6 +111,7 @@ impl Job<'_> {
         Ok(count)
     }
 
+    /// Adds the next letters that the job takes, up to the limit of a pass.
     async fn survey(&mut self, entries: &mut Entries) -> Result<(), ReplayError> {
         let mut count = 0;
         while count < PASS_LETTERS
@@ -114,6 +129,28 @@ impl Job<'_> {
             }
         }
         Ok(())
+    }
+
+    async fn waiting_letter(
+        &mut self,
+        letter: &Letter,
+        span: Span,
+    ) -> Result<WaitingLetter, ReplayError> {
+        let (mut entry, content) = (WaitingLetter::new(letter, span), &letter.content);
+        if !self.options.is_discard() {
+            let decoder = Decoder::new(self.dead_letters.services, &letter.topic);
+            entry.key_bytes = decoder.key_bytes(content);
+            let kept = self.content_bytes + size_of::<OwnedRecord>() + content.len_bytes();
+            if kept <= CONTENT_BYTES {
+                // A copy, which does not keep the letter's whole batch alive.
+                entry.content = Some(Box::new(content.draft().into()));
+                self.content_bytes = kept;
+            }
+            if content.key.is_none() {
+                entry.event = Some(decoder.event_with(&mut self.judge, None, content).await?);
+            }
+        }
+        Ok(entry)
     }
 
     /// Whether a letter gets an entry. One that is corrected gets its new content too.

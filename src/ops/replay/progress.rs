@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::survey::Fate;
+use super::fate::Fate;
 use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::state::mark::Outcome;
 

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::ReplayError;
 use super::evidence::{History, KeyHash, OwnBatch, key_hash};
-use super::newer_records::{NewerRecords, interrupted};
+use super::newer_records::NewerRecords;
 use super::topic_writer::{Packed, TopicWriter};
+use super::{ReplayError, interrupted};
 use crate::format::replayed_copy::Rank;
 use crate::services::LiveJudge;
 

@@ -31,8 +31,8 @@ use crate::kafka::routes::RequestError;
 use crate::kafka::writers::{Segments, TransactionalWriter};
 use crate::kafka::{OwnTopic, ReadBound};
 use crate::ops::audit;
-use crate::ops::replay::{TRANSACTION_TIMEOUT, transactional_id};
 use crate::ops::sweep::{Sweep, SweepError, Swept};
+use crate::ops::transactions::{TRANSACTION_TIMEOUT, transactional_id};
 use crate::services::JudgeError;
 use crate::text::counted;
 

@@ -8,7 +8,7 @@ use crate::format::replayed_copy::Rank;
 use crate::ops::replay::ReplayError;
 use crate::ops::replay::evidence::{self, AfterTruncate, Placed, SKEW_MS};
 use crate::ops::replay::newer_records::{NewerRecords, Wanted};
-use crate::ops::replay::survey::WaitingLetter;
+use crate::ops::replay::waiting_letter::WaitingLetter;
 
 /// For the content of newer records. The rest are read again when needed.
 const NEWER_BYTES: usize = 64 << 20;

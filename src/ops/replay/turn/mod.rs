@@ -15,10 +15,10 @@ use tokio::time::sleep_until;
 
 use super::decoder::Decoder;
 use super::evidence::{History, TopicNow};
-use super::newer_records::interrupted;
-use super::survey::{self, Endings, WaitingLetter};
+use super::fate::{self, Endings};
 use super::topic_writer::{Destination, TopicWriter};
-use super::{Job, ReplayError};
+use super::waiting_letter::{WaitingLetter, arrange};
+use super::{Job, ReplayError, interrupted};
 use crate::format::dead_letter::Letter;
 use crate::kafka::writers::TransactionalWriter;
 use crate::wire::OwnedRecord;
@@ -48,7 +48,7 @@ pub async fn replay<'a: 't, 't>(
 ) -> Result<(), ReplayError> {
     let (services, brokers) = (job.dead_letters.services, &job.dead_letters.brokers);
     let fates = |job: &Job<'_>, entries: &mut [_], now: &_, endings: &_| {
-        survey::fates(entries, now, endings, job.options, |it| {
+        fate::fates(entries, now, endings, job.options, |it| {
             job.reader.doubt(it)
         })
     };
@@ -121,7 +121,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         let stretches = entries.chunk_by_mut(|a, b| a.stretch == b.stretch);
         let mut stretches: Vec<_> = stretches.rev().collect();
         while let Some(mut stretch) = stretches.pop() {
-            survey::arrange(stretch);
+            arrange(stretch);
             let indexing = self.index_newer_records(stretch, earliest_ms.unwrap_or_default());
             let Some(newer) = cancel.run_until_cancelled(indexing).await else {
                 return Ok(());

@@ -10,8 +10,9 @@ use crate::kafka::log::PartitionLog;
 use crate::kafka::routes::Brokers;
 use crate::ops::replay::ReplayError;
 use crate::ops::replay::evidence::{History, TopicNow};
-use crate::ops::replay::survey::{Endings, WaitingLetter};
+use crate::ops::replay::fate::Endings;
 use crate::ops::replay::topic_writer::Destination;
+use crate::ops::replay::waiting_letter::WaitingLetter;
 use crate::wire::Place;
 
 pub async fn find(

@@ -6,12 +6,13 @@ use tokio::time::Instant;
 
 use super::{ROUND_LETTERS, Turn};
 use crate::format::state::mark::Outcome;
-use crate::ops::replay::ReplayError;
 use crate::ops::replay::evidence::{Objection, Writer};
-use crate::ops::replay::newer_records::{NewerRecords, interrupted};
+use crate::ops::replay::fate::{Fate, NEW_CHANGE};
+use crate::ops::replay::newer_records::NewerRecords;
 use crate::ops::replay::round::Round;
-use crate::ops::replay::survey::{self, Fate, WaitingLetter};
 use crate::ops::replay::topic_writer::{Packed, TopicWriter};
+use crate::ops::replay::waiting_letter::WaitingLetter;
+use crate::ops::replay::{ReplayError, interrupted};
 use crate::policy::Mode;
 use crate::services::Finding;
 use crate::wire::OwnedRecord;
@@ -182,7 +183,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         let found = |index: usize, finding| match finding {
             Finding::Adapted(it) => adapted.push((index, it)),
             Finding::Refused(it) if it.change.as_ref().is_some_and(is_unopened) => {
-                findings[index] = survey::NEW_CHANGE;
+                findings[index] = NEW_CHANGE;
             }
             Finding::Refused(it) => {
                 findings[index] = Some(Fate::Left(it.rule.name(), it.reason.clone().into()));

@@ -1,177 +1,24 @@
-//! One pass's letters, held as small entries, and what becomes of those that are never judged.
+//! What becomes of a letter, and which letters have that fate before any newer record is read.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 
-use super::decoder::Decoder;
-use super::evidence::{Event, KeyBytes, KeyHash, Objection, Placed, Refusal, TopicNow};
-use super::{Job, Replay, ReplayError};
+use super::Replay;
+use super::evidence::{Objection, Refusal, TopicNow};
+use super::waiting_letter::WaitingLetter;
 use crate::format::content::Damage;
-use crate::format::dead_letter::{Letter, LetterId};
-use crate::format::replayed_copy::Rank;
-use crate::format::state::mark::{LetterPartition, Outcome, Resolution, Span};
+use crate::format::state::mark::{Outcome, Span};
 use crate::kafka::log::Marker;
-use crate::wire::{OwnedRecord, Place};
 
-/// For the contents of a pass's letters. The rest are read again when they are written.
-const CONTENT_BYTES: usize = 64 << 20;
-
-/// A waiting letter.
-#[derive(Clone)]
-pub struct WaitingLetter {
-    pub id: LetterId,
-    pub letter_partition: LetterPartition,
-    pub span: Span,
-    pub place: Place,
-    pub refusal: Refusal,
-    /// Kept while there is room.
-    pub content: Option<Box<OwnedRecord>>,
-    pub key_bytes: Option<KeyBytes>,
-    /// Set only where there is something to compare it with, or it could be a truncate.
-    pub event: Option<Arc<Event>>,
-    /// The id and epoch of the producer whose transaction it was in.
-    pub transaction: Option<(i64, i16)>,
-    damage: Option<Damage>,
-    /// Which of its turn's stretches it belongs to.
-    pub stretch: usize,
-    /// Whether it had been resolved as outranked, and `--force` has taken it up again.
-    pub was_outranked: bool,
-    /// Set once the job has counted it.
-    pub is_done: bool,
-}
-
-impl WaitingLetter {
-    pub fn new(letter: &Letter, span: Span) -> Self {
-        Self {
-            id: letter.id,
-            letter_partition: letter.letter_partition,
-            span,
-            place: letter.place,
-            refusal: Refusal {
-                partition: letter.letter_partition.partition,
-                position: letter.position,
-                at_ms: letter.refused_at_ms,
-                timestamp: letter.content.timestamp,
-                topic: letter.topic_facts,
-            },
-            content: None,
-            key_bytes: None,
-            event: None,
-            transaction: letter.transaction,
-            damage: letter.damage,
-            stretch: 0,
-            was_outranked: letter.resolution.is_some(),
-            is_done: false,
-        }
-    }
-
-    pub fn rank(&self) -> Rank {
-        Rank::of_letter(self.refusal.position, self.span.rank_offset)
-    }
-
-    /// By its typed values once it is decoded, as the topic's records then are.
-    pub fn key(&self) -> Option<KeyHash> {
-        match &self.event {
-            Some(event) => event.key.as_ref().map(|key| key.values),
-            None => self.key_bytes.map(|bytes| bytes.hash),
-        }
-    }
-
-    pub fn is_truncate(&self) -> bool {
-        self.event.as_ref().is_some_and(|event| event.is_truncate())
-    }
-
-    /// Its transaction, unless the topic may no longer hold the marker that ended it.
-    pub fn sought_transaction(&self, topic: &TopicNow) -> Option<(i64, i16)> {
-        (self.transaction).filter(|_| topic.objection(&self.refusal).is_none())
-    }
-
-    /// `None` unless it is decoded.
-    pub fn placed(&self) -> Option<Placed> {
-        Some(Placed {
-            partition: self.letter_partition.partition,
-            rank: self.rank(),
-            event: self.event.clone()?,
-        })
-    }
-
-    /// Whether it is still this job's to resolve, given what the marks say of it now.
-    pub fn is_open(&self, resolution: Option<&Arc<Resolution>>) -> bool {
-        resolution.is_none_or(|resolution| self.is_marked(resolution.outcome))
-    }
-
-    /// Whether a mark gives it this outcome already.
-    pub fn is_marked(&self, outcome: Outcome) -> bool {
-        self.was_outranked && outcome == Outcome::Outranked
-    }
-}
-
-impl Replay {
-    /// Whether a letter that is resolved in this way, or not at all, is looked at.
-    pub(super) fn takes(&self, resolution: Option<&Resolution>) -> bool {
-        let reconsiders = self.force && !self.is_discard();
-        resolution.is_none_or(|resolution| reconsiders && resolution.outcome == Outcome::Outranked)
-    }
-
-    /// Whether an outranked letter is written whatever came after it. It must be named, since
-    /// forcing a topic's other letters must not bring back all rows that were ever truncated.
-    pub(super) fn brings_back(&self, entry: &WaitingLetter) -> bool {
-        let filter = &self.filter;
-        entry.was_outranked
-            && (!filter.ids.is_empty() || filter.key.is_some() || self.corrections.is_some())
-    }
-
-    /// `None` if the letter is written in spite of the objection.
-    pub(super) fn fate(&self, entry: &WaitingLetter, objection: Objection) -> Option<Fate> {
-        use Objection::{Expired, Outranked, Recreated, Unordered};
-        match objection {
-            _ if self.brings_back(entry) => None,
-            Outranked => OUTRANKED,
-            // Nothing shows that the mark is wrong.
-            Expired | Recreated | Unordered if entry.was_outranked => OUTRANKED,
-            _ if self.force => None,
-            _ => {
-                let (cause, reason) = objection.explain();
-                left(cause, reason)
-            }
-        }
-    }
-}
-
-impl Job<'_> {
-    pub(super) async fn waiting_letter(
-        &mut self,
-        letter: &Letter,
-        span: Span,
-    ) -> Result<WaitingLetter, ReplayError> {
-        let (mut entry, content) = (WaitingLetter::new(letter, span), &letter.content);
-        if !self.options.is_discard() {
-            let decoder = Decoder::new(self.dead_letters.services, &letter.topic);
-            entry.key_bytes = decoder.key_bytes(content);
-            let kept = self.content_bytes + size_of::<OwnedRecord>() + content.len_bytes();
-            if kept <= CONTENT_BYTES {
-                // A copy, which does not keep the letter's whole batch alive.
-                entry.content = Some(Box::new(content.draft().into()));
-                self.content_bytes = kept;
-            }
-            if content.key.is_none() {
-                entry.event = Some(decoder.event_with(&mut self.judge, None, content).await?);
-            }
-        }
-        Ok(entry)
-    }
-}
-
-/// What becomes of a letter that is not written.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fate {
     Resolved(Outcome),
     /// It goes on waiting, for a cause and with a reason.
-    Left(&'static str, std::borrow::Cow<'static, str>),
+    Left(&'static str, Cow<'static, str>),
 }
 
 const fn left(cause: &'static str, reason: &'static str) -> Option<Fate> {
-    Some(Fate::Left(cause, std::borrow::Cow::Borrowed(reason)))
+    Some(Fate::Left(cause, Cow::Borrowed(reason)))
 }
 
 const NO_PARTITION: Option<Fate> = left("no-partition", "the topic or its partition is gone");
@@ -197,6 +44,32 @@ const OPEN: Option<Fate> = left(
     "its producer has not ended its transaction yet; replay again",
 );
 const OUTRANKED: Option<Fate> = Some(Fate::Resolved(Outcome::Outranked));
+
+impl Replay {
+    /// Whether an outranked letter is written whatever came after it. It must be named, since
+    /// forcing a topic's other letters must not bring back all rows that were ever truncated.
+    pub(super) fn brings_back(&self, entry: &WaitingLetter) -> bool {
+        let filter = &self.filter;
+        entry.was_outranked
+            && (!filter.ids.is_empty() || filter.key.is_some() || self.corrections.is_some())
+    }
+
+    /// `None` if the letter is written in spite of the objection.
+    pub(super) fn fate(&self, entry: &WaitingLetter, objection: Objection) -> Option<Fate> {
+        use Objection::{Expired, Outranked, Recreated, Unordered};
+        match objection {
+            _ if self.brings_back(entry) => None,
+            Outranked => OUTRANKED,
+            // Nothing shows that the mark is wrong.
+            Expired | Recreated | Unordered if entry.was_outranked => OUTRANKED,
+            _ if self.force => None,
+            _ => {
+                let (cause, reason) = objection.explain();
+                left(cause, reason)
+            }
+        }
+    }
+}
 
 /// The marker that ended a transaction, by partition, producer and a letter's position.
 pub type Endings = BTreeMap<(i32, i64, i64), Marker>;
@@ -240,6 +113,7 @@ pub fn fates(
     options: &Replay,
     copy_doubt: impl Fn(&Span) -> Option<&'static str>,
 ) -> Vec<Option<Fate>> {
+    // Entries are gone through backwards, since of several repeats the last one counts.
     let mut later = HashSet::new();
     let may_follow_open_letter = may_follow_open_letter(entries, topic, endings);
     let mut fate = |entry: &mut WaitingLetter| {
@@ -296,42 +170,10 @@ pub fn fates(
     fates
 }
 
-/// Puts each partition's entries in order of rank, and all of them as near to stored order as that
-/// allows, so that the dead-letter topic is read once.
-pub fn arrange(entries: &mut [WaitingLetter]) {
-    entries.sort_by_key(|entry| (entry.letter_partition.partition, entry.rank()));
-    let mut turns = HashMap::with_capacity(entries.len());
-    for run in entries.chunk_by(|a, b| a.letter_partition.partition == b.letter_partition.partition)
-    {
-        let mut turn = 0;
-        for entry in run {
-            turn = entry.place.offset.max(turn);
-            if turn != entry.place.offset {
-                turns.insert((entry.letter_partition, entry.place.offset), turn);
-            }
-        }
-    }
-    entries.sort_by_cached_key(|entry| {
-        let offset = entry.place.offset;
-        turns
-            .get(&(entry.letter_partition, offset))
-            .copied()
-            .unwrap_or(offset)
-    });
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::dead_letter::read::tests::sample;
-
-    fn entry(id: u8, partition: i32, position: i64, offset: i64) -> WaitingLetter {
-        let mut letter = sample();
-        letter.id = format!("{id:032x}").parse().unwrap();
-        (letter.letter_partition.partition, letter.position) = (partition, position);
-        (letter.place.offset, letter.transaction) = (offset, None);
-        WaitingLetter::new(&letter, Span::at(offset))
-    }
+    use crate::ops::replay::waiting_letter::tests::entry;
 
     fn topic(tombstones_last_ms: Option<i64>) -> TopicNow {
         TopicNow {
@@ -451,17 +293,5 @@ mod tests {
             assert_eq!(named.fate(&marked, objection), None);
         }
         assert_eq!(forced.fate(&waiting, Objection::Unordered), None);
-    }
-
-    #[test]
-    fn a_partitions_letters_go_in_order_of_rank_and_partitions_take_turns() {
-        let stored = [(0, 5), (1, 9), (0, 3), (1, 9), (0, 5)];
-        let entries = (0..).zip(stored);
-        let mut entries: Vec<_> = entries
-            .map(|(at, (p, position))| entry(0, p, position, at))
-            .collect();
-        arrange(&mut entries);
-        let offsets: Vec<_> = entries.iter().map(|entry| entry.place.offset).collect();
-        assert_eq!(offsets, [1, 2, 0, 3, 4]);
     }
 }
