@@ -120,7 +120,11 @@ pub struct Report {
     dead_letters: Tally,
 }
 
-type Refusal = (Rule, String, String);
+struct Refusal {
+    rule: Rule,
+    path: String,
+    reason: String,
+}
 
 enum Trial {
     Passed,
@@ -138,7 +142,7 @@ impl Tally {
     }
 
     fn add(&mut self, trial: Trial) {
-        let Trial::Refused((rule, path, reason)) = trial else {
+        let Trial::Refused(Refusal { rule, path, reason }) = trial else {
             self.passed += 1;
             self.adapted += u64::from(matches!(trial, Trial::Adapted));
             return;
@@ -201,14 +205,11 @@ fn propose(
     text: &str,
 ) -> Result<(Arc<Policy>, bool), PolicyErrors> {
     let policies = &services.policies;
-    let first = (policies
-        .in_force
-        .read()
-        .read(name, text, policies.has_store)?)
-    .pop();
+    let mut read = (policies.in_force.read()).read(name, text, policies.has_store)?;
+    let policy = read.pop().map(|(_, policy)| policy).unwrap_or_default();
     let then = with_stored_text(services, name, text);
     let governs = (then.governing(topic)).is_some_and(|it| it.name == name && then.is_stored(&it));
-    Ok((first.map(|(_, policy)| policy).unwrap_or_default(), governs))
+    Ok((policy, governs))
 }
 
 /// The policies as they would be if `text` were stored as `name`.
@@ -313,9 +314,11 @@ impl Run<'_> {
             None => match judge.judge_one(topic, policy, record).await? {
                 None => Trial::Passed,
                 Some(services::Finding::Adapted(_)) => Trial::Adapted,
-                Some(services::Finding::Refused(it)) => {
-                    Trial::Refused((it.rule, it.path.clone(), it.reason.clone()))
-                }
+                Some(services::Finding::Refused(it)) => Trial::Refused(Refusal {
+                    rule: it.rule,
+                    path: it.path.clone(),
+                    reason: it.reason.clone(),
+                }),
             },
         })
     }
@@ -372,5 +375,5 @@ fn misfit(candidate: &Schema, event: Decoded) -> Option<Refusal> {
             format!("the event is not {}", candidate.format()),
         ),
     };
-    Some((rule, path, reason))
+    Some(Refusal { rule, path, reason })
 }

@@ -34,22 +34,29 @@ pub enum Wanted {
     After(AfterTruncate),
 }
 
+/// What is read of a partition.
+pub struct Reading {
+    pub from: i64,
+    /// The job's own writes, which are passed over.
+    pub own: VecDeque<Range<i64>>,
+}
+
 #[derive(Clone)]
-pub struct Newer {
-    pub place: Place,
+struct Newer {
+    place: Place,
     /// Kept while there is room, which saves reading it again.
     content: Option<Box<OwnedRecord>>,
     event: Option<Arc<Event>>,
 }
 
-/// A record that has just been found committed.
-pub struct Arrival {
-    pub key: KeyHash,
-    pub rank: Rank,
-    pub newer: Newer,
+/// A wanted record, which goes into the index once it is committed.
+struct Arrival {
+    key: KeyHash,
+    rank: Rank,
+    newer: Newer,
 }
 
-/// A record on its way in.
+/// A record that has been read, and may still be aborted.
 struct Seen {
     offset: i64,
     /// The producer, while its transaction is open.
@@ -64,8 +71,8 @@ pub struct NewerRecords<'a> {
     decoder: Decoder<'a>,
     pub partition: i32,
     log: PartitionLog<'a>,
-    /// For reading records again.
-    archive: PartitionLog<'a>,
+    /// For going back to a record while `log` keeps its position.
+    rereading: PartitionLog<'a>,
     wanted: Wanted,
     room_bytes: usize,
     queue: VecDeque<Seen>,
@@ -84,8 +91,9 @@ pub struct NewerRecords<'a> {
 impl<'a> NewerRecords<'a> {
     pub fn new(
         brokers: &'a Brokers,
-        (decoder, partition): (Decoder<'a>, i32),
-        (from, own): (i64, VecDeque<Range<i64>>),
+        decoder: Decoder<'a>,
+        partition: i32,
+        Reading { from, own }: Reading,
         wanted: Wanted,
         room_bytes: usize,
     ) -> Self {
@@ -95,7 +103,7 @@ impl<'a> NewerRecords<'a> {
             decoder,
             partition,
             log: PartitionLog::new(brokers, topic, partition, from),
-            archive: PartitionLog::new(brokers, topic, partition, from),
+            rereading: PartitionLog::new(brokers, topic, partition, from),
             wanted,
             room_bytes,
             queue: VecDeque::new(),
@@ -122,15 +130,15 @@ impl<'a> NewerRecords<'a> {
     /// Takes note of the replay's own batch. The first is read back, to see that it kept its rank.
     pub async fn wrote(&mut self, offsets: Range<i64>) -> Result<(), ReplayError> {
         if self.own_end == 0 {
-            self.archive.skip_to(offsets.start);
-            if let Some(batch) = self.archive.next(offsets.end).await?
+            self.rereading.skip_to(offsets.start);
+            if let Some(batch) = self.rereading.next(offsets.end).await?
                 && let Some(Item::Whole(first) | Item::Part(first)) =
-                    self.archive.open(&batch)?.first()
+                    self.rereading.open(&batch)?.first()
                 && !replayed_copy::HEADERS.is_used_in(first.content.headers.view())
             {
                 return Err(ReplayError::ThroughSidecar);
             }
-            self.archive.rest();
+            self.rereading.rest();
         }
         self.own_end = offsets.end;
         self.own.push_back(offsets);
@@ -200,7 +208,7 @@ impl<'a> NewerRecords<'a> {
         let Newer { place, content, .. } = self.index.get(&(key, rank)).ok_or_else(gone)?.clone();
         let content = match content {
             Some(content) => *content,
-            None => self.archive.get(place).await?.ok_or_else(gone)?.content,
+            None => self.rereading.get(place).await?.ok_or_else(gone)?.content,
         };
         Ok((place.offset, content))
     }

@@ -22,7 +22,7 @@ const REWRITE_TIMEOUT: Duration = Duration::from_secs(20);
 /// What a round has done to one partition.
 #[derive(Default)]
 struct PartitionProgress {
-    /// Newer records that have yet to be written again.
+    /// The newer records that are *owed*: they have yet to be written again.
     owed: BTreeSet<(Rank, KeyHash)>,
     /// The keys written since the partition was last read.
     written: HashSet<KeyHash>,
@@ -137,7 +137,7 @@ impl<'r, 'a> Round<'r, 'a> {
             self.writer.flush().await?;
             for (partition, batch) in self.writer.written.drain(..) {
                 self.newer[partition as usize]
-                    .wrote(batch.0.clone())
+                    .wrote(batch.offsets.clone())
                     .await?;
                 self.progress_by_partition[partition as usize]
                     .batches
@@ -151,6 +151,7 @@ impl<'r, 'a> Round<'r, 'a> {
                     continue;
                 }
                 let (known_truncates, own_end) = (history.truncates(), records.own_end());
+                // A key has slipped if another producer's record of it may lie under this round's.
                 let (mut arrivals, mut slipped) = (Vec::new(), HashSet::new());
                 let arrived = |key, rank, offset| {
                     if touches_all || progress.written.contains(&key) {

@@ -274,7 +274,9 @@ impl<'a> TopicWriter<'a> {
         let offsets = producer
             .write(self.destination.topic, partition, batch)
             .await?;
-        self.written.push((partition, (offsets.clone(), highest)));
-        Ok(Some(offsets.start))
+        let first = offsets.start;
+        self.written
+            .push((partition, OwnBatch { offsets, highest }));
+        Ok(Some(first))
     }
 }

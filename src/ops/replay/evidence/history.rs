@@ -19,8 +19,13 @@ use crate::gate::KeyForm;
 /// Some 70 MB.
 const MAX_KEYS: usize = 1_800_000;
 
-/// A batch that the job has written, with the highest rank that only it may hold.
-pub type OwnBatch = (Range<i64>, Option<Rank>);
+/// A batch that the job has written.
+#[derive(Clone)]
+pub struct OwnBatch {
+    pub offsets: Range<i64>,
+    /// The highest rank in it that no other record of the topic may have.
+    pub highest: Option<Rank>,
+}
 
 #[derive(Clone, Default)]
 pub struct PartitionHistory {
@@ -47,21 +52,28 @@ impl PartitionHistory {
 
     /// Notes the batches of a transaction that has been committed.
     pub fn wrote(&mut self, batches: Vec<OwnBatch>) {
-        let Some((first, _)) = batches.first() else {
+        let Some(first) = batches.first().map(|it| it.offsets.start) else {
             return;
         };
         // A marker lies between two transactions, so a single offset there is nothing else.
-        if let Some((last, _)) = self.own.last().filter(|it| it.0.end + 1 == first.start) {
-            self.own.push((last.end..first.start, self.highest_of_last));
+        if self
+            .own
+            .last()
+            .is_some_and(|it| it.offsets.end + 1 == first)
+        {
+            self.own.push(OwnBatch {
+                offsets: first - 1..first,
+                highest: self.highest_of_last,
+            });
         }
-        self.highest_of_last = batches.iter().filter_map(|(_, rank)| *rank).max();
+        self.highest_of_last = batches.iter().filter_map(|it| it.highest).max();
         self.own.extend(batches);
     }
 
     /// The job's own writes that cannot be newer than a letter of this rank, and need no reading.
     pub fn own_below(&self, rank: Rank) -> impl Iterator<Item = Range<i64>> {
-        let older = self.own.iter().filter(move |it| it.1 < Some(rank));
-        older.map(|(offsets, _)| offsets.clone())
+        let older = self.own.iter().filter(move |it| it.highest < Some(rank));
+        older.map(|it| it.offsets.clone())
     }
 }
 
@@ -149,11 +161,15 @@ mod tests {
     #[test]
     fn own_writes_are_read_again_only_for_a_letter_that_they_outrank() {
         let letter = |offset| Rank::of_letter(0, offset);
+        let batch = |offsets, highest| OwnBatch { offsets, highest };
         let mut partition = PartitionHistory::default();
-        partition.wrote(vec![(0..4, Some(letter(3))), (5..9, Some(letter(7)))]);
+        partition.wrote(vec![
+            batch(0..4, Some(letter(3))),
+            batch(5..9, Some(letter(7))),
+        ]);
         partition.wrote(Vec::new());
-        partition.wrote(vec![(10..12, None)]);
-        partition.wrote(vec![(14..15, Some(letter(8)))]);
+        partition.wrote(vec![batch(10..12, None)]);
+        partition.wrote(vec![batch(14..15, Some(letter(8)))]);
         let skipped = |rank| partition.own_below(rank).collect::<Vec<_>>();
         // Offset 4 is another producer's, and so is one of 12 and 13.
         assert_eq!(skipped(letter(9)), [0..4, 5..9, 9..10, 10..12, 14..15]);

@@ -1,22 +1,18 @@
 //! Cuts a turn's letters into stretches, and reads what came after each.
 
 use std::collections::{HashMap, VecDeque};
-use std::ops::Range;
 
 use super::{ROUND_LETTERS, Turn};
 use crate::format::replayed_copy::Rank;
 use crate::ops::replay::ReplayError;
 use crate::ops::replay::evidence::{self, AfterTruncate, Placed, SKEW_MS};
-use crate::ops::replay::newer_records::{NewerRecords, Wanted};
+use crate::ops::replay::newer_records::{NewerRecords, Reading, Wanted};
 use crate::ops::replay::waiting_letter::WaitingLetter;
 
 /// For the content of newer records. The rest are read again when needed.
 const NEWER_BYTES: usize = 64 << 20;
 /// With more newer records than this, a stretch is halved until it is one round.
 const MAX_NEWER: usize = 1_000_000;
-
-/// The offset at which a partition's reading begins, and the ranges that it passes over.
-type Reading = (i64, VecDeque<Range<i64>>);
 
 impl<'a: 't, 't> Turn<'_, 'a, 't> {
     /// Makes the history expect the entries, decodes them if it must, and sorts them by stretch.
@@ -87,20 +83,26 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         };
         for ((partition, keys), first) in (0..).zip(keys).zip(firsts) {
             let reading = self.plan_reading(partition, first, unread_since, truncate.as_ref());
-            let (from, own) = reading.await?;
+            let Reading { from, own } = reading.await?;
             let start = self.now.offsets[partition as usize].start;
             let wanted = match &truncate {
                 Some(truncate) => Wanted::After(AfterTruncate::new(truncate.clone())),
                 None => Wanted::Keys(keys),
             };
-            let (reading, room_bytes) = ((from.max(start), own), NEWER_BYTES / partitions);
+            let reading = Reading {
+                from: from.max(start),
+                own,
+            };
+            let room_bytes = NEWER_BYTES / partitions;
             let mut records = NewerRecords::new(
                 brokers,
-                (self.decoder, partition),
+                self.decoder,
+                partition,
                 reading,
                 wanted,
                 room_bytes,
             );
+            // If the reading began among the chunks of a record, it is repeated from the start.
             for is_last_try in [from <= start, true] {
                 let mut count = indexed;
                 let has_room = |_, _, _| {
@@ -151,10 +153,12 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
                     .offset_since(self.topic, partition, since_ms)
                     .await?,
             );
-            return Ok((from, VecDeque::new()));
+            let own = VecDeque::new();
+            return Ok(Reading { from, own });
         }
         from = first.map_or(from, |first| first.refusal.position.min(from));
         let own = known.own_below(first.map_or(Rank::LAST, WaitingLetter::rank));
-        Ok((from, own.filter(|own| own.end > from).collect()))
+        let own = own.filter(|own| own.end > from).collect();
+        Ok(Reading { from, own })
     }
 }

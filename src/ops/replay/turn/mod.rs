@@ -64,7 +64,7 @@ pub async fn replay<'a: 't, 't>(
         oversize: services.governing(topic).unwrap_or_default().oversize,
     };
     let history = (job.histories).take(topic, found.id, found.partitions as usize);
-    let now = topic::find(brokers, destination, (found.id, found.partitions), entries).await?;
+    let now = topic::find(brokers, destination, found, entries).await?;
     let endings = topic::find_endings(brokers, topic, entries, &now, &history).await?;
     let fates = fates(job, entries, &now, &endings);
     job.conclude(topic, entries, fates, producer.as_mut())
@@ -79,6 +79,7 @@ pub async fn replay<'a: 't, 't>(
         history,
         most_in_round: usize::MAX,
     };
+    // This repeats only if a record shows that keys must be decoded after all.
     let outcome = loop {
         entries.retain(|entry| !entry.is_done);
         let cancel = turn.job.cancel;

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use uuid::Uuid;
-
 use crate::clock::now_ms;
 use crate::format::replayed_copy::Rank;
-use crate::kafka::log::PartitionLog;
+use crate::kafka::log::{PartitionLog, TopicIdentity};
 use crate::kafka::routes::Brokers;
 use crate::ops::replay::ReplayError;
 use crate::ops::replay::evidence::{History, TopicNow};
@@ -20,7 +18,7 @@ pub async fn find(
     Destination {
         topic, settings, ..
     }: Destination<'_>,
-    (id, partitions): (Uuid, i32),
+    TopicIdentity { id, partitions }: TopicIdentity,
     entries: &[WaitingLetter],
 ) -> Result<TopicNow, ReplayError> {
     let mut now = TopicNow {

@@ -10,7 +10,7 @@ use crate::ops::replay::evidence::{Objection, Writer};
 use crate::ops::replay::fate::{Fate, NEW_CHANGE};
 use crate::ops::replay::newer_records::NewerRecords;
 use crate::ops::replay::round::Round;
-use crate::ops::replay::topic_writer::{Packed, TopicWriter};
+use crate::ops::replay::topic_writer::{Destination, Packed, TopicWriter};
 use crate::ops::replay::waiting_letter::WaitingLetter;
 use crate::ops::replay::{ReplayError, interrupted};
 use crate::policy::Mode;
@@ -21,7 +21,8 @@ const ROUND_TIME: Duration = Duration::from_secs(5);
 const REPLAYED: Fate = Fate::Resolved(Outcome::Replayed);
 
 impl<'a: 't, 't> Turn<'_, 'a, 't> {
-    /// Writes and commits the first of `entries`. Returns how many it has dealt with.
+    /// Writes and commits some of `entries`, from the first on. Returns how many it has dealt with,
+    /// which is none if it had to abort.
     pub(super) async fn write_round(
         &mut self,
         entries: &mut [WaitingLetter],
@@ -43,15 +44,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             let mut contents = self.load_group(group).await?;
             let findings = self.judge(&mut contents).await?;
             for ((entry, content), finding) in group.iter().zip(contents).zip(findings) {
-                let behind = self.job.backlog(self.topic).behind(entry);
-                let packed = match (behind, self.fate_by_evidence(entry, round.newer()), finding) {
-                    (Some(fate), ..)
-                    | (_, Some(fate @ Fate::Resolved(_)), _)
-                    | (.., Some(fate)) => Err(fate),
-                    (None, doubt, None) => (destination.pack_letter(content, entry.rank()))
-                        .map_err(|found| Fate::Left(found.rule.name(), found.reason.into()))
-                        .and_then(|packed| doubt.map_or(Ok(packed), Err)),
-                };
+                let packed = self.pack(entry, content, finding, round.newer(), destination);
                 fates.push(Some(match packed {
                     Ok(packed) => write(&mut round, entry, packed).await?,
                     Err(fate) => {
@@ -67,6 +60,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         let written: Vec<_> = (0..taken)
             .filter(|at| fates[*at] == Some(REPLAYED))
             .collect();
+        // What others have written meanwhile can speak against a letter that is not committed yet.
         let has_news = noted(self) != noted_before;
         if has_news {
             self.review(entries, newer);
@@ -101,6 +95,32 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
             self.job.next_round = began + Duration::from_secs_f64(seconds);
         }
         Ok(taken)
+    }
+
+    /// The letter as it is written, or else its fate. Of several fates the first of these counts:
+    /// waiting behind another letter, being resolved by the evidence, the gate's `refusal`, not
+    /// fitting the topic, and being left by the evidence.
+    fn pack(
+        &mut self,
+        entry: &WaitingLetter,
+        content: OwnedRecord,
+        refusal: Option<Fate>,
+        newer: &[NewerRecords<'_>],
+        destination: Destination<'_>,
+    ) -> Result<Packed, Fate> {
+        if let Some(fate) = self.job.backlog(self.topic).behind(entry) {
+            return Err(fate);
+        }
+        let by_evidence = match self.fate_by_evidence(entry, newer) {
+            Some(fate @ Fate::Resolved(_)) => return Err(fate),
+            left => left,
+        };
+        if let Some(fate) = refusal {
+            return Err(fate);
+        }
+        let packed = (destination.pack_letter(content, entry.rank()))
+            .map_err(|found| Fate::Left(found.rule.name(), found.reason.into()))?;
+        by_evidence.map_or(Ok(packed), Err)
     }
 
     async fn catch_up(
