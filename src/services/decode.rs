@@ -1,15 +1,92 @@
-//! A record's key or value as the typed row, with its schema fetched as for a verdict.
+//! A record's key or value as its payload, as JSON or as the typed row, with its schema fetched as for a verdict.
+
+use std::cell::RefCell;
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::judge::{GateSource, Judge};
 use super::live_source::{JudgeError, LiveJudge};
-use crate::gate::{Payload, Side};
+use crate::gate::{Lookup, Payload, Shown, Side};
 use crate::policy::Framing;
-use crate::schema::{Datum, Format, KeyIdentity};
+use crate::schema::{Datum, Format, KeyIdentity, Schema, SchemaId};
 use crate::wire::OwnedRecord;
 
+/// A key or a value for people.
+pub struct Decoded {
+    /// `None` if it is in no format that can be read.
+    pub json: Option<Value>,
+    /// The registry's schema that it names.
+    pub schema: Option<Arc<Schema>>,
+}
+
 impl<S: GateSource> Judge<'_, S> {
+    pub async fn decode_framed(
+        &mut self,
+        topic: &str,
+        framing: Framing,
+        record: &OwnedRecord,
+        side: Side,
+    ) -> Result<Decoded, S::Error> {
+        loop {
+            let (shown, schema) = {
+                let named = RefCell::new(None);
+                let schemas = |id, side| {
+                    let lookup = self.lookup(topic, id, side);
+                    if let Lookup::Found(schema) = &lookup {
+                        named.replace(Some(schema.clone()));
+                    }
+                    lookup
+                };
+                (
+                    self.gate.show(&record.into(), side, framing, &schemas),
+                    named.take(),
+                )
+            };
+            match shown {
+                Shown::Json(json) => {
+                    return Ok(Decoded {
+                        json: Some(json),
+                        schema,
+                    });
+                }
+                Shown::Bytes => return Ok(Decoded { json: None, schema }),
+                Shown::NeedsSchema(id) => self.fetch(topic, vec![(id, side)]).await?,
+            }
+        }
+    }
+
+    /// A key or a value without its framing, and its schema. `None` if it is null, or names a
+    /// schema that cannot be had.
+    pub async fn payload<'r>(
+        &mut self,
+        topic: &str,
+        framing: Framing,
+        record: &'r OwnedRecord,
+        side: Side,
+    ) -> Result<Option<Payload<'r>>, S::Error> {
+        loop {
+            let found = {
+                let schemas = |id, side| self.lookup(topic, id, side);
+                self.gate.payload(&record.into(), side, framing, &schemas)
+            };
+            match found {
+                Ok(payload) => return Ok(payload),
+                // As for a verdict: one binary UUID in 256 starts like an id, and each is another.
+                Err(SchemaId::Id(0x100_0000..))
+                    if side == Side::Key && !self.has_key_baseline(topic)? =>
+                {
+                    return Ok(None);
+                }
+                Err(id) => self.fetch(topic, vec![(id, side)]).await?,
+            }
+        }
+    }
+
+    fn has_key_baseline(&mut self, topic: &str) -> Result<bool, S::Error> {
+        Ok(self.source.baselines(topic)?.has_key_schema())
+    }
+
     /// With the format that it was in. `None` if it is null, or in no format that can be read.
     pub async fn typed(
         &mut self,
@@ -23,7 +100,7 @@ impl<S: GateSource> Judge<'_, S> {
     }
 
     /// `None` if the record has no key.
-    pub async fn key_identity_framed(
+    pub async fn key_identity(
         &mut self,
         topic: &str,
         framing: Framing,
@@ -44,6 +121,18 @@ impl<S: GateSource> Judge<'_, S> {
 }
 
 impl LiveJudge<'_> {
+    /// A key or a value as JSON, by the framing of its topic's policy. `None` if it is in no format
+    /// that can be read.
+    pub async fn decode(
+        &mut self,
+        topic: &str,
+        record: &OwnedRecord,
+        side: Side,
+    ) -> Result<Option<Value>, JudgeError> {
+        let framing = self.source.services.framing(topic);
+        Ok(self.decode_framed(topic, framing, record, side).await?.json)
+    }
+
     /// As people write it. `None` unless a schema says what its values mean.
     pub async fn readable(
         &mut self,
@@ -56,7 +145,7 @@ impl LiveJudge<'_> {
         Ok(payload.and_then(|it| Some(it.schema.decode(it.bytes).ok()?.to_json())))
     }
 
-    /// The end of a key or a value that has a schema id, with that schema.
+    /// As `unframed`, but `None` unless its schema comes from the registry.
     pub async fn registered<'r>(
         &mut self,
         topic: &str,
@@ -68,15 +157,14 @@ impl LiveJudge<'_> {
             .filter(|it| !matches!(it.schema.format(), Format::ConnectJson | Format::PlainJson)))
     }
 
-    /// Out of the framing that the topic's policy sets.
+    /// As `payload`, in the framing that the topic's policy sets.
     pub async fn unframed<'r>(
         &mut self,
         topic: &str,
         record: &'r OwnedRecord,
         side: Side,
     ) -> Result<Option<Payload<'r>>, JudgeError> {
-        let policy = self.source.services.governing(topic);
-        let framing = policy.unwrap_or_default().framing;
+        let framing = self.source.services.framing(topic);
         self.payload(topic, framing, record, side).await
     }
 }
@@ -84,12 +172,11 @@ impl LiveJudge<'_> {
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
-    use std::sync::Arc;
 
     use super::*;
     use crate::format::state::StateRecord;
-    use crate::gate::{Gate, Lookup, TopicBaselines};
-    use crate::schema::{Definition, Schema, SchemaId};
+    use crate::gate::{Gate, TopicBaselines};
+    use crate::schema::Definition;
 
     /// Has an Avro key as id 1 and a Protobuf key as id 2.
     #[derive(Default)]
@@ -141,9 +228,7 @@ mod tests {
                 key: Some(key.to_vec().into()),
                 ..OwnedRecord::default()
             };
-            let Ok(identity) = judge
-                .key_identity_framed("t", Framing::Confluent, &record)
-                .await;
+            let Ok(identity) = judge.key_identity("t", Framing::Confluent, &record).await;
             identities.extend(identity);
         }
         (identities, judge.source.fetches)

@@ -3,19 +3,16 @@
 //! The proxy, replay, dry runs and `check` differ only in their [`GateSource`], so they agree on
 //! every verdict.
 
-use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-
-use serde_json::Value;
 
 use crate::budget::heavy::compute;
 use crate::format::state::StateRecord;
 use crate::gate::{
-    Adapted, Admission, Event, Gate, Lookup, Payload, Pending, Registration, Shown, Side,
-    TopicBaselines, Verdict, Violation, WrittenSchema,
+    Adapted, Admission, Event, Gate, Lookup, Pending, Registration, Side, TopicBaselines, Verdict,
+    Violation, WrittenSchema,
 };
-use crate::policy::{Framing, Policy};
+use crate::policy::Policy;
 use crate::schema::{Fingerprint, Schema, SchemaId};
 use crate::wire::{OwnedRecord, Records};
 
@@ -122,16 +119,8 @@ enum Need {
     Approval(String),
 }
 
-/// A key or a value for people.
-pub struct Decoded {
-    /// `None` if it is in no format that can be read.
-    pub json: Option<Value>,
-    /// The registry's schema that it names.
-    pub schema: Option<Arc<Schema>>,
-}
-
 pub struct Judge<'a, S> {
-    gate: &'a Gate,
+    pub(super) gate: &'a Gate,
     pub source: S,
     /// What has been fetched, which the source's cache could evict before it is used.
     fetched: HashMap<(SchemaId, Side), Lookup>,
@@ -191,14 +180,15 @@ impl<'a, S: GateSource> Judge<'a, S> {
             // The fold would have to copy what is still held.
             drop(baselines);
             let Some(need) = need else { return Ok(()) };
-            Box::pin(self.meet(need, (topic, policy), &mut registrations)).await?;
+            Box::pin(self.meet(need, topic, policy, &mut registrations)).await?;
         }
     }
 
     async fn meet(
         &mut self,
         need: Need,
-        (topic, policy): (&str, &Policy),
+        topic: &str,
+        policy: &Policy,
         registrations: &mut HashMap<Fingerprint, Registration>,
     ) -> Result<(), S::Error> {
         match need {
@@ -255,72 +245,7 @@ impl<'a, S: GateSource> Judge<'a, S> {
         Ok(found)
     }
 
-    pub async fn decode_framed(
-        &mut self,
-        topic: &str,
-        framing: Framing,
-        record: &OwnedRecord,
-        side: Side,
-    ) -> Result<Decoded, S::Error> {
-        loop {
-            let (shown, schema) = {
-                let named = RefCell::new(None);
-                let schemas = |id, side| {
-                    let lookup = self.lookup(topic, id, side);
-                    if let Lookup::Found(schema) = &lookup {
-                        named.replace(Some(schema.clone()));
-                    }
-                    lookup
-                };
-                (
-                    self.gate.show(&record.into(), side, framing, &schemas),
-                    named.take(),
-                )
-            };
-            match shown {
-                Shown::Json(json) => {
-                    return Ok(Decoded {
-                        json: Some(json),
-                        schema,
-                    });
-                }
-                Shown::Bytes => return Ok(Decoded { json: None, schema }),
-                Shown::NeedsSchema(id) => self.fetch(topic, vec![(id, side)]).await?,
-            }
-        }
-    }
-
-    /// `None` if it is null, or names a schema that cannot be had.
-    pub async fn payload<'r>(
-        &mut self,
-        topic: &str,
-        framing: Framing,
-        record: &'r OwnedRecord,
-        side: Side,
-    ) -> Result<Option<Payload<'r>>, S::Error> {
-        loop {
-            let found = {
-                let schemas = |id, side| self.lookup(topic, id, side);
-                self.gate.payload(&record.into(), side, framing, &schemas)
-            };
-            match found {
-                Ok(payload) => return Ok(payload),
-                // As for a verdict: one binary UUID in 256 starts like an id, and each is another.
-                Err(SchemaId::Id(0x100_0000..))
-                    if side == Side::Key && !self.has_key_baseline(topic)? =>
-                {
-                    return Ok(None);
-                }
-                Err(id) => self.fetch(topic, vec![(id, side)]).await?,
-            }
-        }
-    }
-
-    fn has_key_baseline(&mut self, topic: &str) -> Result<bool, S::Error> {
-        Ok(self.source.baselines(topic)?.has_key_schema())
-    }
-
-    fn lookup(&self, topic: &str, id: SchemaId, side: Side) -> Lookup {
+    pub(super) fn lookup(&self, topic: &str, id: SchemaId, side: Side) -> Lookup {
         let fetched = self
             .fetched
             .get(&(id, side))
@@ -330,7 +255,11 @@ impl<'a, S: GateSource> Judge<'a, S> {
             .unwrap_or_else(|| self.source.cached(topic, id, side))
     }
 
-    async fn fetch(&mut self, topic: &str, wanted: Vec<(SchemaId, Side)>) -> Result<(), S::Error> {
+    pub(super) async fn fetch(
+        &mut self,
+        topic: &str,
+        wanted: Vec<(SchemaId, Side)>,
+    ) -> Result<(), S::Error> {
         let found = self.source.fetch(topic, &wanted).await?;
         if self.fetched.len() > 2 * SCHEMAS_AT_ONCE || self.fetched_for != topic {
             self.fetched.clear();

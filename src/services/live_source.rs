@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use futures_util::future::try_join_all;
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{GateSource, Judge, Services};
@@ -16,7 +15,6 @@ use crate::registry::RegistryError;
 use crate::schema::{Schema, SchemaId};
 use crate::state::StateError;
 use crate::text::printable;
-use crate::wire::OwnedRecord;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JudgeError {
@@ -108,12 +106,8 @@ impl<'a> LiveSource<'a> {
         let Services {
             state, registry, ..
         } = self.services;
-        let held = Vec::from_iter(
-            (state
-                .quarantines()
-                .of(&change.topic, change.side, change.fingerprint))
-            .cloned(),
-        );
+        let (topic, side, fingerprint) = (&change.topic, change.side, change.fingerprint);
+        let held = Vec::from_iter(state.quarantines().of(topic, side, fingerprint).cloned());
         for quarantine in held.iter().filter(|_| self.purpose != Purpose::DryRun) {
             match (registry.release(quarantine).await, &change.permit) {
                 (Err(error), Some(permit)) if error.is_refusal() => {
@@ -252,24 +246,5 @@ impl Services {
             ..LiveSource::new(self, Instant::now())
         };
         Judge::new(&self.gate, source)
-    }
-}
-
-impl LiveJudge<'_> {
-    /// A key or a value as JSON, by the framing of its topic's policy. `None` if it is in no format
-    /// that can be read.
-    pub async fn decode(
-        &mut self,
-        topic: &str,
-        record: &OwnedRecord,
-        side: Side,
-    ) -> Result<Option<Value>, JudgeError> {
-        let framing = self
-            .source
-            .services
-            .governing(topic)
-            .unwrap_or_default()
-            .framing;
-        Ok(self.decode_framed(topic, framing, record, side).await?.json)
     }
 }

@@ -14,12 +14,13 @@ use object_store::ObjectStore;
 use tokio::time::timeout;
 
 pub use self::claim_checks::RestoreError;
-pub use self::judge::{Decoded, Finding, GateSource, Judge};
+pub use self::decode::Decoded;
+pub use self::judge::{Finding, GateSource, Judge};
 pub use self::live_source::{JudgeError, LiveJudge, LiveSource};
 use crate::budget::Budget;
 use crate::gate::Gate;
 use crate::kafka::{Access, Cluster, ClusterError, OwnTopic, ReadBound};
-use crate::policy::Policy;
+use crate::policy::{Framing, Policy};
 use crate::protocol::fit::Means;
 use crate::registry::{Registry, RegistryError, Remote};
 use crate::state::own_topics::check_not_missing;
@@ -161,6 +162,11 @@ impl Services {
         self.policies.in_force.read().governing(topic)
     }
 
+    /// That of the topic's policy, or else the default.
+    pub fn framing(&self, topic: &str) -> Framing {
+        self.governing(topic).unwrap_or_default().framing
+    }
+
     /// Each topic that queues records under strict order, and since when it has.
     pub fn strict_holds(&self) -> Vec<(String, i64)> {
         let mut held: Vec<_> = (self.state.holds().topics())
@@ -170,7 +176,7 @@ impl Services {
         held
     }
 
-    /// What there is for large records, to someone who can build batches of `max_built_bytes`.
+    /// The means of fitting a large record, for a caller that can build batches of `max_built_bytes`.
     pub fn means(&self, max_built_bytes: usize) -> Means {
         Means {
             has_store: self.store.is_some(),

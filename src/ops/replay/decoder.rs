@@ -18,7 +18,7 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     pub fn new(services: &Services, topic: &'a str) -> Self {
-        let framing = services.governing(topic).unwrap_or_default().framing;
+        let framing = services.framing(topic);
         Self { topic, framing }
     }
 
@@ -36,7 +36,7 @@ impl<'a> Decoder<'a> {
         events: &mut Events,
         record: &OwnedRecord,
     ) -> Result<Arc<Event>, ReplayError> {
-        let identity = judge.key_identity_framed(self.topic, self.framing, record);
+        let identity = judge.key_identity(self.topic, self.framing, record);
         let key = (identity.await?.zip(self.key_bytes(record))).map(|(identity, bytes)| Key {
             bytes,
             values: key_hash(Some(&identity.hash)),
