@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
-use wildmatch::WildMatch;
 
 use super::columns::{self, ColumnChange, Difference};
 use super::dead_letters::{DeadLetterError, DeadLetters, Filter, Letters, Status};
@@ -324,10 +323,7 @@ impl Run<'_> {
     }
 
     async fn dead_letters(&mut self, events: usize) -> Result<Tally, DryRunError> {
-        let filter = Filter {
-            topics: vec![WildMatch::new(self.topic)],
-            ..Filter::default()
-        };
+        let filter = Filter::of_topic(self.topic);
         let (dead_letters, mut tally) =
             (DeadLetters::connect(self.services).await?, Tally::default());
         let mut letters = Letters::open(&dead_letters, &filter, Status::Waiting).await?;

@@ -21,3 +21,10 @@ pub mod sweep;
 pub mod tail;
 mod transactions;
 pub mod verify;
+
+use wildmatch::WildMatch;
+
+/// Whether the patterns of `--topic` choose a topic. With no pattern, every topic is chosen.
+pub fn is_chosen(patterns: &[WildMatch], topic: &str) -> bool {
+    patterns.is_empty() || patterns.iter().any(|it| it.matches(topic))
+}

@@ -2,11 +2,11 @@
 
 use wildmatch::WildMatch;
 
-use super::is_chosen;
 use crate::format::baselines_file::{BaselinesFile, ExportedBaseline, StoredPolicy};
 use crate::format::state::Kind;
 use crate::format::state::baselines::{Baseline, ChangeOpened, FirstEvent, Move};
 use crate::gate::Baselines;
+use crate::ops::is_chosen;
 use crate::policy::{Policies, Revision, Side, Stored};
 use crate::services::Services;
 

@@ -5,7 +5,6 @@
 use serde::Serialize;
 use wildmatch::WildMatch;
 
-use super::is_chosen;
 use super::list::{self, Listed};
 use crate::cdc::Origin;
 use crate::clock::now_ms;
@@ -13,8 +12,8 @@ use crate::format::state::acts::{Act, Action};
 use crate::format::state::forget::Forget;
 use crate::format::state::{Kind, StateRecord, Unreadable};
 use crate::gate::TopicBaselines;
-use crate::ops::audit;
 use crate::ops::dead_letters::{DeadLetterError, DeadLetters, Filter, Letters, Listing, Status};
+use crate::ops::{audit, is_chosen};
 use crate::services::Services;
 use crate::state::StateError;
 use crate::text::counted;

@@ -5,9 +5,9 @@
 use serde::Serialize;
 use wildmatch::WildMatch;
 
-use super::is_chosen;
 use crate::gate::{Baselines, Side, TopicBaselines};
 use crate::ops::columns::{self, Column};
+use crate::ops::is_chosen;
 use crate::schema::Format;
 
 #[derive(Serialize)]

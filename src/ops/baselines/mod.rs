@@ -14,14 +14,8 @@ mod list;
 mod samples;
 mod seed;
 
-use wildmatch::WildMatch;
-
 pub use self::file::{baselines_in, export, export_live, policies_in};
 pub use self::forget::{Forgetting, Forgotten};
 pub use self::list::{Listed, list};
 pub use self::seed::{Seed, SeedSource, Seeded};
-
-/// With no pattern, every topic is chosen.
-pub fn is_chosen(patterns: &[WildMatch], topic: &str) -> bool {
-    patterns.is_empty() || patterns.iter().any(|it| it.matches(topic))
-}
+pub use super::is_chosen;

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::error::SeedError;
-use super::is_chosen;
 use super::list::{self, Listed};
 use super::samples::{Sample, Samples, Stop, Trial};
 use crate::clock::now_ms;
@@ -19,7 +18,7 @@ use crate::format::state::Kind;
 use crate::format::state::acts::{Act, Action};
 use crate::format::state::baselines::Baseline;
 use crate::gate::{Admission, Baselines, Lookup, MAX_BASELINES, Side, TopicBaselines};
-use crate::ops::audit;
+use crate::ops::{audit, is_chosen};
 use crate::policy::{Evolution, Expected, Policy};
 use crate::registry::Call;
 use crate::schema::SchemaId;

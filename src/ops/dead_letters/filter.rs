@@ -12,6 +12,7 @@ use super::reader::DeadLetterReader;
 use crate::format::dead_letter::{Letter, LetterId};
 use crate::format::state::mark::Outcome;
 use crate::gate::Side;
+use crate::ops::is_chosen;
 use crate::services::LiveJudge;
 use crate::state::State;
 
@@ -103,6 +104,13 @@ impl Status {
 }
 
 impl Filter {
+    pub fn of_topic(topic: &str) -> Self {
+        Self {
+            topics: vec![WildMatch::new(topic)],
+            ..Self::default()
+        }
+    }
+
     /// Fails if its bound says nothing of the topic that `reader` reads.
     pub(in crate::ops) fn check_bound(
         &self,
@@ -139,7 +147,7 @@ impl Filter {
     }
 
     pub(in crate::ops) fn admits_topic(&self, topic: &str) -> bool {
-        self.topics.is_empty() || self.topics.iter().any(|pattern| pattern.matches(topic))
+        is_chosen(&self.topics, topic)
     }
 
     /// Whether any of its topics has a partition that is held under strict order.
@@ -148,6 +156,7 @@ impl Filter {
             .any(|(topic, holds)| !holds.partitions.is_empty() && self.admits_topic(topic))
     }
 
+    /// Checks every condition but `key`, so it needs no content.
     pub(super) fn admits_labels(&self, letter: &Letter) -> bool {
         self.admits_topic(&letter.topic)
             && (self.rule.as_ref()).is_none_or(|rule| *rule == letter.rule)

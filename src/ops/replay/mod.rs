@@ -54,7 +54,6 @@ use std::num::NonZeroU32;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use wildmatch::WildMatch;
 
 use self::backlog::Backlog;
 use self::evidence::Histories;
@@ -135,10 +134,7 @@ impl Replay {
     /// A replay of a whole topic, which opens it if its changes are approved after their backlog.
     pub fn release(topic: &str, by: &str) -> Self {
         Self {
-            filter: Filter {
-                topics: vec![WildMatch::new(topic)],
-                ..Filter::default()
-            },
+            filter: Filter::of_topic(topic),
             is_release: true,
             by: by.to_owned(),
             ..Self::default()
