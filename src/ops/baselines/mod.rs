@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `list` | Saying which there are |
 //! | `seed`, `samples` | Taking the first from a topic's records or the registry; reading those records |
+//! | `trial` | Asking the gate which baselines a record would make |
 //! | `forget` | Dropping them |
 //! | `file` | Into a file and out of it |
 
@@ -13,6 +14,7 @@ mod forget;
 mod list;
 mod samples;
 mod seed;
+mod trial;
 
 pub use self::file::{baselines_in, export, export_live, policies_in};
 pub use self::forget::{Forgetting, Forgotten};

@@ -7,15 +7,16 @@ use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
 use super::error::SeedError;
+use super::trial::{Stop, Trial};
 use crate::cdc::{Origin, SourceInfo};
 use crate::format::content::Damage;
+use crate::format::state::Kind;
 use crate::format::state::baselines::{Baseline, FirstEvent, Move};
-use crate::format::state::{Kind, StateRecord};
-use crate::gate::{Lookup, Side, TopicBaselines, source_order};
+use crate::gate::{Side, source_order};
 use crate::kafka::{ClusterError, Item, Reading, Start, TopicReader};
 use crate::policy::Policy;
-use crate::schema::{Fingerprint, Format, SchemaId};
-use crate::services::{Finding, GateSource, Judge, JudgeError, LiveSource, Services};
+use crate::schema::{Fingerprint, Format};
+use crate::services::{Finding, Judge, Services};
 use crate::wire::{OwnedRecord, StoredRecord};
 
 /// A partition whose last records show no row is read from this many times as far back.
@@ -24,53 +25,6 @@ const MAX_RECORDS_BACK: i64 = 1_000_000;
 /// As many as a topic's baselines remember.
 const MAX_SAMPLES: usize = 8192;
 const MAX_PLAIN_ROWS: usize = 64;
-
-/// Why the gate has no verdict yet.
-pub enum Stop {
-    /// It asks for this state record.
-    Wants(StateRecord),
-    Failed(JudgeError),
-}
-
-/// Has the pipeline's registry and the given baselines, and hands back every state record.
-pub struct Trial<'a> {
-    live: LiveSource<'a>,
-    pub baselines: TopicBaselines,
-}
-
-impl<'a> Trial<'a> {
-    pub fn judge(services: &'a Services) -> Judge<'a, Self> {
-        let trial = Self {
-            live: services.dry_run_judge().source,
-            baselines: TopicBaselines::default(),
-        };
-        Judge::new(&services.gate, trial)
-    }
-}
-
-impl GateSource for Trial<'_> {
-    type Error = Stop;
-
-    fn baselines(&mut self, _: &str) -> Result<TopicBaselines, Stop> {
-        Ok(self.baselines.clone())
-    }
-
-    fn cached(&self, topic: &str, id: SchemaId, side: Side) -> Lookup {
-        self.live.cached(topic, id, side)
-    }
-
-    async fn fetch(
-        &mut self,
-        topic: &str,
-        wanted: &[(SchemaId, Side)],
-    ) -> Result<Vec<Lookup>, Stop> {
-        self.live.fetch(topic, wanted).await.map_err(Stop::Failed)
-    }
-
-    async fn append(&mut self, record: &StateRecord) -> Result<(), Stop> {
-        Err(Stop::Wants(record.clone()))
-    }
-}
 
 /// One side's schema, and the event that had it.
 pub struct Sample {

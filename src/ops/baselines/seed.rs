@@ -12,7 +12,8 @@ use wildmatch::WildMatch;
 
 use super::error::SeedError;
 use super::list::{self, Listed};
-use super::samples::{Sample, Samples, Stop, Trial};
+use super::samples::{Sample, Samples};
+use super::trial::{Stop, Trial};
 use crate::clock::now_ms;
 use crate::format::state::Kind;
 use crate::format::state::acts::{Act, Action};
@@ -81,12 +82,11 @@ impl Seed {
             SeedSource::Records(count) => Samples::read(services, topic, policy, count).await?,
             SeedSource::Registry => from_registry(services, topic, policy).await?,
         };
+        let fork = || services.state.baselines().fork(topic);
         let mut writer = Writer {
             services,
             topic,
-            fork: self
-                .is_dry_run
-                .then(|| services.state.baselines().fork(topic)),
+            fork: self.is_dry_run.then(fork),
             seeded: HashSet::new(),
         };
         for sample in samples.take_newest_first() {
