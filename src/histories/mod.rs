@@ -10,6 +10,7 @@
 //! | `script` | From a seed to a pipeline and its steps |
 //! | `database`, `connector` | The source tables and their events; the producer that sends them |
 //! | `headgate` | Sidecars and commands, as processes |
+//! | `erases` | The erases that run beside all else |
 //! | `world` | Takes the steps |
 //! | `checks` | What must hold |
 

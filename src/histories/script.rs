@@ -9,7 +9,7 @@ use fastrand::Rng;
 pub const IDLE_TIME: Duration = Duration::from_mins(10);
 const IDS: u8 = 3;
 const EMAILS: u8 = 3;
-/// About as many moments as a release has.
+/// About as many moments as a release has. A request is two: before the broker acts, and after.
 const COMMAND_MOMENTS: u32 = 200;
 const ERASE_MOMENTS: u32 = 80;
 
@@ -129,13 +129,13 @@ pub enum Step {
         then_ms: u64,
     },
     AwaitCommands,
+    /// The same, while the connector keeps its transaction open.
+    OutwaitCommands,
     /// Starts an erase, which nobody waits for. It meets its mishap after so many moments.
     Erase {
         force: bool,
         mishap: Option<(u32, Mishap)>,
     },
-    /// The same, while the connector keeps its transaction open.
-    OutwaitCommands,
     ToCommand {
         after_moments: u32,
         mishap: Mishap,

@@ -66,8 +66,9 @@ pub struct Marks<'a> {
     resolved: HashMap<String, TopicMarks>,
     /// The marks that were written for another dead-letter topic, of which this may be a copy.
     pub(super) copied: CopiedMarks,
-    /// The keys of committed marks that no record says so of yet.
+    /// The keys of committed marks that no `MarksCommitted` record names yet.
     unconfirmed: BTreeSet<String>,
+    /// The keys that such a record has named before their marks were seen to commit.
     confirmed_early: BTreeSet<String>,
     /// By key, until a tombstone takes it back.
     not_understood: HashMap<Bytes, NotUnderstood>,

@@ -53,8 +53,7 @@ pub async fn trim(
     for partition in 0..dead_letters.topic().await?.partitions {
         stable_ends.push(brokers.stable_end(topic, partition).await?);
     }
-    let mut reader =
-        DeadLetterReader::open(dead_letters, &dead_letters.services.read_bound).await?;
+    let mut reader = DeadLetterReader::open(dead_letters, &services.read_bound).await?;
     let mut cuts: Vec<i64> = reader.offsets.iter().map(|offsets| offsets.end).collect();
     // The first offset of each group of chunks whose last has not been seen.
     let mut unfinished = HashMap::new();
@@ -105,10 +104,8 @@ pub async fn trim(
     }
 
     // A cut can move back after letters have gone by, so they are counted once it is known.
-    let (mut reader, mut trimmed) = (
-        DeadLetterReader::open(dead_letters, &dead_letters.services.read_bound).await?,
-        0,
-    );
+    let mut reader = DeadLetterReader::open(dead_letters, &services.read_bound).await?;
+    let mut trimmed = 0;
     reader.stop_at(&cuts);
     while let Some(item) = reader.next().await? {
         if let LetterItem::Letter(letter, _) = item {

@@ -81,6 +81,7 @@ impl std::fmt::Display for Contents {
 
 /// The state at one offset. Sidecars may run meanwhile.
 pub async fn export(options: &Options) -> anyhow::Result<Backup> {
+    // This refuses a state that is lost or not understood. Its own fold stops at no known offset.
     let (cluster, _) = options.read_state().await?;
     let topic = &options.state_topic;
     let log = StateLog::open(&cluster, topic).await?;
@@ -150,28 +151,20 @@ pub async fn import(
     }
     let state = options.whole_state(&cluster).await?;
     if restored {
-        let what = Some(contents.to_string());
-        audit::record(
-            &state,
-            Act {
-                what,
-                ..Act::new(Action::StateImported, by)
-            },
-        )
-        .await?;
+        let act = Act {
+            what: Some(contents.to_string()),
+            ..Act::new(Action::StateImported, by)
+        };
+        audit::record(&state, act).await?;
     } else if let Some(remote) = &move_to {
         move_in_place(&state, &catalog, remote).await?;
     }
     if move_to.is_some() {
-        let what = Some(format!("{} schemas", catalog.schemas.len()));
-        audit::record(
-            &state,
-            Act {
-                what,
-                ..Act::new(Action::SchemasMoved, by)
-            },
-        )
-        .await?;
+        let act = Act {
+            what: Some(format!("{} schemas", catalog.schemas.len())),
+            ..Act::new(Action::SchemasMoved, by)
+        };
+        audit::record(&state, act).await?;
     }
     let mut warnings = Vec::new();
     for name in state.dead_letter_topics() {

@@ -27,6 +27,7 @@ use crate::wire::{OwnedRecord, StoredRecord};
 const AUDIT_RECORDS: usize = 50_000;
 const TOMBSTONES_AT_ONCE: usize = 5000;
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// After a round, pruning rests this many times as long as the round took.
 const REST_PER_WORK: u32 = 4;
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 

@@ -88,7 +88,7 @@ impl Event {
 
         let headers = content.headers.view();
         if let (Some(Shown::Json(json)), Some(payload)) = (&mut value, &value_payload) {
-            decode_inside(&judge.source.services.gate, (payload, headers), json);
+            decode_inside(&judge.source.services.gate, payload, headers, json);
         }
         let (key_json, value_json) = (
             key.as_ref().and_then(Shown::json),
@@ -122,7 +122,8 @@ impl Event {
 /// Gives their meaning to the values of `json` that have a schema of their own inside `outer`.
 fn decode_inside<'e>(
     gate: &Gate,
-    (outer, headers): (&Payload<'e>, Headers<'e>),
+    outer: &Payload<'e>,
+    headers: Headers<'e>,
     json: &mut Value,
 ) -> Option<()> {
     let inner = gate.payload_inside(outer, headers)?;

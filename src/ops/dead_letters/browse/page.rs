@@ -40,11 +40,12 @@ impl Paging {
             .map(|it| if self.is_newest_first { !it } else { it })
     }
 
-    /// That of the letter that `id` stands for in a list of this status, or else of its last repeat.
+    /// The place of the first letter with this id and status, or else of the last one with this id.
     async fn find(
         &self,
         dead_letters: &DeadLetters<'_>,
-        (filter, status): (&Filter, Status),
+        filter: &Filter,
+        status: Status,
         id: LetterId,
     ) -> Result<Option<[i64; 3]>, DeadLetterError> {
         let bound = dead_letters.services.read_bound.without_content();
@@ -85,7 +86,7 @@ impl<'a> Letters<'a> {
     ) -> Result<Option<Page>, DeadLetterError> {
         let mut letters = Self::open(dead_letters, filter, status).await?;
         let after = match paging.after {
-            Some(id) => match paging.find(dead_letters, (filter, status), id).await? {
+            Some(id) => match paging.find(dead_letters, filter, status, id).await? {
                 None => return Ok(None),
                 found => found,
             },

@@ -53,7 +53,7 @@ fn group_of(record: &StoredRecord) -> Result<Option<String>, ()> {
     Ok(label.map(|label| label.group))
 }
 
-/// What a group's last chunk has shown. If it has several, the one that comes later here counts.
+/// What a group's last chunk has shown. If that was written several times, the greatest counts.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Ending {
     #[default]
