@@ -212,14 +212,9 @@ mod tests {
             endings.extend(marker.map(|marker| ((0, 7, entry.refusal.position), marker)));
         }
         let resolved = |outcome| Some(Fate::Resolved(outcome));
+        let (topic, options) = (topic(None), options(false));
         assert_eq!(
-            fates(
-                &mut entries,
-                &topic(None),
-                &endings,
-                &options(false),
-                |_| { None }
-            ),
+            fates(&mut entries, &topic, &endings, &options, |_| None),
             [
                 resolved(Outcome::Repeated),
                 None,

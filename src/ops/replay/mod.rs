@@ -72,6 +72,7 @@ use crate::kafka::writers::TransactionalWriter;
 use crate::services::{JudgeError, LiveJudge};
 use crate::store::StoreError;
 use crate::text::printable;
+use crate::wire::OwnedRecord;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
@@ -143,6 +144,10 @@ impl Replay {
 
     fn is_discard(&self) -> bool {
         self.discard_because.is_some()
+    }
+
+    fn correction_of(&self, id: LetterId) -> Option<&OwnedRecord> {
+        self.corrections.as_ref()?.get(id)
     }
 
     async fn resolve(

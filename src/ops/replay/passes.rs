@@ -45,9 +45,8 @@ impl Replay {
 impl Job<'_> {
     pub(super) async fn run(mut self) -> Result<(), ReplayError> {
         self.read_to_end(Entries::new()).await?;
-        let mut replayed_before = 0;
-        while !self.options.is_discard() && !self.options.is_dry_run && !self.cancel.is_cancelled()
-        {
+        let (options, mut replayed_before) = (self.options, 0);
+        while !options.is_discard() && !options.is_dry_run && !self.cancel.is_cancelled() {
             let has_released = self.release_all().await?;
             let replayed = self.progress.borrow().replayed;
             if !has_released && replayed == replayed_before {
@@ -57,11 +56,7 @@ impl Job<'_> {
             self.pass().await?;
         }
 
-        let given = self
-            .options
-            .corrections
-            .as_ref()
-            .map_or(0, Corrections::len);
+        let given = options.corrections.as_ref().map_or(0, Corrections::len);
         self.progress.send_modify(|progress| {
             for (topic, backlog) in &mut self.backlogs {
                 for (entry, fate) in backlog.take_deferred() {
@@ -170,8 +165,7 @@ impl Job<'_> {
         if fate.is_some() && matches!(choice, Choice::TakeIfFree) {
             return Ok(false);
         }
-        if let Some(content) = (self.options.corrections.as_ref()).and_then(|it| it.get(letter.id))
-        {
+        if let Some(content) = self.options.correction_of(letter.id) {
             letter.content = content.clone();
             self.corrected.insert(letter.id);
         }
@@ -190,24 +184,19 @@ impl Job<'_> {
         }
         let is_meant = match &options.corrections {
             _ if options.is_only_queues => false,
-            _ if self.options.is_discard() && is_queued(letter) => {
+            _ if options.is_discard() && is_queued(letter) => {
                 filter.rule.is_some() || !filter.ids.is_empty()
             }
             Some(corrections) => corrections.get(letter.id).is_some(),
             None => true,
         };
-        Ok(
-            if is_meant && filter.admits(letter, &mut self.judge).await? {
-                Choice::Take
-            } else if is_queued(letter)
-                && !self.options.is_discard()
-                && filter.admits_topic(&letter.topic)
-            {
-                Choice::TakeIfFree
-            } else {
-                Choice::Skip
-            },
-        )
+        if is_meant && filter.admits(letter, &mut self.judge).await? {
+            Ok(Choice::Take)
+        } else if is_queued(letter) && !options.is_discard() && filter.admits_topic(&letter.topic) {
+            Ok(Choice::TakeIfFree)
+        } else {
+            Ok(Choice::Skip)
+        }
     }
 
     pub(super) fn backlog(&mut self, topic: &str) -> &mut Backlog {

@@ -81,7 +81,8 @@ impl std::fmt::Display for Contents {
 
 /// The state at one offset. Sidecars may run meanwhile.
 pub async fn export(options: &Options) -> anyhow::Result<Backup> {
-    // This refuses a state that is lost or not understood. Its own fold stops at no known offset.
+    // This refuses a state that is lost or not understood. The backup needs a fold of its own, which
+    // stops at `end` and keeps the replaceable records.
     let (cluster, _) = options.read_state().await?;
     let topic = &options.state_topic;
     let log = StateLog::open(&cluster, topic).await?;

@@ -83,10 +83,8 @@ pub async fn replay<'a: 't, 't>(
     let outcome = loop {
         entries.retain(|entry| !entry.is_done);
         let cancel = turn.job.cancel;
-        match cancel
-            .run_until_cancelled(turn.assign_stretches(entries))
-            .await
-        {
+        let assigned = cancel.run_until_cancelled(turn.assign_stretches(entries));
+        match assigned.await {
             Some(Ok(())) => {}
             stopped => break stopped.unwrap_or(Ok(())),
         }
@@ -164,12 +162,7 @@ impl<'a: 't, 't> Turn<'_, 'a, 't> {
         if let Some(content) = &entry.content {
             return Ok(OwnedRecord::clone(content));
         }
-        let options = self.job.options;
-        if let Some(content) = options
-            .corrections
-            .as_ref()
-            .and_then(|all| all.get(entry.id))
-        {
+        if let Some(content) = self.job.options.correction_of(entry.id) {
             return Ok(content.clone());
         }
         let partition = entry.letter_partition.dead_letter_partition;

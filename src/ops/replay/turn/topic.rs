@@ -34,10 +34,7 @@ pub async fn find(
     let letters = || entries.iter().map(|entry| &entry.refusal);
 
     if letters().any(|letter| now.may_have_lost_other_partitions(letter)) {
-        for (partition, offsets) in (0..)
-            .zip(&now.offsets)
-            .filter(|(_, offsets)| offsets.start > 0)
-        {
+        for (partition, offsets) in (0..).zip(&now.offsets).filter(|(_, it)| it.start > 0) {
             let mut log = PartitionLog::new(brokers, topic, partition, offsets.start);
             let mut first = None;
             while first.is_none()
