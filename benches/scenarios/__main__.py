@@ -41,6 +41,7 @@ PARTS = {
             "A large record at a distance, as a share of the direct rate",
             "Direct",
         ),
+        Part(distance.distance_floor, "Floors at a distance, with no sidecar", "Direct"),
         Part(flow.latency, "Added produce latency", "Relay"),
         Part(debezium.debezium, "Debezium's events a second", "Beside"),
         Part(flow.violations, "Events a second with violations", "None violating"),

@@ -54,6 +54,17 @@ def cpu(stage: Stage) -> Iterator[Row]:
             # Small batches of Avro have a goal of their own.
             most = 4 if format_ == "avro" and name.startswith("16 KB") else goal
             yield compare(f"{FORMATS[format_]}, {name}", ours, relay, duration, at_most=most)
+        yield _unjudged(stage, format_)
+
+
+def _unjudged(stage: Stage, format_: str) -> Row:
+    """What is left with no check of the events: the sockets, the checksum and the records' bounds."""
+    with stage.case() as case:
+        gate = case.sidecar(format="bytes")
+        load = case.load(gate, format=format_, **BULK)
+        sides = (partial(load.cost, side, 0.15) for side in (gate, stage.relay))
+        ours, relay = alternate(stage.rounds(9), *sides)
+    return compare(f"Floor: {FORMATS[format_]}, bulk, taken as bytes", ours, relay, duration)
 
 
 def _relayed_and_inflated(stage: Stage, uncompressed: Load, compressed: Load) -> float:

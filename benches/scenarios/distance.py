@@ -23,8 +23,7 @@ def distance(stage: Stage) -> Iterator[Row]:
         with stage.delayed(round_trip_ms) as far, stock_client(name) as client:
             for mode, partitions in itertools.product(MODES, PARTITIONS):
                 direct, good, some_bad = _rates(stage, far, client, mode, partitions)
-                measure = f"{name}, {round_trip_ms} ms, {mode}, {partitions} partition"
-                measure += "s" * (partitions > 1)
+                measure = f"{name}, {round_trip_ms} ms, {mode}, {_partitions(partitions)}"
                 yield compare(measure, good, direct, rate, at_least=0.9)
                 measure += ", 1% violating"
                 violating.append(compare(measure, some_bad, direct, rate, at_least=0.7))
@@ -81,3 +80,33 @@ def far_record(stage: Stage) -> Iterator[Row]:
             ours, beside = ([it[index] for it in side] for side in sides)
             measure = f"{size_mb} MB {what}, {round_trip_ms} ms"
             yield compare(measure, ours, beside, duration, inverse=True, at_least=0.6)
+
+
+def distance_floor(stage: Stage) -> Iterator[Row]:
+    """What headgate cannot beat: one more process on the way, and a second round trip."""
+    paths = [(5, False), (5, True), (20, False), (40, False)]
+    for partitions in PARTITIONS:
+        with stock_client("librdkafka") as client, stage.case() as case:
+            topics = Topics.create(case, 1, partitions)
+            events = Events.of(case.load(case.sidecar(), 0, format="avro", topics=1), stage.home)
+            sides = (partial(_direct_rate, stage, client, events, topics, it) for it in paths)
+            near, relayed, once, twice = alternate(stage.rounds(5), *sides)
+        name = f"librdkafka, idempotent, {_partitions(partitions)}"
+        yield compare(f"{name}: the relay, at 5 ms", relayed, near, rate)
+        yield compare(f"{name}: two round trips of 20 ms for one", twice, once, rate)
+
+
+def _direct_rate(
+    stage: Stage, client: StockClient, events: Events, topics: Topics, path: tuple[int, bool]
+) -> float:
+    count = stage.scaled(50_000, 2000)
+    with stage.delayed(*path) as far:
+        send = partial(client.send, far.bootstrap, "idempotent", events, topics)
+        send(count // 10)
+        seconds = send(count)
+        client.close_producers()
+    return count / seconds
+
+
+def _partitions(count: int) -> str:
+    return f"{count} partition{'s' * (count > 1)}"

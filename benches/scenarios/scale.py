@@ -56,19 +56,27 @@ def first_events(stage: Stage) -> Iterator[Row]:
             client.close_producers()
             return seconds
 
-        def through_new_sidecar(client: StockClient) -> float:
+        def through_new_sidecar(client: StockClient) -> list[float]:
+            """With no baselines, and then from a new producer with all of them."""
             gate = case.sidecar()
-            seconds = send(client, gate.bootstrap)
-            assert gate.metric("headgate_records_total", verdict="forwarded") == count
+            seconds = [send(client, gate.bootstrap) for _ in range(2)]
+            assert gate.metric("headgate_records_total", verdict="forwarded") == 2 * count
             assert kinds(stage.kafka, gate.state_topic)["baseline"] >= count
             gate.close()
             return seconds
 
         # The Java client's own time grows with the square of its topics, and hides all else.
         with stock_client("librdkafka") as client:
-            direct = partial(send, client, stage.direct.bootstrap)
-            ours, beside = alternate(stage.rounds(5), partial(through_new_sidecar, client), direct)
-    yield compare(f"librdkafka, {count:,} topics", ours, beside, duration, at_most=1.5)
+            ours, direct = alternate(
+                stage.rounds(5),
+                partial(through_new_sidecar, client),
+                lambda: [send(client, stage.direct.bootstrap)],
+            )
+    first, again, beside = (
+        [it[at] for it in side] for side, at in ((ours, 0), (ours, 1), (direct, 0))
+    )
+    yield compare(f"librdkafka, {count:,} topics", first, beside, duration, at_most=1.5)
+    yield compare("Floor: the same once the baselines are stored", again, beside, duration)
 
 
 def connections(stage: Stage) -> Iterator[Row]:

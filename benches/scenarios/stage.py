@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -23,7 +23,7 @@ from kio.schema.errors import ErrorCode
 from harness.topics import Cluster, unique
 from rig.headgate import Headgate
 from rig.kafka import Broker
-from rig.ports import HOST, accepts
+from rig.ports import HOST, Ports, accepts
 from rig.process import PATIENCE_S, Process
 
 T = TypeVar("T")
@@ -193,21 +193,36 @@ class Stage:
 
     @cached_property
     def relay(self) -> Way:
-        return self._parts.enter_context(self._before_broker("relay"))
-
-    def delayed(self, round_trip_ms: int) -> AbstractContextManager[Way]:
-        """It takes the relay's port, so a part has one or the other."""
-        return self._before_broker("delay", str(round_trip_ms))
+        broker = self.kafka.brokers[1]
+        relay = self._forwarding("relay", broker.relay_port, broker.relayed_port)
+        return self._parts.enter_context(relay)
 
     @contextmanager
-    def _before_broker(self, program: str, *arguments: str) -> Iterator[Way]:
+    def delayed(self, round_trip_ms: int, is_relayed: bool = False) -> Iterator[Way]:
+        """A way to a distant broker, at times with a relay at its near end.
+
+        It takes the port of `relay`, so a part has one or the other.
+        """
         broker = self.kafka.brokers[1]
-        addresses = [f"{HOST}:{port}" for port in (broker.relay_port, broker.relayed_port)]
-        command = [measure_binary(), program, *addresses, *arguments]
+        with ExitStack() as parts:
+            port = broker.relay_port
+            if is_relayed:
+                spare = Ports()
+                parts.callback(spare.release)
+                port = spare[0]
+            delay = self._forwarding("delay", port, broker.relayed_port, str(round_trip_ms))
+            way = parts.enter_context(delay)
+            if is_relayed:
+                way = parts.enter_context(self._forwarding("relay", broker.relay_port, port))
+            yield way
+
+    @contextmanager
+    def _forwarding(self, program: str, port: int, to: int, *arguments: str) -> Iterator[Way]:
+        command = [measure_binary(), program, f"{HOST}:{port}", f"{HOST}:{to}", *arguments]
         process = Process(command, self.home / f"{program}.log")
         try:
-            process.wait_for(f"the {program} listens", lambda: accepts(broker.relay_port))
-            yield Way(addresses[0], process)
+            process.wait_for(f"the {program} listens", lambda: accepts(port))
+            yield Way(f"{HOST}:{port}", process)
         finally:
             process.kill()
 

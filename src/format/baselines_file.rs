@@ -1,4 +1,4 @@
-//! The file of `baselines export`, which `docs/reference/baselines-file.md` specifies.
+//! The file of `baselines export`, which `docs/reference/check-database.md` specifies.
 //!
 //! It has no time or id in it, and its lists have a fixed order, so the same baselines and policies
 //! always give the same bytes.

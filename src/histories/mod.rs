@@ -1,7 +1,7 @@
 //! The shipped sidecar and commands under seeded histories of a table, on an in-memory Kafka.
 //!
 //! At the end of each, the folded topic equals the table but for the letters that were discarded
-//! or that the last command said it had left. `docs/internals/testing.md` lists the other checks.
+//! or that the last command said it had left. `docs/internals/histories.md` lists the other checks.
 //!
 //! `HISTORIES=100000` runs more of them, and `HISTORY=7` tells the story of the one with that seed.
 //!

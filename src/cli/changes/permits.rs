@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use super::{Common, has_wildcard, pattern};
 use crate::cli::scope::{By, wildcards};
-use crate::ops::baselines::is_chosen;
+use crate::ops::is_chosen;
 use crate::ops::permits::{self, Expected, Permit};
 use crate::policy::Rule;
 use crate::services::Services;

@@ -19,7 +19,7 @@ use super::outcome::print_json;
 use super::scope::{Purpose, Scope};
 use crate::cdc::TableName;
 use crate::format::state::verification::VerifyOutcome;
-use crate::ops::verify::{Progress, RepairOrder, Report, Stage, Verify};
+use crate::ops::verify::{Progress, RepairOptions, Report, Stage, Verify};
 use crate::protocol::topic::check_name;
 use crate::text::printable;
 
@@ -145,7 +145,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         settle: arguments.settle,
         max_listed: arguments.limit as usize,
         shows_values: arguments.show_values,
-        repair: arguments.repair.then_some(RepairOrder {
+        repair: arguments.repair.then_some(RepairOptions {
             is_dry_run: arguments.dry_run,
             signal_topic: arguments.signal_topic,
         }),

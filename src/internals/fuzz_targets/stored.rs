@@ -73,7 +73,8 @@ fn walk_back(earlier: &[StoredRecord], label: Label, last: &StoredRecord) -> Opt
         .ok()?
         .length;
     let length = Some(length).filter(|it| *it <= MAX_CONTENT_BYTES)?;
-    let mut assembly = Assembly::new(label, last.content.value.as_deref()?, length).ok()?;
+    let mut assembly =
+        Assembly::new(label, last.content.value.as_deref()?, vec![0; length]).ok()?;
     for record in earlier.iter().rev() {
         if let Ok(Some(label)) = Label::read(record.content.headers.view()) {
             assembly.offer(&label, record.content.value.as_deref()?);

@@ -20,4 +20,3 @@ pub use self::file::{baselines_in, export, export_live, policies_in};
 pub use self::forget::{Forgetting, Forgotten};
 pub use self::list::{Listed, list};
 pub use self::seed::{Seed, SeedSource, Seeded};
-pub use super::is_chosen;

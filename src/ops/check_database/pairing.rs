@@ -12,8 +12,8 @@ use wildmatch::WildMatch;
 
 use crate::cdc::{self, Engine, Table, TableName};
 use crate::format::baselines_file::ExportedBaseline;
-use crate::ops::baselines::is_chosen;
 use crate::ops::connectors::Connector;
+use crate::ops::is_chosen;
 use crate::policy::Side;
 use crate::schema::{Format, Schema};
 use crate::text::printable;

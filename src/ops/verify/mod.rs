@@ -57,7 +57,7 @@ use wildmatch::WildMatch;
 use self::catch_up::Checkpoint;
 pub use self::error::VerifyError;
 use self::merge::Merge;
-pub use self::options::{RepairOrder, Verify};
+pub use self::options::{RepairOptions, Verify};
 pub use self::progress::{Progress, Stage};
 use self::provenance::Provenance;
 use self::repair::Repair;

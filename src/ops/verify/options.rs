@@ -30,11 +30,11 @@ pub struct Verify {
     pub settle: Duration,
     pub max_listed: usize,
     pub shows_values: bool,
-    pub repair: Option<RepairOrder>,
+    pub repair: Option<RepairOptions>,
     pub progress: Arc<Progress>,
 }
 
-pub struct RepairOrder {
+pub struct RepairOptions {
     pub is_dry_run: bool,
     /// Outranks the connector's `signal.kafka.topic`.
     pub signal_topic: Option<String>,

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::deletes::Deletes;
 use super::error::VerifyError;
 use super::key::Key;
-use super::options::RepairOrder;
+use super::options::RepairOptions;
 use super::provenance::Provenance;
 use super::records::{Cursor, Events};
 use super::report::{Cause, Hop, Kind, Repaired};
@@ -21,7 +21,7 @@ use crate::clock::now_ms;
 use crate::kafka::Start;
 use crate::kafka::routes::Brokers;
 use crate::kafka::writers::TransactionalWriter;
-use crate::ops::replay::{TRANSACTION_TIMEOUT, transactional_id};
+use crate::ops::transactions::{TRANSACTION_TIMEOUT, transactional_id};
 use crate::wire::{Batch, OwnedRecord};
 
 /// Debezium keeps a signal's filter in every offset that it commits. For more, the whole table is
@@ -46,7 +46,7 @@ struct Wanted {
 }
 
 pub struct Repair<'a> {
-    options: &'a RepairOrder,
+    options: &'a RepairOptions,
     brokers: &'a Brokers,
     provenance: Provenance,
     repaired: &'a mut Repaired,
@@ -57,7 +57,7 @@ pub struct Repair<'a> {
 
 impl<'a> Repair<'a> {
     pub fn new(
-        (options, repaired): (&'a RepairOrder, &'a mut Repaired),
+        (options, repaired): (&'a RepairOptions, &'a mut Repaired),
         brokers: &'a Brokers,
         provenance: Provenance,
     ) -> Self {

@@ -14,6 +14,9 @@ use crate::protocol::plan::Plan;
 use crate::protocol::result::ProduceError;
 use crate::wire::Records;
 
+/// Half of the Java client's default batch. Hardly any topic takes less.
+const SMALL_BATCH_BYTES: usize = 8 << 10;
+
 impl<M> BatchMachine<M> {
     pub(super) fn prepare(&mut self, may_wait_for_memory: bool, env: &mut impl Environment) {
         if self.missing == Some(Missing::Description) {
@@ -114,12 +117,16 @@ impl<M> BatchMachine<M> {
         adapted.ok_or_else(|| ProduceError::try_again("its records are not those of its plan"))
     }
 
+    /// Whether it waits for its topic's settings, if those have never been asked for. Learning a
+    /// limit by refusal is costly for a sequencer: after a lost ack it takes a new epoch.
+    pub fn needs_settings(&self) -> bool {
+        self.batch.stamp().is_some() && self.records_to_write().len_bytes() > SMALL_BATCH_BYTES
+    }
+
     pub(super) fn read_limits_for(&mut self, findings: Findings) {
-        // Learning a limit by refusal is costly for a sequencer: after a lost ack it takes a new
-        // epoch.
-        let freshness = match self.batch.stamp() {
-            Some(_) => Freshness::CachedOrFetched,
-            None => Freshness::Cached,
+        let freshness = match self.needs_settings() {
+            true => Freshness::CachedOrFetched,
+            false => Freshness::Cached,
         };
         self.read_limits(PlanBasis::Findings(findings), freshness);
     }

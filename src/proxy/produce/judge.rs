@@ -130,7 +130,7 @@ impl ProduceDriver<'_> {
             live: LiveSource::new(services, Instant::from_std(self.timing.arrived)),
             driver: self,
             topic,
-            needs_settings: batch.batch.stamp().is_some(),
+            needs_settings: batch.needs_settings(),
         };
         Judge::new(&services.gate, source)
             .judge(topic, policy, &batch.records, found)
