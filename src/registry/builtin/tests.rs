@@ -214,6 +214,19 @@ async fn a_version_is_found_by_its_metadata() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn metadata_that_is_too_deep_to_read_back_is_never_stored() {
+    let scene = Scene::new().await;
+    let nested = |depth| {
+        let metadata = (0..depth).fold(Value::Null, |inner, _| json!([inner]));
+        json!({"schema": "\"int\"", "metadata": metadata})
+    };
+    for depth in [100, 124, 126] {
+        assert_eq!(scene.register("x", &nested(depth)).await, Err(42201));
+    }
+    assert_eq!(scene.register("x", &nested(99)).await, Ok(json!(1)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_old_java_client_gets_only_fields_that_it_knows_and_a_later_one_gets_all() {
     let scene = Scene::new().await;
     let plain = avro(&[("a", "int")]);

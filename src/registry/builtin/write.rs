@@ -7,7 +7,7 @@ use super::Reply;
 use super::read::{self, invalid};
 use crate::format::state::registry::{Edit, Level, Mode};
 use crate::registry::{Call, Failure};
-use crate::schema::{MAX_SCHEMA_BYTES, Schema, is_compatible};
+use crate::schema::{MAX_SCHEMA_BYTES, Schema, is_compatible, json};
 use crate::state::catalog::{Catalog, Version};
 use crate::text::printable;
 
@@ -15,6 +15,9 @@ const MAX_SUBJECT_BYTES: usize = 1024;
 /// An edit has to fit in one record of the state topic.
 const MAX_ENTRY_BYTES: usize = 4 << 20;
 const MAX_CATALOG_BYTES: usize = 64 << 20;
+/// Metadata lies a few levels deeper in a record, a snapshot and a backup than in a request, and
+/// serde_json reads no more than 127.
+const MAX_BODY_DEPTH: usize = 100;
 const MAX_OBSTACLES: usize = 20;
 
 pub struct Plan {
@@ -59,6 +62,12 @@ pub fn register(catalog: &Catalog, subject: &str, call: &Call, is_forced: bool) 
         let limit = MAX_SCHEMA_BYTES >> 20;
         let message = format!("With its references, a schema can have at most {limit} MiB");
         return Err(Failure::new(42209, message));
+    }
+    let (_, depth) = json::measure(&call.body);
+    if depth > MAX_BODY_DEPTH {
+        return Err(invalid(format!(
+            "its metadata is nested deeper than the limit of {MAX_BODY_DEPTH} levels"
+        )));
     }
     let schema = Schema::new(definition);
     schema.model().map_err(invalid)?;
