@@ -31,30 +31,10 @@ impl DumpedRecord {
             has_value |= matches!(&*name, "value" | "payload" | "value_base64");
             match &*name {
                 "topic" => record.topic = serde_json::from_slice(text).with_context(member)?,
-                "key" => {
-                    content.key = bytes(text)
-                        .with_context(member)?
-                        .map(Bytes::from)
-                        .or(content.key.take())
-                }
-                "value" | "payload" => {
-                    content.value = bytes(text)
-                        .with_context(member)?
-                        .map(Bytes::from)
-                        .or(content.value.take())
-                }
-                "key_base64" => {
-                    content.key = base64(text)
-                        .with_context(member)?
-                        .map(Bytes::from)
-                        .or(content.key.take())
-                }
-                "value_base64" => {
-                    content.value = base64(text)
-                        .with_context(member)?
-                        .map(Bytes::from)
-                        .or(content.value.take())
-                }
+                "key" => set(&mut content.key, bytes(text).with_context(member)?),
+                "key_base64" => set(&mut content.key, base64(text).with_context(member)?),
+                "value" | "payload" => set(&mut content.value, bytes(text).with_context(member)?),
+                "value_base64" => set(&mut content.value, base64(text).with_context(member)?),
                 "headers" => {
                     content.headers = HeaderList::default();
                     for (name, value) in headers(text).with_context(member)? {
@@ -71,6 +51,13 @@ impl DumpedRecord {
             );
         }
         Ok(record)
+    }
+}
+
+/// A line may have several spellings of one field, and a null in one leaves the others alone.
+fn set(field: &mut Option<Bytes>, read: Option<Vec<u8>>) {
+    if let Some(bytes) = read {
+        *field = Some(bytes.into());
     }
 }
 

@@ -2,6 +2,7 @@
 //! `docs/reference/formats.md` specifies.
 
 use super::content::Namespace;
+use super::reserved;
 use crate::wire::{HeaderList, Headers};
 
 const HEADERS: Namespace = Namespace("headgate.repair.");
@@ -12,10 +13,9 @@ const VERSION: u32 = 1;
 pub fn headers(last: Headers<'_>, has_value: bool) -> HeaderList {
     let mut headers = HeaderList::default();
     for (name, value) in last.iter() {
-        let is_headgates = name.starts_with(b"headgate.") && !name.starts_with(b"headgate.client.");
         let names_value = name == b"__value_schema_id" || name.starts_with(b"apicurio.value.");
         match name {
-            _ if is_headgates || names_value && !has_value => {}
+            _ if reserved::is_own(name) || names_value && !has_value => {}
             b"__debezium.oldkey" | b"__debezium.newkey" => {}
             b"__op" => headers.push(name, Some(b"d")),
             _ => headers.push(name, value),

@@ -12,7 +12,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::api::{Registered, in_context, split_context};
+use super::api::{Registered, has_rules, in_context, split_context};
 use super::contexts::{fit, plain_name};
 use super::known::CacheKey;
 use super::{Call, Registry, RegistryError};
@@ -208,10 +208,4 @@ impl Registry {
         let (side, id) = (Side::Value, SchemaId::Id(id));
         Ok(self.keep(CacheKey { topic, side, id }, served))
     }
-}
-
-/// Whether a `ruleSet` has any rule, such as one for encrypting a field.
-pub fn has_rules(rule_set: &serde_json::Value) -> bool {
-    let mut lists = rule_set.as_object().into_iter().flat_map(|it| it.values());
-    lists.any(|rules| rules.get(0).is_some())
 }

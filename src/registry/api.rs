@@ -142,6 +142,12 @@ pub fn is_refusal(status: StatusCode) -> bool {
     status.is_client_error() && !passing.contains(&status) || status == StatusCode::NOT_IMPLEMENTED
 }
 
+/// Whether a `ruleSet` has any rule, such as one for encrypting a field.
+pub fn has_rules(rule_set: &serde_json::Value) -> bool {
+    let mut lists = rule_set.as_object().into_iter().flat_map(|it| it.values());
+    lists.any(|rules| rules.get(0).is_some())
+}
+
 fn json(value: &impl Serialize) -> Bytes {
     let text = serde_json::to_vec(value);
     text.expect("the API's objects have text for keys").into()

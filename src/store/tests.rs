@@ -129,19 +129,15 @@ async fn store(folder: &TempDir, cluster_id: &str, kafka: &Kafka) -> Store {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_body_is_missing_only_from_a_store_that_is_there() {
     let (folder, kafka) = (tempdir().unwrap(), Kafka::start());
-    let pointer = Pointer {
-        id: Uuid::nil(),
-        length: 4,
-    };
     let store = store(&folder, "a", &kafka).await;
     assert!(matches!(
-        store.get("t", pointer).await,
+        store.get("t", POINTER).await,
         Err(StoreError::Unmarked)
     ));
     store.prepare().await.unwrap();
-    assert_eq!(store.get("t", pointer).await.unwrap(), Err(Damage::Missing));
-    store.put("t", pointer.id, "body".into()).await.unwrap();
-    assert_eq!(store.get("t", pointer).await.unwrap(), Ok("body".into()));
+    assert_eq!(store.get("t", POINTER).await.unwrap(), Err(Damage::Missing));
+    store.put("t", POINTER.id, "body".into()).await.unwrap();
+    assert_eq!(store.get("t", POINTER).await.unwrap(), Ok("body".into()));
 }
 
 #[tokio::test(flavor = "multi_thread")]

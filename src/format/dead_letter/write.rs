@@ -221,6 +221,11 @@ mod tests {
             .collect()
     }
 
+    fn id_of(letter: &Batch) -> Vec<u8> {
+        let records = letter.inflated();
+        records.get(0).headers.last("headgate.id").unwrap().to_vec()
+    }
+
     #[test]
     fn the_stored_format_does_not_change() {
         let stored = letters(&Batch::of_values(Codec::None, [&b"{"[..]]), 10_000)[0].inflated();
@@ -243,16 +248,12 @@ mod tests {
     #[test]
     fn a_retry_repeats_ids_and_equal_records_of_one_batch_do_not() {
         let batch = Batch::of_values(Codec::None, [&b"{"[..]; 2]);
-        let id = |letter: &Batch| {
-            letter
-                .inflated()
-                .get(0)
-                .headers
-                .last("headgate.id")
-                .unwrap()
-                .to_vec()
+        let ids = || {
+            letters(&batch, 10_000)
+                .iter()
+                .map(id_of)
+                .collect::<Vec<_>>()
         };
-        let ids = || letters(&batch, 10_000).iter().map(id).collect::<Vec<_>>();
         assert_eq!(ids(), ids());
         assert_ne!(ids()[0], ids()[1]);
     }
@@ -265,13 +266,7 @@ mod tests {
                 epoch: 0,
                 sequence,
             });
-            letters(&batch, 10_000)[0]
-                .inflated()
-                .get(0)
-                .headers
-                .last("headgate.id")
-                .unwrap()
-                .to_vec()
+            id_of(&letters(&batch, 10_000)[0])
         };
         assert_eq!(id(0), id(0));
         assert_ne!(id(0), id(1));

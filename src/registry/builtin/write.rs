@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use super::Reply;
 use super::read::{self, invalid};
 use crate::format::state::registry::{Edit, Level, Mode};
+use crate::registry::api::has_rules;
 use crate::registry::{Call, Failure};
 use crate::schema::{MAX_SCHEMA_BYTES, Schema, is_compatible, json};
 use crate::state::catalog::{Catalog, Version};
@@ -35,8 +36,7 @@ impl Plan {
 
 pub fn register(catalog: &Catalog, subject: &str, call: &Call, is_forced: bool) -> Reply<Plan> {
     let (entry, definition) = read::offered(catalog, subject, call)?;
-    let rules = entry.document.rule_set.iter().filter_map(Value::as_object);
-    if rules.flat_map(Map::values).any(|it| it.get(0).is_some()) {
+    if entry.document.rule_set.as_ref().is_some_and(has_rules) {
         return Err(invalid("the built-in registry keeps no rule sets"));
     }
     let asked: Value = serde_json::from_slice(&call.body).map_err(invalid)?;
