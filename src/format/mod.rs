@@ -8,6 +8,7 @@
 //! | `dead_letter` | A refused record, with where it belongs and why it was refused |
 //! | `chunk`, `claim_check` | A large record, in parts or in object storage; `content` is what they share |
 //! | `replayed_copy` | The rank that a record carries once replay has written it |
+//! | `repair` | The headers of the deletes that `verify --repair` writes |
 //! | `state` | The records of the state topic |
 //! | `identity`, `group_members` | Parts of those records: who acted, and which consumers use a sidecar |
 //! | `export`, `kcat` | The files of `dead-letters export` and of `check events` |

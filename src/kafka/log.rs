@@ -199,11 +199,11 @@ impl<B: Deref<Target = Brokers>> Log<B> {
                 })
                 .filter(|batch| batch.last_offset >= from)
                 .collect();
-            // A new leader's high watermark lags for a moment.
-            let is_behind = batches.is_empty();
-            Some(batches)
-                .filter(|_| !is_behind)
-                .ok_or(ResponseError::OffsetNotAvailable)
+            match batches.is_empty() {
+                // A new leader's high watermark lags for a moment.
+                true => Err(ResponseError::OffsetNotAvailable),
+                false => Ok(batches),
+            }
         });
         batches.await
     }

@@ -116,7 +116,7 @@ impl Access {
     /// AWS's do.
     pub async fn link(&self, address: &str, responses: &Pool) -> Result<Link, LinkError> {
         let link = self.open(address, &self.tls, responses).await?;
-        self.introduce(link).await
+        self.handshake(link).await
     }
 
     /// As `link`, but says what is likely wrong when a broker only hangs up, as it does on a client
@@ -127,7 +127,7 @@ impl Access {
             true => "--own-kafka-cert",
             false => "--kafka-cert",
         };
-        let mut link = self.introduce(link).await.map_err(|error| match error {
+        let mut link = self.handshake(link).await.map_err(|error| match error {
             LinkError::NotKafka if self.has_own_listener() => LinkError::HungUp("--own-kafka-tls"),
             other => blame_certificate(other, &self.tls, flag),
         })?;
@@ -156,7 +156,7 @@ impl Access {
         outcome
     }
 
-    async fn introduce(&self, mut link: Link) -> Result<Link, LinkError> {
+    async fn handshake(&self, mut link: Link) -> Result<Link, LinkError> {
         learn_versions(&mut link).await?;
         if let Some(login) = &self.login {
             let began = Instant::now();

@@ -62,7 +62,7 @@ pub struct OwnClient<C> {
     login: Option<Login>,
     /// It has seen the certificates that the client was made with.
     tls: Option<watch::Receiver<Encryption>>,
-    _supplying: Option<AbortOnDropHandle<()>>,
+    _renewing_login: Option<AbortOnDropHandle<()>>,
 }
 
 impl<C: ClientKind> OwnClient<C> {
@@ -85,9 +85,9 @@ impl<C: ClientKind> OwnClient<C> {
                 .set("sasl.password", &*account.password.borrow());
         }
         let client = Arc::new(C::create(&config)?);
-        let start = |login| tokio::spawn(supply(Arc::downgrade(&client), login));
+        let start = |login| tokio::spawn(renew_login(Arc::downgrade(&client), login));
         Ok(Self {
-            _supplying: login.clone().map(start).map(AbortOnDropHandle::new),
+            _renewing_login: login.clone().map(start).map(AbortOnDropHandle::new),
             client,
             config,
             login,
@@ -137,9 +137,9 @@ impl<C: ClientKind> SharedClient<C> {
 }
 
 /// Hands the client each password or token as it comes.
-async fn supply<C: ClientKind>(client: Weak<C>, mut login: Login) {
+async fn renew_login<C: ClientKind>(client: Weak<C>, mut login: Login) {
     loop {
-        let Some(handed) = client.upgrade().map(|it| hand(&*it, &mut login)) else {
+        let Some(handed) = client.upgrade().map(|it| set_login(&*it, &mut login)) else {
             return;
         };
         if let Err(error) = handed {
@@ -155,7 +155,7 @@ async fn supply<C: ClientKind>(client: Weak<C>, mut login: Login) {
     }
 }
 
-fn hand(client: &impl ClientKind, login: &mut Login) -> KafkaResult<()> {
+fn set_login(client: &impl ClientKind, login: &mut Login) -> KafkaResult<()> {
     match login {
         Login::Password { account, .. } => {
             let password = account.password.borrow_and_update();

@@ -70,10 +70,10 @@ async fn prove_password(
         .map_err(refused)?;
     let mut last: Option<SaslAuthenticateResponse> = None;
     loop {
-        let (challenge, mut said) = (last.as_ref().map(|it| &it.auth_bytes[..]), Vec::new());
-        let state = session.step(challenge, &mut said).map_err(refused)?;
+        let (challenge, mut message) = (last.as_ref().map(|it| &it.auth_bytes[..]), Vec::new());
+        let state = session.step(challenge, &mut message).map_err(refused)?;
         if state.has_sent_message() {
-            last = Some(say(link, said.into()).await?);
+            last = Some(exchange(link, message.into()).await?);
         }
         if state.is_finished() {
             return Ok(last.unwrap_or_default());
@@ -90,8 +90,8 @@ async fn show_token(
     let token = tokens.current().await?;
     let extensions = extensions.iter();
     let extensions = String::from_iter(extensions.map(|(name, it)| format!("{name}={it}\u{1}")));
-    let said = format!("n,,\u{1}auth=Bearer {}\u{1}{extensions}\u{1}", token.text());
-    let cause = match say(link, said.into()).await {
+    let message = format!("n,,\u{1}auth=Bearer {}\u{1}{extensions}\u{1}", token.text());
+    let cause = match exchange(link, message.into()).await {
         Ok(answer) if answer.auth_bytes.is_empty() => return Ok(answer),
         Ok(answer) => printable(&String::from_utf8_lossy(&answer.auth_bytes), 300),
         Err(LinkError::Login(cause)) => cause,
@@ -103,8 +103,8 @@ async fn show_token(
     }))
 }
 
-async fn say(link: &mut Link, said: Bytes) -> Result<SaslAuthenticateResponse, LinkError> {
-    let step = |_| SaslAuthenticateRequest::default().with_auth_bytes(said);
+async fn exchange(link: &mut Link, message: Bytes) -> Result<SaslAuthenticateResponse, LinkError> {
+    let step = |_| SaslAuthenticateRequest::default().with_auth_bytes(message);
     let answer = link.call(&own_header(), 1, step).await?;
     match answer.error_code {
         0 => Ok(answer),

@@ -76,7 +76,7 @@ impl Registry {
         let (outcome, registration) = match registered {
             Ok(id) => (
                 Ok(id),
-                Registration::Done(id, self.serve(topic, subject, id).await?),
+                Registration::Done(id, self.fetch_registered(topic, subject, id).await?),
             ),
             Err(why) => {
                 let why: Arc<str> = why.into();
@@ -191,7 +191,7 @@ impl Registry {
     }
 
     /// Fetches what was just registered, as the gate and every other sidecar will find it.
-    async fn serve(
+    async fn fetch_registered(
         &self,
         topic: &str,
         subject: String,

@@ -112,7 +112,7 @@ impl Client {
                 // With no `force`, it would delete the subject's soft-deleted versions for good.
                 let mode = Call::new(Method::PUT, &["mode", subject]).with("force", "true");
                 let set = self
-                    .must::<Value>(&mode.sending(&json!({"mode": "IMPORT"})))
+                    .expect_success::<Value>(&mode.sending(&json!({"mode": "IMPORT"})))
                     .await;
                 set.map_err(|error| match error.is_refusal() {
                     true => ImportError::NoImportMode(error),
@@ -122,7 +122,7 @@ impl Client {
             let mut body = json!(document);
             (body["id"], body["version"]) = (version.id.into(), version.number.into());
             let call = Call::new(Method::POST, &["subjects", subject, "versions"]);
-            let Registered { id: given } = self.must(&call.sending(&body)).await?;
+            let Registered { id: given } = self.expect_success(&call.sending(&body)).await?;
             if u32::try_from(version.id) != Ok(given) {
                 let wanted = version.id;
                 return Err(ImportError::OtherId { wanted, given });
@@ -160,15 +160,17 @@ impl Client {
             let mode = in_force(&catalog.modes, subject).map(|it| json!({"mode": it}));
             for (path, body) in [("config", level), ("mode", mode)] {
                 if let Some(body) = body {
-                    self.must::<Value>(&Call::new(Method::PUT, &[path, subject]).sending(&body))
-                        .await?;
+                    self.expect_success::<Value>(
+                        &Call::new(Method::PUT, &[path, subject]).sending(&body),
+                    )
+                    .await?;
                 }
             }
         }
         Ok(())
     }
 
-    async fn must<T: DeserializeOwned>(&self, call: &Call) -> Result<T, RegistryError> {
+    async fn expect_success<T: DeserializeOwned>(&self, call: &Call) -> Result<T, RegistryError> {
         self.call(call).await?.read(call)
     }
 
@@ -176,7 +178,7 @@ impl Client {
         &self,
         call: &Call,
     ) -> Result<Option<T>, RegistryError> {
-        match self.must(call).await {
+        match self.expect_success(call).await {
             Err(RegistryError::Answered {
                 status: StatusCode::NOT_FOUND,
                 ..

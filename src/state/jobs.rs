@@ -11,7 +11,7 @@ use crate::format::state::acts::JobState;
 use crate::format::state::jobs::{JobCancelled, JobRecord};
 use crate::format::state::{Kind, kind_of};
 
-const SILENCE: Duration = Duration::from_secs(15);
+const INTERRUPTED_AFTER: Duration = Duration::from_secs(15);
 /// Of the admin's and of commands each, so that a command on a schedule pushes out only its like.
 const MAX_REMEMBERED: usize = 100;
 
@@ -47,7 +47,7 @@ impl Jobs {
 
     fn get(&self, id: &str, now_ms: i64) -> Option<JobRecord> {
         let (at_ms, mut job) = self.reports.get(id)?.clone();
-        let is_silent = now_ms.saturating_sub(at_ms) > SILENCE.as_millis() as i64;
+        let is_silent = now_ms.saturating_sub(at_ms) > INTERRUPTED_AFTER.as_millis() as i64;
         if job.state == JobState::Running && is_silent {
             (job.state, job.ended_ms) = (JobState::Interrupted, Some(at_ms));
         }

@@ -141,7 +141,7 @@ impl State {
         }
     }
 
-    /// Fails if a snapshot cannot be made a state of.
+    /// Fails if the state cannot be restored from this snapshot.
     pub fn check_snapshot(snapshot: Snapshot) -> Result<(), BadSnapshot> {
         Fold::restore(snapshot).map(drop)
     }

@@ -38,7 +38,7 @@ impl CompatibilityOverrides {
         }
     }
 
-    /// What `add` makes the same journal of.
+    /// Passing these to `add` in order gives the same journal.
     pub(super) fn snapshot(&self) -> Vec<Timed<CompatibilityOverride>> {
         let open = self.open.iter().map(|(lifted, _)| (lifted.clone(), 0));
         let all = open.chain(self.ended.iter().cloned());

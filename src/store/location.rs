@@ -16,7 +16,7 @@ use super::transfer::Connector;
 use crate::aws::{AwsError, Variables};
 
 /// How long a body may stand still on its way to or from S3.
-const STALL: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
@@ -50,7 +50,7 @@ impl FromStr for Location {
 impl Location {
     /// Sends no request. S3's endpoint, region and credentials are found as `aws` describes.
     pub fn open(&self) -> object_store::Result<Arc<dyn ObjectStore>> {
-        self.open_with(&Variables::of_process(), STALL)
+        self.open_with(&Variables::of_process(), STALL_TIMEOUT)
     }
 
     pub(super) fn open_with(

@@ -154,13 +154,8 @@ impl Store {
         topic: &str,
         pointer: Pointer,
     ) -> Result<Result<Bytes, Damage>, StoreError> {
-        match timeout(
-            ANSWER_TIMEOUT,
-            self.objects
-                .get(&Path::from(object_name(topic, pointer.id))),
-        )
-        .await?
-        {
+        let name = Path::from(object_name(topic, pointer.id));
+        match timeout(ANSWER_TIMEOUT, self.objects.get(&name)).await? {
             Ok(found) if found.meta.size == pointer.length as u64 => Ok(Ok(found.bytes().await?)),
             Ok(_) => Ok(Err(Damage::Checksum)),
             Err(error) if is_missing(&error) => {

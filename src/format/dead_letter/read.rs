@@ -133,7 +133,6 @@ impl Letter {
                 Some((id, epoch)) => Some((id.parse().ok()?, epoch.parse().ok()?)),
                 None => None,
             },
-
             damage,
             resolution: None,
         })

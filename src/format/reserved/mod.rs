@@ -12,17 +12,17 @@ const NAMESPACE: &[u8] = b"headgate.";
 const CLIENT: &[u8] = b"client.";
 const ESCAPED: &[u8] = b"headgate.client.";
 
-/// Whether any of these records has a header that trespasses.
+/// Whether any of these records has a header in the namespace.
 pub fn is_in(records: &Records) -> bool {
     records.names().may_start_with(NAMESPACE) && records.iter().any(|it| count(it.headers) > 0)
 }
 
 fn count(headers: Headers<'_>) -> usize {
-    let trespassers = headers
+    let reserved = headers
         .iter()
         .filter(|(name, _)| name.starts_with(NAMESPACE));
     match headers.names().may_start_with(NAMESPACE) {
-        true => trespassers.count(),
+        true => reserved.count(),
         false => 0,
     }
 }
@@ -61,7 +61,7 @@ pub fn labelled<'a>(record: &Record<'a>, labels: Option<Headers<'_>>) -> Draft<'
     }
 }
 
-/// Headers that `labelled` makes these of, as a client may have sent them, and the labels.
+/// Undoes `labelled`: gives the headers as a client may have sent them, and headgate's own.
 pub fn unescape(stored: Headers<'_>) -> (HeaderList, HeaderList) {
     let (mut headers, mut labels) = (
         HeaderList::with_capacity(stored.encoded_len()),

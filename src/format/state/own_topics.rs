@@ -37,7 +37,7 @@ impl Kind for FirstId {
     const KIND: &'static str = "first-id";
 }
 
-/// The topic whose being there shows that a pipeline has had this state topic.
+/// Where this topic exists, a pipeline has had the state topic.
 pub fn in_use_topic(state_topic: &str) -> String {
     format!("{state_topic}.in-use")
 }

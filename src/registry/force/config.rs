@@ -115,7 +115,7 @@ fn in_force(subject: &str) -> Call {
     Call::get(&["config", subject]).with("defaultToGlobal", "true")
 }
 
-/// Release 4a3bd06 journalled Apicurio's NONE as if it were the subject's own.
+/// An earlier release journalled Apicurio's NONE as if it were the subject's own.
 fn own_level(overridden: &CompatibilityOverride) -> Option<&str> {
     let level = overridden.config.get(LEVEL)?.as_str();
     level.filter(|it| *it != NONE)
