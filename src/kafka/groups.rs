@@ -211,7 +211,7 @@ async fn describe(
 }
 
 /// The group's leader wrote these bytes, and the broker has not looked at them.
-fn assigned_topics(assignment: &[u8]) -> Result<Vec<String>, WireError> {
+pub fn assigned_topics(assignment: &[u8]) -> Result<Vec<String>, WireError> {
     let (mut reader, mut topics) = (Reader::new(assignment, false), Vec::new());
     let _version = reader.i16()?;
     for _ in 0..reader.len()? {

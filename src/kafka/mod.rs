@@ -21,6 +21,8 @@ mod sasl;
 pub mod writers;
 
 pub use self::admin::{Cluster, ClusterError, Configs, OneBroker};
+#[cfg(any(test, feature = "internals"))]
+pub use self::groups::assigned_topics;
 pub use self::groups::{Group, Groups};
 pub use self::joiner::{Item, Joiner, ReadBound};
 pub use self::link::{Link, LinkError, Node, own_header};

@@ -26,6 +26,8 @@ use serde::de::DeserializeOwned;
 use self::adapted::Registrations;
 pub use self::api::{Answer, Call, Failure, MAX_BODY_BYTES, split_context};
 use self::builtin::BuiltIn;
+#[cfg(any(test, feature = "internals"))]
+pub use self::builtin::route;
 use self::cache::Cache;
 pub use self::client::Client;
 use self::contexts::Clues;

@@ -92,7 +92,7 @@ impl Catalog {
         if planned.revision != self.revision {
             return Ok(false);
         }
-        self.revision += 1;
+        self.revision = self.revision.wrapping_add(1);
         match planned.edit {
             Edit::Outside => self.is_outside = true,
             Edit::Moved => {

@@ -261,33 +261,21 @@ impl Fold {
     }
 }
 
-#[cfg(any(test, feature = "internals"))]
-fn record(key: &[u8], value: Option<&[u8]>) -> OwnedRecord {
-    let (key, value) = (
-        Some(key.to_vec().into()),
-        value.map(|it| it.to_vec().into()),
-    );
-    OwnedRecord {
-        key,
-        value,
-        ..OwnedRecord::default()
-    }
-}
-
-/// The baselines after these keys and values, or `None` if any of them cannot be read.
-#[cfg(any(test, feature = "internals"))]
-pub fn fold_all<'a>(records: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Option<Baselines> {
-    let fold = Fold::default();
-    let skipped = records.filter(|(key, value)| fold.apply(0, &record(key, Some(value))).is_err());
-    let skipped = skipped.count();
-    let no_files = crate::policy::Policies::parse(&[], &[]).ok()?;
-    no_files.with_stored(&fold.policies.borrow(), false);
-    (skipped == 0).then(|| fold.baselines.into_inner())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn record(key: &[u8], value: Option<&[u8]>) -> OwnedRecord {
+        let (key, value) = (
+            Some(key.to_vec().into()),
+            value.map(|it| it.to_vec().into()),
+        );
+        OwnedRecord {
+            key,
+            value,
+            ..OwnedRecord::default()
+        }
+    }
 
     fn stops_the_fold(key: &str, value: &str) -> bool {
         let fold = Fold::default();
@@ -312,35 +300,13 @@ mod tests {
         assert!(stops_the_fold("unknown/1", r#"{"version":1}"#));
     }
 
-    /// One record of each kind that is folded, as `docs/reference/state.md` gives them.
-    const ONE_OF_EACH: &str = r#"
-        baseline "topic":"t","source":{"table":"a","lsn":5},"moves":[{"side":"value","revision":0,"table":{"revision":0},"schema":{"format":"avro","text":"\"int\""}}]
-        permit "id":"p","topic":"t","rules":["type-changed"],"columns":[],"expires_ms":99,"by":"ada"
-        change "id":"c","topic":"t","side":"value","schema":{"format":"avro","text":"\"long\""}
-        decision "id":"c","topic":"t","approved":true,"by":"ada"
-        change "id":"d","topic":"t","side":"value","registry_refused":"no","schema":{"format":"avro","text":"\"string\""}
-        permit-used "id":"p","topic":"t","changes":["d"],"stays":true
-        after-backlog "id":"d","topic":"t","by":"ada"
-        policy "revision":1,"name":"p","text":"old","by":"ada"
-        policy "revision":2,"name":"p","text":"new","by":"ada"
-        registry "revision":0,"edit":"register","subject":"s","number":1,"id":1,"entry":{"guid":"g","schema":"{}"}
-        registry "revision":1,"edit":"level","subject":null,"level":"FULL"
-        registry "revision":2,"edit":"mode","subject":"s","mode":"READONLY"
-        registry "revision":3,"edit":"skip","to":500
-        hold "topic":"t","partition":2
-        pause "id":"q","topic":"t"
-        paused "pause":"q","topic":"t","sidecar":"00000000-0000-0000-0000-000000000007"
-        quarantine "subject":"s","quarantine_subject":"q1","id":7,"topic":"t","side":"value","reason":"why","schema":{"format":"avro","text":"\"int\""}
-        quarantine "subject":"s","quarantine_subject":"q2","id":8,"topic":"t","side":"value","reason":"why","schema":{"format":"avro","text":"\"long\""}
-        release "quarantine_subject":"q1"
-        lift "id":"l","subject":"s","config":{},"is_over":false
-        subject "subject":"s","id":7,"topic":"t"
-        broker "nodes":[3,1]
-        store "ignored":0"#;
+    /// One record of each kind that is folded, as `docs/reference/state.md` gives them. A line
+    /// is a kind, and the fields after `version`.
+    const ONE_OF_EACH: &str = include_str!("one_of_each.txt");
 
     fn json_after(fold: Fold, records: &[(usize, &str)]) -> String {
         for (offset, line) in records {
-            let (kind, fields) = line.trim().split_once(' ').unwrap();
+            let (kind, fields) = line.split_once(' ').unwrap();
             let (key, value) = (
                 format!("{kind}/{offset}"),
                 format!(r#"{{"version":1,{fields}}}"#),
@@ -356,7 +322,7 @@ mod tests {
 
     #[test]
     fn a_snapshot_at_any_offset_leads_to_the_same_state_in_the_stored_format() {
-        let records = Vec::from_iter(ONE_OF_EACH.lines().skip(1).enumerate());
+        let records = Vec::from_iter(ONE_OF_EACH.lines().enumerate());
         let stored = include_str!("snapshot.json");
         let stored = serde_json::from_str::<serde_json::Value>(stored)
             .unwrap()

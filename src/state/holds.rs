@@ -54,7 +54,7 @@ impl Holds {
                 let Hold { topic, partition } = Kind::decode(value)?;
                 let holds = self.topics.entry(topic).or_default();
                 holds.partitions.entry(partition).or_insert(at_ms);
-                holds.revision += 1;
+                holds.revision = holds.revision.wrapping_add(1);
             }
             Pause::KIND => {
                 let Pause { id, topic } = Kind::decode(value)?;

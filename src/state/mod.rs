@@ -41,9 +41,7 @@ use uuid::Uuid;
 use self::catalog::Catalog;
 pub use self::committed::CommittedRecords;
 pub use self::differences::{Setting, differences};
-use self::fold::Fold;
-#[cfg(any(test, feature = "internals"))]
-pub use self::fold::fold_all;
+pub use self::fold::Fold;
 use self::follower::{Fault, Follower, ReadProgress};
 pub use self::kinds::{Keeping, LASTING_KINDS};
 pub use self::not_understood::{NotUnderstood, Stops};

@@ -258,12 +258,3 @@ impl Corrections {
         self.0.get(&id)
     }
 }
-
-#[cfg(any(test, feature = "internals"))]
-impl ExportFile {
-    /// Exports a stored dead letter and reads that back. `None` if it is no dead letter.
-    pub fn of_stored_letter(record: crate::wire::StoredRecord) -> Option<Result<Self, FileError>> {
-        let line = export_line(&Letter::read(record, None)?, &Rows::default());
-        Some(Self::read(line.as_bytes()))
-    }
-}

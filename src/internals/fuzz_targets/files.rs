@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{assert_printable, split, text};
+use super::{assert_printable, saved_on_windows, split, text};
 use crate::format::export::ExportFile;
 use crate::format::kcat::DumpedRecord;
 use crate::policy::Policies;
@@ -23,10 +23,7 @@ pub fn policy(input: &[u8]) -> bool {
     }
     let Ok(policies) = parsed else { return false };
     assert!(policies.governing("headgate.state").is_none());
-    let on_windows = parse(|text| {
-        let lines = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        format!("\u{feff}{}", lines.replace('\n', "\r\n"))
-    });
+    let on_windows = parse(|text| saved_on_windows(&text));
     let topic = "shop.public.orders";
     assert_eq!(
         on_windows.unwrap().governing(topic),

@@ -3,10 +3,14 @@
 //! A target panics when a parser does, or when it disagrees with an oracle: another implementation,
 //! the slow path beside a quick one, or a round trip.
 
+mod database;
 mod files;
 mod gate;
+mod registry;
 mod schemas;
 mod seeds;
+mod settings;
+mod state;
 mod stored;
 mod wire;
 
@@ -26,7 +30,7 @@ const fn target(name: &'static str, run: fn(&[u8]) -> bool, seeds: fn() -> Vec<V
 
 pub const TARGETS: &[Target] = &[
     target("request", wire::request, seeds::requests),
-    target("fetch", wire::fetch_response, seeds::batches),
+    target("fetch", wire::response, seeds::responses),
     target("batch", wire::batch, seeds::batches),
     target("codec", wire::codec, seeds::compressed),
     target("json", schemas::json, seeds::plain_events),
@@ -43,7 +47,10 @@ pub const TARGETS: &[Target] = &[
     target("gate", gate::history, seeds::histories),
     target("headers", stored::headers, seeds::stand_ins),
     target("dead-letter", stored::dead_letter, seeds::records),
-    target("state", stored::state, seeds::state_topics),
+    target("state", state::records, seeds::state_topics),
+    target("registry", registry::calls, seeds::registry_calls),
+    target("database", database::any, seeds::database),
+    target("settings", settings::any, seeds::settings),
     target("policy", files::policy, seeds::policies),
     target("corrections", files::corrections, seeds::corrections),
     target("dump", files::dump, seeds::dump_lines),
@@ -66,6 +73,12 @@ fn join<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Vec<u8> {
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// The same text as an editor on Windows saves it, with a BOM and CRLF.
+fn saved_on_windows(text: &str) -> String {
+    let lines = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    format!("\u{feff}{}", lines.replace('\n', "\r\n"))
 }
 
 /// What goes into a header or onto a terminal holds nothing that one would act on.

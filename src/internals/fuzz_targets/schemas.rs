@@ -1,7 +1,7 @@
 //! Schemas and their payloads. An input is a schema, then payloads, unless its target says
 //! otherwise.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use protox::prost_reflect::{DynamicMessage, MessageDescriptor};
 use serde::de::IgnoredAny;
@@ -9,7 +9,10 @@ use serde_json::Value;
 
 use super::{assert_printable, split, text};
 use crate::cdc;
-use crate::schema::{Columns, Definition, Format, Leaf, Schema, can_read, json, protobuf};
+use crate::schema::{
+    Adaptation, ChangeKind, ColumnRules, Columns, Datum, Definition, Format, Leaf, Length, Schema,
+    can_read, json, protobuf,
+};
 
 pub const FORMATS: [Format; 5] = [
     Format::Avro,
@@ -94,6 +97,8 @@ pub fn json(bytes: &[u8]) -> bool {
     let Ok(Value::Object(object)) = serde_json::from_slice(bytes) else {
         return false;
     };
+    let [tight, spaced] = ["", " "].map(|space| Datum::Json(format!("{space}{}", text(bytes))));
+    assert!(tight != spaced || tight.short_hash() == spaced.short_hash());
     for (name, value) in object.iter().take(32) {
         let found = json::find(bytes, &[name]).unwrap();
         assert_eq!(serde_json::from_slice::<Value>(found).unwrap(), *value);
@@ -180,9 +185,11 @@ pub fn proto_payload(payload: &[u8]) -> bool {
     ours == Some(true)
 }
 
-/// A format's number and two schemas. None differs from itself, and a change shows both ways.
+/// A format's number, two schemas, and any payloads of the second. No schema differs from itself,
+/// and a change shows both ways.
 pub fn diff(input: &[u8]) -> bool {
-    let [[number], old, new] = split(input)[..] else {
+    let parts = split(input);
+    let [[number], old, new, ref payloads @ ..] = parts[..] else {
         return false;
     };
     let [old, new] =
@@ -202,5 +209,38 @@ pub fn diff(input: &[u8]) -> bool {
     let obstacles = can_read(&new, &old).err().unwrap_or_default();
     let lines = forth.iter().map(ToString::to_string).chain(obstacles);
     lines.for_each(|line| assert_printable(&line));
-    true
+    payloads.is_empty() || adapt(old.into(), new.into(), payloads)
+}
+
+/// An adapted payload is as long as it was counted, and valid under the written schema. The `gate`
+/// target adapts plain JSON, whose schemas must be learned from the payloads.
+fn adapt(old: Arc<Schema>, new: Arc<Schema>, payloads: &[&[u8]]) -> bool {
+    let rows = cdc::rows_of(&new).filter(|it| cdc::rows_of(&old) == Some(*it));
+    let Some(rows) = rows.filter(|_| new.format() != Format::PlainJson) else {
+        return false;
+    };
+    let rules = ColumnRules {
+        renamed: [("was".into(), "is".into())].into(),
+        fill: [("gone".into(), "0".into())].into(),
+    };
+    let is_additive = |kind: ChangeKind| {
+        use ChangeKind::{CapacityRaised, EnumValueAdded, OptionalFieldAdded};
+        matches!(kind, OptionalFieldAdded | EnumValueAdded | CapacityRaised)
+    };
+    let (Ok(adaptation), _) = Adaptation::new(old, new.clone(), rows, &rules, &is_additive) else {
+        return false;
+    };
+    let mut has_adapted = false;
+    for payload in payloads.iter().filter(|it| new.validate(it).is_ok()) {
+        for has_blanks in [false, true] {
+            let (mut counted, mut written) = (Length::default(), Vec::<u8>::new());
+            if adaptation.write(payload, has_blanks, &mut counted).is_ok() {
+                adaptation.write(payload, has_blanks, &mut written).unwrap();
+                assert_eq!(written.len(), counted.0);
+                adaptation.written().validate(&written).unwrap();
+                has_adapted = true;
+            }
+        }
+    }
+    has_adapted
 }

@@ -1,19 +1,20 @@
-//! What headgate keeps in Kafka: chunks, pointers, dead letters and state.
+//! What headgate keeps in Kafka: chunks, pointers, dead letters and the headers of its copies.
 
 use bytes::Bytes;
 use uuid::Uuid;
 
 use super::split;
 use crate::format::chunk::{self, Assembly, Label};
-use crate::format::dead_letter::Sender;
-use crate::format::export::ExportFile;
-use crate::format::{claim_check, reserved};
+use crate::format::dead_letter::moved::Moved;
+use crate::format::dead_letter::{Letter, Sender, serial};
+use crate::format::export::{ExportFile, Rows, export_line};
+use crate::format::replayed_copy::Rank;
+use crate::format::{claim_check, repair, reserved};
 use crate::gate::{Rule, Violation};
 use crate::kafka::{Item, Joiner, ReadBound};
 use crate::protocol::fetch::RecordRole;
-use crate::state;
 use crate::wire::produce::TopicPartition;
-use crate::wire::{BATCH_HEADER_BYTES, Draft, HeaderList, Record, StoredRecord};
+use crate::wire::{BATCH_HEADER_BYTES, Draft, HeaderList, OwnedRecord, Record, StoredRecord};
 
 /// Longer content is what the memory budget would hold back.
 const MAX_CONTENT_BYTES: usize = 1 << 20;
@@ -47,7 +48,11 @@ pub fn headers(input: &[u8]) -> bool {
         let (key, headers) = (record.content.key.as_deref(), record.content.headers.view());
         let value = record.content.value.clone().unwrap_or_default();
         let forward = joiner.push(record.clone());
-        is_any_whole |= ExportFile::of_stored_letter(record.clone()).is_some();
+        check_labels(&record.content);
+        if let Some(letter) = Letter::read(record.clone(), None) {
+            let _ = ExportFile::read(export_line(&letter, &Rows::default()).as_bytes());
+            is_any_whole = true;
+        }
         let restored = match RecordRole::of(headers, "orders") {
             Ok(RecordRole::Pointer(_)) => claim_check::HEADERS.restore(0, key, headers, value).ok(),
             Ok(RecordRole::LastChunk(label)) => walk_back(&records[..at], label, record)
@@ -65,6 +70,27 @@ pub fn headers(input: &[u8]) -> bool {
         is_any_whole |= restored.is_some();
     }
     is_any_whole
+}
+
+/// What is read of a move or a rank is the same once it has been written again.
+fn check_labels(record: &OwnedRecord) {
+    let headers = record.headers.view();
+    if let Some(moved) = Moved::read(headers) {
+        let original = moved.original(record.clone());
+        assert_eq!(Moved::read(original.headers.view()), None);
+        assert_eq!(
+            Moved::read(moved.copy(original, 0).headers.view()),
+            Some(moved)
+        );
+    }
+    if let Ok(rank) = Rank::read(i64::MAX, headers) {
+        assert_eq!(Rank::read(i64::MAX, rank.labels().view()), Ok(rank));
+    }
+    assert!(serial::stated(headers).is_none_or(|it| it >= 0));
+    let (clients, own) = reserved::unescape(headers);
+    assert_eq!(clients.view().count() + own.view().count(), headers.count());
+    let (_, own) = reserved::unescape(repair::headers(headers, false).view());
+    assert_eq!(own.view().count(), 1, "a repair has only its version");
 }
 
 fn walk_back(earlier: &[StoredRecord], label: Label, last: &StoredRecord) -> Option<Bytes> {
@@ -116,10 +142,13 @@ pub fn dead_letter(body: &[u8]) -> bool {
         }
     }
     let [letter] = <[StoredRecord; 1]>::try_from(joined).unwrap();
-    let file = ExportFile::of_stored_letter(letter).unwrap().unwrap();
-    let [back] = <[_; 1]>::try_from(file.records)
-        .unwrap()
-        .map(|it| it.content);
+    // Under a JSON Schema, a row is the payload as it is written, whatever that is.
+    let [key, value] = [record.key, record.value].map(|it| it.map(<[u8]>::to_vec));
+    let line = export_line(&Letter::read(letter, None).unwrap(), &Rows { key, value });
+    let file = ExportFile::read(line.as_bytes()).unwrap();
+    let [back] = <[_; 1]>::try_from(file.records).unwrap();
+    assert!(back.edits.is_empty(), "nobody has edited {line}");
+    let back = back.content;
     let sent = reserved::escape(&record);
     assert_eq!((back.timestamp, back.key.as_deref()), (1000, sent.key));
     assert_eq!(back.value.as_deref(), sent.value);
@@ -131,22 +160,5 @@ pub fn dead_letter(body: &[u8]) -> bool {
             .collect::<Vec<_>>()
     });
     assert_eq!(back, sent);
-    true
-}
-
-/// Records of the state topic, each a key, a space and a value.
-pub fn state(input: &[u8]) -> bool {
-    let records = split(input).into_iter().filter_map(|record| {
-        let space = memchr::memchr(b' ', record)?;
-        Some((&record[..space], &record[space + 1..]))
-    });
-    let Some(baselines) = state::fold_all(records.take(32)) else {
-        return false;
-    };
-    let gate = crate::gate::Gate::default();
-    for change in baselines.pending_changes() {
-        let lines = gate.describe(&baselines.of(&change.topic), change);
-        lines.iter().for_each(|line| super::assert_printable(line));
-    }
     true
 }

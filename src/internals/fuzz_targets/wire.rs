@@ -2,10 +2,14 @@
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
-use kafka_protocol::messages::{ApiKey, FetchResponse};
+use kafka_protocol::messages::{ApiKey, ConsumerProtocolAssignment, FetchResponse};
+use kafka_protocol::protocol::Decodable;
 
 use crate::format::reserved;
+use crate::kafka::assigned_topics;
+use crate::protocol::addresses::hide_in_settings;
 use crate::protocol::fetch::{RecordRole, may_hold_chunk_or_pointer};
+use crate::protocol::members::SeenMembers;
 use crate::protocol::versions;
 use crate::wire::produce::{self, ProduceRequest};
 use crate::wire::{
@@ -39,7 +43,11 @@ pub fn request(frame: &[u8]) -> bool {
             true
         }
         ApiKey::ApiVersions => versions::step_down(&request.header).is_ok(),
-        _ => false,
+        _ => {
+            let mut members = SeenMembers::new(0);
+            members.note(&request, 0);
+            !members.list(0).digests.is_empty()
+        }
     }
 }
 
@@ -151,9 +159,48 @@ fn stored_records(batch: StoredBatch<'_>) -> Option<Records> {
         .ok()
 }
 
+/// The same bytes as each part of a broker's response that headgate reads by hand.
+pub fn response(bytes: &[u8]) -> bool {
+    fetched_records(bytes) | broker_settings(bytes) | assignment(bytes)
+}
+
+/// Version 0 of DescribeConfigs. Hiding its addresses a second time changes nothing.
+fn broker_settings(frame: &[u8]) -> bool {
+    let header = RequestHeader {
+        api: ApiKey::DescribeConfigs,
+        version: 0,
+        correlation_id: 1,
+        client_id: None,
+    };
+    let Ok(hidden) = hide_in_settings(&header, &Bytes::copy_from_slice(frame)) else {
+        return false;
+    };
+    assert_eq!(hide_in_settings(&header, &hidden).unwrap(), hidden);
+    hidden.len() < frame.len()
+}
+
+/// What a group's leader has given a member, against `kafka-protocol`.
+fn assignment(bytes: &[u8]) -> bool {
+    let Ok(ours) = assigned_topics(bytes) else {
+        return false;
+    };
+    let Ok(theirs) =
+        ConsumerProtocolAssignment::decode(&mut Bytes::copy_from_slice(&bytes[2..]), 0)
+    else {
+        return false;
+    };
+    let assigned = theirs.assigned_partitions.iter();
+    let assigned = assigned.filter(|it| !it.partitions.is_empty());
+    assert_eq!(
+        ours,
+        Vec::from_iter(assigned.map(|it| it.topic.to_string()))
+    );
+    !ours.is_empty()
+}
+
 /// A partition's records in a Fetch response. Each is the same in a batch of its own, and the
 /// response is encoded as `kafka-protocol` would.
-pub fn fetch_response(bytes: &[u8]) -> bool {
+fn fetched_records(bytes: &[u8]) -> bool {
     let mut parts = Vec::new();
     for (_, batch) in StoredBatch::all(bytes) {
         let _ = (may_hold_chunk_or_pointer(batch, true), batch.is_intact());

@@ -85,7 +85,8 @@ impl BuiltIn {
     }
 }
 
-fn route(catalog: &Catalog, call: &Call) -> Reply<Plan> {
+/// The answer to a call, and the edit that must win before it is given.
+pub fn route(catalog: &Catalog, call: &Call) -> Reply<Plan> {
     let body = match (call.method.as_str(), &call.segments()[..]) {
         ("POST", ["subjects", subject, "versions"]) => {
             return write::register(catalog, subject, call, false);

@@ -6,7 +6,7 @@
 
 mod register;
 mod seed;
-mod subject;
+pub mod subject;
 #[cfg(test)]
 mod tests;
 
@@ -142,12 +142,11 @@ impl RegistryPort {
             .await;
         let body = timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await;
         let body = body.map_err(|_| Failure::new(408, "the request's body did not arrive"))?;
+        let call = call_to(head.method, &head.uri)?;
         let call = Call {
-            path: path(&head.uri)?,
-            query: Query::try_from_uri(&head.uri).map_err(|_| bad_url())?.0,
-            method: head.method,
             caller: Some(head.headers),
             body: body.map_err(|_| too_large())?,
+            ..call
         };
         // A client that hangs up must not cut short the putting back of a lifted level.
         let answering = self.tasks.spawn(async move {
@@ -176,6 +175,15 @@ fn unavailable(cause: impl std::fmt::Display) -> Failure {
 
 fn bad_url() -> Failure {
     Failure::new(400, "a URL must be UTF-8, with no `.` or `..` in its path")
+}
+
+/// The call of a request line, with no caller or body yet.
+pub fn call_to(method: Method, uri: &Uri) -> Result<Call, Failure> {
+    Ok(Call {
+        path: path(uri)?,
+        query: Query::try_from_uri(uri).map_err(|_| bad_url())?.0,
+        ..Call::new(method, &[])
+    })
 }
 
 /// Splits before decoding, since a subject can hold `%2F`.

@@ -1,18 +1,23 @@
 //! Valid inputs for each target, most of them made of real Debezium events.
 
+mod samples;
+
 use base64::prelude::*;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{ApiKey, FetchRequest};
+use kafka_protocol::messages::{ApiKey, FetchRequest, HeartbeatRequest};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+pub use self::samples::{database, registry_calls, settings};
 use super::schemas::EVERY_PROTO_TYPE;
 use super::wire::bytes_of;
 use super::{files_in, gate, join, stored, text};
 use crate::format::chunk::Cut;
 use crate::format::claim_check::Check;
 use crate::format::content::Layout;
+use crate::format::dead_letter::moved;
 use crate::format::kcat::DumpedRecord as Dumped;
+use crate::format::replayed_copy::Rank;
 use crate::format::reserved;
 use crate::schema::{Columns, json};
 use crate::wire::produce::{self, Terms, TopicPartition};
@@ -49,6 +54,7 @@ pub fn records() -> Seeds {
     let headers = b"\x06\x02a\x01\x02a\x02b\x16headgate.id\x00";
     vec![
         b"\x01\x01\x00".to_vec(),
+        b"\x10{\"a\": 1}\x01\x00".to_vec(),
         [&b"\x02k\x0e{\"a\":1}"[..], headers].concat(),
         [&long[..], headers].concat(),
         [&long[..], b"\x02\x02\xff\x00"].concat(),
@@ -70,6 +76,12 @@ pub fn batches() -> Seeds {
     Codec::ALL
         .map(|codec| bytes_of(&encoded(codec)).into())
         .into()
+}
+
+pub fn responses() -> Seeds {
+    let settings = b"\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x01\0\0\xff\xff\x04\0\x011\0\0\0\x01\0\x09listeners\0\x03a:1\0\0\0";
+    let assignment = b"\0\0\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\x07\xff\xff\xff\xff";
+    [batches(), vec![settings.to_vec(), assignment.to_vec()]].concat()
 }
 
 pub fn compressed() -> Seeds {
@@ -99,11 +111,13 @@ pub fn requests() -> Seeds {
     let produces =
         [3, 8, 9, 11].map(|it| produce::encode(&header(ApiKey::Produce, it), &terms, &batches));
     let fetches = [4, 7, 12, 13, 15].map(|it| header(ApiKey::Fetch, it).encode_request(&fetch));
-    let fetches = fetches.into_iter().map(|frame| frame.unwrap().into());
+    let heartbeats =
+        [3, 4].map(|it| header(ApiKey::Heartbeat, it).encode_request(&HeartbeatRequest::default()));
+    let others = fetches.into_iter().chain(heartbeats);
     produces
         .iter()
         .map(|parts| parts.concat())
-        .chain(fetches)
+        .chain(others.map(|frame| frame.unwrap().into()))
         .collect()
 }
 
@@ -240,6 +254,7 @@ pub fn schema_pairs() -> Seeds {
         .unwrap()
         .definition();
     seeds.push(pair(4, columns.text.as_bytes(), b"[]"));
+    seeds.extend(samples::adapted_payloads());
     for (format, all) in [(0, avro()), (3, connect())] {
         let mut schemas: Vec<_> = all.iter().map(|it| super::split(it)[0]).collect();
         schemas.sort_by_key(|it| it.len());
@@ -250,14 +265,15 @@ pub fn schema_pairs() -> Seeds {
 }
 
 pub fn histories() -> Seeds {
+    const ADAPT: &str = "mode = 'adapt'";
     let step = |letter: &str, rest: &[u8]| [letter.as_bytes(), rest].concat();
-    let of_capture = |lines: Vec<Vec<u8>>| {
-        let records = dumped(&lines);
+    let of_capture = |policy: &str, lines: &[Vec<u8>]| {
+        let records = dumped(lines);
         let (first, last) = (&records[0], &records[records.len() - 1]);
         let key = step("k", first.content.key.as_deref().unwrap_or_default());
         let [old, new] =
             [first, last].map(|it| step("v", it.content.value.as_deref().unwrap_or_default()));
-        join([&b""[..], &key, &old, &new, b"a", &new, &old, b"t"])
+        join([policy.as_bytes(), &key, &old, &new, b"a", &new, &old, b"t"])
     };
     let row = |columns: Value, payload: Value| {
         let schema = json!({"type": "struct", "name": "R", "fields": columns});
@@ -317,11 +333,25 @@ pub fn histories() -> Seeds {
             "v\0\0\0\0\0\x03\x0a\x01A",
         ]),
     ];
-    seeds.extend(
-        migrations(".schemas.jsonl")
-            .chain(migrations(".plain.jsonl"))
-            .map(of_capture),
-    );
+    let wider = row(json!([{"field": "a", "type": "int16"}]), json!({"a": 1}));
+    seeds.push(join([ADAPT.as_bytes(), &one, &wider, b"a", &wider]));
+    let [old, new] = ["int", "long"].map(|kind| {
+        let fields = json!([{"name": "a", "type": kind}]);
+        format!(
+            "0{}",
+            json!({"type": "record", "name": "R", "fields": fields})
+        )
+    });
+    seeds.push(join([
+        ADAPT,
+        &old,
+        &new,
+        "v\0\0\0\0\0\x02",
+        "v\0\0\0\0\x01\x02",
+    ]));
+    for lines in migrations(".schemas.jsonl").chain(migrations(".plain.jsonl")) {
+        seeds.extend(["", ADAPT].map(|policy| of_capture(policy, &lines)));
+    }
     seeds
 }
 
@@ -349,9 +379,13 @@ pub fn stand_ins() -> Seeds {
         ..check.pointer(&record, None)
     };
     let letter = stored::letter_of(record, 2000).remove(0);
+    let mut copy = letter.clone();
+    let moved = format!("41 2000 {} 90 3 overtaken", Uuid::nil());
+    copy.headers.push_text(moved::HEADER, moved);
+    copy.headers.extend(Rank::of_letter(41, 7).labels().view());
     chunks
         .into_iter()
-        .chain([pointer, letter].map(as_lines))
+        .chain([pointer, letter, copy].map(as_lines))
         .collect()
 }
 
@@ -360,21 +394,11 @@ pub fn state_topics() -> Seeds {
         let records = gate::play(&history).unwrap().into_iter();
         join(records.map(|it| [it.kind.as_bytes(), b"/1 ", &it.value].concat()))
     };
-    let others = [
-        r#"broker/1 {"version":1,"nodes":[1001,1003]}"#,
-        r#"policy/1 {"version":1,"revision":1,"name":"shop","text":"topics = [\"shop.*\"]","by":"ada"}"#,
-        r#"policy/2 {"version":1,"revision":2,"name":"shop","text":null,"by":"ada","restores":1}"#,
-        r#"registry/1 {"version":1,"revision":0,"edit":"register","subject":"s","number":1,"id":1,"entry":{"guid":"g","schema":"\"int\""}}"#,
-        r#"registry/2 {"version":1,"revision":1,"edit":"level","subject":"s","level":"FULL"}"#,
-        r#"registry/3 {"version":1,"revision":2,"edit":"delete","subject":"s","numbers":[1],"permanent":true}"#,
-        r#"lift/1 {"version":1,"id":"l","subject":"s","config":{},"is_over":false}"#,
-        r#"quarantine/1 {"version":1,"subject":"s","quarantine_subject":"q","id":1,"topic":"t","side":"key","reason":"","schema":{"format":"avro","text":"\"int\""}}"#,
-    ];
     histories()
         .into_iter()
         .take(6)
         .map(of_history)
-        .chain([join(others)])
+        .chain(samples::state())
         .collect()
 }
 
