@@ -4,7 +4,7 @@
 //! a profile, a container's endpoint, and instance metadata. A source that is set up but cannot be
 //! used is an error, because the next one would log in as somebody else.
 
-mod profile;
+pub mod profile;
 #[cfg(test)]
 mod tests;
 

@@ -177,7 +177,7 @@ fn read_text(path: &Path) -> io::Result<String> {
 }
 
 /// The error is a line's number. Its text may be a secret.
-fn parse(text: &str) -> Result<BTreeMap<String, Settings>, usize> {
+pub fn parse(text: &str) -> Result<BTreeMap<String, Settings>, usize> {
     let mut sections = BTreeMap::<_, Settings>::new();
     let mut section = None;
     // A key with no value, and its indent. Lines that are indented further belong to it.

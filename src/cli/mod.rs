@@ -22,7 +22,7 @@ mod replay;
 mod replay_progress;
 mod run;
 mod scope;
-mod security;
+pub mod security;
 mod settings;
 mod sizes;
 mod start;

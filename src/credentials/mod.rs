@@ -4,7 +4,7 @@
 //! waits for a renewal while the old token is good.
 
 mod msk;
-mod oidc;
+pub mod oidc;
 mod token;
 
 use axum::http::HeaderMap;

@@ -76,7 +76,7 @@ fn unreachable(error: reqwest::Error) -> String {
     format!("cannot be reached: {}", error.root_cause())
 }
 
-fn read_answer(status: StatusCode, body: &[u8], asked_ms: i64) -> Result<Issued, String> {
+pub fn read_answer(status: StatusCode, body: &[u8], asked_ms: i64) -> Result<Issued, String> {
     let answer: Value = serde_json::from_slice(body).unwrap_or_default();
     if !status.is_success() {
         // Only these two fields, since anything else could echo the request.

@@ -1,7 +1,7 @@
 //! The source database and a sink's, which headgate only reads.
 
 pub mod binlog;
-mod catalog;
+pub mod catalog;
 mod error;
 pub mod mysql;
 mod position;

@@ -1,6 +1,6 @@
 //! Describes tables from the database's own catalog, with no right but `SELECT`.
 
-mod mysql;
+pub mod mysql;
 mod postgres;
 
 use super::{DatabaseError, Session};

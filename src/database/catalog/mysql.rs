@@ -67,7 +67,7 @@ async fn unique_indexes(
     Ok(indexes)
 }
 
-fn column(row: [String; 7], is_mariadb: bool) -> Column {
+pub fn column(row: [String; 7], is_mariadb: bool) -> Column {
     let [name, type_name, declared, nullable, rest @ ..] = row;
     let [extra, has_default, default] = rest;
     let sql_type = sql_type(&type_name, declared);

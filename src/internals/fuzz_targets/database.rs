@@ -7,6 +7,8 @@ use crate::cdc::{
     self, Codec, Column, ColumnDefault, ConnectField, Content, Converter, Engine, GtidSet,
     JsonParts, LogEnd, Modes, Properties, Source, SqlType, Table, TableName, dialect,
 };
+use crate::database::catalog::mysql;
+use crate::ops::verify::bare_key;
 use crate::schema::{Datum, Definition, Format, Schema};
 use crate::wire::Headers;
 
@@ -16,13 +18,40 @@ use crate::wire::Headers;
 /// |---|---|
 /// | `postgres`, `mysql` | A column's type, a connector's settings, the field's Connect schema, and values |
 /// | `positions` | Two sets of GTIDs, and two events in JSON |
+/// | `catalog` | A column's type and its default, as MySQL's catalog gives them |
+/// | `key` | Java's text of a struct with the fields `a` and `b` |
 pub fn any(input: &[u8]) -> bool {
     match &split(input)[..] {
         [b"postgres", rest @ ..] => column(Engine::Postgres, rest),
         [b"mysql", rest @ ..] => column(Engine::Mysql, rest),
         [b"positions", a, b, first, second] => positions([text(a), text(b)], [*first, *second]),
+        [b"catalog", declared, default] => catalog(&text(declared), &text(default)),
+        [b"key", key] => struct_key(&text(key)),
         _ => false,
     }
+}
+
+/// The labels of an enum are the same when they are quoted and read again.
+fn catalog(declared: &str, default: &str) -> bool {
+    let labels = |declared: &str| {
+        let name = declared.split('(').next().unwrap_or_default();
+        let row = ["c", name, declared, "YES", "", "1", default].map(str::to_owned);
+        [false, true].map(|is_mariadb| mysql::column(row.clone(), is_mariadb).sql_type.labels)
+    };
+    let read = labels(declared);
+    let quote = |it: &String| format!("'{}'", it.replace('\\', r"\\").replace('\'', "''"));
+    let quoted = Vec::from_iter(read[0].iter().map(quote)).join(",");
+    assert_eq!(labels(&format!("enum({quoted})")), read);
+    !read[0].is_empty()
+}
+
+/// Its values give the same text again.
+fn struct_key(key: &str) -> bool {
+    let Some(values) = bare_key::split(key, &["a".into(), "b".into()]) else {
+        return false;
+    };
+    assert_eq!(format!("Struct{{a={},b={}}}", values[0], values[1]), key);
+    true
 }
 
 /// From a type such as `numeric(10,2)[] not null`. No database lets its sizes be much larger.

@@ -1,9 +1,12 @@
 //! The text that sets headgate up. An input is a reader's name, and then its text.
 
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::{assert_printable, saved_on_windows, split, text};
+use crate::aws::profile;
 use crate::cdc::{Engine, Modes, Properties, TableName};
+use crate::cli::security::Pairs;
+use crate::credentials::oidc::read_answer;
 use crate::ops::connectors::{Connector, Transforms};
 use crate::ops::dead_letters::filter::Bound;
 use crate::ops::doctor::Address;
@@ -20,6 +23,9 @@ pub fn any(input: &[u8]) -> bool {
         b"tokens" => tokens(text),
         b"destinations" => destinations(text),
         b"connector" => connector(text),
+        b"aws" => aws_profiles(text),
+        b"pairs" => pairs(text),
+        b"oidc" => oidc_answer(bytes),
         b"bound" => bound(text),
         b"host" => host(text),
         b"address" => Address::parse(text).is_some(),
@@ -89,6 +95,36 @@ fn connector(text: &str) -> bool {
     connector.table_of_topic(&topic);
     connector.subscription();
     true
+}
+
+/// One of AWS's shared files. No value has a control character, and a BOM or CRLF changes nothing.
+fn aws_profiles(text: &str) -> bool {
+    let sections = profile::parse(text).ok();
+    assert_eq!(profile::parse(&saved_on_windows(text)).ok(), sections);
+    for settings in sections.iter().flat_map(|it| it.values()) {
+        settings.values().for_each(|it| assert_printable(it));
+    }
+    sections.is_some_and(|it| !it.is_empty())
+}
+
+/// A flag's `a=1,b=2`, which is the same when it is written and read again.
+fn pairs(text: &str) -> bool {
+    let Ok(pairs) = Pairs::parse(text) else {
+        return false;
+    };
+    let written = pairs
+        .0
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"));
+    assert_eq!(Pairs::parse(&Vec::from_iter(written).join(",")), Ok(pairs));
+    true
+}
+
+/// A token endpoint's answer. Whatever it says, the error can be printed.
+fn oidc_answer(body: &[u8]) -> bool {
+    let read = |status| read_answer(status, body, 1000).inspect_err(|it| assert_printable(it));
+    assert!(read(StatusCode::BAD_REQUEST).is_err());
+    read(StatusCode::OK).is_ok()
 }
 
 /// The end of a list of dead letters, which is the same when it is written and read again.

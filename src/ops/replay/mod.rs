@@ -64,7 +64,6 @@ use self::waiting_letter::WaitingLetter;
 use super::dead_letters::marks::{Resolved, Signature};
 use super::dead_letters::reader::DeadLetterReader;
 use super::dead_letters::{DeadLetterError, DeadLetters, Filter};
-use super::transactions::{TRANSACTION_TIMEOUT, transactional_id};
 use crate::format::dead_letter::LetterId;
 use crate::format::export::Corrections;
 use crate::kafka::ReadBound;

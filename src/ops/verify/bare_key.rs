@@ -64,7 +64,7 @@ fn of_text((text, part): (&str, &KeyPart)) -> Datum {
 }
 
 /// Java quotes nothing, so text that can be split in two ways is not split at all.
-fn split<'t>(text: &'t str, fields: &[String]) -> Option<Vec<&'t str>> {
+pub fn split<'t>(text: &'t str, fields: &[String]) -> Option<Vec<&'t str>> {
     let (first, others) = fields.split_first()?;
     let mut rest = (text.strip_prefix(&format!("Struct{{{first}="))?).strip_suffix('}')?;
     let mut values = Vec::new();

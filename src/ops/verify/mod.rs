@@ -19,7 +19,7 @@
 //! | `tally`, `explain` | Verdicts, totals and causes |
 //! | `repair`, `deletes`, `provenance` | Mending the topic, and when not to |
 
-mod bare_key;
+pub mod bare_key;
 mod catch_up;
 mod columns;
 mod compare;

@@ -42,7 +42,11 @@ class Driver:
         await self._producer.commit_transaction()
 
     async def abort(self, _: Command) -> None:
-        await self._producer.abort_transaction()
+        try:
+            await self._producer.abort_transaction()
+        except AssertionError as error:
+            # This is how it says that an earlier error was fatal.
+            raise KafkaError(str(error)) from error
 
     async def join(self, command: Command) -> None:
         await self._open_consumer(command, command["topic"])

@@ -6,6 +6,7 @@ import logging
 import random
 import threading
 import time
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 
@@ -169,9 +170,8 @@ class Producer:
         try:
             if transactional:
                 driver.begin()
-            for topic in TOPICS:
-                if records := [sent.record for sent in burst if sent.topic == topic]:
-                    driver.send(topic, records)
+            for (topic, _), records in self._calls(burst).items():
+                driver.send(topic, records)
             driver.flush()
             if transactional and commit:
                 outcome = Outcome.IN_DOUBT
@@ -188,6 +188,14 @@ class Producer:
         self._stage.evidence.bursts.append(
             Burst(self.name, self._mode, tuple(burst), span, outcome, error, self._sidecar)
         )
+
+    def _calls(self, burst: list[Sent]) -> dict[tuple[str, int], list[Record]]:
+        """kafkajs gets a call for each partition, for the reason in docs/reference/clients.md."""
+        calls = defaultdict(list)
+        for sent in burst:
+            partition = sent.record.partition if self._client == "kafkajs" else 0
+            calls[sent.topic, partition].append(sent.record)
+        return calls
 
     def _abort(self, driver: Driver, is_fenced: bool) -> None:
         """A coordinator that moves during an abort can fence. franz-go's abort then succeeds."""

@@ -161,6 +161,15 @@ pub fn settings() -> Seeds {
         ["destinations", &destinations],
         ["connector", properties],
         ["connector", sink],
+        [
+            "aws",
+            "[profile \"a b\"]\nregion = 'eu' ; Ours\n[services s]\ns3 =\n  endpoint_url = x\n",
+        ],
+        ["pairs", "cluster = lkc-1, pools=pool-1, pool-2"],
+        [
+            "oidc",
+            r#"{"access_token":"abc","expires_in":"300","error":"none"}"#,
+        ],
         ["bound", "00c4962a-1500-7"],
         ["host", "[::1]:8080"],
         ["address", "https://ada@registry.invalid:8081/api"],
@@ -253,6 +262,8 @@ pub fn database() -> Seeds {
             &in_binlog("0-1-96"),
         ]),
         join(["positions", "", "", &at_lsn, flattened]),
+        join(["catalog", r"enum('it''s','a\\b,c')", "'it''s'"]),
+        join(["key", "Struct{a=eu,b=7}"]),
     ]);
     seeds
 }
