@@ -58,7 +58,7 @@ def cpu(stage: Stage) -> Iterator[Row]:
 
 
 def _unjudged(stage: Stage, format_: str) -> Row:
-    """What is left with no check of the events: the sockets, the checksum and the records' bounds."""
+    """What is left with no event judged: the sockets, the checksum and the records' bounds."""
     with stage.case() as case:
         gate = case.sidecar(format="bytes")
         load = case.load(gate, format=format_, **BULK)

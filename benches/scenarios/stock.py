@@ -74,7 +74,7 @@ class StockClient:
 def stock_client(name: str) -> Iterator[StockClient]:
     # This JVM is part of what is measured, so it keeps its default compilers.
     java = ["java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
-    java += ["-cp", downloads.kafka_class_path(), str(downloads.CHECKOUT / "benches/Produce.java")]
+    java += ["-cp", downloads.java_driver_class_path(downloads.JAVA_PRODUCER), "Produce"]
     command = java if name == "Java" else [measure_binary(), "librdkafka"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

@@ -73,7 +73,7 @@ pub struct Settings {
     pub max_connections: u32,
 
     /// The most requests of one producer's connection to serve at once; with 1, each write waits for the one before it
-    #[arg(long, env = "HEADGATE_MAX_IN_FLIGHT", value_name = "N", default_value = "128", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    #[arg(long, env = "HEADGATE_MAX_IN_FLIGHT", value_name = "N", default_value = "512", value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub max_in_flight: u32,
 
     #[command(flatten)]

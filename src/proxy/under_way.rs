@@ -80,8 +80,16 @@ impl<'a> RequestsUnderWay<'a> {
         let (state, count) = (&self.connection.state, self.requests.len());
         loop {
             let (changes, mut place) = (state.lock().order.changes(), 0);
+            let mut unanswered = None;
             while let Some(request) = self.requests.get_mut(place) {
-                let Poll::Ready(outcome) = request.serving.poll_unpin(cx) else {
+                let awaited = || state.lock().order.awaited_round(place);
+                // The broker answers in order, so most of a long line need not be polled.
+                let polled = match unanswered.is_some() && awaited() > unanswered {
+                    true => Poll::Pending,
+                    false => request.serving.poll_unpin(cx),
+                };
+                let Poll::Ready(outcome) = polled else {
+                    unanswered = unanswered.or_else(awaited);
                     place += 1;
                     continue;
                 };

@@ -19,6 +19,7 @@ from filelock import FileLock
 
 TESTS = Path(__file__).resolve().parent.parent
 CHECKOUT = TESTS.parent
+JAVA_PRODUCER = CHECKOUT / "benches/Produce.java"
 RIG_DIR = Path(os.environ.get("RIG_DIR", CHECKOUT / "target/rig")).resolve()
 
 
@@ -107,12 +108,11 @@ def connect_plugins() -> Path:
 
 
 @functools.cache
-def java_driver_class_path() -> str:
-    source = TESTS / "clients/java/Driver.java"
+def java_driver_class_path(source: Path = TESTS / "clients/java/Driver.java") -> str:
     # `path` is off because some of Kafka's dependencies name jars that they do not ship.
     javac = ["javac", "-Xlint:all,-path", "-Werror", "-proc:none", "-cp", kafka_class_path()]
     classes = _built(
-        "java-driver",
+        f"java-{source.stem.lower()}",
         [source, TESTS / "rig/maven/kafka.xml"],
         lambda into: subprocess.run([*javac, "-d", into, source], check=True),
     )

@@ -14,6 +14,7 @@ from rig.kafka import Kafka
 
 def quick() -> None:
     downloads.java_driver_class_path()
+    downloads.java_driver_class_path(downloads.JAVA_PRODUCER)
 
 
 def everything() -> None:

@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub struct RequestId(u64);
 
 /// Names a round: one upstream Produce request, with the next piece of each batch in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RoundId(u64);
 
 #[derive(Default)]
@@ -19,6 +19,7 @@ struct Request {
     topics: Vec<Arc<str>>,
     /// Whether later requests for its topics may go ahead.
     may_be_followed: bool,
+    awaited_round: Option<RoundId>,
 }
 
 #[derive(Default)]
@@ -55,6 +56,19 @@ impl RequestOrder {
     /// Grows whenever a request that waits for another may be able to go on.
     pub fn changes(&self) -> u64 {
         self.changes
+    }
+
+    /// For a driver that does nothing for the request until the broker has answered this round.
+    pub fn await_round(&mut self, request: RequestId, round: Option<RoundId>) {
+        let place = self.place(request);
+        if let Some(request) = self.requests.get_mut(place) {
+            request.awaited_round = round;
+        }
+    }
+
+    /// Of the request that has `place` others before it.
+    pub fn awaited_round(&self, place: usize) -> Option<RoundId> {
+        self.requests.get(place)?.awaited_round
     }
 
     pub(super) fn note_change(&mut self) {

@@ -118,7 +118,17 @@ impl ProduceDriver<'_> {
             let (frame, _held) = response.await?;
             Ok::<ProduceResponse, LinkError>(decode_response(&frame, round.version)?)
         });
-        let response = match self.check_link(receiving.await) {
+        let await_round = |round| {
+            self.connection
+                .state
+                .lock()
+                .order
+                .await_round(self.id, round)
+        };
+        await_round(Some(round.id));
+        let received = receiving.await;
+        await_round(None);
+        let response = match self.check_link(received) {
             Ok(response) => response,
             Err(reason) => return Event::PiecesUnanswered(round.id, reason),
         };
