@@ -42,8 +42,9 @@ pub enum Piece {
 
 /// How far a record's chunks have come.
 ///
-/// A chunk that is sent before the ack of the one before it cannot say where that one is, so a
-/// reader has to search. If they land too far apart for that, all are written again one at a time.
+/// A chunk that is sent before the ack of the one before it names the offset that this one gets if
+/// no other producer comes between. If one does, a reader has to search. If the chunks land too far
+/// apart for that, all are written again one at a time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ChunkProgress {
     /// The first chunk that is not confirmed, and the offset of the one before it.
@@ -55,9 +56,15 @@ pub struct ChunkProgress {
 }
 
 impl ChunkProgress {
-    /// The last chunk makes the record visible, so it waits until all others are known to be right.
+    /// Hints are counted from a confirmed offset, so the first chunk goes alone. The last one makes
+    /// the record visible, so it waits until all others are known to be right.
     pub fn may_send_ahead(&self, in_flight: usize, count: usize) -> bool {
-        !self.is_second_try && self.next + in_flight + 1 < count
+        !self.is_second_try && self.previous.is_some() && self.next + in_flight + 1 < count
+    }
+
+    /// The hint of the chunk that follows `in_flight` others.
+    fn hint(&self, in_flight: usize) -> Option<i64> {
+        self.previous?.checked_add_unsigned(in_flight as u64)
     }
 
     pub fn note_sent_ahead(&mut self) {
@@ -167,7 +174,7 @@ impl Piece {
                     std::iter::once(cut.chunk(
                         &records.get(*record),
                         progress.next + in_flight,
-                        progress.previous.filter(|_| in_flight == 0),
+                        progress.hint(in_flight),
                         findings.labels(*record),
                     )),
                     *len,

@@ -57,7 +57,7 @@ impl Cut {
         self.seal.length.div_ceil(self.chunk_bytes).max(1)
     }
 
-    /// `previous` is the offset of the chunk before this one, if the writer has waited for it.
+    /// `previous` is the offset of the chunk before this one, as far as the writer knows.
     pub fn chunk<'a>(
         &self,
         record: &Record<'a>,

@@ -3,6 +3,7 @@ use kafka_protocol::messages::produce_response::{
 };
 
 use super::*;
+use crate::format::chunk::Label;
 use crate::protocol::fit::Overflow;
 use crate::wire::Codec;
 
@@ -272,7 +273,7 @@ fn a_topic_without_a_policy_gets_the_brokers_own_answer() {
 }
 
 #[test]
-fn chunks_that_land_too_far_apart_to_be_found_are_written_again_with_hints() {
+fn chunks_that_land_too_far_apart_to_be_found_are_written_again_with_true_hints() {
     let batch = Batch::of_values(Codec::None, [&noise(1, 5000)[..]]);
     let hints_when_apart = |offsets: i64| {
         let (mut plan, mut end, mut hints) = (plan_of(&batch, LIMITS), 0, Vec::new());
@@ -282,13 +283,8 @@ fn chunks_that_land_too_far_apart_to_be_found_are_written_again_with_hints() {
                 plan.building(in_flight);
                 let chunk = plan.build(in_flight, &batch, &batch.inflated()).unwrap();
                 let records = chunk.reread().inflated();
-                hints.push(
-                    records
-                        .get(0)
-                        .headers
-                        .last("headgate.chunk.previous")
-                        .is_some(),
-                );
+                let label = Label::read(records.get(0).headers).unwrap().unwrap();
+                hints.push(label.previous);
                 in_flight += 1;
             }
             for _ in 0..in_flight {
@@ -302,7 +298,10 @@ fn chunks_that_land_too_far_apart_to_be_found_are_written_again_with_hints() {
         }
         hints
     };
-    assert_eq!(hints_when_apart(1000), [false, false, false, true]);
-    let again = [false, false, false, false, true, true, true];
-    assert_eq!(hints_when_apart(500_000), again);
+    assert_eq!(hints_when_apart(1), [None, Some(1), Some(2), Some(3)]);
+    let guessed = [None, Some(1000), Some(1001), Some(3000)];
+    assert_eq!(hints_when_apart(1000), guessed);
+    let first_try = [None, Some(500_000), Some(500_001)];
+    let again = [None, Some(2_000_000), Some(2_500_000), Some(3_000_000)];
+    assert_eq!(hints_when_apart(500_000), [&first_try[..], &again].concat());
 }
