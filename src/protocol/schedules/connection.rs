@@ -98,6 +98,10 @@ impl World {
             let moved = match self.dice.choice(turns) {
                 None => {
                     assert_eq!(served, 0, "the requests wait for each other");
+                    // What a request sends after the eviction of its producer is forgotten too.
+                    if std::mem::take(&mut self.has_evicted) {
+                        self.abandon_unwritten_pieces();
+                    }
                     return outcome;
                 }
                 Some(place) if place < served => self.step(&mut connection, place, &mut outcome),

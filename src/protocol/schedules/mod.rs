@@ -108,6 +108,8 @@ struct World {
     faults_left: u8,
     /// Whether this schedule has restarts and evictions.
     may_forget: bool,
+    /// Whether the sidecar has forgotten a producer that may still have a request under way.
+    has_evicted: bool,
     client: ClientKind,
     /// The most requests that the sidecar serves at once.
     max_in_flight: usize,
@@ -159,6 +161,7 @@ impl World {
             odds: dice.u8(3..14),
             faults_left: dice.u8(2..16),
             may_forget: dice.bool(),
+            has_evicted: false,
             client: match dice.u8(..5) {
                 0 => ClientKind::Plain,
                 1 | 2 => ClientKind::Idempotent,
@@ -300,6 +303,7 @@ impl World {
                 self.saw("evictions");
                 let first_id = self.new_producer_ids(100);
                 self.sidecar.crowd(first_id);
+                self.has_evicted = true;
                 // The next batch may be written before the retry of an earlier one, and again on top.
                 (0..PARTITIONS).for_each(|partition| self.allow_repeats(partition));
                 self.note_forgetting();
