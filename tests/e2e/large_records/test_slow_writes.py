@@ -82,7 +82,9 @@ def test_each_retry_on_a_slow_link_goes_on_where_the_last_one_stopped(
     assert errors[-1] == ErrorCode.none
     if mode == "transactional":
         assert producer.end(commit=True) == ErrorCode.none
-    assert kafka.records(topic) == [good(1), large, good(4)]
+    # Nothing tells a broker that it has a plain producer's write already.
+    repeated = [good(4)] if mode == "plain" else []
+    assert kafka.records(topic) == [good(1), large, good(4), *repeated]
     assert originals(kafka.dead_letters(gate, topic)) == [bad(3)]
     assert len({group for group, _ in chunks(kafka, topic)}) == 1
     assert max(chunks(kafka, topic).values()) == (2 if mode == "plain" else 1)
