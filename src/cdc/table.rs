@@ -82,6 +82,34 @@ pub struct Column {
     pub is_generated: bool,
 }
 
+#[cfg(any(test, feature = "internals"))]
+impl Column {
+    /// From a type such as `numeric(10,2)[] not null`. No database lets its sizes be much larger.
+    pub fn declared(declared: &str) -> Column {
+        let name = declared.split(['(', '[', ' ']).next().unwrap_or_default();
+        let sizes = declared.split(['(', ')']).nth(1).unwrap_or_default();
+        let mut sizes = sizes
+            .split(',')
+            .filter_map(|it| it.parse::<i16>().ok().map(|it| it % 1001));
+        let length = (!name.contains("time")).then(|| sizes.next()).flatten();
+        Column {
+            name: "c".into(),
+            sql_type: SqlType {
+                name: name.into(),
+                declared: declared.into(),
+                length: length.map(|it| it.unsigned_abs().into()),
+                scale: sizes.next().map(i32::from),
+                is_unsigned: declared.contains("unsigned"),
+                is_array: declared.contains("[]"),
+                labels: vec!["it's".into()],
+                ..SqlType::default()
+            },
+            is_nullable: !declared.ends_with("not null"),
+            ..Column::default()
+        }
+    }
+}
+
 /// A column's type. For a domain, it is the type under it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SqlType {

@@ -91,6 +91,15 @@ impl ProduceError {
             .filter_map(|error| usize::try_from(error.batch_index).ok())
     }
 
+    /// Whether the broker objects to the batch's producer id, epoch or sequence numbers.
+    pub fn disputes_sequence(&self) -> bool {
+        use ResponseError::{InvalidProducerEpoch, OutOfOrderSequenceNumber, UnknownProducerId};
+        matches!(
+            self.error(),
+            OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch
+        )
+    }
+
     /// Whether a broker that answers this has certainly not appended the batch. Leader errors and
     /// timeouts can follow an append.
     pub fn is_definite(&self) -> bool {

@@ -28,7 +28,7 @@ use crate::wire::{Batch, ProducerSequence};
 /// As many as a broker remembers, and as a client may have in flight.
 pub const REMEMBERED_BATCHES: usize = 5;
 /// Clients retry from their oldest batch, so one that comes this often with none before it in
-/// between has become the oldest.
+/// between has become the oldest. Only one connection shows the order in which they were sent.
 const TRIES_ACROSS_A_GAP: u8 = 3;
 
 /// A batch's range and content. franz-go reuses a failed batch's range for other records, while
@@ -104,6 +104,14 @@ enum UpstreamIdentity {
     Client(Transactional),
 }
 
+/// The lowest sequence seen ahead of a sequencer, and how often in a row on one connection.
+#[derive(Clone, Copy, Debug)]
+struct Gap {
+    lowest: i32,
+    tries: u8,
+    on: ConnectionId,
+}
+
 #[derive(Debug)]
 pub struct PartitionSequencer {
     identity: UpstreamIdentity,
@@ -115,8 +123,7 @@ pub struct PartitionSequencer {
     /// The plans that await a retry, oldest first. They pin the content of the pieces in doubt.
     unfinished: VecDeque<(BatchId, Box<Plan>)>,
     results: VecDeque<(BatchId, Ack)>,
-    /// The lowest sequence seen ahead of the sequencer, and how often in a row.
-    gap: Option<(i32, u8)>,
+    gap: Option<Gap>,
 }
 
 impl PartitionSequencer {
@@ -150,6 +157,7 @@ impl PartitionSequencer {
         batch: &Batch,
         client: ProducerSequence,
         digest: Option<NonZeroU64>,
+        on: ConnectionId,
     ) -> Result<SequenceCheck, ProduceError> {
         if client.epoch < self.client_epoch {
             return Err(ProduceError::new(
@@ -166,7 +174,7 @@ impl PartitionSequencer {
         let id = BatchId::of(batch, client, digest);
         let ahead = ProducerSequence::distance(self.client_next, id.first);
         if ahead > 0 {
-            self.cross_gap(id.first)?;
+            self.cross_gap(id.first, on)?;
         }
         self.gap = None;
         for (known, ack) in &self.results {
@@ -237,13 +245,15 @@ impl PartitionSequencer {
     }
 
     /// Refuses a batch that is ahead of its turn, unless those before it ended with an abort.
-    fn cross_gap(&mut self, first: i32) -> Result<(), ProduceError> {
-        let (lowest, tries) = match self.gap {
-            Some((lowest, tries)) if lowest == first => (lowest, tries.saturating_add(1)),
-            Some(gap) if ProducerSequence::distance(gap.0, first) > 0 => gap,
+    fn cross_gap(&mut self, first: i32, on: ConnectionId) -> Result<(), ProduceError> {
+        let (lowest, tries) = match self.gap.filter(|it| it.on == on) {
+            Some(gap) if gap.lowest == first => (first, gap.tries.saturating_add(1)),
+            Some(gap) if ProducerSequence::distance(gap.lowest, first) > 0 => {
+                (gap.lowest, gap.tries)
+            }
             _ => (first, 1),
         };
-        self.gap = Some((lowest, tries));
+        self.gap = Some(Gap { lowest, tries, on });
         if lowest != first || tries < TRIES_ACROSS_A_GAP {
             let reason = "an earlier batch of this partition is not settled yet";
             return Err(ProduceError::try_again(reason));
@@ -332,12 +342,10 @@ impl PartitionSequencer {
     /// Takes in the broker's refusal of a piece. If it disputes the sequence numbers, the sequencer
     /// starts over, and this returns what to tell the client instead.
     pub fn refused(&mut self, refusal: &ProduceError) -> Option<ProduceError> {
-        let is_disputed = match refusal.error() {
-            ResponseError::OutOfOrderSequenceNumber | ResponseError::UnknownProducerId => true,
-            ResponseError::InvalidProducerEpoch => !self.is_transactional(),
-            _ => false,
-        };
-        is_disputed.then(|| {
+        // A transactional producer's epoch is its own, so it has been fenced.
+        let is_fenced =
+            self.is_transactional() && refusal.error() == ResponseError::InvalidProducerEpoch;
+        (refusal.disputes_sequence() && !is_fenced).then(|| {
             self.start_over().err().unwrap_or_else(|| {
                 ProduceError::in_doubt("the broker disputed the batch's sequence numbers")
             })

@@ -19,7 +19,7 @@ use super::requests::ReadRequestError;
 use crate::budget::Reserved;
 use crate::kafka::{LinkError, Node, PipelinedLink};
 use crate::protocol::addresses::NamesBrokers;
-use crate::protocol::produce::{ConnectionState, RequestId};
+use crate::protocol::produce::{ConnectionState, RequestId, RoundId};
 use crate::socket::{self, SharedStream};
 use crate::wire::{Request, RequestHeader, WireError};
 
@@ -77,6 +77,9 @@ pub struct Connection {
     pub broker: PipelinedLink,
     /// Never held across a wait, like every lock that the connection's requests share.
     pub state: Mutex<ConnectionState>,
+    /// Left by a request that can do nothing until the broker has answered this round, for the
+    /// caller that has just polled it.
+    pub awaited_round: Mutex<Option<RoundId>>,
     /// Set once a request has gone without its answer, or with half of it. No later one gets any.
     pub has_skipped_reply: AtomicBool,
     /// The host that this client is told for every broker.

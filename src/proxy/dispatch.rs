@@ -99,6 +99,7 @@ async fn serve_stream(
             1 => ConnectionState::serial(),
             _ => ConnectionState::default(),
         }),
+        awaited_round: Mutex::default(),
         has_skipped_reply: false.into(),
         client,
         host: host.into(),

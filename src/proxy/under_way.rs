@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 
 use super::connection::{Connection, ConnectionError};
 use crate::budget::Reserved;
+use crate::protocol::produce::RoundId;
 
 /// What serving a request takes beside its frame.
 const REQUEST_BYTES: usize = 8 << 10;
@@ -21,6 +22,7 @@ const POOL_SHARE: usize = 8;
 struct Served<'a> {
     /// Ends with the client's answer, which it writes only once it is the oldest.
     serving: BoxFuture<'a, Result<(), ConnectionError>>,
+    awaited_round: Option<RoundId>,
     bytes: usize,
     _held: Reserved,
 }
@@ -70,6 +72,7 @@ impl<'a> RequestsUnderWay<'a> {
         self.bytes += bytes;
         self.requests.push_back(Served {
             serving,
+            awaited_round: None,
             bytes,
             _held: room,
         });
@@ -82,14 +85,14 @@ impl<'a> RequestsUnderWay<'a> {
             let (changes, mut place) = (state.lock().order.changes(), 0);
             let mut unanswered = None;
             while let Some(request) = self.requests.get_mut(place) {
-                let awaited = || state.lock().order.awaited_round(place);
                 // The broker answers in order, so most of a long line need not be polled.
-                let polled = match unanswered.is_some() && awaited() > unanswered {
-                    true => Poll::Pending,
-                    false => request.serving.poll_unpin(cx),
-                };
+                let mut polled = Poll::Pending;
+                if unanswered.is_none() || request.awaited_round <= unanswered {
+                    polled = request.serving.poll_unpin(cx);
+                    request.awaited_round = self.connection.awaited_round.lock().take();
+                }
                 let Poll::Ready(outcome) = polled else {
-                    unanswered = unanswered.or_else(awaited);
+                    unanswered = unanswered.or(request.awaited_round);
                     place += 1;
                     continue;
                 };

@@ -4,31 +4,10 @@ use serde_json::{Value, json};
 
 use super::Codec;
 use crate::cdc::Engine::{Mysql, Postgres};
-use crate::cdc::{Column, Engine, Modes, Properties, SqlType};
+use crate::cdc::{Column, Engine, Modes, Properties};
 use crate::schema::{Datum, Definition, Format, Schema};
 
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
-
-fn column(declared: &str) -> Column {
-    let name = declared.split(['(', '[', ' ']).next().unwrap();
-    let sizes = declared.split(['(', ')']).nth(1).unwrap_or_default();
-    let mut sizes = sizes.split(',').filter_map(|it| it.parse::<i32>().ok());
-    let length = (!name.contains("time")).then(|| sizes.next()).flatten();
-    Column {
-        sql_type: SqlType {
-            name: name.into(),
-            declared: declared.into(),
-            length: length.map(i32::cast_unsigned),
-            scale: sizes.next(),
-            is_unsigned: declared.contains("unsigned"),
-            is_array: declared.contains("[]"),
-            labels: vec!["it's".into()],
-            ..SqlType::default()
-        },
-        is_nullable: !declared.ends_with("not null"),
-        ..Column::default()
-    }
-}
 
 /// A column, a connector's settings if one is known, and the field's schema if there is one.
 struct Case {
@@ -41,7 +20,7 @@ struct Case {
 fn case(engine: Engine, declared: &str) -> Case {
     Case {
         engine,
-        column: column(declared),
+        column: Column::declared(declared),
         modes: Modes::assumed(engine),
         schema: None,
     }
@@ -555,7 +534,8 @@ fn a_faithful_copy_in_a_replica_reads_as_its_source_does() {
         ),
     ] {
         let source = case(engine, declared);
-        let replica = Codec::of_replica(copy_engine, &column(copy), &source.codec()).unwrap();
+        let replica =
+            Codec::of_replica(copy_engine, &Column::declared(copy), &source.codec()).unwrap();
         let value = source.sql(text);
         assert_eq!(
             replica.read_sql(copy_text).unwrap(),
@@ -565,13 +545,13 @@ fn a_faithful_copy_in_a_replica_reads_as_its_source_does() {
         assert_eq!(replica.literal(&value), literal, "{declared} as {copy}");
     }
     let source = case(Postgres, "timestamp");
-    let coarse = Codec::of_replica(Mysql, &column("datetime"), &source.codec()).unwrap();
+    let coarse = Codec::of_replica(Mysql, &Column::declared("datetime"), &source.codec()).unwrap();
     assert_ne!(
         coarse.read_sql(b"2024-02-29 10:15:30").unwrap(),
         source.sql(at)
     );
     assert_eq!(
-        Codec::of_replica(Mysql, &column("point"), &source.codec()).unwrap_err(),
+        Codec::of_replica(Mysql, &Column::declared("point"), &source.codec()).unwrap_err(),
         "the replica's type `point` cannot be compared with the source's `timestamp`"
     );
 }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::{assert_printable, split, text};
 use crate::cdc::{
     self, Codec, Column, ColumnDefault, ConnectField, Content, Converter, Engine, GtidSet,
-    JsonParts, LogEnd, Modes, Properties, Source, SqlType, Table, TableName, dialect,
+    JsonParts, LogEnd, Modes, Properties, Source, Table, TableName, dialect,
 };
 use crate::database::catalog::mysql;
 use crate::ops::verify::bare_key;
@@ -54,38 +54,13 @@ fn struct_key(key: &str) -> bool {
     true
 }
 
-/// From a type such as `numeric(10,2)[] not null`. No database lets its sizes be much larger.
-fn column_of(declared: &str) -> Column {
-    let name = declared.split(['(', '[', ' ']).next().unwrap_or_default();
-    let sizes = declared.split(['(', ')']).nth(1).unwrap_or_default();
-    let mut sizes = sizes
-        .split(',')
-        .filter_map(|it| it.parse::<i16>().ok().map(|it| it % 1001));
-    let length = (!name.contains("time")).then(|| sizes.next()).flatten();
-    Column {
-        name: "c".into(),
-        sql_type: SqlType {
-            name: name.into(),
-            declared: declared.into(),
-            length: length.map(|it| it.unsigned_abs().into()),
-            scale: sizes.next().map(i32::from),
-            is_unsigned: declared.contains("unsigned"),
-            is_array: declared.contains("[]"),
-            labels: vec!["it's".into()],
-            ..SqlType::default()
-        },
-        is_nullable: !declared.ends_with("not null"),
-        ..Column::default()
-    }
-}
-
 /// Each value is read as SQL's text, as a replica's, as an event's JSON, as a key that a person
 /// has typed, and as the column's default. Settings or a schema that cannot be read are left out.
 fn column(engine: Engine, parts: &[&[u8]]) -> bool {
     let [declared, settings, schema, values @ ..] = parts else {
         return false;
     };
-    let column = column_of(&text(declared));
+    let column = Column::declared(&text(declared));
     let settings = Properties::parse(&text(settings), "name").ok();
     let modes = settings.and_then(|it| Modes::of(engine, &it).ok());
     let modes = modes.unwrap_or_else(|| Modes::assumed(engine));
@@ -94,7 +69,7 @@ fn column(engine: Engine, parts: &[&[u8]]) -> bool {
     let Ok(codec) = Codec::new(engine, &column, &modes, field) else {
         return false;
     };
-    let replica = Codec::of_replica(engine, &column_of("text"), &codec);
+    let replica = Codec::of_replica(engine, &Column::declared("text"), &codec);
     let mut is_any_read = false;
     for value in values.iter().take(16) {
         let in_sql = codec.read_sql(value).inspect_err(|it| assert_printable(it));

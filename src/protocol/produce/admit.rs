@@ -13,7 +13,7 @@ use super::queue::Place;
 use crate::protocol::plain_plans::PlainBatch;
 use crate::protocol::plan::Plan;
 use crate::protocol::result::{Ack, ProduceError};
-use crate::protocol::sequencer::{ProducerDescription, SequenceCheck};
+use crate::protocol::sequencer::{ConnectionId, ProducerDescription, SequenceCheck};
 use crate::wire::{Batch, ProducerSequence};
 
 /// Whether a batch reaches its sequencer in spite of this error.
@@ -152,13 +152,17 @@ impl<M> BatchMachine<M> {
             self.missing = Some(Missing::Description);
             return Ok(None);
         }
-        self.check_sequence(None)
+        self.check_sequence(None, connection)
     }
 
     /// Returns the first ack of a batch that is a duplicate.
-    fn check_sequence(&mut self, digest: Option<NonZeroU64>) -> Result<Option<Ack>, ProduceError> {
+    fn check_sequence(
+        &mut self,
+        digest: Option<NonZeroU64>,
+        on: ConnectionId,
+    ) -> Result<Option<Ack>, ProduceError> {
         self.missing = None;
-        let admit = |client| self.with_sequencer(|it| it.admit(&self.batch, client, digest));
+        let admit = |client| self.with_sequencer(|it| it.admit(&self.batch, client, digest, on));
         let Some(check) = self.batch.stamp().and_then(admit) else {
             return Ok(None);
         };
@@ -179,7 +183,7 @@ impl<M> BatchMachine<M> {
     ) -> Result<(), ProduceError> {
         let connection = env.connection().id;
         (self.with_sequencer(|it| it.described(description, connection))).transpose()?;
-        if let Some(ack) = self.check_sequence(None)? {
+        if let Some(ack) = self.check_sequence(None, connection)? {
             self.finish(Ok(ack), env);
         }
         Ok(())
@@ -208,7 +212,7 @@ impl<M> BatchMachine<M> {
         } else if self.needs_digest() {
             let digest = self.records.digest();
             if self.missing.is_some() {
-                return self.check_sequence(Some(digest));
+                return self.check_sequence(Some(digest), env.connection().id);
             }
             if let Some(id) = &mut self.id {
                 id.note_digest(digest);

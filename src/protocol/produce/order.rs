@@ -19,7 +19,6 @@ struct Request {
     topics: Vec<Arc<str>>,
     /// Whether later requests for its topics may go ahead.
     may_be_followed: bool,
-    awaited_round: Option<RoundId>,
 }
 
 #[derive(Default)]
@@ -56,19 +55,6 @@ impl RequestOrder {
     /// Grows whenever a request that waits for another may be able to go on.
     pub fn changes(&self) -> u64 {
         self.changes
-    }
-
-    /// For a driver that does nothing for the request until the broker has answered this round.
-    pub fn await_round(&mut self, request: RequestId, round: Option<RoundId>) {
-        let place = self.place(request);
-        if let Some(request) = self.requests.get_mut(place) {
-            request.awaited_round = round;
-        }
-    }
-
-    /// Of the request that has `place` others before it.
-    pub fn awaited_round(&self, place: usize) -> Option<RoundId> {
-        self.requests.get(place)?.awaited_round
     }
 
     pub(super) fn note_change(&mut self) {

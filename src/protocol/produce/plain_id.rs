@@ -5,8 +5,6 @@
 
 use std::time::{Duration, Instant};
 
-use kafka_protocol::ResponseError;
-
 use super::queue::PlainSequence;
 use crate::protocol::result::ProduceError;
 use crate::protocol::sequencer::UpstreamCount;
@@ -55,11 +53,7 @@ impl PlainId {
 
     /// Takes in the final error of a piece that had the id.
     pub fn note_refusal(&mut self, error: &ProduceError) {
-        use ResponseError::{InvalidProducerEpoch, OutOfOrderSequenceNumber, UnknownProducerId};
-        if !matches!(
-            error.error(),
-            OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch
-        ) {
+        if !error.disputes_sequence() {
             *self = Self::Useless;
         }
     }

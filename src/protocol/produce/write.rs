@@ -115,6 +115,7 @@ impl<M> BatchMachine<M> {
             error.is_some_and(|it| it.error() == ResponseError::OutOfOrderSequenceNumber);
         let may_be_forgotten =
             is_out_of_order && (count.as_ref()).is_some_and(|(it, end)| it.may_be_forgotten(*end));
+        let is_resent = (count.as_ref()).is_some_and(|(it, end)| it.is_resent(*end));
         let is_passed = may_be_forgotten && piece.is_earlier_chunk && !is_behind_failure;
         match count {
             Some((count, end)) if is_passed => count.pass(end),
@@ -130,7 +131,7 @@ impl<M> BatchMachine<M> {
 
         match (result, &mut self.plan) {
             _ if is_behind_failure => {}
-            (Ok(ack), _) => self.piece_confirmed((piece, acks), ack, env),
+            (Ok(ack), _) => self.piece_confirmed((piece, acks), ack, is_resent, env),
             (Err(_), Some(plan)) if is_passed => plan.pass_chunk(),
             (Err(error), _) => self.piece_refused(piece, error, may_be_forgotten, env),
         }
@@ -141,12 +142,13 @@ impl<M> BatchMachine<M> {
         &mut self,
         (piece, acks): (SentPiece, i16),
         ack: Ack,
+        is_resent: bool,
         env: &mut impl Environment,
     ) {
         if let Some(plan) = &mut self.plan {
             plan.confirm(ack, &self.batch, piece.count);
         }
-        if let Some(Err(error)) = self.with_sequencer(|it| it.check_own_write(ack)) {
+        if let Some(Err(error)) = self.with_sequencer(|it| it.check_own_write(ack, is_resent)) {
             return self.finish(Err(error), env);
         }
         if acks == 1 {

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::*;
 use crate::wire::Codec;
@@ -25,8 +25,9 @@ fn admit(
     sequencer: &mut PartitionSequencer,
     batch: &Batch,
 ) -> Result<SequenceCheck, ResponseError> {
+    static CONNECTION: LazyLock<ConnectionId> = LazyLock::new(ConnectionId::default);
     sequencer
-        .admit(batch, batch.stamp().unwrap(), None)
+        .admit(batch, batch.stamp().unwrap(), None, *CONNECTION)
         .map_err(|refusal| refusal.error())
 }
 
@@ -80,6 +81,17 @@ fn a_batch_waits_while_the_one_before_it_is_retried_and_fails_once_that_is_given
         admit(&mut sequencer, &batch(1, &[b"b"])).err(),
         Some(ResponseError::OutOfOrderSequenceNumber)
     );
+}
+
+#[test]
+fn copies_of_a_later_batch_from_connections_that_were_left_are_no_retries() {
+    let (mut sequencer, later) = (sequencer_at(0), batch(1, &[b"b"]));
+    for _ in 0..10 {
+        let check = sequencer.admit(&later, later.stamp().unwrap(), None, Default::default());
+        assert_eq!(check.unwrap_err().error(), ResponseError::NotEnoughReplicas);
+    }
+    settle(&mut sequencer, &batch(0, &[b"a"]), 0);
+    settle(&mut sequencer, &later, 1);
 }
 
 #[test]
@@ -247,4 +259,26 @@ fn the_brokers_count_is_taken_only_outside_an_open_transaction() {
             Err(ResponseError::InvalidProducerEpoch)
         );
     }
+}
+
+#[test]
+fn a_first_write_that_the_broker_takes_for_a_duplicate_aborts_though_the_counts_agreed() {
+    let must_abort = |marks_duplicates, is_resent| {
+        let (mut sequencer, shared) = transactional(Some(0));
+        let description = ProducerDescription {
+            state: None,
+            marks_duplicates,
+        };
+        (sequencer.described(Some(description), ConnectionId::default())).unwrap();
+        let duplicate = Ack {
+            log_append_time_ms: 1000,
+            ..Ack::NOTHING_WRITTEN
+        };
+        let checked = sequencer.check_own_write(duplicate, is_resent);
+        assert_eq!(checked.is_err(), shared.must_abort());
+        checked.is_err()
+    };
+    assert!(must_abort(true, false));
+    assert!(!must_abort(true, true));
+    assert!(!must_abort(false, false));
 }

@@ -6,6 +6,7 @@
 //! enough only while the open transaction has nothing on the partition. Otherwise the batch in hand
 //! may be in the log already, whole or in part, and the transaction must abort.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -82,6 +83,9 @@ pub(super) struct Transactional {
     pub may_skip: bool,
     /// Whether a write that nobody here knows of may still be on its way to the next number.
     is_contested: bool,
+    /// Whether the next ack would show such a write. Nothing points to one, but a client that has
+    /// been to another sidecar and back leaves no sign of it.
+    shows_late_write: bool,
 }
 
 impl Transactional {
@@ -106,6 +110,7 @@ impl PartitionSequencer {
             described_on: None,
             may_skip: true,
             is_contested: false,
+            shows_late_write: false,
         });
         Self {
             upstream: UpstreamCount::at(upstream_next.unwrap_or(0)),
@@ -182,6 +187,7 @@ impl PartitionSequencer {
         let agrees = broker_next.is_none_or(|next| self.upstream.may_be(next));
         let is_open = state.is_some_and(|it| it.has_open_transaction);
         transaction.may_skip |= description.is_some() && !is_open;
+        transaction.shows_late_write = description.is_some_and(|it| it.marks_duplicates);
         if transaction.is_upstream_known && agrees {
             transaction.described_on = Some(on);
             return Ok(());
@@ -213,9 +219,11 @@ impl PartitionSequencer {
     }
 
     /// Fails if the broker may have acknowledged a late write of another process in place of ours.
-    pub fn check_own_write(&mut self, ack: Ack) -> Result<(), ProduceError> {
+    /// A piece that `is_resent` may be a duplicate of itself.
+    pub fn check_own_write(&mut self, ack: Ack, is_resent: bool) -> Result<(), ProduceError> {
         if let UpstreamIdentity::Client(transaction) = &mut self.identity
-            && std::mem::take(&mut transaction.is_contested)
+            && take(&mut transaction.is_contested)
+                | (take(&mut transaction.shows_late_write) && !is_resent)
             && ack.log_append_time_ms != -1
         {
             transaction.shared.force_abort();

@@ -76,7 +76,7 @@ impl UpstreamCount {
             && (self.in_doubt.iter()).any(|it| ProducerSequence::distance(end, *it) > 0)
     }
 
-    fn is_resent(&self, end: i32) -> bool {
+    pub fn is_resent(&self, end: i32) -> bool {
         self.in_doubt.iter().filter(|it| **it == end).count() > 1
     }
 }

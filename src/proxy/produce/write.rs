@@ -1,6 +1,8 @@
 //! Builds a round's pieces, sends them to the broker as one Produce request, and reads its answer.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
 use kafka_protocol::messages::{ApiKey, ProduceResponse};
@@ -114,20 +116,16 @@ impl ProduceDriver<'_> {
             Ok(None) => return Event::PiecesSent(round.id, None),
             Err(reason) => return Event::PiecesUnanswered(round.id, reason),
         };
-        let receiving = timeout_at(self.deadline(), async {
+        let mut receiving = pin!(timeout_at(self.deadline(), async {
             let (frame, _held) = response.await?;
             Ok::<ProduceResponse, LinkError>(decode_response(&frame, round.version)?)
-        });
-        let await_round = |round| {
-            self.connection
-                .state
-                .lock()
-                .order
-                .await_round(self.id, round)
-        };
-        await_round(Some(round.id));
-        let received = receiving.await;
-        await_round(None);
+        }));
+        let received = poll_fn(|cx| {
+            let polled = receiving.as_mut().poll(cx);
+            *self.connection.awaited_round.lock() = polled.is_pending().then_some(round.id);
+            polled
+        })
+        .await;
         let response = match self.check_link(received) {
             Ok(response) => response,
             Err(reason) => return Event::PiecesUnanswered(round.id, reason),
