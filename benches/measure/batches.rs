@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::time::UNIX_EPOCH;
 
+use anyhow::Context;
 use bytes::{BufMut, Bytes, BytesMut};
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
@@ -160,12 +161,17 @@ pub struct Source {
     pub table: Table,
     key: Converter,
     value: Converter,
-    value_without_column: Converter,
+    value_without_column: Option<Converter>,
     random: fastrand::Rng,
 }
 
 impl Source {
-    pub fn new(mut table: Table, format: Format, register: Register<'_>) -> anyhow::Result<Self> {
+    pub fn new(
+        mut table: Table,
+        format: Format,
+        may_violate: bool,
+        register: Register<'_>,
+    ) -> anyhow::Result<Self> {
         let mut converter = |side, schema| {
             let subject = format!("{}-{side}", table.topic);
             Converter::new(format, schema, &subject, register)
@@ -173,10 +179,16 @@ impl Source {
         Ok(Self {
             key: converter("key", table.key_schema())?,
             value: converter("value", table.envelope_schema(false))?,
-            value_without_column: converter("value", table.envelope_schema(true))?,
+            value_without_column: may_violate
+                .then(|| converter("value", table.envelope_schema(true)))
+                .transpose()?,
             random: table.random.fork(),
             table,
         })
+    }
+
+    fn violating(&self) -> anyhow::Result<&Converter> {
+        (self.value_without_column.as_ref()).context("the table has no violating schema")
     }
 
     pub fn event(&mut self, recipe: Recipe) -> anyhow::Result<Event> {
@@ -185,7 +197,7 @@ impl Source {
         Ok(Event {
             key: self.key.write(&change.key)?,
             value: match violates {
-                true => self.value_without_column.write(&change.envelope)?,
+                true => self.violating()?.write(&change.envelope)?,
                 false => self.value.write(&change.envelope)?,
             },
             violates,
@@ -224,7 +236,7 @@ impl Source {
     pub fn probe(&mut self) -> anyhow::Result<Batch> {
         let mut draft = Draft::default();
         let change = self.table.change(true, 1);
-        let value = self.value_without_column.write(&change.envelope)?;
+        let value = self.violating()?.write(&change.envelope)?;
         draft.push(&self.key.write(&change.key)?, Some(&value), &HEADERS);
         let change = self.table.change(false, 1);
         let value = self.value.write(&change.envelope)?;

@@ -178,8 +178,11 @@ impl Load {
             table.widens = options.widened;
             table
         };
-        let sources = (0..options.tables.min(options.topics))
-            .map(|index| Source::new(table(index), options.format, &mut register));
+        let sources = (0..options.tables.min(options.topics)).map(|index| {
+            // The first table has the probe.
+            let may_violate = index == 0 || options.recipe.violating > 0.0;
+            Source::new(table(index), options.format, may_violate, &mut register)
+        });
         let mut sources = sources.collect::<anyhow::Result<Vec<_>>>()?;
         let (mut batches, mut events) = (Vec::new(), 0);
         while events < options.events || batches.len() % options.topics != 0 {

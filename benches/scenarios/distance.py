@@ -1,7 +1,9 @@
 """Stock clients far from their broker: through headgate, and direct on the same path."""
 
+import hashlib
 import itertools
 import random
+import timeit
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -64,6 +66,7 @@ def _rates(
 def far_record(stage: Stage) -> Iterator[Row]:
     size_mb = stage.scaled(20, 3)
     value = random.Random(1).randbytes(size_mb * large_records.MB)
+    checksum_s = min(timeit.repeat(lambda: hashlib.sha256(value), number=1))
 
     def move(bootstrap: str, **config: object) -> tuple[float, float]:
         topic = stage.kafka.create_topic(unique("bench"), 1, (), **config)
@@ -76,33 +79,37 @@ def far_record(stage: Stage) -> Iterator[Row]:
             direct = partial(move, far.bootstrap, max_message_bytes=2 * len(value))
             sides = alternate(rounds, partial(move, gate.bootstrap), direct)
             assert gate.metric("headgate_records_total", verdict="chunked") == rounds + 1
-        for index, what in enumerate(("written", "read")):
+        for index, (what, more_round_trips) in enumerate((("written", 3), ("read", 1))):
             ours, beside = ([it[index] for it in side] for side in sides)
             measure = f"{size_mb} MB {what}, {round_trip_ms} ms"
             yield compare(measure, ours, beside, duration, inverse=True, at_least=0.6)
+            least = [it + checksum_s + more_round_trips * round_trip_ms / 1000 for it in beside]
+            measure = f"Floor: direct, the checksum and {more_round_trips + 1} round trips"
+            yield compare(measure, least, beside, duration, inverse=True)
 
 
 def distance_floor(stage: Stage) -> Iterator[Row]:
     """What headgate cannot beat: one more process on the way, and a second round trip."""
     paths = [(5, False), (5, True), (20, False), (40, False)]
-    for partitions in PARTITIONS:
-        with stock_client("librdkafka") as client, stage.case() as case:
+    for name, partitions in itertools.product(CLIENTS, PARTITIONS):
+        with stock_client(name) as client, stage.case() as case:
             topics = Topics.create(case, 1, partitions)
             events = Events.of(case.load(case.sidecar(), 0, format="avro", topics=1), stage.home)
             sides = (partial(_direct_rate, stage, client, events, topics, it) for it in paths)
             near, relayed, once, twice = alternate(stage.rounds(5), *sides)
-        name = f"librdkafka, idempotent, {_partitions(partitions)}"
-        yield compare(f"{name}: the relay, at 5 ms", relayed, near, rate)
-        yield compare(f"{name}: two round trips of 20 ms for one", twice, once, rate)
+        load = f"{name}, idempotent, {_partitions(partitions)}"
+        yield compare(f"{load}: the relay, at 5 ms", relayed, near, rate)
+        yield compare(f"{load}: two round trips of 20 ms for one", twice, once, rate)
 
 
 def _direct_rate(
     stage: Stage, client: StockClient, events: Events, topics: Topics, path: tuple[int, bool]
 ) -> float:
-    count = stage.scaled(50_000, 2000)
     with stage.delayed(*path) as far:
         send = partial(client.send, far.bootstrap, "idempotent", events, topics)
-        send(count // 10)
+        count = 500
+        for seconds in stage.scaled((0.1, 0.3, 0.5), (0.05,)):
+            count = int(count / send(count) * seconds) + 1
         seconds = send(count)
         client.close_producers()
     return count / seconds

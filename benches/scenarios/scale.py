@@ -13,7 +13,7 @@ from rig.headgate import Headgate
 from rig.process import PATIENCE_S, wait_for
 from scenarios.figures import Row, alternate, compare, duration, mebibytes
 from scenarios.stage import CONNECT, FORMATS, Case, Load, Stage, resident_mib
-from scenarios.stock import Events, StockClient, Topics, stock_client
+from scenarios.stock import Events, Topics, stock_client
 
 # The most that counts as flat.
 FLAT = 1.25
@@ -31,52 +31,58 @@ def topics(stage: Stage) -> Iterator[Row]:
     few, many = stage.scaled((100, 10_000), (10, 100))
     with stage.case() as case:
         for format_ in FORMATS:
-            sides = []
+            loads = []
             for count in (many, few):
                 flags = {"format": format_, "topics": count, "tables": count, "events": 1}
                 load = _seeded(stage, case, count, **flags | CONNECT)
                 load.gate.crash_and_restart()
                 load.run(load.gate, "produce")
-                sides.append(partial(load.cost, load.gate, 0.5))
-            ours, beside = alternate(stage.rounds(7), *sides)
+                loads.append(load)
+            ours, beside = alternate(
+                stage.rounds(7), *(partial(it.cost, it.gate, 0.5) for it in loads)
+            )
             measure = f"{many:,} topics beside {few}: {FORMATS[format_]}, a schema each"
             yield compare(measure, ours, beside, duration, at_most=FLAT)
+        loads[0].run(stage.relay, "produce")
+        sides = (partial(it.cost, stage.relay, 0.5) for it in loads)
+        ours, beside = alternate(stage.rounds(7), *sides)
+        yield compare(f"Floor: the relay, with {FORMATS[format_]}", ours, beside, duration)
         case.confirm()
 
 
 def first_events(stage: Stage) -> Iterator[Row]:
     count = stage.scaled(5000, 50)
-    with stage.case() as case:
+    # The Java client's own time grows with the square of its topics, and hides all else.
+    with stage.case() as case, stock_client("librdkafka") as client:
         topics = Topics.create(case, count)
         one = case.load(case.sidecar(), 0, format="connect-json", topics=1, events=100)
         events = Events.of(one, stage.home)
 
-        def send(client: StockClient, bootstrap: str) -> float:
-            seconds = client.send(bootstrap, "idempotent", events, topics, count)
+        def send(mode: str, bootstrap: str) -> float:
+            seconds = client.send(bootstrap, mode, events, topics, count)
             client.close_producers()
             return seconds
 
-        def through_new_sidecar(client: StockClient) -> list[float]:
+        def through_new_sidecar(mode: str) -> list[float]:
             """With no baselines, and then from a new producer with all of them."""
             gate = case.sidecar()
-            seconds = [send(client, gate.bootstrap) for _ in range(2)]
+            seconds = [send(mode, gate.bootstrap) for _ in range(2)]
             assert gate.metric("headgate_records_total", verdict="forwarded") == 2 * count
             assert kinds(stage.kafka, gate.state_topic)["baseline"] >= count
             gate.close()
             return seconds
 
-        # The Java client's own time grows with the square of its topics, and hides all else.
-        with stock_client("librdkafka") as client:
-            ours, direct = alternate(
-                stage.rounds(5),
-                partial(through_new_sidecar, client),
-                lambda: [send(client, stage.direct.bootstrap)],
-            )
-    first, again, beside = (
-        [it[at] for it in side] for side, at in ((ours, 0), (ours, 1), (direct, 0))
-    )
-    yield compare(f"librdkafka, {count:,} topics", first, beside, duration, at_most=1.5)
-    yield compare("Floor: the same once the baselines are stored", again, beside, duration)
+        def directly(mode: str) -> list[float]:
+            return [send(mode, stage.direct.bootstrap)]
+
+        for mode in ("plain", "idempotent"):
+            sides = (partial(side, mode) for side in (through_new_sidecar, directly))
+            ours, direct = alternate(stage.rounds(5), *sides)
+            first, again = zip(*ours, strict=True)
+            beside = [seconds for (seconds,) in direct]
+            measure = f"librdkafka, {mode}, {count:,} topics"
+            yield compare(measure, first, beside, duration, at_most=1.5)
+            yield compare("The same once the baselines are stored", again, beside, duration)
 
 
 def connections(stage: Stage) -> Iterator[Row]:

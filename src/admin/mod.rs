@@ -10,7 +10,7 @@ mod console;
 mod corrections;
 mod dead_letters;
 mod dry_run;
-mod etag;
+pub mod etag;
 mod governance;
 mod job_view;
 mod jobs;

@@ -11,7 +11,7 @@ use super::scope::{By, Common, Purpose, Scope, wildcards};
 use crate::ops::baselines::{
     Forgetting, Forgotten, Listed, Seed, SeedSource, Seeded, export_live, list,
 };
-use crate::ops::connect::Sizes;
+use crate::ops::pipeline::Sizes;
 use crate::text::counted;
 
 #[derive(clap::Subcommand)]

@@ -37,6 +37,14 @@ fn with_defaults(command: Command, defaults: &[(String, String)]) -> Command {
 
 /// Returns each flag's name with its value.
 fn parse(text: &str) -> anyhow::Result<Vec<(String, String)>> {
+    parse_checking(text, |_| true)
+}
+
+/// Only a value whose flag `is_checked` goes through that flag's parser.
+pub fn parse_checking(
+    text: &str,
+    is_checked: impl Fn(&Arg) -> bool,
+) -> anyhow::Result<Vec<(String, String)>> {
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         // Not the error's own display, which quotes the line and so perhaps a password.
         let line = error.span().map_or(1, |span| {
@@ -61,6 +69,7 @@ fn parse(text: &str) -> anyhow::Result<Vec<(String, String)>> {
             Some(_) if defaults.iter().any(|(flag, _)| *flag == name) => {
                 Err("it is set twice".to_owned())
             }
+            Some((_, arg)) if !is_checked(arg) => as_text(value),
             Some((_, arg)) => as_text(value).and_then(|text| check(arg, text)),
             None => {
                 let nearest = flags()

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use super::files::read_files;
-use crate::ops::connect::Given;
+use crate::ops::pipeline::Given;
 use crate::policy::Policies;
 use crate::schema;
 

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::stop::StopSignals;
 use crate::ops::dead_letters::DeadLetters;
 use crate::ops::replay::{Progress, Replay};
 use crate::services::Services;
@@ -24,10 +24,7 @@ pub fn exit_code(progress: &Progress) -> ExitCode {
 /// A first signal stops it once its open transaction is committed, and a second at once.
 pub async fn run_with_bar(replay: &Replay, services: &Services) -> anyhow::Result<Progress> {
     let dead_letters = DeadLetters::connect(services).await?;
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    let mut stop = StopSignals::catch()?;
     let style = "{wide_bar} {human_pos}/{human_len} dead letters, {eta} left";
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(style)?);
     let (progress, mut seen) = watch::channel(Progress::default());
@@ -41,7 +38,7 @@ pub async fn run_with_bar(replay: &Replay, services: &Services) -> anyhow::Resul
                 bar.set_length(now.total);
                 bar.set_position(now.done());
             }
-            _ = async { tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} } } => {
+            () = stop.next() => {
                 anyhow::ensure!(!cancel.is_cancelled(), "stopped at once; run it again to go on");
                 bar.suspend(|| eprintln!("Stopping once the open transaction is committed."));
                 cancel.cancel();

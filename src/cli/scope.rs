@@ -11,8 +11,8 @@ use super::outcome::Output;
 use super::policy_files::PolicyFiles;
 use super::target::{Target, host_name};
 use crate::format::identity::unverified_name;
-pub use crate::ops::connect::Purpose;
-use crate::ops::connect::{Given, connect};
+pub use crate::ops::pipeline::Purpose;
+use crate::ops::pipeline::{Given, connect};
 use crate::services::Services;
 use crate::text::printable;
 

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 
 use super::defaulted::{Defaulted, DefaultedParser};
-use crate::ops::connect::{MIN_MESSAGE_BYTES, Sizes};
+use crate::ops::pipeline::{MIN_MESSAGE_BYTES, Sizes};
 use crate::services::Options;
 
 pub const DEFAULT_CHUNK_BYTES: usize = 1 << 20;

@@ -12,8 +12,8 @@ use crate::format::dead_letter::moved::Moved;
 use crate::format::state::mark::{Mark, Outcome};
 use crate::format::state::{Kind, kind_of};
 use crate::kafka::in_memory::{Broker, Process};
-use crate::ops::connect::Purpose;
 use crate::ops::dead_letters::{DeadLetters, Erase, EraseError};
+use crate::ops::pipeline::Purpose;
 
 struct RunningErase {
     /// It gives `None` if the erase was killed.

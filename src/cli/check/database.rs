@@ -17,8 +17,8 @@ use crate::format::state::permits::Permit;
 use crate::gate::Effect;
 use crate::ops::baselines::export_live;
 use crate::ops::check_database::{self, Choices, Finding, Verdict};
-use crate::ops::connect::Sizes;
 use crate::ops::permits;
+use crate::ops::pipeline::Sizes;
 use crate::policy::Side;
 use crate::text::{json_line, printable};
 

@@ -15,7 +15,6 @@ use clap::{Args, Command, FromArgMatches};
 use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{FutureProducer, FutureRecord};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use self::events::{DOCUMENTS, Event, Fate, INVOICES, ORDERS, POLICY};
@@ -24,6 +23,7 @@ use self::trace::{narrate, read_back};
 use super::files::fixed;
 use super::settings::Settings;
 use super::start::{Started, start};
+use super::stop::StopSignals;
 use crate::admin::Tokens;
 use crate::policy::Policies;
 
@@ -125,10 +125,7 @@ async fn play(started: &Started, settings: &Settings) -> anyhow::Result<(FutureP
 }
 
 async fn keep_running(started: &Started, producer: &FutureProducer) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut stop = StopSignals::catch()?;
     let url = format!("http://{}/", started.admin);
     println!(
         "\nThe shop trades on, and is about to run\n    {}",
@@ -152,8 +149,7 @@ async fn keep_running(started: &Started, producer: &FutureProducer) -> anyhow::R
     }
     tokio::select! {
         failed = trade::run(producer) => failed,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop.next() => Ok(()),
     }
 }
 

@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::files::Watch;
 use super::settings::Settings;
 use super::start::start;
+use super::stop::StopSignals;
 use super::tokens;
 use crate::format::state::sidecar::FileMistake;
 use crate::policy::{Mistake, PolicyErrors};
@@ -25,10 +26,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     );
     let _log = log::start(settings.log_format, settings.log_level);
     raise_open_files_limit(settings.max_connections)?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut stop = StopSignals::catch()?;
     let mut hangup = signal(SignalKind::hangup())?;
     let mut files = Watch::new(|| settings.policy_files.digest());
     let policies = settings.load_policies()?;
@@ -37,8 +35,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     loop {
         tokio::select! {
             refused = started.sidecar.refused() => return refused,
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            () = stop.next() => break,
             _ = hangup.recv() => files.catch_up(),
             () = files.changed() => {}
         }
@@ -62,7 +59,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     }
     tokio::select! {
         () = started.sidecar.drain() => {}
-        _ = interrupt.recv() => {}
+        _ = stop.interrupt.recv() => {}
     }
     Ok(())
 }

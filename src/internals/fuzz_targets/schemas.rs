@@ -142,7 +142,8 @@ pub fn avro(input: &[u8]) -> bool {
 /// The quick path and the metered one, against the jsonschema crate on a parsed tree.
 pub fn json_schema(input: &[u8]) -> bool {
     each_payload(Format::JsonSchema, input, |schema, payload, verdict| {
-        let root: Value = serde_json::from_str(&schema.definition().text).unwrap();
+        let text = json::mended(schema.definition().text.as_bytes());
+        let root: Value = serde_json::from_slice(&text).unwrap();
         let mut options = jsonschema::options().should_validate_formats(false);
         if root.get("$schema").is_none() {
             options = options.with_draft(jsonschema::Draft::Draft7);

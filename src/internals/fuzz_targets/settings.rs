@@ -1,10 +1,15 @@
 //! The text that sets headgate up. An input is a reader's name, and then its text.
 
+use std::any::TypeId;
+use std::net::SocketAddr;
+
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::{assert_printable, saved_on_windows, split, text};
+use crate::admin::etag::names_etag;
 use crate::aws::profile;
 use crate::cdc::{Engine, Modes, Properties, TableName};
+use crate::cli::config_file;
 use crate::cli::security::Pairs;
 use crate::credentials::oidc::read_answer;
 use crate::ops::connectors::{Connector, Transforms};
@@ -20,6 +25,8 @@ pub fn any(input: &[u8]) -> bool {
     };
     let text = &text(bytes);
     match reader {
+        b"config" => config(text),
+        b"etags" => etags(text),
         b"tokens" => tokens(text),
         b"destinations" => destinations(text),
         b"connector" => connector(text),
@@ -33,6 +40,33 @@ pub fn any(input: &[u8]) -> bool {
         b"jwt" => credentials::Token::new(text.clone()).is_ok_and(|it| it.expires.is_some()),
         _ => false,
     }
+}
+
+/// The `--config` file. The addresses to listen on are left out, since they would be resolved. A
+/// BOM or CRLF changes nothing outside a string of several lines.
+fn config(text: &str) -> bool {
+    let is_checked =
+        |arg: &clap::Arg| arg.get_value_parser().type_id() != TypeId::of::<SocketAddr>();
+    let read = |text| config_file::parse_checking(text, is_checked).ok();
+    let (settings, resaved) = (read(text), saved_on_windows(text));
+    if !["\"\"\"", "'''", "\r", "\u{feff}"]
+        .iter()
+        .any(|it| text.contains(it))
+    {
+        assert_eq!(read(&resaved), settings);
+    }
+    settings.is_some_and(|it| !it.is_empty())
+}
+
+/// An `If-Match` header. One more tag in its list is found, and no tag of what does not exist.
+fn etags(text: &str) -> bool {
+    let names = |list: &str, etag| {
+        let headers = HeaderMap::from_iter([(header::IF_MATCH, list.parse().ok()?)]);
+        names_etag(&headers, header::IF_MATCH, etag).filter(|_| list.is_ascii())
+    };
+    assert_ne!(names(text, None), Some(true));
+    assert_ne!(names(&format!("{text}, \"7\""), Some("\"7\"")), Some(false));
+    names(text, Some("\"7\"")) == Some(true)
 }
 
 /// The admin's tokens. No error shows one, and a BOM or CRLF changes nothing.

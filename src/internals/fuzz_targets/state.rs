@@ -6,11 +6,14 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::{assert_printable, split};
+use crate::clock::Time;
 use crate::format::baselines_file::BaselinesFile;
 use crate::format::state::Kind;
 use crate::format::state::backup::Backup;
 use crate::format::state::snapshot::{BadSnapshot, Snapshot, SnapshotEnd, SnapshotPart};
 use crate::gate::{Baselines, Gate};
+use crate::ops::audit::Entry;
+use crate::ops::audit::lines::Lines;
 use crate::ops::baselines::{baselines_in, policies_in};
 use crate::policy::Policies;
 use crate::state::Fold;
@@ -27,11 +30,15 @@ pub fn records(input: &[u8]) -> bool {
     let restored = backup(parts[0]);
     let is_restored = restored.is_some();
     let (fold, mut is_understood) = (restored.unwrap_or_default(), true);
-    for part in parts.iter().skip(is_restored.into()).take(32) {
+    let records = parts.iter().skip(is_restored.into()).take(32).map(|part| {
         let mut halves = part.splitn(2, |byte| *byte == b' ');
-        let record = record(halves.next().unwrap_or_default(), halves.next());
-        is_understood &= fold.apply(0, &record).is_ok();
+        record(halves.next().unwrap_or_default(), halves.next())
+    });
+    let records = Vec::from_iter(records);
+    for record in &records {
+        is_understood &= fold.apply(0, record).is_ok();
     }
+    write_audit_trail(&fold, &records);
     for unreadable in fold.unreadable() {
         assert_printable(&unreadable.to_string());
     }
@@ -40,6 +47,17 @@ pub fn records(input: &[u8]) -> bool {
     describe_changes(&fold.baselines.read());
     // A backup that was edited may list things in another order than a fold keeps them in.
     is_understood && (is_restored || check_snapshot(&fold).is_ok())
+}
+
+fn write_audit_trail(fold: &Fold, records: &[OwnedRecord]) {
+    let mut write = |entry: Entry| drop(serde_json::to_vec(&entry).unwrap());
+    let mut lines = Lines::new(fold.policies.borrow().clone(), &mut write);
+    for (offset, record) in (0..).zip(records) {
+        if let (Some(key), Some(value)) = (&record.key, &record.value) {
+            lines.read((offset, Time(offset)), key, value);
+        }
+    }
+    lines.finish(|_| None);
 }
 
 pub fn record(key: &[u8], value: Option<&[u8]>) -> OwnedRecord {

@@ -2,7 +2,7 @@
 //! make each act count, so it misses none, whether done here, on another sidecar or from the
 //! command line. An act that has no such record writes an `act`.
 
-mod lines;
+pub mod lines;
 #[cfg(test)]
 mod tests;
 

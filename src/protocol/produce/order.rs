@@ -57,6 +57,11 @@ impl RequestOrder {
         self.changes
     }
 
+    /// Those of all requests under way, with repeats.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.requests.iter().flat_map(|it| &it.topics)
+    }
+
     pub(super) fn note_change(&mut self) {
         self.changes += 1;
     }

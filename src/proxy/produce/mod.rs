@@ -49,6 +49,7 @@ type ProducedBatch = BatchMachine<Reserved>;
 pub struct ProduceState {
     /// When the broker last said that this client may write each topic.
     may_write: HashMap<Arc<str>, Instant>,
+    asking_rights: Arc<tokio::sync::Mutex<rights::LastQuestion>>,
     topic_facts: topic_facts::KnownTopics,
     /// The topics whose producers the broker has refused to describe to this client.
     may_not_describe: HashSet<Arc<str>>,
@@ -171,7 +172,7 @@ impl ProduceDriver<'_> {
                     has_new_topics = new_topics.len() > 1;
                     Event::RightsChecked(match new_topics.is_empty() {
                         true => HashMap::new(),
-                        false => Box::pin(self.check_rights(new_topics, None)).await,
+                        false => Box::pin(self.check_first_rights(new_topics)).await,
                     })
                 }
                 Some(Action::RestoreProducer(producer)) => {

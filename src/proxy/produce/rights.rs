@@ -30,12 +30,32 @@ const NOT_REPORTED: i32 = i32::MIN;
 const NO_PARTITION: i32 = i32::MAX;
 /// How long a right counts as current when headgate itself is about to write.
 const FRESH_FOR: Duration = Duration::from_secs(1);
+const MAX_OTHER_TOPICS: usize = 512;
 
 enum Right {
     Granted,
     Refused(ResponseError),
     /// The broker's answer to an empty write, which it may have given before it looked at rights.
     Unproved(Option<ResponseError>),
+}
+
+/// What a connection has last asked about topics that were new to it.
+#[derive(Default)]
+pub struct LastQuestion {
+    asked: Option<Instant>,
+    topics: BTreeSet<Arc<str>>,
+    errors: HashMap<Arc<str>, RightsError>,
+}
+
+impl LastQuestion {
+    /// Whether a request would learn nothing newer by asking for itself.
+    fn answers(&self, topics: &BTreeSet<Arc<str>>, arrived: Instant) -> bool {
+        let is_answered = |topic| {
+            self.topics.contains(topic)
+                && !matches!(self.errors.get(topic), Some(RightsError::Unanswered(_)))
+        };
+        self.asked > Some(arrived) && topics.iter().all(is_answered)
+    }
 }
 
 impl ProduceDriver<'_> {
@@ -61,8 +81,32 @@ impl ProduceDriver<'_> {
         topics.filter(|topic| !is_known(topic)).cloned().collect()
     }
 
+    /// For topics that are new to the connection. One question is under way at a time, and it is
+    /// also about the topics of the requests that wait for their turn to ask.
+    pub(super) async fn check_first_rights(
+        &self,
+        topics: BTreeSet<Arc<str>>,
+    ) -> HashMap<Arc<str>, RightsError> {
+        let asking = self.state.lock().asking_rights.clone();
+        let mut last = asking.lock().await;
+        let own = self.unconfirmed(topics.iter(), None);
+        let arrived = Instant::from_std(self.timing.arrived);
+        if !own.is_empty() && !last.answers(&own, arrived) {
+            let under_way = Vec::from_iter(self.connection.state.lock().order.topics().cloned());
+            let others = self.unconfirmed(under_way.iter(), None).into_iter();
+            let topics: BTreeSet<_> = others.take(MAX_OTHER_TOPICS).chain(own.clone()).collect();
+            *last = LastQuestion {
+                asked: Some(Instant::now()),
+                errors: self.check_rights(topics.clone(), None).await,
+                topics,
+            };
+        }
+        let error_of = |topic: Arc<str>| last.errors.get(&topic).cloned().map(|it| (topic, it));
+        own.into_iter().filter_map(error_of).collect()
+    }
+
     /// Returns what stands in the way of each of these topics that cannot be written.
-    pub(super) async fn check_rights(
+    async fn check_rights(
         &self,
         topics: BTreeSet<Arc<str>>,
         max_age: Option<Duration>,

@@ -4,11 +4,13 @@ The relay keeps a request back until others have come behind it. So each of thes
 out on a sidecar that waits for the broker's answer before it sends more.
 """
 
+import time
 from dataclasses import replace
 
 import pytest
 from kio.schema.errors import ErrorCode
 
+from harness import wire
 from harness.driver import MODES
 from harness.events import KIB, bad, good
 from harness.raw_consumer import RawConsumer, contents
@@ -171,3 +173,35 @@ def test_a_plain_producer_does_without_an_id_that_the_broker_refuses(
         assert set(codes(producer, [producer.batch([it]) for it in sent])) == {ErrorCode.none}
     assert first_copies(written(kafka, producer, topic)) == sent
     assert int.from_bytes(kafka.first_batch(topic, 5)[PRODUCER_ID], signed=True) == -1
+
+
+def test_requests_for_new_topics_share_their_questions_about_rights(
+    kafka, relay, relayed_gate, name, raw
+):
+    first, denied, *others = (kafka.create_topic(f"{name}-{number}") for number in range(8))
+    kafka.make_read_only(denied, user="ANONYMOUS")
+    connection = raw(relayed_gate, first).connection
+    targets = [topic for other in others for topic in (other, *[denied] * 5)]
+    batch = wire.batch([good(1), bad(2)], wire.PLAIN, -1, False)
+    requests = (wire.produce_request({(it, 0): batch}, -1, 60, None) for it in [first, *targets])
+    frames = b"".join(connection.frame("produce", 11, **it) for it in requests)
+
+    def slowly(entry):
+        time.sleep(0.5)
+        return entry
+
+    with (
+        relay.editing_metadata(first, slowly, times=1),
+        relay.editing_metadata(denied, lambda entry: entry, times=100) as questions,
+    ):
+        connection.socket.sendall(frames)
+        answers = [connection.receive().responses[0] for _ in [first, *targets]]
+    assert [(it.name, it.partition_responses[0].error_code) for it in answers] == [
+        (it, ErrorCode.topic_authorization_failed if it == denied else ErrorCode.none)
+        for it in [first, *targets]
+    ]
+    assert 1 <= questions.hits < targets.count(denied) / 3
+    assert kafka.dead_letters(relayed_gate, denied) == []
+    for topic in others:
+        assert kafka.records(topic) == [good(1)]
+        assert originals(kafka.dead_letters(relayed_gate, topic)) == [bad(2)]

@@ -170,6 +170,11 @@ pub fn settings() -> Seeds {
             "oidc",
             r#"{"access_token":"abc","expires_in":"300","error":"none"}"#,
         ],
+        [
+            "config",
+            "kafka = [\"a:1\", \"b:2\"]\nmemory_budget = \"64 MiB\"\nregistry = 'http://r:8081'\nmax-in-flight = 5\n",
+        ],
+        ["etags", "W/\"6\", \"7\""],
         ["bound", "00c4962a-1500-7"],
         ["host", "[::1]:8080"],
         ["address", "https://ada@registry.invalid:8081/api"],
