@@ -238,6 +238,12 @@ impl PartitionSequencer {
                     "the batch is older than any that its producer can be waiting for",
                 ));
             }
+            // It would land on top of them, and a transaction cannot write them again.
+            (None, Some(_)) if !self.results.is_empty() => {
+                return Err(ProduceError::abort_transaction(
+                    "later batches of the partition are written already",
+                ));
+            }
             (None, _) => {}
         }
         self.client_next = id.first;

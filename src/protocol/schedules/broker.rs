@@ -2,6 +2,7 @@
 //! range that matches a remembered one is acknowledged without a look at what it holds.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
@@ -66,6 +67,28 @@ impl Write {
             == (other.partition, others.producer_id, others.epoch)
             && own.sequence + self.piece.count() > others.sequence
             && others.sequence + other.piece.count() > own.sequence
+    }
+}
+
+impl fmt::Display for Write {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let events = Vec::from_iter(self.records.iter().map(|it| it.key.unwrap()[0]));
+        let chunk = HEADERS.get::<usize>(self.records.get(0).headers, "index");
+        let chunk = chunk.map_or(String::new(), |index| format!("chunk {index} of "));
+        let under = (self.upstream).map(|it| (it.producer_id, it.epoch, it.sequence));
+        write!(
+            out,
+            "{chunk}{events:?} for {} under {under:?}",
+            self.partition
+        )
+    }
+}
+
+pub fn in_words(result: &BatchResult) -> String {
+    match result {
+        Ok(ack) if ack.log_append_time_ms != -1 => format!("a duplicate of {}", ack.base_offset),
+        Ok(ack) => format!("at {}", ack.base_offset),
+        Err(error) => format!("{:?} {}", error.error(), error.reason()),
     }
 }
 

@@ -222,7 +222,11 @@ impl World {
                 served.unqueued_letters.push((batch, last_position));
             }
             Some(Action::Report(_, Report::Durable(_))) => served.settled += 1,
-            Some(Action::Report(_, Report::Blocked(_))) => self.saw("batches blocked"),
+            Some(Action::Report(_, Report::Blocked(_))) => {
+                self.saw("batches blocked");
+                // Part of it may be written, which a planned restart cannot save.
+                self.aborts_allowed += 1;
+            }
             Some(Action::Report(_, Report::SequenceDisputed(_))) => {}
             Some(Action::Respond(response)) => {
                 assert_eq!(place, 0, "a response overtakes another");
@@ -332,6 +336,7 @@ impl World {
                     .try_for_each(|letter| self.wait().map(|()| self.letters.push(letter))),
             )?,
         };
+        self.tell(|| format!("request {}'s letters: {result:?}", queued.request));
         queued.has_failed.fetch_or(result.is_err(), Relaxed);
         let mut all = connection.served.iter_mut();
         let served = all.find(|it| it.number == queued.request).unwrap();

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::broker::{Write, error};
+use super::broker::{Write, error, in_words};
 use super::{CLIENT_ID, EventKind, Letter, World};
 use crate::format::state::sequencers::ProducerEpoch;
 use crate::policy::{Mode, Policy, Rule, Violation};
@@ -221,6 +221,12 @@ impl World {
                     state: self.broker.describe(batch.target.partition as usize),
                     marks_duplicates: true,
                 };
+                self.tell(|| {
+                    format!(
+                        "{} is described: {:?}",
+                        batch.target.partition, description.state
+                    )
+                });
                 // This is the worst moment for it.
                 if self.dice.bool() {
                     self.land_a_delayed_write();
@@ -412,6 +418,13 @@ impl World {
                 }
             }
         };
+
+        self.tell(|| {
+            format!(
+                "{write}, fate {fate:?}: {:?}",
+                answer.as_ref().map(in_words)
+            )
+        });
 
         use ResponseError::{InvalidRecord, MessageTooLarge, NotEnoughReplicas, UnknownProducerId};
         let refusal = answer.as_ref().and_then(|it| it.as_ref().err());

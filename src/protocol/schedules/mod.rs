@@ -12,7 +12,8 @@
 //! - At the end: the client has finished, and good records are in order and there once. Dead letters
 //!   are in order too, each with its true position, and under strict order nothing has passed one.
 //!
-//! `SCHEDULES=100000` runs more of them, and `SCHEDULE=7` only the one with that seed.
+//! `SCHEDULES=100000` runs more of them, and `SCHEDULE=7` only the one with that seed, which
+//! then tells its story.
 
 mod broker;
 mod checks;
@@ -28,7 +29,7 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 
-use self::broker::{Broker, Write};
+use self::broker::{Broker, Write, in_words};
 use self::driver::{Sidecar, TopicRules};
 use self::transactions::AfterAbort;
 use super::fit::Overflow;
@@ -103,6 +104,7 @@ type Seen = BTreeMap<&'static str, u64>;
 struct World {
     dice: fastrand::Rng,
     seen: Seen,
+    tells_story: bool,
     /// One wait in this many goes wrong, until no faults are left.
     odds: u8,
     faults_left: u8,
@@ -158,6 +160,7 @@ impl World {
         let can_describe = dice.u8(..4) > 0;
         Self {
             seen,
+            tells_story: false,
             odds: dice.u8(3..14),
             faults_left: dice.u8(2..16),
             may_forget: dice.bool(),
@@ -220,6 +223,7 @@ impl World {
     }
 
     fn reconnect(&mut self) {
+        self.tell(|| "the client connects".into());
         self.connection = match self.max_in_flight {
             1 => ConnectionState::serial(),
             _ => ConnectionState::default(),
@@ -267,7 +271,14 @@ impl World {
     }
 
     fn saw(&mut self, what: &'static str) {
+        self.tell(|| format!("({what})"));
         *self.seen.entry(what).or_default() += 1;
+    }
+
+    fn tell(&self, line: impl FnOnce() -> String) {
+        if self.tells_story {
+            println!("{}", line());
+        }
     }
 
     fn is_unlucky(&mut self) -> bool {
@@ -318,7 +329,8 @@ impl World {
             self.aborts_allowed += 1;
             self.has_landed_late = true;
             let write = (self.delayed).swap_remove(self.dice.usize(..self.delayed.len()));
-            drop(self.broker.append(&write, &self.events));
+            let answer = self.broker.append(&write, &self.events);
+            self.tell(|| format!("{write} comes late: {}", in_words(&answer)));
         }
     }
 
@@ -435,6 +447,12 @@ impl World {
                 is_listening = false;
             }
             for ((partition, _, events), result) in sent.iter().zip(results) {
+                self.tell(|| {
+                    format!(
+                        "the client's {events:?} on {partition}: {}",
+                        in_words(&result)
+                    )
+                });
                 match result.map_err(|error| error.error()) {
                     Ok(_) => {
                         self.check_durable_up_to(*partition, events.end);
@@ -542,8 +560,11 @@ fn no_schedule_reuses_a_sequence_or_acknowledges_what_is_not_durable() {
     let (mut seen, mut failed) = (Seen::new(), Vec::new());
     for seed in seeds.clone() {
         let mut world = World::new(seed, seen);
-        let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
-        failed.extend(outcome.is_err().then_some(seed));
+        world.tells_story = number("SCHEDULE").is_some();
+        if catch_unwind(AssertUnwindSafe(|| world.run())).is_err() {
+            println!("seed {seed} fails");
+            failed.push(seed);
+        }
         seen = world.seen;
         if failed.len() == MAX_FAILURES {
             break;

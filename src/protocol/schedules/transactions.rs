@@ -41,6 +41,12 @@ impl World {
             2 if self.can_describe && self.check_commit() == EndCheck::Forward => {
                 self.saw("moves between running sidecars");
                 self.aborts_allowed += 1;
+                // Going back to a sidecar is safe only while no write is on its way.
+                while self.other_sidecar.producers.lock().knows(self.producer())
+                    && !self.delayed.is_empty()
+                {
+                    self.land_a_delayed_write();
+                }
                 std::mem::swap(&mut self.sidecar, &mut self.other_sidecar);
                 self.note_forgetting();
             }
@@ -77,6 +83,7 @@ impl World {
     }
 
     pub(super) fn end_transaction(&mut self, is_commit: bool) {
+        self.tell(|| format!("transaction {} ends", self.broker.transaction));
         let producer = self.producer();
         if is_commit {
             self.saw("commits");

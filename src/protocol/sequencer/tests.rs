@@ -262,23 +262,49 @@ fn the_brokers_count_is_taken_only_outside_an_open_transaction() {
 }
 
 #[test]
-fn a_first_write_that_the_broker_takes_for_a_duplicate_aborts_though_the_counts_agreed() {
-    let must_abort = |marks_duplicates, is_resent| {
-        let (mut sequencer, shared) = transactional(Some(0));
-        let description = ProducerDescription {
-            state: None,
-            marks_duplicates,
-        };
-        (sequencer.described(Some(description), ConnectionId::default())).unwrap();
-        let duplicate = Ack {
-            log_append_time_ms: 1000,
-            ..Ack::NOTHING_WRITTEN
-        };
-        let checked = sequencer.check_own_write(duplicate, is_resent);
-        assert_eq!(checked.is_err(), shared.must_abort());
-        checked.is_err()
+fn a_transactions_batch_is_not_written_after_a_later_one() {
+    let mut sequencer = transactional(Some(0)).0;
+    sequencer.client_next = 1;
+    settle(&mut sequencer, &batch(1, &[b"b"]), 0);
+    assert_eq!(
+        admit(&mut sequencer, &batch(0, &[b"a"])).err(),
+        Some(ResponseError::UnknownProducerId)
+    );
+}
+
+fn describe(sequencer: &mut PartitionSequencer) {
+    let description = ProducerDescription {
+        state: None,
+        marks_duplicates: true,
     };
-    assert!(must_abort(true, false));
-    assert!(!must_abort(true, true));
-    assert!(!must_abort(false, false));
+    (sequencer.described(Some(description), ConnectionId::default())).unwrap();
+}
+
+const DUPLICATE: Ack = Ack {
+    log_append_time_ms: 1000,
+    ..Ack::NOTHING_WRITTEN
+};
+
+#[test]
+fn a_late_write_is_noticed_at_any_number_once_the_count_was_taken_from_the_broker() {
+    let (mut sequencer, shared) = transactional(None);
+    describe(&mut sequencer);
+    (sequencer.check_own_write(Ack::NOTHING_WRITTEN, false)).unwrap();
+    sequencer.check_own_write(DUPLICATE, true).unwrap();
+    assert!(sequencer.check_own_write(DUPLICATE, false).is_err());
+    assert!(shared.must_abort());
+    assert_eq!(sequencer.upstream_sequence(), None);
+}
+
+#[test]
+fn a_topic_with_append_times_that_nobody_told_of_costs_few_aborts_or_none() {
+    let aborts = |upstream_next| {
+        let mut sequencer = transactional(upstream_next).0;
+        let must_abort = |_: &u8| {
+            describe(&mut sequencer);
+            sequencer.check_own_write(DUPLICATE, false).is_err()
+        };
+        (0..10).filter(must_abort).count()
+    };
+    assert_eq!([Some(0), None].map(aborts), [0, 2]);
 }

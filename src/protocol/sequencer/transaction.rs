@@ -17,6 +17,9 @@ use crate::format::state::sequencers::{ProducerEpoch, SavedBatch, SavedSequencer
 use crate::protocol::result::{Ack, ProduceError};
 use crate::wire::ProducerSequence;
 
+/// After this many in a row, it is more likely that the topic has `LogAppendTime` unbeknown to us.
+const MAX_LATE_WRITES: u8 = 2;
+
 /// Tells a client's connections apart. Each default is a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConnectionId(u64);
@@ -83,9 +86,10 @@ pub(super) struct Transactional {
     pub may_skip: bool,
     /// Whether a write that nobody here knows of may still be on its way to the next number.
     is_contested: bool,
-    /// Whether the next ack would show such a write. Nothing points to one, but a client that has
-    /// been to another sidecar and back leaves no sign of it.
-    shows_late_write: bool,
+    /// Whether such writes may take later numbers too, as several may have been in flight.
+    expects_late_writes: bool,
+    /// How many acks in a row have looked like those of late writes.
+    late_writes: u8,
 }
 
 impl Transactional {
@@ -110,7 +114,8 @@ impl PartitionSequencer {
             described_on: None,
             may_skip: true,
             is_contested: false,
-            shows_late_write: false,
+            expects_late_writes: false,
+            late_writes: 0,
         });
         Self {
             upstream: UpstreamCount::at(upstream_next.unwrap_or(0)),
@@ -187,7 +192,6 @@ impl PartitionSequencer {
         let agrees = broker_next.is_none_or(|next| self.upstream.may_be(next));
         let is_open = state.is_some_and(|it| it.has_open_transaction);
         transaction.may_skip |= description.is_some() && !is_open;
-        transaction.shows_late_write = description.is_some_and(|it| it.marks_duplicates);
         if transaction.is_upstream_known && agrees {
             transaction.described_on = Some(on);
             return Ok(());
@@ -209,7 +213,9 @@ impl PartitionSequencer {
         }
         transaction.described_on = Some(on);
         transaction.is_upstream_known = true;
-        transaction.is_contested = description.marks_duplicates;
+        transaction.is_contested =
+            description.marks_duplicates && transaction.late_writes < MAX_LATE_WRITES;
+        transaction.expects_late_writes = transaction.is_contested;
         self.forget_batches(broker_next.unwrap_or(0));
         Ok(())
     }
@@ -218,14 +224,19 @@ impl PartitionSequencer {
         self.transaction().is_some_and(|it| it.is_contested)
     }
 
-    /// Fails if the broker may have acknowledged a late write of another process in place of ours.
-    /// A piece that `is_resent` may be a duplicate of itself.
+    /// Fails if the broker may have acknowledged a late write in place of ours. A piece that
+    /// `is_resent` is taken for a duplicate of itself, unless its number was contested.
     pub fn check_own_write(&mut self, ack: Ack, is_resent: bool) -> Result<(), ProduceError> {
-        if let UpstreamIdentity::Client(transaction) = &mut self.identity
-            && take(&mut transaction.is_contested)
-                | (take(&mut transaction.shows_late_write) && !is_resent)
-            && ack.log_append_time_ms != -1
-        {
+        let UpstreamIdentity::Client(transaction) = &mut self.identity else {
+            return Ok(());
+        };
+        let is_suspect =
+            take(&mut transaction.is_contested) || transaction.expects_late_writes && !is_resent;
+        if ack.log_append_time_ms == -1 {
+            transaction.late_writes = 0;
+        } else if is_suspect {
+            transaction.late_writes = transaction.late_writes.saturating_add(1);
+            transaction.is_upstream_known = false;
             transaction.shared.force_abort();
             return Err(ProduceError::abort_transaction(
                 "an earlier write reached the broker late, and took this batch's sequence numbers",
@@ -257,7 +268,7 @@ impl PartitionSequencer {
             client_next: self.client_next,
             upstream_next: (is_sure && !self.upstream.is_in_doubt()).then(|| self.upstream.next()),
             may_skip: transaction.is_some_and(|it| it.may_skip),
-            is_contested: self.is_contested(),
+            is_contested: transaction.is_some_and(|it| it.expects_late_writes),
             batches: self.results.iter().map(batch).collect(),
             ..SavedSequencer::default()
         }
@@ -277,6 +288,7 @@ impl PartitionSequencer {
         let mut sequencer = Self::transactional(client_next, upstream_next, shared);
         if let UpstreamIdentity::Client(transaction) = &mut sequencer.identity {
             (transaction.may_skip, transaction.is_contested) = (saved.may_skip, saved.is_contested);
+            transaction.expects_late_writes = saved.is_contested;
         }
         let result = |&SavedBatch(first, end, crc, len, digest, base_offset): &_| {
             let id = BatchId {
