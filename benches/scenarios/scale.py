@@ -58,31 +58,26 @@ def first_events(stage: Stage) -> Iterator[Row]:
         one = case.load(case.sidecar(), 0, format="connect-json", topics=1, events=100)
         events = Events.of(one, stage.home)
 
-        def send(mode: str, bootstrap: str) -> float:
-            seconds = client.send(bootstrap, mode, events, topics, count)
+        def send(bootstrap: str) -> list[float]:
+            seconds = client.send(bootstrap, "idempotent", events, topics, count)
             client.close_producers()
-            return seconds
+            return [seconds]
 
-        def through_new_sidecar(mode: str) -> list[float]:
+        def through_new_sidecar() -> list[float]:
             """With no baselines, and then from a new producer with all of them."""
             gate = case.sidecar()
-            seconds = [send(mode, gate.bootstrap) for _ in range(2)]
+            seconds = send(gate.bootstrap) + send(gate.bootstrap)
             assert gate.metric("headgate_records_total", verdict="forwarded") == 2 * count
             assert kinds(stage.kafka, gate.state_topic)["baseline"] >= count
             gate.close()
             return seconds
 
-        def directly(mode: str) -> list[float]:
-            return [send(mode, stage.direct.bootstrap)]
-
-        for mode in ("plain", "idempotent"):
-            sides = (partial(side, mode) for side in (through_new_sidecar, directly))
-            ours, direct = alternate(stage.rounds(5), *sides)
-            first, again = zip(*ours, strict=True)
-            beside = [seconds for (seconds,) in direct]
-            measure = f"librdkafka, {mode}, {count:,} topics"
-            yield compare(measure, first, beside, duration, at_most=1.5)
-            yield compare("The same once the baselines are stored", again, beside, duration)
+        others = (partial(send, it.bootstrap) for it in (stage.relay, stage.direct))
+        sides = alternate(stage.rounds(5), through_new_sidecar, *others)
+    first, again, relayed, direct = (it for side in sides for it in zip(*side, strict=True))
+    yield compare(f"librdkafka, {count:,} topics", first, direct, duration, at_most=1.5)
+    yield compare("The same once the baselines are stored", again, direct, duration)
+    yield compare("Floor: the relay", relayed, direct, duration)
 
 
 def connections(stage: Stage) -> Iterator[Row]:

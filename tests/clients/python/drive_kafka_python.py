@@ -1,6 +1,7 @@
 """Drives kafka-python by the commands that tests/harness/driver.py describes."""
 
 import logging
+import time
 from typing import Any
 
 import kafka
@@ -11,6 +12,20 @@ from kafka_python_family import consumer_settings, describe_all, producer_settin
 
 # Release 2.0 refuses settings that it does not know, and by default retries nothing.
 _OLD = kafka.__version__.startswith("2.0.")
+
+
+def _keep_requests_for_an_absent_coordinator(client: Any) -> None:
+    """The sender forgets its request if this call raises, and retries it on `False`."""
+    await_ready = client.await_ready
+
+    def is_ready(*arguments: object, **keywords: object) -> bool:
+        try:
+            return bool(await_ready(*arguments, **keywords))
+        except kafka.errors.KafkaConnectionError:
+            time.sleep(0.05)
+            return False
+
+    client.await_ready = is_ready
 
 
 class Driver:
@@ -29,6 +44,7 @@ class Driver:
         self._unflushed: list[Any] = []
         self._producer = kafka.KafkaProducer(**settings | command["native"])
         if command["mode"] == "transactional":
+            _keep_requests_for_an_absent_coordinator(self._producer._sender._client)
             self._producer.init_transactions()
 
     def send(self, command: Command) -> None:

@@ -29,6 +29,7 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=17, help="every 17 have each kind once")
     parser.add_argument("--clients", nargs="+", choices=clients.ALL, default=_CLIENTS)
     parser.add_argument("--delay-ms", type=float, default=0, help="before each request to a broker")
+    parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
     arguments = parser.parse_args()
     # Ends the run as Ctrl-C does, so that its servers are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -53,7 +54,8 @@ def main() -> int:
     if report.check.breaches:
         (home / "evidence.pickle").write_bytes(pickle.dumps(report.evidence))
         return 1
-    shutil.rmtree(home)
+    if not arguments.keep:
+        shutil.rmtree(home)
     return 0
 
 

@@ -5,6 +5,7 @@ import json
 import logging
 import random
 import signal
+import subprocess
 import threading
 import time
 import tomllib
@@ -33,6 +34,8 @@ _log = logging.getLogger(__name__)
 
 # A fault that meets nothing in this time is withdrawn, since another may be holding all traffic up.
 _AIM_S = 6
+# A release that takes longer is stopped, as an operator might, since each round waits for it.
+_RELEASE_S = 20
 
 
 def _happens(probe: Callable[[], object]) -> bool:
@@ -201,15 +204,23 @@ class Faults:
         wait_for(f"{topic} to be under `{mode}`", in_force)
 
     def _release_change(self, dice: random.Random) -> bool:
-        """A release that another fault has stopped is finished by the next one."""
+        """A release that was stopped is finished by the next one."""
         topic = dice.choice(HOLDING_TOPICS)
         change = self._events.latest_change(topic)
         self._stage.evidence.releases.setdefault((topic, change), time.monotonic())
         words = ("changes", "approve", "--replay", "--topic", topic, "--json")
         with self._stage.operator.start(*words) as release:
-            output, errors = release.communicate()
+            try:
+                output, errors = release.communicate(timeout=_RELEASE_S)
+            except subprocess.TimeoutExpired:
+                release.terminate()
+                output, errors = release.communicate()
         _log.info("the release of %s ends with %d: %s", topic, release.returncode, errors.strip())
-        if release.returncode == 2 or not json.loads(output)["replay"]["replayed"]:
+        if release.returncode not in (0, 1):
+            return False
+        replay = json.loads(output)["replay"]
+        _log.info("it has replayed %d, and opened %s", replay["replayed"], replay["released"])
+        if not replay["replayed"]:
             return False
         self._events.change(topic)
         return True
