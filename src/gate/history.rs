@@ -147,17 +147,14 @@ impl BaselineHistory {
     pub(super) fn accept(
         &mut self,
         topic: &str,
-        definition: Definition,
+        schema: Kept,
         how: Acceptance,
         first: Option<PlacedEvent<'_>>,
     ) {
-        let fingerprint = definition.fingerprint();
+        let fingerprint = schema.fingerprint;
         let known = self.find(fingerprint);
         let (known_at, shared) = (known.map(|it| it.revision), known.and_then(Accepted::kept));
-        let schema = shared.unwrap_or_else(|| Kept {
-            fingerprint,
-            definition: definition.into(),
-        });
+        let schema = shared.unwrap_or(schema);
         self.revision += u64::from(how != Acceptance::Aside);
         let mut accepted = Accepted {
             fingerprint,

@@ -15,6 +15,7 @@ use std::sync::Arc;
 pub use self::pending::Pending;
 pub use self::topic::{TopicBaselines, TopicSchemas};
 use super::history::{Acceptance, BaselineHistory, PlacedEvent};
+use super::tables::Kept;
 use crate::cdc::SourceInfo;
 use crate::format::state::baselines::{AfterBacklog, Baseline, ChangeOpened, Decision, Move};
 use crate::format::state::forget::Forget;
@@ -200,7 +201,7 @@ impl Baselines {
         });
         let aside = record.table_moves.into_iter();
         for (how, moved) in moves.chain(aside.map(|it| (Acceptance::Aside, it))) {
-            let fingerprint = moved.schema.fingerprint();
+            let schema = Kept::from(moved.schema);
             // A record of an earlier release has only a time, and always tells of the latest schema.
             let later = match record.event.source {
                 Some(_) => moved.table.map(|it| it.later),
@@ -215,7 +216,7 @@ impl Baselines {
             };
             // A policy has come to accept it. Only an operator can lift the registry's refusal.
             still_pending.retain(|pending| {
-                !pending.is_for(moved.side, &moved.record_type, fingerprint)
+                !pending.is_for(moved.side, &moved.record_type, schema.fingerprint)
                     || pending.registry_refused.is_some()
                     || how == Acceptance::Aside && is_elsewhere(pending)
             });
@@ -228,8 +229,8 @@ impl Baselines {
                     is_snapshot: record.event.snapshot,
                     later,
                 });
-            let history = schemas.history_or_new(moved.side, moved.record_type, &moved.schema);
-            history.accept(&record.topic, moved.schema, how, first);
+            let history = schemas.history_or_new(moved.side, moved.record_type, &schema);
+            history.accept(&record.topic, schema, how, first);
         }
     }
 
@@ -312,18 +313,17 @@ impl Baselines {
             self.approved.pop_front();
         }
         self.approved.push_back((change.id, change.topic));
-        let history = schemas.history_or_new(change.side, change.record_type, &change.definition);
+        let schema = Kept {
+            fingerprint: change.fingerprint,
+            definition: change.definition.into(),
+        };
+        let history = schemas.history_or_new(change.side, change.record_type, &schema);
         let first = change.source.as_ref().map(|source| PlacedEvent {
             source,
             is_snapshot: change.is_from_snapshot,
             later,
         });
         let is_baseline = later == 0;
-        history.accept(
-            topic,
-            change.definition,
-            Acceptance::Approval { is_baseline },
-            first,
-        );
+        history.accept(topic, schema, Acceptance::Approval { is_baseline }, first);
     }
 }

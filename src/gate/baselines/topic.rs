@@ -150,11 +150,11 @@ impl TopicSchemas {
         &mut self,
         side: Side,
         record_type: String,
-        first: &Definition,
+        first: &Kept,
     ) -> &mut BaselineHistory {
         let is_it = |it: &BaselineHistory| it.side == side && it.record_type == record_type;
         let at = self.histories.iter().position(is_it).unwrap_or_else(|| {
-            let new = BaselineHistory::new(side, record_type.clone(), first.clone().into());
+            let new = BaselineHistory::new(side, record_type.clone(), first.clone());
             // A topic usually has two, and a vector would make room for four.
             self.histories.reserve_exact(1);
             self.histories.push(new);
