@@ -3,7 +3,8 @@
 import json
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from harness.admin import Admin
@@ -12,42 +13,71 @@ from harness.state_topic import Edit, append, compact, kinds
 from rig.headgate import Headgate
 from rig.process import PATIENCE_S, wait_for
 from scenarios.figures import Row, alternate, compare, duration, mebibytes
-from scenarios.stage import CONNECT, FORMATS, Case, Load, Stage, resident_mib
+from scenarios.stage import CONNECT, FORMATS, Case, Load, Stage, cpu_s, resident_mib
 from scenarios.stock import Events, Topics, stock_client
 
 # The most that counts as flat.
 FLAT = 1.25
+# Longer than a sidecar takes to notice that a snapshot is due.
+SNAPSHOT_CHECK_S = 5
 
 
-def _seeded(stage: Stage, case: Case, create: int, **flags: object) -> Load:
-    """A load, and a sidecar of its own whose state has the baselines of all its topics."""
-    gate = case.sidecar()
+def _seeded(stage: Stage, case: Case, gate: Headgate, create: int, **flags: object) -> Load:
+    """A load, whose sidecar's state has the baselines of all its topics."""
     load = case.load(gate, create, **flags)
     load.run(stage.direct, "seed", state_topic=gate.state_topic)
     return load
 
 
+def _await_rest(stage: Stage, gates: Iterable[Headgate]) -> None:
+    """Until none writes a snapshot, whose CPU time and memory would count in a figure."""
+    processes, span_s = [it.process for it in gates], stage.scaled(SNAPSHOT_CHECK_S, 0.5)
+
+    def are_resting() -> bool:
+        before_s = [cpu_s(it) for it in processes]
+        time.sleep(span_s)
+        spent_s = (cpu_s(it) - before for it, before in zip(processes, before_s, strict=True))
+        return max(spent_s) < span_s / 10
+
+    wait_for("the sidecars to rest", are_resting, 600)
+
+
 def topics(stage: Stage) -> Iterator[Row]:
     few, many = stage.scaled((100, 10_000), (10, 100))
     with stage.case() as case:
-        for format_ in FORMATS:
-            loads = []
-            for count in (many, few):
-                flags = {"format": format_, "topics": count, "tables": count, "events": 1}
-                load = _seeded(stage, case, count, **flags | CONNECT)
-                load.gate.crash_and_restart()
-                load.run(load.gate, "produce")
-                loads.append(load)
-            ours, beside = alternate(
-                stage.rounds(7), *(partial(it.cost, it.gate, 0.5) for it in loads)
-            )
-            measure = f"{many:,} topics beside {few}: {FORMATS[format_]}, a schema each"
+        loads = _loads_by_topics(stage, case, (many, few))
+        for format_, title in FORMATS.items():
+            sides = (partial(it.cost, it.gate, 0.5) for it in loads[format_])
+            ours, beside = alternate(stage.rounds(7), *sides)
+            measure = f"{many:,} topics beside {few}: {title}, a schema each"
             yield compare(measure, ours, beside, duration, at_most=FLAT)
-        loads[0].run(stage.relay, "produce")
-        sides = (partial(it.cost, stage.relay, 0.5) for it in loads)
+        loads["avro"][0].run(stage.relay, "produce")
+        sides = (partial(it.cost, stage.relay, 0.5) for it in loads["avro"])
         ours, beside = alternate(stage.rounds(7), *sides)
-        yield compare(f"Floor: the relay, with {FORMATS[format_]}", ours, beside, duration)
+        yield compare("Floor: the relay, with Avro", ours, beside, duration)
         case.confirm()
+
+
+def _loads_by_topics(stage: Stage, case: Case, counts: Sequence[int]) -> dict[str, list[Load]]:
+    """For each format and count, a load with a sidecar of its own that has met every topic."""
+
+    def seeded(gate: Headgate, format_: str, count: int) -> Load:
+        flags = {"format": format_, "topics": count, "tables": count, "events": 1}
+        return _seeded(stage, case, gate, 0, **flags | CONNECT)
+
+    # A registry takes one schema at a time, which is minutes for each format.
+    with ThreadPoolExecutor(len(FORMATS) * len(counts)) as pool:
+        seeding = {
+            format_: [pool.submit(seeded, case.sidecar(), format_, it) for it in counts]
+            for format_ in FORMATS
+        }
+        case.create_topics(seeding["plain-json"][0].result().topics)
+    loads = {format_: [it.result() for it in each] for format_, each in seeding.items()}
+    for load in case.loads:
+        load.gate.crash_and_restart()
+        load.run(load.gate, "produce")
+    _await_rest(stage, (it.gate for it in case.loads))
+    return loads
 
 
 def first_events(stage: Stage) -> Iterator[Row]:
@@ -110,12 +140,13 @@ def startup(stage: Stage) -> Iterator[Row]:
     few, many = stage.scaled((2000, 20_000), (20, 200))
     with stage.case() as case:
         tiny = {"format": "connect-json", "events": 1, "batch_bytes": 1}
-        gates = [_seeded(stage, case, 1, topics=it, tables=it, **tiny).gate for it in (many, few)]
-        gates.append(case.sidecar())
+        gates = [case.sidecar() for _ in range(3)]
+        for gate, count in zip(gates, (many, few), strict=False):
+            _seeded(stage, case, gate, 1, topics=count, tables=count, **tiny)
         large, small, empty = alternate(stage.rounds(5), *(partial(_restart, it) for it in gates))
         # The probe's dropped column shows only against the state's last record.
         case.confirm()
-        time.sleep(stage.scaled(5, 0))
+        _await_rest(stage, gates)
         loaded_mib, _, idle_mib = (resident_mib(gate.process) for gate in gates)
     measure = f"Until ready: {many:,} topics' baselines beside {few:,}"
     yield compare(measure, large, small, duration, at_most=many / few)

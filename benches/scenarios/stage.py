@@ -165,6 +165,8 @@ class BulkCluster(Cluster):
             "log.segment.delete.delay.ms": 100,
             "log.initial.task.delay.ms": 0,
             "log.retention.check.interval.ms": 5000,
+            # A load never reconnects, and can wait longer than the default for its last check.
+            "connections.max.idle.ms": 3_600_000,
         }
 
 
