@@ -5,7 +5,7 @@ import itertools
 import random
 import timeit
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from harness.driver import MODES
@@ -17,6 +17,7 @@ from scenarios.stock import CLIENTS, Events, StockClient, Topics, stock_client
 
 ROUND_TRIPS_MS = (5, 20)
 PARTITIONS = (1, 24)
+FIRST_COUNT = 1000
 
 
 def distance(stage: Stage) -> Iterator[Row]:
@@ -50,10 +51,8 @@ def _rates(
                 counted["forwarded"] += count - events.violating_among(count)
             return count / client.send(bootstrap, mode, events, topics, count)
 
-        count = 1000
-        run(gate.bootstrap, good, count)
-        for _ in range(stage.scaled(3, 1)):
-            count = int(run(far.bootstrap, good, count) * stage.scaled(0.5, 0.05)) + 1
+        run(gate.bootstrap, good, FIRST_COUNT)
+        count = _count_for_a_round(stage, partial(run, far.bootstrap, good))
         sides = ((far.bootstrap, good), (gate.bootstrap, good), (gate.bootstrap, some_bad))
         rates = alternate(stage.rounds(5), *(partial(run, *side, count) for side in sides))
         client.close_producers()
@@ -61,6 +60,14 @@ def _rates(
             assert gate.metric("headgate_records_total", verdict=verdict) == sent, counted
         assert stage.kafka.count([gate.dead_letter_topic]) == counted["dead-lettered"]
     return rates
+
+
+def _count_for_a_round(stage: Stage, rate_of: Callable[[int], float]) -> int:
+    """About half a second's worth of events. A small count gives too low a rate, so it grows."""
+    count = FIRST_COUNT
+    for _ in range(stage.scaled(3, 1)):
+        count = int(rate_of(count) * stage.scaled(0.5, 0.05)) + 1
+    return count
 
 
 def far_record(stage: Stage) -> Iterator[Row]:
@@ -106,13 +113,15 @@ def _direct_rate(
     stage: Stage, client: StockClient, events: Events, topics: Topics, path: tuple[int, bool]
 ) -> float:
     with stage.delayed(*path) as far:
-        send = partial(client.send, far.bootstrap, "idempotent", events, topics)
-        count = 500
-        for seconds in stage.scaled((0.1, 0.3, 0.5), (0.05,)):
-            count = int(count / send(count) * seconds) + 1
-        seconds = send(count)
+
+        def rate_of(count: int) -> float:
+            return count / client.send(far.bootstrap, "idempotent", events, topics, count)
+
+        # This one also waits for the connections and for a producer id.
+        rate_of(1)
+        measured = rate_of(_count_for_a_round(stage, rate_of))
         client.close_producers()
-    return count / seconds
+    return measured
 
 
 def _partitions(count: int) -> str:
