@@ -101,7 +101,7 @@ fn compare(format: Format, options: &Options) -> anyhow::Result<Value> {
             last_id += 1;
             gate.register(last_id, schema_type, text).map(|()| last_id)
         };
-        sources.push(Source::new(table, format, false, register)?);
+        sources.push(Source::new(table, format, true, register)?);
     }
     let mut batches = Vec::new();
     for table in (0..TABLES).cycle().take(options.batches) {

@@ -97,31 +97,38 @@ def far_record(stage: Stage) -> Iterator[Row]:
 
 def distance_floor(stage: Stage) -> Iterator[Row]:
     """What headgate cannot beat: one more process on the way, and a second round trip."""
-    paths = [(5, False), (5, True), (20, False), (40, False)]
+    floors = {
+        "the relay, at 5 ms": ((5, True), (5, False)),
+        "two round trips of 20 ms for one": ((40, False), (20, False)),
+    }
     for name, partitions in itertools.product(CLIENTS, PARTITIONS):
         with stock_client(name) as client, stage.case() as case:
             topics = Topics.create(case, 1, partitions)
             events = Events.of(case.load(case.sidecar(), 0, format="avro", topics=1), stage.home)
-            sides = (partial(_direct_rate, stage, client, events, topics, it) for it in paths)
-            near, relayed, once, twice = alternate(stage.rounds(5), *sides)
-        load = f"{name}, idempotent, {_partitions(partitions)}"
-        yield compare(f"{load}: the relay, at 5 ms", relayed, near, rate)
-        yield compare(f"{load}: two round trips of 20 ms for one", twice, once, rate)
+            rate_on = partial(_direct_rate, stage, client, events, topics)
+            for floor, (slower, usual) in floors.items():
+                count = _count_for_a_round(stage, partial(rate_on, usual))
+                sides = (partial(rate_on, it, count) for it in (slower, usual))
+                ours, beside = alternate(stage.rounds(5), *sides)
+                measure = f"{name}, idempotent, {_partitions(partitions)}: {floor}"
+                yield compare(measure, ours, beside, rate)
 
 
 def _direct_rate(
-    stage: Stage, client: StockClient, events: Events, topics: Topics, path: tuple[int, bool]
+    stage: Stage,
+    client: StockClient,
+    events: Events,
+    topics: Topics,
+    path: tuple[int, bool],
+    count: int,
 ) -> float:
     with stage.delayed(*path) as far:
-
-        def rate_of(count: int) -> float:
-            return count / client.send(far.bootstrap, "idempotent", events, topics, count)
-
+        send = partial(client.send, far.bootstrap, "idempotent", events, topics)
         # This one also waits for the connections and for a producer id.
-        rate_of(1)
-        measured = rate_of(_count_for_a_round(stage, rate_of))
+        send(FIRST_COUNT)
+        seconds = send(count)
         client.close_producers()
-    return measured
+    return count / seconds
 
 
 def _partitions(count: int) -> str:
