@@ -140,9 +140,11 @@ def startup(stage: Stage) -> Iterator[Row]:
     few, many = stage.scaled((2000, 20_000), (20, 200))
     with stage.case() as case:
         tiny = {"format": "connect-json", "events": 1, "batch_bytes": 1}
-        gates = [case.sidecar() for _ in range(3)]
-        for gate, count in zip(gates, (many, few), strict=False):
-            _seeded(stage, case, gate, 1, topics=count, tables=count, **tiny)
+        gates = [
+            _seeded(stage, case, case.sidecar(), 1, topics=it, tables=it, **tiny).gate
+            for it in (many, few)
+        ]
+        gates.append(case.sidecar())
         large, small, empty = alternate(stage.rounds(5), *(partial(_restart, it) for it in gates))
         # The probe's dropped column shows only against the state's last record.
         case.confirm()
