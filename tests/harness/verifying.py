@@ -118,13 +118,19 @@ class Captured:
 
     @contextmanager
     def repeating(self, step: Callable[[Any], None]) -> Iterator[None]:
-        """Calls `step` again and again with a connection of its own, until it ends."""
+        """Calls `step` again and again with a connection of its own, until it ends.
+
+        It slows down as it goes. `verify` reads all that was written, so at a steady pace each
+        run on a busy machine would take longer than the last by a constant factor.
+        """
         stop = threading.Event()
 
         def write() -> None:
             with self.server.connect(self.name) as sql:
-                while not stop.wait(0.005):
+                pause_s = 0.005
+                while not stop.wait(pause_s):
                     step(sql)
+                    pause_s += 0.000005
 
         with ThreadPoolExecutor(1) as pool:
             writes = pool.submit(write)
