@@ -72,7 +72,7 @@ def test_each_retry_on_a_slow_link_goes_on_where_the_last_one_stopped(
     if mode == "transactional":
         producer.begin()
     batch = producer.batch([good(1), large, bad(3), good(4)])
-    # An attempt has time for two writes, and leaves a third in doubt.
+    # An attempt gets two of the seven writes acknowledged, so starting over would never end.
     errors = []
     while len(errors) < 10 and ErrorCode.none not in errors:
         with relay.fault(topic, Spoil.HOLD_ACK, skip=2):
@@ -82,12 +82,16 @@ def test_each_retry_on_a_slow_link_goes_on_where_the_last_one_stopped(
     assert errors[-1] == ErrorCode.none
     if mode == "transactional":
         assert producer.end(commit=True) == ErrorCode.none
-    # Nothing tells a broker that it has a plain producer's write already.
-    repeated = [good(4)] if mode == "plain" else []
-    assert kafka.records(topic) == [good(1), large, good(4), *repeated]
+    records = kafka.records(topic)
+    assert records.count(large) == 1
+    if mode == "plain":
+        # Its writes in doubt are repeated, and timing decides which those are.
+        records = first_copies(records)
+    else:
+        assert max(chunks(kafka, topic).values()) == 1
+    assert records == [good(1), large, good(4)]
     assert originals(kafka.dead_letters(gate, topic)) == [bad(3)]
     assert len({group for group, _ in chunks(kafka, topic)}) == 1
-    assert max(chunks(kafka, topic).values()) == (2 if mode == "plain" else 1)
 
 
 @contextmanager
