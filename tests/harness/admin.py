@@ -10,7 +10,10 @@ from jsonschema import Draft202012Validator
 from rig.headgate import Headgate
 from rig.process import PATIENCE_S, wait_for
 
-_http = httpx.Client(timeout=PATIENCE_S, trust_env=False)
+# A refusal that comes before the request's body closes the connection, so none is used twice.
+_http = httpx.Client(
+    timeout=PATIENCE_S, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0)
+)
 
 
 class Admin:
